@@ -1,0 +1,3 @@
+//! Paceline's decisions, without I/O.
+
+pub mod signal;

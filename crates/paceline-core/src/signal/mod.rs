@@ -1,0 +1,5 @@
+//! Reads what a response says about rate limits.
+
+mod reading;
+
+pub use reading::*;

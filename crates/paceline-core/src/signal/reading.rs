@@ -1,0 +1,94 @@
+//! What one response says, in terms that no longer depend on the provider's dialect.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// Everything a response says about limits and about being repeated.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub status: u16,
+    /// Set when the provider refused the call for using too much, whatever the status.
+    pub throttle: Option<Throttle>,
+    /// The wait that the response itself states. A preset's penalty is not included.
+    pub wait: Option<Wait>,
+    /// The text of a `Retry-After` that could not be read, cut short for the log.
+    pub unreadable_wait: Option<String>,
+    /// The provider's own advice (`x-should-retry`, `Stripe-Should-Retry`).
+    pub should_retry: Option<bool>,
+    pub quotas: Vec<Quota>,
+    /// The pool of routes that the quotas belong to, where the provider names one.
+    pub bucket: Option<String>,
+    /// The provider's clock. Read only where a quota's reset is an absolute time.
+    pub date: Option<Timestamp>,
+}
+
+/// A refusal for using too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    pub cause: Cause,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Too many calls in some span of time, or no reason given.
+    Rate,
+    /// The provider says that too many calls are in flight.
+    Concurrency,
+    /// Waiting will not help: no credit, a monthly cap, or a request above the whole allowance.
+    Incurable,
+}
+
+/// Which calls the provider says a refusal applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Unstated,
+    /// Every route of the account, such as Discord's global limit.
+    Account,
+    /// This endpoint alone, such as Stripe's `endpoint-rate`.
+    Endpoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub duration: Duration,
+    pub source: WaitSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitSource {
+    /// `Retry-After` or one of its relatives.
+    Header,
+    Body,
+    /// The reset of a quota with nothing left.
+    QuotaReset,
+}
+
+/// One allowance, as far as the response describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    /// The same for the same quota in every response.
+    pub name: String,
+    /// `requests`, `tokens`, `input-tokens`, `output-tokens`, `points`, `content-bytes`,
+    /// `concurrent-requests`, or whatever else the provider names.
+    pub unit: String,
+    /// Finite and not negative. Fractional where a provider states a rate such as 0.0167 a second.
+    pub limit: Option<f64>,
+    pub remaining: Option<f64>,
+    pub reset: Option<Reset>,
+    pub window: Option<Duration>,
+    /// Units restored each second, where the dialect is known to describe a token bucket.
+    pub refill: Option<f64>,
+}
+
+/// When a quota gives more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reset {
+    /// From the response's `Date`, or else from its receipt. Zero if it has passed.
+    pub after: Duration,
+    /// The moment on the provider's clock, where the reset was stated that way.
+    pub at: Option<Timestamp>,
+    /// How coarsely it was stated: one second for `30`, one millisecond for `1.250` or `120ms`.
+    pub precision: Duration,
+}
