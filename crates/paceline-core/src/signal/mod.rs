@@ -1,5 +1,22 @@
-//! Reads what a response says about rate limits.
+//! Reads what providers and their callers write: limits, refusals, waits and costs.
+//!
+//! Everything here takes text from outside, so nothing panics and everything kept has a bound.
 
+mod dialect;
+mod place;
+mod pointer;
+mod presets;
+mod quotas;
+mod read;
 mod reading;
+mod response;
+#[cfg(test)]
+mod testing;
+mod time;
+mod verdict;
+mod wait;
 
+pub use dialect::Dialect;
+pub use presets::{preset_names, preset_text};
+pub use read::read;
 pub use reading::*;

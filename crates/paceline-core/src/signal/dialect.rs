@@ -1,0 +1,187 @@
+//! The `[dialect]` table: how one API words its limits, as data. docs/presets.md is the reference.
+
+mod values;
+
+use std::sync::LazyLock;
+
+use http::HeaderName;
+use serde::Deserialize;
+
+pub(super) use self::values::{Amount, TimeUnit, Window};
+use self::values::{Status, Text, checked, one_or_many};
+use super::place::Place;
+
+/// What an API says beyond the forms that are always read. The default adds nothing to those.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dialect {
+    #[serde(default, deserialize_with = "checked")]
+    pub(super) quotas: Vec<QuotaSpec>,
+    #[serde(default, deserialize_with = "checked")]
+    pub(super) rules: Vec<Rule>,
+    #[serde(default)]
+    pub(super) waits: Vec<WaitSpec>,
+    pub(super) bucket: Option<Place>,
+}
+
+/// The error codes and body hints that explain themselves, and so apply to every provider.
+static COMMON: LazyLock<Dialect> = LazyLock::new(|| {
+    toml::from_str(include_str!("dialect/common.toml"))
+        .expect("the embedded dialect is checked by every test")
+});
+
+impl Dialect {
+    /// Whether the body of a response with this status is worth holding back to read.
+    pub fn inspects(&self, status: u16) -> bool {
+        let is_ordinary_error = matches!(status, 401 | 404..=407 | 410..=412 | 414..=417);
+        if status >= 400 && !is_ordinary_error {
+            return true;
+        }
+        let has_quota_in_body =
+            || self.quotas.iter().flat_map(QuotaSpec::places).chain(&self.bucket).any(Place::is_in_body);
+        self.rules.iter().any(|rule| rule.covers(status) && self.needs_body_for(rule))
+            || (matches!(status, 200..=299) && has_quota_in_body())
+    }
+
+    fn needs_body_for(&self, rule: &Rule) -> bool {
+        rule.at.iter().chain(self.waits.iter().flat_map(|wait| &wait.at)).any(Place::is_in_body)
+    }
+
+    pub(super) fn common() -> &'static Self {
+        &COMMON
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.quotas.is_empty() && self.rules.is_empty() && self.waits.is_empty() && self.bucket.is_none()
+    }
+
+    /// A header that the dialect describes is read only in that way, even if its name is familiar.
+    pub(super) fn describes(&self, header: &HeaderName) -> bool {
+        let waits = self.waits.iter().flat_map(|wait| &wait.at);
+        self.quotas.iter().flat_map(QuotaSpec::places).chain(waits).any(|place| place.is_header(header))
+    }
+}
+
+/// A table whose keys depend on each other.
+trait Check {
+    fn check(&self) -> Result<(), &'static str>;
+}
+
+/// One entry of `quotas`: where the figures of an allowance are.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QuotaSpec {
+    pub name: Option<String>,
+    pub unit: Option<String>,
+    pub limit: Option<Amount>,
+    pub remaining: Option<Place>,
+    pub used: Option<Place>,
+    pub reset: Option<Place>,
+    pub window: Option<Window>,
+    #[serde(default)]
+    pub time_unit: TimeUnit,
+    pub refill: Option<Amount>,
+    /// What the refused call asked for, from which a token bucket's wait follows.
+    pub cost: Option<Place>,
+}
+
+impl QuotaSpec {
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        [
+            self.limit.as_ref().and_then(Amount::place),
+            self.remaining.as_ref(),
+            self.used.as_ref(),
+            self.reset.as_ref(),
+            self.window.as_ref().and_then(Window::place),
+            self.refill.as_ref().and_then(Amount::place),
+            self.cost.as_ref(),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}
+
+impl Check for QuotaSpec {
+    fn check(&self) -> Result<(), &'static str> {
+        let limit_is_read = self.limit.as_ref().and_then(Amount::place).is_some();
+        if self.used.is_some() && self.limit.is_none() {
+            Err("`used` says nothing without a limit; add `limit`, as a place or a number")
+        } else if !limit_is_read && self.remaining.is_none() && self.used.is_none() {
+            Err("this quota reads nothing; give a place for `limit`, `remaining` or `used`")
+        } else if self.cost.is_some() && self.refill.is_none() {
+            Err("`cost` gives a wait only for a token bucket; add `refill`, or remove `cost`")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// One entry of `rules`: what a status, header or piece of the body means.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rule {
+    #[serde(default, deserialize_with = "one_or_many")]
+    status: Vec<Status>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub at: Vec<Place>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub is: Vec<Text>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub contains: Vec<Text>,
+    pub means: Option<Meaning>,
+    pub reach: Option<StatedReach>,
+    pub retry: Option<bool>,
+}
+
+impl Rule {
+    /// A success must be named: what it carries is the caller's data, and may say anything.
+    pub fn covers(&self, status: u16) -> bool {
+        if self.status.is_empty() { status >= 400 } else { self.status.contains(&Status(status)) }
+    }
+}
+
+impl Check for Rule {
+    fn check(&self) -> Result<(), &'static str> {
+        if self.at.is_empty() && !(self.is.is_empty() && self.contains.is_empty()) {
+            Err("`is` and `contains` need somewhere to look; add `at`, such as \"body:/error/code\"")
+        } else if self.at.is_empty() && self.status.is_empty() {
+            Err("this rule would match every error; add `status` or `at`")
+        } else if self.means.is_none() && self.reach.is_none() && self.retry.is_none() {
+            Err("this rule has no effect; add `means`, `reach` or `retry`")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Meaning {
+    Throttled,
+    NotThrottled,
+    Concurrency,
+    Incurable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum StatedReach {
+    Account,
+    Endpoint,
+}
+
+/// One entry of `waits`: where a refusal says how long to wait.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WaitSpec {
+    #[serde(deserialize_with = "one_or_many")]
+    pub at: Vec<Place>,
+    /// The words that come before the wait, where it is part of a sentence.
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub after: Vec<Text>,
+    #[serde(default)]
+    pub time_unit: TimeUnit,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,228 @@
+//! The values of a `[dialect]` table. They have visitors of their own because untagged enums
+//! would lose the line of a mistake.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::Check;
+use crate::signal::place::Place;
+use crate::signal::time;
+
+/// A number that is either read from the response or known beforehand.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::signal) enum Amount {
+    At(Place),
+    Fixed(f64),
+}
+
+impl Amount {
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Self::At(place) => Some(place),
+            Self::Fixed(_) => None,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Text(text) = Text::deserialize(deserializer)?;
+        match time::number(&text) {
+            Some(number) => Ok(Self::Fixed(number)),
+            None => text
+                .parse()
+                .map(Self::At)
+                .map_err(|why| Error::custom(format!("{why}, or a number from 0 up"))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::signal) enum Window {
+    At(Place),
+    Fixed(Duration),
+}
+
+impl Window {
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Self::At(place) => Some(place),
+            Self::Fixed(_) => None,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Window {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Text(text) = Text::deserialize(deserializer)?;
+        match time::leading_length(&text) {
+            Some((length, "")) if !length.duration.is_zero() => Ok(Self::Fixed(length.duration)),
+            _ => text
+                .parse()
+                .map(Self::At)
+                .map_err(|why| Error::custom(format!("{why}, or a length such as \"15min\""))),
+        }
+    }
+}
+
+/// What a bare number of time counts. Relative milliseconds cannot be told by their size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub(in crate::signal) enum TimeUnit {
+    #[serde(rename = "ms")]
+    Millisecond,
+    #[default]
+    #[serde(rename = "s")]
+    Second,
+    #[serde(rename = "min")]
+    Minute,
+}
+
+impl TimeUnit {
+    pub fn duration(self) -> Duration {
+        match self {
+            Self::Millisecond => time::MILLISECOND,
+            Self::Second => time::SECOND,
+            Self::Minute => time::MINUTE,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Status(pub u16);
+
+impl<'de> Deserialize<'de> for Status {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Text(text) = Text::deserialize(deserializer)?;
+        match text.parse() {
+            Ok(status @ 200..=999) => Ok(Self(status)),
+            _ => Err(Error::custom(format!("{text} is not a final HTTP status; write a number such as 403"))),
+        }
+    }
+}
+
+/// A string, number or boolean as text, which is how values from a response are compared.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::signal) struct Text(pub String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextVisitor)
+    }
+}
+
+struct TextVisitor;
+
+impl Visitor<'_> for TextVisitor {
+    type Value = Text;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a string, a number or a boolean")
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<Text, E> {
+        if value.is_empty() {
+            return Err(E::custom("this text is empty; fill it in, or remove the key"));
+        }
+        Ok(Text(value.to_owned()))
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Text, E> {
+        Ok(Text(value.to_string()))
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<Text, E> {
+        Ok(Text(value.to_string()))
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<Text, E> {
+        Ok(Text(value.to_string()))
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Text, E> {
+        Ok(Text(value.to_string()))
+    }
+}
+
+/// Lets `status = 403` stand for `status = [403]`.
+pub(super) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de>,
+{
+    deserializer.deserialize_any(OneOrMany(PhantomData))
+}
+
+struct OneOrMany<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> OneOrMany<T> {
+    fn one<E: Error>(value: impl IntoDeserializer<'de, E>) -> Result<Vec<T>, E> {
+        Ok(vec![T::deserialize(value.into_deserializer())?])
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a value or a list of values")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(items))
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<Vec<T>, E> {
+        Self::one(value)
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<Vec<T>, E> {
+        Self::one(value)
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<Vec<T>, E> {
+        Self::one(value)
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<Vec<T>, E> {
+        Self::one(value)
+    }
+}
+
+/// A list of tables, each checked while it is being read so that a mistake points at that table.
+pub(super) fn checked<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Check,
+{
+    let tables = Vec::<Checked<T>>::deserialize(deserializer)?;
+    Ok(tables.into_iter().map(|Checked(table)| table).collect())
+}
+
+struct Checked<T>(T);
+
+impl<'de, T: Deserialize<'de> + Check> Deserialize<'de> for Checked<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(CheckedVisitor(PhantomData))
+    }
+}
+
+struct CheckedVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de> + Check> Visitor<'de> for CheckedVisitor<T> {
+    type Value = Checked<T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a table")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Checked<T>, A::Error> {
+        let table = T::deserialize(MapAccessDeserializer::new(map))?;
+        table.check().map_err(Error::custom)?;
+        Ok(Checked(table))
+    }
+}

@@ -1,0 +1,128 @@
+//! Finds scalars by JSON pointer, with `*` for any member, in a body that may be cut short.
+//!
+//! No tree is built: values are reported as the parser passes them, so whatever came before a cut
+//! or a syntax error still counts.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Pointer {
+    segments: Vec<String>,
+}
+
+impl Pointer {
+    /// RFC 6901 syntax. `None` unless the text starts with a slash.
+    pub fn parse(text: &str) -> Option<Self> {
+        let segments = text.strip_prefix('/')?.split('/');
+        Some(Self {
+            segments: segments.map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect(),
+        })
+    }
+
+    /// Calls `found` with the text of each string, number or boolean that the pointer selects.
+    pub fn find(&self, json: &[u8], found: &mut dyn FnMut(&str)) {
+        if self.may_occur_in(json) {
+            let search = Search { segments: &self.segments, found };
+            let _cut_or_not_json = search.deserialize(&mut serde_json::Deserializer::from_slice(json));
+        }
+    }
+
+    /// Looking for the names is far faster than parsing, and rules out nearly every success.
+    fn may_occur_in(&self, json: &[u8]) -> bool {
+        let is_plain_name = |segment: &&String| segment.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
+        !json.is_empty()
+            && self
+                .segments
+                .iter()
+                .filter(is_plain_name)
+                .all(|name| memchr::memmem::find(json, name.as_bytes()).is_some())
+    }
+}
+
+struct Search<'a> {
+    segments: &'a [String],
+    found: &'a mut dyn FnMut(&str),
+}
+
+impl Search<'_> {
+    fn report<E>(self, scalar: impl ToString) -> Result<(), E> {
+        if self.segments.is_empty() {
+            (self.found)(&scalar.to_string());
+        }
+        Ok(())
+    }
+
+    fn below(&mut self) -> Search<'_> {
+        Search { segments: self.segments.get(1..).unwrap_or_default(), found: self.found }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Search<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Search<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("any JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        let wanted = self.segments.first();
+        while let Some(key) = map.next_key::<String>()? {
+            if wanted.is_some_and(|wanted| wanted == "*" || *wanted == key) {
+                map.next_value_seed(self.below())?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        let wanted = self.segments.first().map_or("", String::as_str);
+        let wanted_index = wanted.parse::<usize>().ok();
+        for index in 0.. {
+            let more = if wanted == "*" || wanted_index == Some(index) {
+                items.next_element_seed(self.below())?.is_some()
+            } else {
+                items.next_element::<IgnoredAny>()?.is_some()
+            };
+            if !more {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
+        self.report(value.trim_ascii())
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<(), E> {
+        self.report(value)
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<(), E> {
+        self.report(value)
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<(), E> {
+        self.report(value)
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<(), E> {
+        self.report(value)
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+}
