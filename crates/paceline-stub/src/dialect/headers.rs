@@ -11,12 +11,18 @@ use crate::verdict::{Standing, Verdict};
 
 pub(crate) fn headers(verdict: &Verdict, dialect: Dialect, wall_clock: SystemTime) -> HeaderMap {
     let now = clock::since_epoch(wall_clock);
-    let mut fields = Fields(HeaderMap::new());
-    fields.set("date", clock::http_date(now));
+    let mut fields = Fields(date(wall_clock));
     describe_quotas(&mut fields, verdict, dialect, now);
     if let Some(cause) = verdict.cause() {
         describe_refusal(&mut fields, cause, verdict.wait(), dialect);
     }
+    fields.0
+}
+
+/// `Date` alone.
+pub(crate) fn date(wall_clock: SystemTime) -> HeaderMap {
+    let mut fields = Fields(HeaderMap::new());
+    fields.set("date", clock::http_date(clock::since_epoch(wall_clock)));
     fields.0
 }
 

@@ -7,8 +7,8 @@ mod refusal;
 
 use std::str::FromStr;
 
-pub(crate) use headers::headers;
-pub(crate) use refusal::refusal;
+pub(crate) use headers::{date, headers};
+pub(crate) use refusal::{query_cost, refusal};
 
 /// How a provider words its limits and its refusals.
 ///

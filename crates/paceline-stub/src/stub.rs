@@ -1,0 +1,127 @@
+//! The handle to a provider, and the state behind it.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use http::{Request, Response};
+use http_body::Body;
+use tokio::time::Instant;
+
+use crate::builder::Settings;
+use crate::call::{self, Connection};
+use crate::idempotency::Keys;
+use crate::record::Record;
+use crate::rules::Rules;
+use crate::{Arrival, Builder, HangUp, Reply, ReplyBody, api};
+
+/// A provider that enforces limits and records what arrives. Clones are the same provider.
+///
+/// Call it as a [`tower_service::Service`], where a request arrives when its future is first polled, or
+/// serve it with [`Stub::listen`].
+#[derive(Clone)]
+pub struct Stub(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    prices_bodies: bool,
+    began: Instant,
+    began_wall_clock: SystemTime,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) rules: Rules,
+    pub(crate) script: VecDeque<Reply>,
+    pub(crate) keys: Keys,
+    pub(crate) record: Record,
+}
+
+impl Stub {
+    /// Starts to describe a stub.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn new(settings: Settings, rules: Rules, script: VecDeque<Reply>) -> Self {
+        let prices_bodies = rules.limits().any(|limit| api::is_priced_by_body(settings.dialect, limit));
+        Self(Arc::new(Shared {
+            settings,
+            prices_bodies,
+            began: Instant::now(),
+            began_wall_clock: SystemTime::now(),
+            state: Mutex::new(State { rules, script, keys: Keys::default(), record: Record::default() }),
+        }))
+    }
+
+    /// The calls in the order of their arrival: the latest 100,000, or as many as fit in 256 MiB.
+    pub fn arrivals(&self) -> Vec<Arrival> {
+        self.state().record.arrivals()
+    }
+
+    /// How many calls passed the limits, however they were then answered.
+    pub fn accepted(&self) -> u64 {
+        self.state().record.totals.accepted
+    }
+
+    /// How many calls a limit refused. A scripted 429 is not one of them.
+    pub fn refused(&self) -> u64 {
+        self.state().record.totals.refused
+    }
+
+    /// How many accepted calls arrived whole and were not repeats of an idempotency key.
+    pub fn effects(&self) -> u64 {
+        self.state().record.totals.effects
+    }
+
+    /// The most accepted calls that were open at once. One is open until its answer's body ends or is dropped.
+    pub fn most_in_flight(&self) -> u64 {
+        self.state().record.totals.most_in_flight
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// Whether some limit cannot be judged until the body is there.
+    pub(crate) fn prices_bodies(&self) -> bool {
+        self.0.prices_bodies
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.0.began.elapsed()
+    }
+
+    /// Derived from tokio's clock, so that `Date` and absolute resets follow paused time too.
+    pub(crate) fn wall_clock(&self, at: Duration) -> SystemTime {
+        self.0.began_wall_clock.checked_add(at).unwrap_or(self.0.began_wall_clock)
+    }
+}
+
+impl<B: Body + Send + 'static> tower_service::Service<Request<B>> for Stub {
+    type Response = Response<ReplyBody>;
+    type Error = HangUp;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, HangUp>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), HangUp>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Box::pin(call::serve(self.clone(), request, Connection::IN_PROCESS))
+    }
+}
+
+impl fmt::Debug for Stub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let totals = self.state().record.totals;
+        f.debug_struct("Stub").field("dialect", &self.settings().dialect).field("totals", &totals).finish()
+    }
+}
