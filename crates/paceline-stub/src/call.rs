@@ -68,7 +68,6 @@ struct Call {
     entry: EntryId,
 }
 
-#[expect(clippy::large_enum_variant, reason = "made once for a call and matched at once")]
 enum Judgement {
     Refused(Reply),
     Accepted(Admission),
