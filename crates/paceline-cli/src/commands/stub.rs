@@ -1,0 +1,218 @@
+//! `paceline stub`: a provider that enforces limits, to try a client or the gateway against.
+
+mod notation;
+mod script;
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::HeaderName;
+use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
+
+use crate::Failure;
+use notation::Rate;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address to serve on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8499")]
+    listen: SocketAddr,
+
+    /// A limit to enforce, such as 100/2s or 90000/min:tokens; may be repeated
+    #[arg(long = "limit", value_name = "RATE", value_parser = notation::rate)]
+    limits: Vec<Rate>,
+
+    /// How limits are counted [default: sliding, or bucket with --burst]
+    #[arg(long, requires = "limits")]
+    algorithm: Option<Algorithm>,
+
+    /// What the first limit's bucket holds [default: that limit's count]
+    #[arg(long, value_name = "N", requires = "limits")]
+    burst: Option<u64>,
+
+    /// The most calls in flight
+    #[arg(long, value_name = "N")]
+    concurrency: Option<u64>,
+
+    /// Refuse every call for this long once a limit is broken
+    #[arg(long, value_name = "DURATION", value_parser = notation::duration)]
+    penalty: Option<Duration>,
+
+    /// How limits and refusals are worded: silent, retry-after, ietf, ietf12, ietf07, ietf06, legacy, github,
+    /// openai, anthropic, discord, shopify, shopify-graphql, problem or aws
+    #[arg(long, value_name = "NAME", default_value = "retry-after")]
+    dialect: Dialect,
+
+    /// How long an accepted call takes
+    #[arg(long, value_name = "DURATION", value_parser = notation::duration)]
+    latency: Option<Duration>,
+
+    /// Let every Nth accepted call take effect, then hang up on it
+    #[arg(long, value_name = "N")]
+    drop_every: Option<NonZeroU64>,
+
+    /// Honour idempotency keys in this header
+    #[arg(long, value_name = "NAME")]
+    idempotency_header: Option<HeaderName>,
+
+    /// Answer the first accepted calls from this JSON Lines file
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+
+    /// Serve HTTPS, and write the certificate that clients must trust to this file
+    #[arg(long, value_name = "CA_FILE_TO_WRITE")]
+    tls: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Algorithm {
+    /// Windows aligned to the stub's start
+    Fixed,
+    /// Windows that open at their first request
+    Anchored,
+    /// An exact log
+    Sliding,
+    /// The two-counter estimate of a sliding window
+    Weighted,
+    /// A token bucket
+    Bucket,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let stub = args.stub().map_err(Failure::Usage)?;
+    // Whoever reads the URL may send a signal at once, so the handlers come first.
+    let stopped = stop_signal().map_err(|error| Failure::Work(format!("cannot handle signals: {error}")))?;
+    let server = args.serve(&stub).await.map_err(Failure::Work)?;
+    say(&server.url());
+    stopped.await;
+    drop(server);
+    say(&format!(
+        "accepted {}, refused {}, effects {}, most in flight {}",
+        stub.accepted(),
+        stub.refused(),
+        stub.effects(),
+        stub.most_in_flight()
+    ));
+    Ok(())
+}
+
+impl Args {
+    fn stub(&self) -> Result<Stub, String> {
+        let mut builder = Stub::builder()
+            .dialect(self.dialect)
+            .latency(self.latency.unwrap_or_default())
+            .drop_every(self.drop_every.map_or(0, NonZeroU64::get));
+        for limit in self.limits()? {
+            builder = builder.limit(limit.penalty(self.penalty.unwrap_or_default()));
+        }
+        if let Some(header) = &self.idempotency_header {
+            builder = builder.idempotency(header.as_str());
+        }
+        if let Some(path) = &self.script {
+            builder = builder.script(script::load(path)?);
+        }
+        Ok(builder.build())
+    }
+
+    fn limits(&self) -> Result<Vec<Limit>, String> {
+        let algorithm = match (self.algorithm, self.burst) {
+            (None | Some(Algorithm::Bucket), Some(_)) => Algorithm::Bucket,
+            (Some(_), Some(_)) => return Err("only a bucket has a burst: drop --burst or --algorithm".into()),
+            (algorithm, None) => algorithm.unwrap_or(Algorithm::Sliding),
+        };
+        if self.penalty.is_some() && self.limits.is_empty() && self.concurrency.is_none() {
+            return Err("--penalty needs a limit to break: add --limit or --concurrency".into());
+        }
+        let mut first_burst = self.burst;
+        let rates = self.limits.iter().map(|&Rate { count, window, ref unit }| {
+            let limit = match algorithm {
+                Algorithm::Fixed => Limit::fixed(count, window),
+                Algorithm::Anchored => Limit::anchored(count, window),
+                Algorithm::Sliding => Limit::sliding(count, window),
+                Algorithm::Weighted => Limit::weighted(count, window),
+                Algorithm::Bucket => Limit::bucket(count, window, first_burst.take().unwrap_or(count)),
+            };
+            limit.unit(unit)
+        });
+        Ok(rates.chain(self.concurrency.map(Limit::in_flight)).collect())
+    }
+
+    async fn serve(&self, stub: &Stub) -> Result<Server, String> {
+        let server = match self.tls {
+            Some(_) => stub.listen_tls(self.listen, Tls::new()).await,
+            None => stub.listen(self.listen).await,
+        };
+        let server = server
+            .map_err(|error| format!("cannot listen on {}: {error}; choose another --listen", self.listen))?;
+        if let (Some(path), Some(pem)) = (&self.tls, server.ca_pem()) {
+            std::fs::write(path, pem).map_err(|error| {
+                format!(
+                    "cannot write the certificate to {}: {error}; give --tls another path",
+                    path.display()
+                )
+            })?;
+        }
+        Ok(server)
+    }
+}
+
+/// A script may close the pipe once it has the URL, which is no reason to stop or to panic.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+    use paceline_stub::Enforcer;
+
+    use super::*;
+
+    fn limits(flags: &str) -> Result<Vec<Limit>, String> {
+        let command = Args::augment_args(Command::new("stub").no_binary_name(true));
+        Args::from_arg_matches(&command.try_get_matches_from(flags.split(' ')).unwrap()).unwrap().limits()
+    }
+
+    fn accepted_at_once(flags: &str) -> usize {
+        let mut enforcer = Enforcer::new(limits(flags).unwrap());
+        (0..100).filter(|_| enforcer.arrive(Duration::ZERO, 1).accepted()).count()
+    }
+
+    #[test]
+    fn a_burst_makes_a_bucket_of_the_first_limit_only() {
+        assert_eq!(accepted_at_once("--limit 2/s"), 2);
+        assert_eq!(accepted_at_once("--limit 2/s --burst 40"), 40);
+        assert_eq!(accepted_at_once("--limit 2/s --burst 40 --limit 30/day"), 30);
+        assert_eq!(accepted_at_once("--limit 2/s --burst 40 --concurrency 5"), 5);
+    }
+
+    #[test]
+    fn flags_that_would_do_nothing_are_refused() {
+        assert!(limits("--limit 2/s --algorithm fixed --burst 4").unwrap_err().contains("only a bucket"));
+        assert!(limits("--penalty 5s").unwrap_err().contains("add --limit"));
+    }
+}
