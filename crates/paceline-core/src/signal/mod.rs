@@ -9,10 +9,12 @@ mod presets;
 mod quotas;
 mod read;
 mod reading;
+mod request;
 mod response;
 #[cfg(test)]
 mod testing;
 mod time;
+mod usage;
 mod verdict;
 mod wait;
 
@@ -20,3 +22,5 @@ pub use dialect::Dialect;
 pub use presets::{preset_names, preset_text};
 pub use read::read;
 pub use reading::*;
+pub use request::RequestFacts;
+pub use usage::{Usage, UsageScanner};
