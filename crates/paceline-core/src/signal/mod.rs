@@ -3,6 +3,9 @@
 //! Everything here takes text from outside, so nothing panics and everything kept has a bound.
 
 mod dialect;
+#[cfg(test)]
+mod mutation_tests;
+mod paste;
 mod place;
 mod pointer;
 mod presets;
@@ -19,6 +22,7 @@ mod verdict;
 mod wait;
 
 pub use dialect::Dialect;
+pub use paste::{Paste, PasteError, PastedResponse};
 pub use presets::{preset_names, preset_text};
 pub use read::read;
 pub use reading::*;
