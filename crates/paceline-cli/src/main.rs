@@ -1,1 +1,54 @@
-fn main() {}
+//! The `paceline` command.
+
+mod commands;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Keeps calls to third-party APIs under their rate limits.
+#[derive(Parser)]
+#[command(name = "paceline", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an API that really enforces rate limits, for tests
+    Stub(commands::stub::Args),
+}
+
+/// Why a command did not succeed. The text names the cause and the remedy.
+#[derive(Debug)]
+pub enum Failure {
+    /// A wrong call or configuration: exit status 2, as for clap's own errors.
+    Usage(String),
+    /// The work itself failed: exit status 1.
+    Work(String),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Stub(args) => block_on(commands::stub::run(args)),
+    };
+    let (message, status) = match result {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Work(message)) => (message, 1),
+        Err(Failure::Usage(message)) => (message, 2),
+    };
+    // With standard error closed, the exit status is all that can be said.
+    let _ = writeln!(io::stderr(), "error: {message}");
+    ExitCode::from(status)
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| {
+        Failure::Work(format!(
+            "cannot start worker threads: {error}; check the limits on threads and open files"
+        ))
+    })?;
+    runtime.block_on(command)
+}

@@ -1,0 +1,3 @@
+//! One module for each command, with its `Args` and its `run`.
+
+pub mod stub;
