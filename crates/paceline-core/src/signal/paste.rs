@@ -181,7 +181,9 @@ fn head<'a, 'b>(mut lines: &'a [Line<'b>]) -> Result<(PastedResponse, &'a [Line<
         lines = rest;
     }
     for (line, name, value) in fields {
-        response.headers.append(name, HeaderValue::from_str(value.trim()).map_err(|_| not_a_header(line))?);
+        response
+            .headers
+            .append(name, HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| not_a_header(line))?);
     }
     Ok((response, lines))
 }

@@ -64,7 +64,7 @@ fn accepts(rule: &Rule, value: &str) -> bool {
 
 /// Error codes come qualified in two ways: `some.service#Code` and `Code:http://some.service/`.
 fn without_namespace(value: &str) -> &str {
-    let value = value.split_once(":http").map_or(value, |(code, _)| code);
+    let value = value.split_once(':').map_or(value, |(code, _)| code);
     value.rsplit_once('#').map_or(value, |(_, code)| code)
 }
 
