@@ -1,3 +1,26 @@
-//! Paceline's decisions, without I/O.
+//! Paceline's decisions, without I/O, a clock or randomness of their own.
+//!
+//! Time is an argument, and each part returns when to ask again. A call takes one path:
+//!
+//! 1. [`rules::Rules::classify`] finds its account, limits, lane, cost and safety.
+//! 2. The [`scheduler::Scheduler`] holds it until the [`ledger::Ledger`] grants all its limits together.
+//! 3. [`signal::read`] reads the answer, and the ledger is told.
+//! 4. [`call::Call`] decides, by [`retry::decide`], what follows.
+//!
+//! This crate serves the other Paceline crates and promises no stable API.
 
+pub mod calendar;
+pub mod call;
+pub mod config;
+pub mod cost;
+mod id;
+pub mod ledger;
+pub mod limit;
+pub mod retry;
+pub mod rules;
+pub mod scheduler;
 pub mod signal;
+pub mod time;
+pub mod units;
+
+pub use id::{AccountId, Id};

@@ -1,0 +1,133 @@
+//! The attempts of one call, and the budget that all calls' retries share.
+
+use std::time::Duration;
+
+use crate::retry::{self, Decision, Ending, Outcome, RetryPolicy, Safety, Situation};
+use crate::time::{Span, Time};
+
+/// One call's progress towards its outcome.
+#[derive(Clone, Debug)]
+pub struct Call {
+    safety: Safety,
+    deadline: Option<Time>,
+    attempts: u32,
+    /// When the first attempt that may have had an effect was sent. Its key ages from then.
+    in_doubt_since: Option<Time>,
+}
+
+/// What only the sender knows about an attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt<'a> {
+    pub sent: Time,
+    pub ending: Ending<'a>,
+    pub repeatable: bool,
+    pub other_account: bool,
+    /// From 0 to 1.
+    pub random: f64,
+}
+
+impl Call {
+    pub fn new(safety: Safety, deadline: Option<Time>) -> Self {
+        Self { safety, deadline, attempts: 0, in_doubt_since: None }
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    pub fn in_doubt(&self) -> bool {
+        self.in_doubt_since.is_some()
+    }
+
+    /// The last moment at which an attempt may be sent: the deadline, or the end of a needed key's life.
+    pub fn last_chance(&self) -> Option<Time> {
+        let key_expiry = match (self.safety, self.in_doubt_since) {
+            (Safety::Keyed(life), Some(since)) => Some(since + life.into()),
+            _ => None,
+        };
+        self.deadline.into_iter().chain(key_expiry).min()
+    }
+
+    /// The outcome if the next attempt gets no turn in time.
+    pub fn postponed(&self) -> Outcome {
+        retry::postponed(self.safety, self.in_doubt())
+    }
+
+    /// Counts an attempt that is repeated for a reason outside the retry policy, such as a renewed key.
+    pub fn count_attempt(&mut self) {
+        self.attempts += 1;
+    }
+
+    pub fn conclude(
+        &mut self,
+        policy: &RetryPolicy,
+        budget: &mut RetryBudget,
+        attempt: Attempt<'_>,
+        now: Time,
+    ) -> Decision {
+        self.attempts += 1;
+        if self.attempts == 1 {
+            budget.earn(RetryBudget::FOR_A_CALL);
+        }
+        let key_age = Duration::from(now - self.in_doubt_since.unwrap_or(attempt.sent));
+        let situation = Situation {
+            attempt: self.attempts,
+            safety: match self.safety {
+                Safety::Keyed(life) => Safety::Keyed(life.saturating_sub(key_age)),
+                other => other,
+            },
+            in_doubt: self.in_doubt(),
+            repeatable: attempt.repeatable,
+            affordable: budget.has_room(now),
+            other_account: attempt.other_account,
+            time_left: self.deadline.map(|deadline| (deadline - now).into()),
+            random: attempt.random,
+        };
+        let decision = retry::decide(policy, attempt.ending, &situation);
+        self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
+        let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
+        match decision.outcome {
+            Outcome::Success => budget.earn(RetryBudget::FOR_A_SUCCESS),
+            Outcome::Retry if !throttled => budget.earn(-1.0),
+            _ => {}
+        }
+        decision
+    }
+}
+
+/// Keeps retries from multiplying the load on a provider that is down.
+///
+/// While nothing succeeds, retries add a fifth to the calls made, and one a second. Throttled
+/// attempts are free, since the pause that follows them already holds everyone back.
+#[derive(Clone, Debug)]
+pub struct RetryBudget {
+    retries: f64,
+    topped_up: Time,
+}
+
+impl RetryBudget {
+    const FOR_A_CALL: f64 = 0.2;
+    const FOR_A_SUCCESS: f64 = 1.0;
+    /// What a new or quiet provider has: enough for a handful of calls to use all their attempts.
+    const FLOOR: f64 = 20.0;
+    const MOST: f64 = 200.0;
+
+    fn earn(&mut self, retries: f64) {
+        self.retries = (self.retries + retries).min(Self::MOST);
+    }
+
+    fn has_room(&mut self, now: Time) -> bool {
+        if self.retries < Self::FLOOR {
+            let elapsed: Span = now - self.topped_up;
+            self.retries = (self.retries + elapsed.as_secs_f64()).min(Self::FLOOR);
+        }
+        self.topped_up = now;
+        self.retries >= 1.0
+    }
+}
+
+impl Default for RetryBudget {
+    fn default() -> Self {
+        Self { retries: Self::FLOOR, topped_up: Time::ZERO }
+    }
+}

@@ -1,0 +1,57 @@
+//! A configuration error that points at its line.
+
+use std::fmt;
+use std::ops::Range;
+
+/// It never quotes the line, which could hold a secret that was pasted in by mistake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl ConfigError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { line: None, message: message.into() }
+    }
+
+    pub(super) fn at(text: &str, span: Option<Range<usize>>, message: impl Into<String>) -> Self {
+        let line = span.map(|span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+        Self { line, message: message.into() }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "line {line}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+pub(super) fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
+    toml::from_str(text).map_err(|error| {
+        let mut message = error.message().to_owned();
+        if message.starts_with("unknown ") {
+            // serde writes: unknown field `limts`, expected one of `upstream`, `limits`, …
+            let mut names = error.message().split('`').skip(1).step_by(2);
+            if let Some(meant) = names.next().and_then(|written| closest(written, names)) {
+                message = message.replacen(", expected", &format!(" (did you mean `{meant}`?), expected"), 1);
+            }
+        }
+        ConfigError::at(text, error.span(), message.replacen("unknown field", "unknown key", 1))
+    })
+}
+
+/// The name that `written` is most likely a slip for.
+pub(crate) fn closest<'a>(written: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let written = written.to_ascii_lowercase();
+    names
+        .map(|name| (strsim::jaro_winkler(&written, name), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}

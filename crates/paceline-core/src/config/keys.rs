@@ -1,0 +1,204 @@
+//! Where keys and tokens come from. The configuration names them and never holds them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Uri};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::values::{Header, Period, Written, deserialize_as_written};
+
+deserialize_as_written!(Secret, Key, KeyHeader, AccountFrom);
+
+const NO_SECRETS_HERE: &str =
+    "secrets are not written in the configuration; write { env = \"NAME\" } or { file = \"PATH\" }";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Secret {
+    Env(String),
+    File(PathBuf),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SecretTable {
+    env: Option<String>,
+    file: Option<PathBuf>,
+}
+
+impl Written for Secret {
+    const EXPECTED: &'static str = "{ env = \"NAME\" } or { file = \"PATH\" }";
+    type Table = SecretTable;
+
+    fn from_text(_: &str) -> Result<Self, String> {
+        Err(NO_SECRETS_HERE.into())
+    }
+
+    fn from_table(table: SecretTable) -> Result<Self, String> {
+        match (table.env, table.file) {
+            (Some(name), None) => Ok(Self::Env(name)),
+            (None, Some(path)) => Ok(Self::File(path)),
+            _ => Err(format!("write either {}", Self::EXPECTED)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub source: KeySource,
+    /// Keys that name one account share its limits. Otherwise each key is an account.
+    pub account: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeySource {
+    Fixed(Secret),
+    Command { program: Vec<String>, ttl: Option<Duration> },
+    OAuth(OAuth),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: Option<Secret>,
+    /// Without one, the client credentials grant is used.
+    pub refresh_token: Option<Secret>,
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    #[serde(default)]
+    pub client_auth: ClientAuth,
+}
+
+/// How the client's id and secret reach the token endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    #[default]
+    Basic,
+    Body,
+}
+
+impl Key {
+    /// Names the key in logs and status, and stays the same when its value changes.
+    pub fn label(&self) -> String {
+        let secret = |secret: &Secret| match secret {
+            Secret::Env(name) => format!("env:{name}"),
+            Secret::File(path) => format!("file:{}", path.display()),
+        };
+        match &self.source {
+            KeySource::Fixed(source) => secret(source),
+            KeySource::Command { program, .. } => {
+                // Arguments may be secret, but they are what tells two such keys apart.
+                let name = program.first().map_or("", String::as_str);
+                format!("command:{name}{}", crate::AccountId::of(program.join("\0")))
+            }
+            KeySource::OAuth(OAuth { client_id, refresh_token: Some(token), .. }) => {
+                format!("oauth:{client_id}:{}", secret(token))
+            }
+            KeySource::OAuth(oauth) => format!("oauth:{}", oauth.client_id),
+        }
+    }
+
+    pub fn account_name(&self) -> String {
+        self.account.clone().unwrap_or_else(|| self.label())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KeyTable {
+    env: Option<String>,
+    file: Option<PathBuf>,
+    command: Option<Vec<String>>,
+    ttl: Option<Period>,
+    oauth: Option<OAuth>,
+    account: Option<String>,
+}
+
+impl Written for Key {
+    const EXPECTED: &'static str = "a key, such as { env = \"NAME\" }";
+    type Table = KeyTable;
+
+    fn from_text(_: &str) -> Result<Self, String> {
+        Err(NO_SECRETS_HERE.into())
+    }
+
+    fn from_table(table: KeyTable) -> Result<Self, String> {
+        let source = match (table.env, table.file, table.command, table.oauth, table.ttl) {
+            (Some(name), None, None, None, None) => KeySource::Fixed(Secret::Env(name)),
+            (None, Some(path), None, None, None) => KeySource::Fixed(Secret::File(path)),
+            (None, None, Some(program), None, ttl) if !program.is_empty() => {
+                KeySource::Command { program, ttl: ttl.map(|ttl| ttl.0) }
+            }
+            (None, None, None, Some(oauth), None) => {
+                let url = oauth.token_url.parse::<Uri>().ok();
+                if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
+                    return Err(
+                        "`token_url` is not a URL; write one such as \"https://example.com/oauth/token\""
+                            .into(),
+                    );
+                }
+                KeySource::OAuth(oauth)
+            }
+            _ => {
+                return Err(
+                    "a key has exactly one of `env`, `file`, `command` (with any `ttl`) and `oauth`".into()
+                );
+            }
+        };
+        Ok(Self { source, account: table.account })
+    }
+}
+
+/// A header with a place for the key, such as `Authorization: Bearer {key}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyHeader {
+    pub name: HeaderName,
+    template: String,
+}
+
+impl KeyHeader {
+    /// `None` where the key holds a byte that a header cannot.
+    pub fn value(&self, key: &str) -> Option<HeaderValue> {
+        let mut value = HeaderValue::try_from(self.template.replace("{key}", key)).ok()?;
+        value.set_sensitive(true);
+        Some(value)
+    }
+}
+
+impl Default for KeyHeader {
+    fn default() -> Self {
+        Self { name: http::header::AUTHORIZATION, template: "Bearer {key}".into() }
+    }
+}
+
+impl Written for KeyHeader {
+    const EXPECTED: &'static str =
+        "a header with {key} in its value, such as \"Authorization: Bearer {key}\"";
+    type Table = IgnoredAny;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        let parsed = text.split_once(':').and_then(|(name, template)| {
+            let header = Self { name: name.trim().parse().ok()?, template: template.trim().into() };
+            (template.contains("{key}") && header.value("").is_some()).then_some(header)
+        });
+        parsed.ok_or_else(|| format!("write {}", Self::EXPECTED))
+    }
+}
+
+/// The header in which callers bring their own keys.
+#[derive(Clone, Debug)]
+pub struct AccountFrom(pub HeaderName);
+
+impl Written for AccountFrom {
+    const EXPECTED: &'static str = "\"header:\" and a header's name, such as \"header:Authorization\"";
+    type Table = IgnoredAny;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        let header = text.strip_prefix("header:").and_then(|name| Header::from_text(name).ok());
+        header.map(|header| Self(header.0)).ok_or_else(|| format!("write {}", Self::EXPECTED))
+    }
+}

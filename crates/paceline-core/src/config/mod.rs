@@ -1,0 +1,237 @@
+//! The configuration file: read, checked and turned into [`Rules`].
+
+mod error;
+mod keys;
+mod preset;
+mod settings;
+mod upstream;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use self::error::ConfigError;
+use self::error::from_toml;
+pub use self::keys::{ClientAuth, Key, KeyHeader, KeySource, OAuth, Secret};
+pub use self::preset::{Preset, ReadFile};
+pub(crate) use self::settings::RouteSettings;
+pub use self::settings::Settings;
+pub use self::upstream::Upstream;
+pub use self::values::{Address, Count, Period};
+use crate::rules::Rules;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// `None` where the file does not say, and the default port is taken only if it is free.
+    pub admin: Option<SocketAddr>,
+    pub data: Option<PathBuf>,
+    pub allowed_hosts: Vec<String>,
+    pub callers: Vec<Caller>,
+    pub providers: Vec<Provider>,
+    /// The only provider is served at the root path, with no name before it.
+    pub at_root: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub name: String,
+    pub token: Secret,
+    /// `None` allows all.
+    pub providers: Option<Vec<String>>,
+    /// The lane of calls that name none.
+    pub priority: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Provider {
+    pub name: String,
+    pub upstream: Upstream,
+    pub listen: Option<SocketAddr>,
+    pub rules: Rules,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    listen: Option<Spanned<Address>>,
+    admin: Option<Spanned<Address>>,
+    data: Option<PathBuf>,
+    #[serde(default)]
+    allowed_hosts: Vec<String>,
+    #[serde(default)]
+    callers: BTreeMap<String, CallerTable>,
+    #[serde(default)]
+    providers: BTreeMap<Spanned<String>, Settings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { token = { env = \"NAME\" } }")]
+struct CallerTable {
+    token: Secret,
+    providers: Option<Vec<Spanned<String>>>,
+    priority: Option<Spanned<String>>,
+}
+
+/// A cause, and where in the file it lies.
+pub(crate) type Flaw = (Option<Range<usize>>, String);
+
+impl Config {
+    pub const DEFAULT_LISTEN: SocketAddr = loopback(8429);
+    pub const DEFAULT_ADMIN: SocketAddr = loopback(8430);
+
+    pub fn parse(text: &str, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        Self::check(from_toml(text)?, read_file)
+            .map_err(|(span, message)| ConfigError::at(text, span, message))
+    }
+
+    /// One provider at the root path, as the command line describes it.
+    pub fn single(
+        settings: Settings,
+        listen: Option<Address>,
+        read_file: ReadFile<'_>,
+    ) -> Result<Self, ConfigError> {
+        let name = Spanned::new(0..0, "default".to_owned());
+        let file = File {
+            listen: listen.map(|address| Spanned::new(0..0, address)),
+            admin: None,
+            data: None,
+            allowed_hosts: Vec::new(),
+            callers: BTreeMap::new(),
+            providers: BTreeMap::from([(name, settings)]),
+        };
+        let config = Self::check(file, read_file).map_err(|(_, message)| ConfigError::new(message))?;
+        Ok(Self { at_root: true, ..config })
+    }
+
+    fn check(file: File, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
+        if file.providers.is_empty() {
+            let remedy = "add a table such as [providers.shop] with upstream = \"https://api.example.com\"";
+            return Err((None, format!("no provider is configured; {remedy}")));
+        }
+        let guarded = !file.callers.is_empty() || !file.allowed_hosts.is_empty();
+        let mut providers = Vec::new();
+        for (name, settings) in file.providers {
+            let provider = Provider::check(&name, settings, read_file)?;
+            provider.listen.map_or(Ok(()), |address| check_exposure(address, guarded, name.span()))?;
+            providers.push(provider);
+        }
+        if let Some(listen) = &file.listen {
+            check_exposure(listen.get_ref().0, guarded, listen.span())?;
+        }
+        if let Some(admin) = file.admin.as_ref().filter(|admin| !admin.get_ref().0.ip().is_loopback()) {
+            return Err((Some(admin.span()), "the admin port has no login; keep it on 127.0.0.1".into()));
+        }
+        let callers = file.callers.into_iter().map(|(name, table)| Caller::check(name, table, &providers));
+        Ok(Self {
+            listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
+            admin: file.admin.map(|address| address.into_inner().0),
+            data: file.data,
+            allowed_hosts: file.allowed_hosts,
+            callers: callers.collect::<Result<_, _>>()?,
+            providers,
+            at_root: false,
+        })
+    }
+}
+
+const fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), port)
+}
+
+fn check_exposure(address: SocketAddr, guarded: bool, span: Range<usize>) -> Result<(), Flaw> {
+    if guarded || address.ip().is_loopback() {
+        return Ok(());
+    }
+    let remedy =
+        "listen on 127.0.0.1, or configure `callers` with tokens, or `allowed_hosts` on a trusted network";
+    Err((Some(span), format!("{address} would let other machines spend your keys; {remedy}")))
+}
+
+impl Provider {
+    fn check(name: &Spanned<String>, settings: Settings, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
+        let here = |message: String| (Some(name.span()), message);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !name.get_ref().starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.get_ref().bytes().all(is_plain)
+        {
+            return Err(here(
+                "a provider's name is part of a URL; use letters, digits, `-`, `_` and `.`".into(),
+            ));
+        }
+        let settings = settings.with_preset(read_file)?;
+        let rules =
+            Rules::compile(&settings).map_err(|(span, message)| (span.or(Some(name.span())), message))?;
+        let upstream = settings.upstream.ok_or_else(|| {
+            here(format!(
+                "the provider `{name}` has no upstream; give one, such as \"https://api.example.com\""
+            ))
+        })?;
+        Ok(Self {
+            name: name.get_ref().clone(),
+            upstream,
+            listen: settings.listen.map(|address| address.0),
+            rules,
+        })
+    }
+}
+
+impl Caller {
+    fn check(name: String, table: CallerTable, known: &[Provider]) -> Result<Self, Flaw> {
+        let names = || known.iter().map(|provider| provider.name.as_str());
+        if let Some(wrong) =
+            table.providers.iter().flatten().find(|wanted| names().all(|name| name != wanted.get_ref()))
+        {
+            let names = names().collect::<Vec<_>>().join(", ");
+            return Err((
+                Some(wrong.span()),
+                format!("there is no provider `{wrong}`; write one of: {names}"),
+            ));
+        }
+        let providers: Option<Vec<_>> =
+            table.providers.map(|names| names.into_iter().map(Spanned::into_inner).collect());
+        let caller = Self { name, token: table.token, providers, priority: None };
+        let Some(priority) = table.priority else { return Ok(caller) };
+        for provider in known.iter().filter(|provider| caller.may_use(&provider.name)) {
+            provider
+                .rules
+                .lanes
+                .find(priority.get_ref())
+                .map_err(|message| (Some(priority.span()), message))?;
+        }
+        Ok(Self { priority: Some(priority.into_inner()), ..caller })
+    }
+
+    pub fn may_use(&self, provider: &str) -> bool {
+        self.providers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == provider))
+    }
+}
+
+impl Settings {
+    /// Reads the keys of one provider's table, written at the top level.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        from_toml(text)
+    }
+
+    pub fn set_preset(&mut self, name: &str) {
+        self.preset = Some(Spanned::new(0..0, name.to_owned()));
+    }
+
+    /// `text` is what the settings were read from, for the line of an error.
+    pub fn into_rules(self, text: &str, read_file: ReadFile<'_>) -> Result<Rules, ConfigError> {
+        let rules = self.with_preset(read_file).and_then(|settings| Rules::compile(&settings));
+        rules.map_err(|(span, message)| ConfigError::at(text, span.filter(|span| !span.is_empty()), message))
+    }
+
+    fn with_preset(self, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
+        let Some(name) = &self.preset else { return Ok(self) };
+        let preset =
+            Preset::find(name.get_ref(), read_file).map_err(|message| (Some(name.span()), message))?;
+        Ok(preset.under(self))
+    }
+}

@@ -1,0 +1,144 @@
+//! One provider's table, as written by a user or a preset. Nothing has a default yet.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::keys::{AccountFrom, Key, KeyHeader};
+use super::upstream::Upstream;
+use super::values::{
+    Address, Count, ErrorStatus, Header, LaneSettings, Period, Share, Size, Written, deserialize_as_written,
+};
+use crate::cost::StatedCost;
+use crate::limit::Limit;
+use crate::rules::{Estimate, Pattern};
+use crate::signal::Dialect;
+
+/// Declares the table, and `over`, which lets each key that is set hide the same key of a preset.
+macro_rules! layered {
+    ($(#[$meta:meta])* $name:ident { $($key:ident: $kind:ty,)* } $(merged { $($part:ident: $part_kind:ty,)* })?) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a table of settings")]
+        pub struct $name {
+            $(pub $key: Option<$kind>,)*
+            $($(#[serde(default)] pub $part: $part_kind,)*)?
+        }
+
+        impl Layer for $name {
+            fn over(self, below: Self) -> Self {
+                Self {
+                    $($key: self.$key.or(below.$key),)*
+                    $($($part: self.$part.over(below.$part),)*)?
+                }
+            }
+        }
+    };
+}
+
+pub(super) trait Layer {
+    fn over(self, below: Self) -> Self;
+}
+
+layered! {
+    Settings {
+        upstream: Upstream,
+        preset: Spanned<String>,
+        listen: Address,
+        ca_file: PathBuf,
+        limits: Vec<Limit>,
+        initial_limits: Vec<Limit>,
+        concurrency: Count,
+        headroom: Share,
+        arrival_margin: Period,
+        idempotency: Idempotency,
+        keys: Vec<Key>,
+        key_header: KeyHeader,
+        account_from: AccountFrom,
+        counted_by: String,
+        max_wait: Period,
+        max_pause: Period,
+        deadline: Period,
+        penalty: Period,
+        connect_timeout: Period,
+        response_timeout: Period,
+        idle_timeout: Period,
+        review_status: ErrorStatus,
+        rewrite_bodies: bool,
+        max_queue: Count,
+        max_queue_bytes: Size,
+        max_replay_bytes: Size,
+        dialect: Dialect,
+        source: Vec<String>,
+    }
+    merged {
+        retry: RetrySettings,
+        lanes: BTreeMap<String, LaneSettings>,
+        routes: Vec<Spanned<RouteSettings>>,
+    }
+}
+
+layered! {
+    RetrySettings {
+        attempts: Count,
+        base: Period,
+        cap: Period,
+        jitter: Share,
+        statuses: Vec<ErrorStatus>,
+    }
+}
+
+impl Layer for BTreeMap<String, LaneSettings> {
+    fn over(self, mut below: Self) -> Self {
+        below.extend(self);
+        below
+    }
+}
+
+impl Layer for Vec<Spanned<RouteSettings>> {
+    /// The user's routes come first, and replace a preset's route with the same `match`.
+    fn over(mut self, mut below: Self) -> Self {
+        below.retain(|theirs| self.iter().all(|ours| ours.get_ref().pattern != theirs.get_ref().pattern));
+        self.append(&mut below);
+        self
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table, such as { header = \"Idempotency-Key\", ttl = \"24h\" }")]
+pub struct Idempotency {
+    pub header: Header,
+    pub ttl: Option<Period>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a route, under [[providers.NAME.routes]]")]
+pub struct RouteSettings {
+    #[serde(rename = "match")]
+    pub pattern: Pattern,
+    #[serde(default)]
+    pub limits: Vec<Limit>,
+    #[serde(default)]
+    pub initial_limits: Vec<Limit>,
+    pub concurrency: Option<Count>,
+    pub cost: Option<StatedCost>,
+    pub estimate: Option<Estimate>,
+    pub priority: Option<Spanned<String>>,
+    pub idempotent: Option<bool>,
+    pub graphql: Option<bool>,
+    pub per: Option<Spanned<String>>,
+    pub separate: Option<bool>,
+}
+
+impl Written for Pattern {
+    const EXPECTED: &'static str = "methods and a path, such as \"POST|PUT /orders/{id}/**\"";
+    type Table = serde::de::IgnoredAny;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+deserialize_as_written!(Pattern);

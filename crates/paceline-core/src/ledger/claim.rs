@@ -1,0 +1,156 @@
+//! What a call asks of the ledger, and what it gets.
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::latency::Margin;
+use crate::cost::{Cost, Unit};
+use crate::id::{AccountId, Id};
+use crate::rules::{Lane, Place};
+use crate::time::Time;
+
+/// Everything but its cost that decides when a call may go. Calls with equal claims wait in one line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Claim {
+    pub account: AccountId,
+    /// The first is the account itself.
+    pub places: SmallVec<[Place; 2]>,
+    /// The place that a refusal pauses, unless the provider says otherwise.
+    pub refusals: usize,
+    /// The place whose quotas the answer's headers describe.
+    pub quotas: usize,
+    pub endpoint: Endpoint,
+    pub lane: Lane,
+    pub tenant: Id,
+}
+
+/// The shape of a request, under which the bucket that the provider names for it is remembered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    /// The method and path, with ids left out.
+    pub exact: Id,
+    /// The first segment.
+    pub family: Id,
+}
+
+impl Endpoint {
+    pub fn of(method: &Method, path: &str) -> Self {
+        let is_id = |segment: &str| {
+            let mut digits = segment.bytes().filter(u8::is_ascii_digit);
+            digits.clone().count() == segment.len() || digits.nth(3).is_some()
+        };
+        let mut names =
+            path.split('/').filter(|part| !part.is_empty()).map(|part| if is_id(part) { "" } else { part });
+        let family = Id::of(names.next().unwrap_or_default());
+        Self { exact: names.fold(family.and(method.as_str()), Id::and), family }
+    }
+}
+
+/// One count in the ledger: a group of limits, for one account and one value of `per`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Scope {
+    pub account: AccountId,
+    pub group: Id,
+    pub part: Id,
+}
+
+impl Scope {
+    pub(super) fn of(place: Place, account: AccountId) -> Self {
+        Self {
+            account: if place.shared { AccountId::EVERYONE } else { account },
+            group: place.group,
+            part: place.part,
+        }
+    }
+
+    /// The scope as calls that may use any key of the pool see it.
+    pub fn pooled(self) -> Self {
+        if self.account == AccountId::EVERYONE { self } else { Self { account: AccountId::POOL, ..self } }
+    }
+}
+
+pub type Scopes = SmallVec<[Scope; 2]>;
+
+/// What keeps a call waiting. Calls that do not spend this unit in this scope are not held by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Obstacle {
+    pub scope: Scope,
+    pub unit: Unit,
+    /// Only lanes that leave a reserve are held.
+    pub reserve: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub obstacle: Obstacle,
+    /// When to ask again, if no report comes first.
+    pub until: Time,
+    /// No report can bring `until` much closer, so a call that cannot wait so long may be told now.
+    pub certain: bool,
+    pub hindrance: Hindrance,
+}
+
+/// The kind of thing in the way, for messages and status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hindrance {
+    /// The configured limit at this position in its group.
+    Limit(usize),
+    Concurrency,
+    Pause,
+    /// The quota at this position among those that the provider states.
+    Quota(usize),
+    LearnedRate,
+    LearnedConcurrency,
+    /// The ledger cannot track one more scope.
+    Full,
+}
+
+/// Leave to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.
+#[derive(Debug)]
+#[must_use]
+pub struct Grant {
+    pub account: AccountId,
+    pub(super) scopes: Scopes,
+    pub(super) refusals: usize,
+    pub(super) quotas: usize,
+    pub(super) endpoint: Endpoint,
+    /// The value of `per` under which a named bucket is counted.
+    pub(super) part: Id,
+    pub(super) cost: Cost,
+    pub(super) sent: Time,
+    pub(super) margin: Margin,
+    pub(super) stage: Stage,
+    pub(super) probe: bool,
+    pub(super) refused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Waiting for a connection. Its cost is held, and starts to age only once it is written.
+    Held,
+    Sent,
+    /// Answered at this moment.
+    Heard(Time),
+    /// It will get no answer.
+    Over,
+}
+
+impl Grant {
+    pub fn scopes(&self) -> &[Scope] {
+        &self.scopes
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.cost
+    }
+
+    pub fn sent(&self) -> Time {
+        self.sent
+    }
+
+    /// Whether this attempt finds out if a pause is over.
+    pub fn is_probe(&self) -> bool {
+        self.probe
+    }
+}

@@ -1,0 +1,49 @@
+//! Which bucket the provider names for which endpoint, as GitHub and Discord do.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::claim::Endpoint;
+use crate::id::Id;
+
+/// Past either bound the entries are dropped, and learned again from the next answers.
+const MOST_ENDPOINTS: usize = 10_000;
+const MOST_BUCKETS: usize = 1000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Directory {
+    /// By first segment. `None` where its endpoints are in different buckets.
+    families: BTreeMap<Id, Option<Id>>,
+    /// Asked only where the family does not settle it.
+    endpoints: BTreeMap<Id, Id>,
+    names: BTreeMap<Id, String>,
+}
+
+impl Directory {
+    pub fn bucket_of(&self, endpoint: Endpoint) -> Option<Id> {
+        self.families.get(&endpoint.family)?.or_else(|| self.endpoints.get(&endpoint.exact).copied())
+    }
+
+    /// Returns the bucket's group, and whether that is news.
+    pub fn learn(&mut self, endpoint: Endpoint, name: &str) -> (Id, bool) {
+        let bucket = Id::of("bucket").and(name);
+        if self.bucket_of(endpoint) == Some(bucket) {
+            return (bucket, false);
+        }
+        if self.families.len() + self.endpoints.len() >= MOST_ENDPOINTS || self.names.len() >= MOST_BUCKETS {
+            *self = Self::default();
+        }
+        self.names.entry(bucket).or_insert_with(|| name.to_owned());
+        let family = self.families.entry(endpoint.family).or_insert(Some(bucket));
+        if *family != Some(bucket) {
+            *family = None;
+        }
+        self.endpoints.insert(endpoint.exact, bucket);
+        (bucket, true)
+    }
+
+    pub fn name(&self, bucket: Id) -> Option<&str> {
+        self.names.get(&bucket).map(String::as_str)
+    }
+}

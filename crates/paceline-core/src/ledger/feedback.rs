@@ -1,0 +1,172 @@
+//! What a meter makes of the provider's answers: quotas, refusals, and the end of a pause.
+
+use super::Context;
+use super::gauge::{Gauge, Sighting};
+use super::learner::Aftermath;
+use super::meter::Meter;
+use super::notice::Event;
+use super::pause::{Pause, Refusal};
+use super::reset::Between;
+use crate::cost::{Cost, Unit};
+use crate::limit::Rate;
+use crate::signal::{Quota, Reset};
+use crate::time::{Span, Time};
+
+const MOST_GAUGES: usize = 16;
+
+impl Meter {
+    /// `place` puts a stated reset on our timeline.
+    pub fn read_quotas(
+        &mut self,
+        quotas: &[Quota],
+        (cost, sent): (&Cost, Time),
+        place: impl Fn(Reset) -> Between,
+        cx: &Context<'_>,
+        events: &mut Vec<Event>,
+    ) {
+        self.revise_counters(quotas);
+        for quota in quotas {
+            let unit = Unit::named(&quota.unit);
+            if unit == Unit::IN_FLIGHT {
+                self.stated_concurrency =
+                    quota.limit.map(|limit| (limit as u32).max(1)).or(self.stated_concurrency);
+                continue;
+            }
+            let (amount, unanswered) = (cost.of(unit), self.unanswered.of(unit));
+            let sighting = Sighting { quota, reset: quota.reset.map(&place), sent, amount, unanswered };
+            let index = match self.gauges.iter().position(|gauge| gauge.is(unit, quota)) {
+                Some(index) => index,
+                None if self.gauges.len() == MOST_GAUGES || self.is_bucket_rate(unit, quota) => continue,
+                None => {
+                    events.extend(self.difference(unit, quota));
+                    self.gauges.push(Gauge::new(unit, &sighting, cx.now));
+                    self.gauges.len() - 1
+                }
+            };
+            let gauge = &mut self.gauges[index];
+            let alone = gauge.neighbour_rate() == 0.0;
+            self.unsaved |= gauge.observe(&sighting, cx);
+            if alone && gauge.neighbour_rate() > 0.0 {
+                events.push(Event::Neighbour(gauge.neighbour_rate()));
+            }
+        }
+        // A quota that the provider has stopped mentioning holds until its reset, and no longer.
+        self.gauges.retain(|gauge| gauge.last_seen == cx.now || cx.now < gauge.stale_at());
+    }
+
+    pub fn revise_counters(&mut self, quotas: &[Quota]) {
+        for counter in self.counters.iter_mut().filter(|counter| counter.is_provisional()) {
+            for quota in quotas {
+                self.unsaved |= Unit::named(&quota.unit) == counter.unit && counter.revise(quota);
+            }
+        }
+    }
+
+    /// A bare rate that a known token bucket keeps to already. Pacing it again would forbid the burst.
+    fn is_bucket_rate(&self, unit: Unit, quota: &Quota) -> bool {
+        let (Some(limit), Some(window), None) = (quota.limit, quota.window, quota.remaining) else {
+            return false;
+        };
+        let stated = limit / window.as_secs_f64();
+        self.counters
+            .iter()
+            .any(|own| own.unit == unit && own.is_bucket() && own.rate.per_second() <= 1.01 * stated)
+    }
+
+    fn difference(&self, unit: Unit, quota: &Quota) -> Option<Event> {
+        let stated = Rate::new(quota.limit.filter(|limit| *limit > 0.0)?, quota.window?.into());
+        let same_window =
+            self.counters.iter().find(|own| own.unit == unit && own.rate.period == stated.period)?;
+        (same_window.binds() && same_window.rate != stated)
+            .then_some(Event::StatedLimitDiffers { stated, configured: same_window.rate })
+    }
+
+    /// The call ended without saying what is left. `accepted` means that the provider served it.
+    pub fn read_silence(&mut self, cost: &Cost, sent: Time, accepted: bool) {
+        self.gauges.retain(|gauge| !accepted || sent < gauge.stale_at());
+        self.gauges.iter_mut().for_each(|gauge| gauge.assume_spent(cost.of(gauge.unit)));
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal, cx: &Context<'_>, events: &mut Vec<Event>) {
+        self.gauges.iter_mut().for_each(|gauge| gauge.distrust_age(cx.now));
+        let before = self.pause.as_ref().map(|pause| (pause.until, pause.episode.failed_probes));
+        match &mut self.pause {
+            Some(pause) => pause.refused_again(refusal, cx.tariff, cx.now),
+            // A straggler from before the last pause, which has been dealt with.
+            None if refusal.sent < self.resumed && refusal.wait.is_none() => return,
+            None => {
+                let refusal =
+                    Refusal { unexplained: refusal.unexplained && refusal.sent >= self.resumed, ..refusal };
+                self.pause = Some(Box::new(Pause::begin(refusal, cx.tariff, cx.now)));
+            }
+        }
+        let Some(pause) = &self.pause else { return };
+        // The rest of a batch moves the end by a few milliseconds, which is not worth telling.
+        if before.is_none_or(|(until, probes)| {
+            probes < pause.episode.failed_probes || pause.until > until + Span::SECOND
+        }) {
+            events.push(Event::Paused { length: pause.until - cx.now, asked: refusal.wait });
+        }
+        self.unsaved |= before.is_none_or(|(until, _)| pause.until > until);
+    }
+
+    /// An attempt sent at `sent` was answered with something other than a refusal.
+    pub fn accept(&mut self, amount: u64, sent: Time, cx: &Context<'_>, events: &mut Vec<Event>) {
+        if self.pause.as_ref().is_some_and(|pause| pause.probe.is_some_and(|probe| sent >= probe)) {
+            self.resume(cx, events);
+        }
+        if let Some(learner) = &mut self.learner {
+            let known = events.len();
+            learner.accepted(amount, sent, self.in_flight, cx.now, |event| events.push(event));
+            self.unsaved |= events.len() > known;
+            if learner.is_blank() {
+                self.learner = None;
+            }
+        }
+    }
+
+    /// Ends the pause if its probe has been out for so long that it must have passed.
+    pub fn resume_if_unrefused(&mut self, cx: &Context<'_>, events: &mut Vec<Event>) {
+        if self.pause.as_ref().is_some_and(|pause| pause.probe.is_some() && cx.now >= pause.ready_at()) {
+            self.resume(cx, events);
+        }
+    }
+
+    fn resume(&mut self, cx: &Context<'_>, events: &mut Vec<Event>) {
+        let Some(mut pause) = self.pause.take() else { return };
+        let probe_sent = pause.probe.unwrap_or(cx.now);
+        // The probe that passed belongs to the next window.
+        let probe_amount = self.history.since(probe_sent);
+        pause.episode.refused_amount += probe_amount;
+        // A wait of zero says that the provider is ready again, not that it has a limit.
+        if pause.episode.unexplained && pause.episode.longest_stated != Some(Span::ZERO) {
+            let paced =
+                self.counters.iter().filter(|counter| counter.unit == Unit::REQUESTS && counter.is_paced());
+            let aftermath = Aftermath {
+                episode: &pause.episode,
+                history: &self.history,
+                probe_sent,
+                others_in_flight: self.in_flight.saturating_sub(1),
+                occupancy: cx.occupancy,
+                configured: paced
+                    .map(|counter| counter.rate)
+                    .min_by(|a, b| a.per_second().total_cmp(&b.per_second())),
+            };
+            let learner = self.learner.get_or_insert_default();
+            events.extend(learner.conclude(&aftermath, cx.now));
+            if let Some(search) = &mut learner.rate {
+                search.pace.next = probe_sent + Span::from_secs_f64(probe_amount as f64 / search.rate);
+            }
+        }
+        self.history.clear();
+        self.history.record(probe_sent, probe_amount, Span::ZERO);
+        (self.resumed, self.unsaved) = (probe_sent, true);
+    }
+
+    /// The probe got no answer either way, so the next call takes its turn.
+    pub fn lose_probe(&mut self, sent: Time) {
+        if let Some(pause) = self.pause.as_mut().filter(|pause| pause.probe == Some(sent)) {
+            pause.probe = None;
+        }
+    }
+}

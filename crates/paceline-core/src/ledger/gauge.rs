@@ -1,0 +1,396 @@
+//! A quota that the provider states in its answers.
+//!
+//! Nothing here needs to know whether the provider counts fixed windows, sliding windows or a
+//! bucket. A call may go as soon as any of three arguments shows that there is room:
+//!
+//! - **Credit**: the last stated remainder, less our calls that it cannot have seen.
+//! - **Age**: with a known window and no other user, our own calls older than it no longer count.
+//! - **Reset**: once the stated reset has passed, one call goes and brings a new remainder.
+
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::counter::still_reserved;
+use super::history::History;
+use super::latency::Pace;
+use super::neighbour::{Neighbour, margin_fits};
+use super::reset::Between;
+use crate::cost::Unit;
+use crate::limit::Rate;
+use crate::signal::Quota;
+use crate::time::{Span, Time};
+
+const SLICES: u64 = 256;
+/// Enough for answers that take 30 windows.
+const MOST_MARKS: usize = 8192;
+/// Calls kept back to notice a refill that comes before the stated reset.
+const EARLY_SCOUTS: f64 = 4.0;
+/// The share of a token bucket kept back, which covers costs and users that we misjudge.
+const BUCKET_RESERVE: f64 = 0.05;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Gauge {
+    pub name: Box<str>,
+    pub unit: Unit,
+    pub limit: Option<f64>,
+    pub stated_window: Option<Span>,
+    /// The longest reset seen. It stands in for the window once a full refill has confirmed it.
+    longest_reset: Span,
+    refills_fully: bool,
+    refills_early: bool,
+    /// Units a second, for a token bucket.
+    refill: Option<f64>,
+    pub level: Option<Level>,
+    first_seen: Time,
+    pub last_seen: Time,
+    last_sent: Time,
+    /// When our own calls last used all of it.
+    ran_out: Option<Time>,
+    /// Until then, the window holds calls that are not ours.
+    shared_until: Time,
+    answered: f64,
+    neighbour: Neighbour,
+    history: History,
+    pace: Pace,
+    saved_remaining: f64,
+}
+
+/// The remainder that we go by.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Level {
+    pub remaining: f64,
+    heard: Time,
+    pub reset: Between,
+    /// When the call that last showed a refill was sent. Answers to earlier calls are out of date.
+    refilled: Time,
+}
+
+/// One answer's mention of a quota.
+pub(super) struct Sighting<'a> {
+    pub quota: &'a Quota,
+    pub reset: Option<Between>,
+    pub sent: Time,
+    /// What the answered call cost, and what other calls are still unanswered, in the quota's unit.
+    pub amount: u64,
+    pub unanswered: u64,
+}
+
+impl Gauge {
+    pub fn new(unit: Unit, sighting: &Sighting<'_>, now: Time) -> Self {
+        let mut history = History::default();
+        history.record(sighting.sent, sighting.amount + sighting.unanswered, Span::ZERO);
+        Self {
+            name: sighting.quota.name.as_str().into(),
+            unit,
+            limit: sighting.quota.limit,
+            stated_window: None,
+            longest_reset: Span::ZERO,
+            refills_fully: false,
+            refills_early: false,
+            refill: None,
+            level: None,
+            first_seen: now,
+            last_seen: now,
+            last_sent: sighting.sent,
+            ran_out: None,
+            shared_until: Time::ZERO,
+            answered: 0.0,
+            neighbour: Neighbour::default(),
+            history,
+            pace: Pace::default(),
+            saved_remaining: f64::MAX,
+        }
+    }
+
+    /// Older drafts describe whichever quota is nearest its end under one name, so the limit tells them apart.
+    pub fn is(&self, unit: Unit, quota: &Quota) -> bool {
+        self.unit == unit && *self.name == quota.name && self.limit == quota.limit
+    }
+
+    /// The window, or the best guess at it.
+    pub fn span(&self) -> Span {
+        self.stated_window.unwrap_or(self.longest_reset.max(Span::SECOND))
+    }
+
+    /// The limit as a rate, where both its count and its window can be trusted.
+    pub fn rate(&self) -> Option<Rate> {
+        let window = self.stated_window.or(self.refills_fully.then(|| self.span()))?;
+        self.limit.filter(|limit| *limit > 0.0).map(|limit| Rate::new(limit, window))
+    }
+
+    /// Units a second that another user of the quota is seen to spend.
+    pub fn neighbour_rate(&self) -> f64 {
+        // A neighbour that could fill the quota alone must not shut us out.
+        let most = self.limit.map_or(f64::MAX, |limit| 0.7 * limit / self.span().as_secs_f64());
+        self.neighbour.rate(self.span()).min(most)
+    }
+
+    /// When one call of `amount` may go, leaving the share `reserve` unspent.
+    pub fn ready_at(&self, amount: u64, unanswered: u64, reserve: f64, cx: &Context<'_>) -> Time {
+        let kept = self.kept(reserve, cx);
+        let by_age = self.by_age(amount, kept, cx);
+        let Some(level) = &self.level else { return by_age.unwrap_or(cx.now) };
+        let by_credit = self.by_credit(level, amount as f64, unanswered as f64, kept, cx.now);
+        if by_credit <= cx.now {
+            return cx.now;
+        }
+        let mut by_reset = level.reset.latest;
+        if self.last_sent >= by_reset {
+            // One call is already finding out. Another follows only if that one stays silent.
+            by_reset = self.last_sent + if unanswered > 0 { cx.patience } else { Span::ZERO };
+        }
+        if reserve > 0.0 && kept > 0.0 {
+            // The reserve shrinks as the reset nears, so it is worth asking again before then.
+            let release = Span(self.span().0 / 10);
+            by_reset =
+                by_reset.min((level.reset.latest - release).max(cx.now) + release.times(1.0 / kept.max(1.0)));
+        }
+        by_credit.min(by_reset).min(by_age.unwrap_or(Time::UNKNOWN))
+    }
+
+    /// Headroom, and the reserve of a long window.
+    fn kept(&self, reserve: f64, cx: &Context<'_>) -> f64 {
+        let to_reset = self.level.map_or(Span::LONGEST, |level| level.reset.latest - cx.now);
+        let reserve =
+            if self.span() > Span::MINUTE { reserve * still_reserved(to_reset, self.span()) } else { 0.0 };
+        (self.limit.unwrap_or(0.0) * (reserve + cx.tariff.headroom)).floor()
+    }
+
+    fn by_credit(&self, level: &Level, amount: f64, unanswered: f64, kept: f64, now: Time) -> Time {
+        let limit = self.limit.unwrap_or(f64::MAX);
+        if let Some(refill) = self.refill {
+            let needed = (amount + kept + (limit * BUCKET_RESERVE).floor()).min(limit) + unanswered;
+            let wait = Span::from_secs_f64((needed - level.remaining) / refill);
+            return if needed > limit { Time::UNKNOWN } else { level.heard + wait };
+        }
+        let forgotten = now > level.reset.latest.max(self.last_sent) + self.span() && now > self.shared_until;
+        let remaining = self.limit.filter(|_| forgotten).unwrap_or(level.remaining);
+        let spare = remaining - unanswered - (amount + kept).min(limit.max(1.0));
+        let (reset, neighbour) = (level.reset, self.neighbour_rate());
+        if spare < 0.0 {
+            Time::UNKNOWN
+        } else if neighbour > 0.0 && !forgotten {
+            let spare = spare - neighbour * (reset.latest - level.heard).as_secs_f64();
+            if spare < 0.0 { Time::UNKNOWN } else { reset.latest - margin_fits(spare, neighbour) }
+        } else {
+            self.scouting(reset, spare / amount, amount, now)
+        }
+    }
+
+    /// Under steady demand the last few calls are spread out, so that one of them finds the refill
+    /// without the risk of a refusal. `spare` more calls would fit after this one.
+    fn scouting(&self, reset: Between, spare: f64, amount: f64, now: Time) -> Time {
+        let Some(limit) = self.limit.filter(|_| self.is_in_demand(now)) else { return now };
+        let calls = limit / amount;
+        // More scouts find the reset sooner, and more are left unspent. This balances the two losses.
+        let late =
+            (calls * reset.width().as_secs_f64() / self.span().as_secs_f64()).sqrt().min(calls / 8.0).floor();
+        let early = EARLY_SCOUTS.min(calls / 20.0).floor();
+        match spare.floor() {
+            spare if spare < late => reset.latest - reset.width().times((spare + 1.0) / (late + 1.0)),
+            spare if spare < late + early => {
+                self.last_sent + (reset.earliest - self.last_sent).times(1.0 / (spare - late + 2.0))
+            }
+            _ => now,
+        }
+    }
+
+    fn is_in_demand(&self, now: Time) -> bool {
+        // Scouts are not wanted in the window that first ran out: its last calls go at once.
+        self.ran_out.is_some_and(|time| now < time + self.span().times(2.5) + Span::SECOND)
+    }
+
+    fn by_age(&self, amount: u64, kept: f64, cx: &Context<'_>) -> Option<Time> {
+        let rate = self.rate().filter(|_| self.refill.is_none() && cx.now >= self.shared_until)?;
+        let room = rate.count.saturating_sub(amount + kept as u64);
+        let held_for = rate.period + cx.margin.within(rate.period) + self.slice();
+        let time = self.history.last_with_over(room).map_or(cx.now, |sent| sent + held_for);
+        let paced = self.level.is_some() || rate.period <= Span::MINUTE;
+        Some(if paced { time.max(self.pace.next) } else { time })
+    }
+
+    fn slice(&self) -> Span {
+        Span(self.span().0 / SLICES)
+    }
+
+    /// The earliest that a call could go once `total` is to be spent up to and with it.
+    pub fn earliest(&self, total: u64, now: Time) -> Time {
+        let Some(level) = &self.level else { return now };
+        let short = total as f64 - level.remaining;
+        match (self.refill, self.rate()) {
+            _ if short <= 0.0 || self.limit.is_some_and(|limit| limit <= 0.0) => now,
+            (Some(refill), _) => level.heard + Span::from_secs_f64(short / refill),
+            (None, rate) => {
+                let windows = rate.map_or(Span::ZERO, |rate| rate.time_for(short as u64) - rate.period);
+                (if self.refills_early { now } else { level.reset.earliest.max(now) }) + windows
+            }
+        }
+    }
+
+    pub fn charge(&mut self, amount: u64, cx: &Context<'_>) {
+        self.last_sent = cx.now;
+        self.history.record(cx.now, amount, self.slice());
+        self.history.forget_before(cx.now - self.span() - self.span() - cx.patience, MOST_MARKS);
+        if let Some(rate) = self.rate() {
+            // Calls that go on credit are not paced, and must not push the pace far ahead.
+            self.pace.next = self.pace.next.min(cx.now);
+            self.pace.advance(cx.now, Rate { period: cx.margin.paced(rate.period), ..rate }.time_for(amount));
+        }
+    }
+
+    /// A call that may have been counted ended without saying what is left.
+    pub fn assume_spent(&mut self, amount: u64) {
+        self.answered += amount as f64;
+        if let Some(level) = &mut self.level {
+            level.remaining = (level.remaining - amount as f64).max(0.0);
+        }
+    }
+
+    /// Merges an answer in. Returns whether the ledger should be saved.
+    pub fn observe(&mut self, sighting: &Sighting<'_>, cx: &Context<'_>) -> bool {
+        let Sighting { quota, sent, amount, unanswered, .. } = *sighting;
+        self.stated_window =
+            quota.window.map(Span::from).filter(|window| *window > Span::ZERO).or(self.stated_window);
+        self.longest_reset =
+            self.longest_reset.max(quota.reset.map_or(Span::ZERO, |reset| reset.after.into()));
+        self.longest_reset = self.longest_reset.min(cx.tariff.max_pause);
+        // Each stated refill is a lower bound on the true one.
+        self.refill = quota.refill.filter(|rate| *rate > 0.0).into_iter().chain(self.refill).reduce(f64::max);
+        self.refill = self.refill.filter(|_| self.limit.is_some());
+        let previous_sighting = std::mem::replace(&mut self.last_seen, cx.now);
+        self.answered += amount as f64;
+        let Some(remaining) = quota.remaining else { return false };
+
+        let before = self.level;
+        let level = self.merge(remaining, self.reset_of(sighting, cx), sighting, cx);
+        self.level = Some(level);
+        let refilled = before.is_none_or(|before| before.refilled != level.refilled);
+        if level.remaining < amount as f64
+            || (self.is_in_demand(cx.now) && level.remaining <= self.limit.unwrap_or(0.0) / 4.0)
+        {
+            self.ran_out = Some(cx.now);
+        }
+
+        // Estimated costs and a bucket's refill would both pass for a neighbour.
+        if self.unit == Unit::REQUESTS && self.refill.is_none() {
+            let in_sight = !refilled && before.is_some_and(|before| before.remaining > 0.0);
+            let watched = if in_sight { cx.now - previous_sighting } else { Span::ZERO };
+            let low = level.remaining + self.answered;
+            self.neighbour.observe(low, low + unanswered as f64, watched, self.span());
+        }
+        self.look_for_strangers(remaining, sent, cx);
+
+        let block = (self.limit.unwrap_or(0.0) / 100.0).max(1.0);
+        let outdated = (self.saved_remaining - level.remaining).abs() >= block.min(level.remaining.max(1.0));
+        let worth_saving =
+            level.reset.latest - cx.now > Span::MINUTE || level.remaining < 1.0 && self.span() > Span::SECOND;
+        if outdated && worth_saving {
+            self.saved_remaining = level.remaining;
+        }
+        outdated && worth_saving
+    }
+
+    fn reset_of(&self, sighting: &Sighting<'_>, cx: &Context<'_>) -> Between {
+        // With no reset stated, the window bounds it. With neither, we look again as long after
+        // as the quota has been empty, which doubles the wait each time.
+        let empty_for = self
+            .level
+            .filter(|level| level.remaining < 1.0)
+            .map_or(Span::ZERO, |level| cx.now - level.refilled);
+        let unstated =
+            Between { earliest: cx.now, latest: cx.now + empty_for.clamp(Span::SECOND, Span::MINUTE) };
+        let mut reset = sighting.reset.unwrap_or(unstated);
+        if let Some(window) = self.stated_window {
+            let bound = cx.margin.arrived(window, sighting.sent, cx.now) + window;
+            let within_window =
+                sighting.quota.reset.is_some_and(|reset| Span::from(reset.after) <= window + Span::SECOND);
+            if within_window || (sighting.reset.is_none() && window <= Span::MINUTE) {
+                reset.latest = if within_window { reset.latest.min(bound) } else { bound };
+            }
+        }
+        reset.latest = reset.latest.min(cx.now + cx.tariff.max_pause);
+        Between { earliest: reset.earliest.min(reset.latest), ..reset }
+    }
+
+    /// Answers come out of order. Of two that were in flight together, the lower remainder is
+    /// the later one, unless the resets show that a window ended between them.
+    fn merge(&mut self, remaining: f64, reset: Between, sighting: &Sighting<'_>, cx: &Context<'_>) -> Level {
+        let sent = sighting.sent;
+        let fresh = Level { remaining, heard: cx.now, reset, refilled: sent };
+        let Some(old) = self.level else { return fresh };
+        let same_reset = old.reset.intersection(reset).filter(|_| sighting.reset.is_some());
+        if remaining < old.remaining {
+            if sent < old.heard && (reset.latest < old.reset.earliest || sent < old.refilled) {
+                let may_be_newer =
+                    same_reset.is_some() && sent + cx.margin.within(self.span()) > old.refilled;
+                let unseen = if may_be_newer { sighting.amount as f64 } else { 0.0 };
+                return Level { remaining: (old.remaining - unseen).max(remaining), ..old };
+            }
+            let reset = same_reset.filter(|same| same.latest > sent).unwrap_or(reset);
+            return Level { reset, refilled: old.refilled, ..fresh };
+        }
+        let after_reset = sent >= old.reset.latest || reset.earliest > old.reset.latest;
+        if sent < old.heard && !after_reset {
+            return old;
+        }
+        if remaining < 1.0 {
+            return Level { refilled: old.refilled, ..fresh };
+        }
+        let nearly_full = self.limit.is_some_and(|limit| remaining + sighting.amount as f64 >= 0.9 * limit);
+        let was_low = self.limit.is_some_and(|limit| old.remaining <= 0.25 * limit);
+        let early = cx.now < old.reset.earliest;
+        self.refills_early |= early && remaining > old.remaining;
+        self.refills_fully |=
+            nearly_full && was_low && sighting.reset.is_some() && sent < old.reset.latest + self.span();
+        fresh
+    }
+
+    /// Compares what the provider has counted with the most that our own calls can explain.
+    fn look_for_strangers(&mut self, remaining: f64, sent: Time, cx: &Context<'_>) {
+        let Some(limit) = self.limit else { return };
+        let (span, slack) = (self.span(), cx.margin.within(self.span()) + self.slice());
+        let ours = self.history.since(sent - span - slack).saturating_sub(self.history.since(sent + slack));
+        let strangers = (limit - remaining - ours as f64).floor().max(0.0);
+        if strangers > 0.0 {
+            self.shared_until = cx.now + span;
+        }
+        // At first the strangers may be our own earlier run, which spends no more.
+        if self.unit == Unit::REQUESTS
+            && self.stated_window.is_some()
+            && sent > self.first_seen + span + slack
+        {
+            self.neighbour.window_rate = strangers / span.as_secs_f64();
+        }
+    }
+
+    /// A refusal shows that reasoning from our own calls alone was wrong.
+    pub fn distrust_age(&mut self, now: Time) {
+        if self.level.is_some() {
+            self.shared_until = now + self.span();
+        }
+    }
+
+    /// Allows for what was spent between the last save and a crash.
+    pub fn recover(&mut self, restart: Time) {
+        let unsaved = (self.limit.unwrap_or(0.0) / 100.0).floor();
+        self.level =
+            self.level.map(|level| Level { remaining: (level.remaining - unsaved).max(0.0), ..level });
+        self.shared_until = restart + self.span();
+    }
+
+    /// After this, it says nothing that a new answer would not.
+    pub fn stale_at(&self) -> Time {
+        self.level.map_or(self.last_seen + self.span(), |level| level.reset.latest)
+    }
+
+    pub fn shrink(&mut self, now: Time) {
+        // The remainder alone serves until the window has passed.
+        if self.level.is_some() && self.history.since(now - self.span()) > 0 {
+            self.shared_until = self.shared_until.max(self.last_sent + self.span());
+            self.first_seen = now;
+        }
+        if self.level.is_some() || now > self.last_sent + self.span() + Span::MINUTE {
+            self.history.clear();
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Turns episodes of refusals into a learned rate or a learned cap on calls in flight.
+
+use serde::{Deserialize, Serialize};
+
+use super::cap_search::CapSearch;
+use super::history::History;
+use super::notice::Event;
+use super::pause::Episode;
+use super::rate_search::{Bracket, Progress, RateSearch};
+use crate::limit::Rate;
+use crate::time::{Span, Time};
+
+/// One episode is believed only with this many accepted calls behind it.
+const ENOUGH_ACCEPTED: u64 = 10;
+/// A second episode within this many accepted calls is no accident.
+const SOON_AFTER: u64 = 100;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Learner {
+    pub rate: Option<RateSearch>,
+    pub cap: Option<CapSearch>,
+    /// How many more accepted calls make the last episode a thing of the past.
+    suspicion: u64,
+    cap_ruled_out: bool,
+}
+
+/// What the meter knows when a probe has passed.
+pub(super) struct Aftermath<'a> {
+    pub episode: &'a Episode,
+    /// What was sent since the last episode, and before this one's first probe.
+    pub history: &'a History,
+    pub probe_sent: Time,
+    pub others_in_flight: u32,
+    /// How long a call usually holds its slot.
+    pub occupancy: Span,
+    /// The configured limit that already spaces calls, if any.
+    pub configured: Option<Rate>,
+}
+
+impl Learner {
+    pub fn conclude(&mut self, after: &Aftermath<'_>, now: Time) -> Option<Event> {
+        let episode = after.episode;
+        let bracket = bracket(after);
+        let repeated = std::mem::replace(&mut self.suspicion, SOON_AFTER.max(3 * bracket.accepted)) > 0;
+        if self.looks_crowded(after, bracket)
+            && (repeated || episode.refusals > 1 || episode.said_concurrency)
+        {
+            let holds = match &mut self.cap {
+                Some(search) => search.refused(episode.overlapping, episode.said_concurrency),
+                None => self.cap.insert(CapSearch::begin(episode.overlapping)).cap > 0,
+            };
+            if let Some(search) = self.cap.as_ref().filter(|_| holds) {
+                self.rate = self.rate.take().filter(|search| search.believed);
+                return Some(Event::LearnedConcurrency(search.cap));
+            }
+            (self.cap, self.cap_ruled_out) = (None, true);
+        }
+
+        let convincing = bracket.accepted >= ENOUGH_ACCEPTED && episode.refusals > 1;
+        match self.rate.as_mut().filter(|search| search.believed) {
+            Some(_) if bracket.accepted == 0 => return None,
+            Some(search) => search.refused(bracket, now),
+            None if convincing || (repeated && bracket.accepted > 0) => {
+                self.rate = Some(RateSearch::begin(bracket, now))
+            }
+            None => {
+                self.rate = after.configured.is_none().then(|| RateSearch::ramp(bracket, now));
+                return None;
+            }
+        }
+        let configured = after.configured;
+        self.rate.as_ref().map(|search| Event::LearnedRate { per_second: search.rate, configured })
+    }
+
+    /// A cap refuses only while other calls are in flight, and only matters where calls take time.
+    fn looks_crowded(&self, after: &Aftermath<'_>, bracket: Bracket) -> bool {
+        let episode = after.episode;
+        let all_at_once = bracket.accepted <= 2 * u64::from(episode.overlapping) + 2;
+        episode.said_concurrency
+            || !self.cap_ruled_out
+                && !episode.refused_alone
+                && after.others_in_flight < episode.overlapping
+                && after.occupancy > episode.refusal_time.times(1.5) + Span::millis(5)
+                && episode
+                    .longest_stated
+                    .is_none_or(|wait| wait <= Span::SECOND && (all_at_once || self.cap.is_some()))
+    }
+
+    pub fn accepted(
+        &mut self,
+        amount: u64,
+        sent: Time,
+        in_flight: u32,
+        now: Time,
+        mut tell: impl FnMut(Event),
+    ) {
+        self.suspicion = self.suspicion.saturating_sub(amount);
+        if let Some(search) = &mut self.rate {
+            let believed = search.believed;
+            match search.accepted(amount, sent, now) {
+                Progress::Raised if believed => tell(Event::RaisedRate(search.rate)),
+                Progress::Unchanged | Progress::Raised => {}
+                Progress::Lifted => {
+                    (self.rate, self.cap_ruled_out) = (None, false);
+                    believed.then(|| tell(Event::Lifted));
+                }
+            }
+        }
+        if let Some(search) = &mut self.cap {
+            match search.accepted(in_flight) {
+                Progress::Unchanged => {}
+                Progress::Raised => tell(Event::RaisedConcurrency(search.cap)),
+                Progress::Lifted => {
+                    self.cap = None;
+                    tell(Event::Lifted);
+                }
+            }
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.rate.is_none() && self.cap.is_none() && self.suspicion == 0
+    }
+}
+
+/// The full window ended when the probe passed, and we do not know when it began. Of all the
+/// moments that it might have, take the one that flatters the provider most: an estimate that is
+/// too high is corrected by the next refusal, and one that is too low wastes the allowance for long.
+fn bracket(after: &Aftermath<'_>) -> Bracket {
+    let episode = after.episode;
+    let accepted = |sent: u64| sent.saturating_sub(episode.refused_amount);
+    let over = |count: u64, span: Span| count as f64 / span.max(Span::millis(1)).as_secs_f64();
+    let (start, count) = after
+        .history
+        .tails()
+        .map(|(start, sent)| (start, accepted(sent)))
+        .max_by(|a, b| over(a.1, after.probe_sent - a.0).total_cmp(&over(b.1, after.probe_sent - b.0)))
+        .unwrap_or((episode.began, 0));
+    let (shortest, longest) = (episode.closed_until - start, after.probe_sent - start);
+    let blip = episode.refusals == 1 && episode.longest_stated.is_none() && count >= 2 * ENOUGH_ACCEPTED;
+    // Where the documented window fits what we saw, it is only the documented count that is wrong.
+    match after.configured.map(|rate| rate.period).filter(|period| (shortest..=longest).contains(period)) {
+        Some(window) => Bracket {
+            likely: 0.98 * over(count, window),
+            at_most: over(count, window),
+            accepted: count,
+            blip,
+        },
+        None => {
+            Bracket { likely: over(count, longest), at_most: over(count, shortest), accepted: count, blip }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Everything that is known about one scope, and when it has room for a call.
+
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::claim::Hindrance;
+use super::counter::Counter;
+use super::gauge::Gauge;
+use super::history::History;
+use super::learner::Learner;
+use super::pause::Pause;
+use crate::cost::{Cost, Totals, Unit};
+use crate::rules::Group;
+use crate::time::{Span, Time};
+
+const HISTORY_MARKS: usize = 24;
+const HISTORY_SLICE: Span = Span::millis(10);
+/// How long a learned limit outlives its last use.
+const LEARNING_KEPT: Span = Span::secs(7 * 86_400);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Meter {
+    pub counters: Vec<Counter>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gauges: Vec<Gauge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Box<Pause>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learner: Option<Box<Learner>>,
+    /// A cap on calls in flight that the provider states.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stated_concurrency: Option<u32>,
+    pub last_used: Time,
+    /// When the last pause ended.
+    #[serde(skip)]
+    pub resumed: Time,
+    /// Until then the pool prefers other accounts.
+    #[serde(skip)]
+    pub rested_until: Time,
+    #[serde(skip)]
+    pub concurrency: Option<u32>,
+    #[serde(skip)]
+    pub in_flight: u32,
+    #[serde(skip)]
+    pub unanswered: Totals,
+    /// Request units sent since the last pause, from which an unstated limit is inferred.
+    #[serde(skip)]
+    pub history: History,
+    #[serde(skip)]
+    pub unsaved: bool,
+}
+
+/// Why and until when a meter has no room.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wait {
+    pub until: Time,
+    pub hindrance: Hindrance,
+    pub unit: Unit,
+    pub reserve: bool,
+    pub certain: bool,
+}
+
+impl Wait {
+    /// A known time outranks an unknown one, since it can be told to the caller; then the later.
+    pub fn outlasts(&self, other: &Self) -> bool {
+        self.until.0.wrapping_add(1) > other.until.0.wrapping_add(1)
+    }
+}
+
+impl Meter {
+    pub fn new(group: Option<&Group>, cx: &Context<'_>) -> Self {
+        let mut meter = Self { last_used: cx.now, ..Self::default() };
+        meter.retune(group, cx);
+        meter
+    }
+
+    /// Applies the group's limits, keeping what was spent under those that are still there.
+    pub fn retune(&mut self, group: Option<&Group>, cx: &Context<'_>) {
+        self.concurrency = group.and_then(|group| group.concurrency);
+        let limits = group.map_or(&[][..], |group| &group.limits);
+        let mut old = std::mem::replace(
+            &mut self.counters,
+            limits.iter().map(|limit| Counter::new(limit, cx)).collect(),
+        );
+        let mut unmatched = Vec::new();
+        for counter in &mut self.counters {
+            match old.iter().position(|old| counter.inherit(old)) {
+                Some(index) => drop(old.remove(index)),
+                None => unmatched.push(counter),
+            }
+        }
+        for counter in unmatched {
+            let replaced = old.iter_mut().filter(|old| old.unit == counter.unit);
+            counter.start_from(replaced.map(|old| old.taken(cx)).max().unwrap_or(0), cx);
+        }
+    }
+
+    /// What a call must wait for here, if anything.
+    pub fn wait(&mut self, cost: &Cost, reserve: f64, cx: &Context<'_>) -> Option<Wait> {
+        let mut longest: Option<Wait> = None;
+        let mut consider = |until: Time, hindrance, unit, reserve| {
+            let wait = Wait { until, hindrance, unit, reserve, certain: false };
+            if until > cx.now && longest.is_none_or(|longest| wait.outlasts(&longest)) {
+                longest = Some(wait);
+            }
+        };
+        if let Some(pause) = &self.pause {
+            consider(pause.ready_at(), Hindrance::Pause, Unit::REQUESTS, false);
+        }
+        if self.concurrency.into_iter().chain(self.stated_concurrency).any(|cap| self.in_flight >= cap) {
+            consider(Time::UNKNOWN, Hindrance::Concurrency, Unit::REQUESTS, false);
+        }
+        if let Some(learner) = &self.learner {
+            if learner.cap.as_ref().is_some_and(|search| self.in_flight >= search.cap) {
+                consider(Time::UNKNOWN, Hindrance::LearnedConcurrency, Unit::REQUESTS, false);
+            }
+            if let Some(search) = &learner.rate {
+                consider(search.pace.next, Hindrance::LearnedRate, Unit::REQUESTS, false);
+            }
+        }
+        // The reserve is considered second, so it is blamed only where it alone makes the wait longer.
+        for (reserve, for_reserve) in
+            [(0.0, false), (reserve, true)].into_iter().take(1 + usize::from(reserve > 0.0))
+        {
+            for (index, counter) in self.counters.iter_mut().enumerate() {
+                let amount = cost.of(counter.unit);
+                if amount > 0 && counter.binds() {
+                    consider(
+                        counter.ready_at(amount, reserve, cx),
+                        Hindrance::Limit(index),
+                        counter.unit,
+                        for_reserve,
+                    );
+                }
+            }
+            for (index, gauge) in self.gauges.iter().enumerate() {
+                let amount = cost.of(gauge.unit);
+                if amount > 0 {
+                    let until = gauge.ready_at(amount, self.unanswered.of(gauge.unit), reserve, cx);
+                    consider(until, Hindrance::Quota(index), gauge.unit, for_reserve);
+                }
+            }
+        }
+        longest.map(|wait| Wait { certain: self.is_certain(&wait), ..wait })
+    }
+
+    fn is_certain(&self, wait: &Wait) -> bool {
+        wait.until != Time::UNKNOWN
+            && match wait.hindrance {
+                Hindrance::Pause => self.pause.as_ref().is_some_and(|pause| pause.probe.is_none()),
+                // Estimates in flight may be settled for less.
+                Hindrance::Limit(_) => wait.unit == Unit::REQUESTS || self.in_flight == 0,
+                // Answers in flight may show more than we dare assume.
+                _ => self.unanswered.of(wait.unit) == 0,
+            }
+    }
+
+    /// The earliest that a call could go behind others that cost `ahead`, and what decides that.
+    /// Waits of unknown length are left out, so the call will go no sooner.
+    pub fn earliest(
+        &mut self,
+        cost: &Cost,
+        ahead: &dyn Fn(Unit) -> u64,
+        cx: &Context<'_>,
+    ) -> (Time, Hindrance) {
+        let resumed = self.pause.as_ref().map_or(cx.now, |pause| pause.until.max(cx.now));
+        let mut latest = (resumed, Hindrance::Pause);
+        let mut consider = |time: Time, hindrance| {
+            if time > latest.0 {
+                latest = (time, hindrance);
+            }
+        };
+        for (index, counter) in self.counters.iter_mut().enumerate() {
+            let (amount, ahead) = (cost.of(counter.unit), ahead(counter.unit));
+            if amount > 0 && counter.binds() {
+                let paced = if counter.is_paced() { counter.rate.time_for(ahead) } else { Span::ZERO };
+                let after_pause = if resumed > cx.now { resumed + paced } else { Time::ZERO };
+                consider(counter.earliest(ahead, amount, cx).max(after_pause), Hindrance::Limit(index));
+            }
+        }
+        for (index, gauge) in self.gauges.iter().enumerate() {
+            let amount = cost.of(gauge.unit).min(gauge.limit.map_or(u64::MAX, |limit| limit as u64));
+            if amount > 0 {
+                consider(gauge.earliest(ahead(gauge.unit) + amount, cx.now), Hindrance::Quota(index));
+            }
+        }
+        if let Some(search) = self.learner.as_ref().and_then(|learner| learner.rate.as_ref()) {
+            // A learned pace may be raised meanwhile, so only half of the wait is sure.
+            let queue = Span::from_secs_f64(ahead(Unit::REQUESTS) as f64 / search.rate / 2.0);
+            let sure = if search.believed { queue } else { Span::ZERO };
+            consider(search.pace.next.max(resumed) + sure, Hindrance::LearnedRate);
+        }
+        latest
+    }
+
+    /// Returns whether the attempt is the probe that ends a pause.
+    pub fn charge(&mut self, cost: &Cost, cx: &Context<'_>) -> bool {
+        self.last_used = cx.now;
+        self.in_flight += 1;
+        self.unanswered.add(cost);
+        for counter in &mut self.counters {
+            let amount = cost.of(counter.unit);
+            self.unsaved |= amount > 0 && counter.charge(amount, cx);
+        }
+        for gauge in self.gauges.iter_mut().filter(|gauge| cost.of(gauge.unit) > 0) {
+            gauge.charge(cost.of(gauge.unit), cx);
+        }
+        let requests = cost.of(Unit::REQUESTS);
+        if let Some(search) = self.learner.as_mut().and_then(|learner| learner.rate.as_mut()) {
+            search.charge(requests, cx.now);
+            self.unsaved |= search.pace.next > cx.now + Span::SECOND;
+        }
+        self.history.record(cx.now, requests, HISTORY_SLICE);
+        self.history.thin(cx.now, HISTORY_MARKS);
+        self.pause.as_mut().map(|pause| pause.probe = Some(cx.now)).is_some()
+    }
+
+    /// Whether a new meter would say the same, so that forgetting this one grants nothing.
+    pub fn is_spent(&self, cx: &Context<'_>) -> bool {
+        let learned =
+            self.learner.as_ref().is_some_and(|learner| learner.rate.is_some() || learner.cap.is_some());
+        self.in_flight == 0
+            && cx.now >= self.rested_until
+            && !(learned && cx.now < self.last_used + LEARNING_KEPT)
+            && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until)
+            && self.counters.iter().all(|counter| cx.now >= counter.clear_at(cx.clock))
+            && self.gauges.iter().all(|gauge| cx.now >= gauge.stale_at())
+    }
+
+    /// Gives back the memory that only a busy meter needs.
+    pub fn shrink(&mut self, now: Time) {
+        self.counters.iter_mut().for_each(|counter| counter.shrink(now));
+        self.gauges.iter_mut().for_each(|gauge| gauge.shrink(now));
+        self.gauges.shrink_to_fit();
+        if self.pause.is_none() {
+            self.history.clear();
+        }
+    }
+}

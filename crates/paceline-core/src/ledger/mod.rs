@@ -1,0 +1,362 @@
+//! What has been spent, paused and learned for one provider.
+//!
+//! The ledger answers claims with grants, and takes a report on each grant. It keeps one meter for
+//! each scope; a call goes when every meter that it is charged to has room, and is charged to all
+//! of them in the same step.
+
+mod bucket;
+mod cap_search;
+mod claim;
+mod counter;
+mod directory;
+mod feedback;
+mod gauge;
+mod history;
+mod latency;
+mod learner;
+mod meter;
+mod neighbour;
+mod notice;
+mod pause;
+mod period;
+mod rate_search;
+mod report;
+mod reset;
+mod saved;
+mod status;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+
+use self::claim::Stage;
+pub use self::claim::{Blocked, Claim, Endpoint, Grant, Hindrance, Obstacle, Scope, Scopes};
+use self::directory::Directory;
+use self::latency::{Latency, Margin};
+use self::meter::Meter;
+pub use self::notice::{Event, Notice};
+use self::reset::ProviderClock;
+pub use self::saved::{FORMAT, Unreadable};
+pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
+use crate::cost::{Cost, Unit};
+use crate::id::{AccountId, Id};
+use crate::rules::Tariff;
+use crate::time::{Span, Time, WallClock};
+
+/// Past this many scopes that all still matter, calls that need a new one are refused.
+pub const MOST_SCOPES: usize = 500_000;
+/// Past this many untaken notices, new ones are dropped.
+const MOST_NOTICES: usize = 64;
+/// A meter unused for this long is shrunk, or forgotten if it holds nothing.
+const IDLE: Span = Span::secs(600);
+
+#[derive(Debug)]
+pub struct Ledger {
+    meters: Meters,
+    common: Common,
+    directory: Directory,
+    provider_clock: ProviderClock,
+    /// The accounts of the key pool, the one whose turn it is first.
+    pool: Vec<AccountId>,
+    /// Set by an operator.
+    halted: bool,
+    next_sweep: (Time, usize),
+    notices: Vec<Notice>,
+    /// Scopes whose saved copy says too little.
+    unsaved: Vec<Scope>,
+    directory_unsaved: bool,
+}
+
+/// What all meters go by.
+#[derive(Debug)]
+struct Common {
+    tariff: Arc<Tariff>,
+    clock: WallClock,
+    latency: Latency,
+}
+
+/// [`Common`] at one moment.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    now: Time,
+    tariff: &'a Tariff,
+    clock: WallClock,
+    margin: Margin,
+    /// How long to wait for an answer that others depend on, before sending another call.
+    patience: Span,
+    occupancy: Span,
+}
+
+impl Common {
+    fn at(&self, now: Time) -> Context<'_> {
+        Context {
+            now,
+            tariff: &self.tariff,
+            clock: self.clock,
+            margin: self.latency.margin(self.tariff.arrival_margin),
+            patience: self.latency.mean().times(2.0) + Span::SECOND,
+            occupancy: self.latency.occupancy(),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Meters {
+    by_scope: HashMap<Scope, Meter, FixedState>,
+    /// When this run began, if the one before it crashed. Its fast limits left no record.
+    crashed: Option<Time>,
+}
+
+impl Meters {
+    fn get(&mut self, scope: Scope, cx: &Context<'_>) -> &mut Meter {
+        self.by_scope.entry(scope).or_insert_with(|| {
+            let mut meter = Meter::new(cx.tariff.groups.get(&scope.group), cx);
+            if let Some(restart) = self.crashed {
+                meter.counters.iter_mut().for_each(|counter| counter.recover(restart, cx));
+            }
+            meter
+        })
+    }
+}
+
+impl Ledger {
+    pub fn new(tariff: Arc<Tariff>, clock: WallClock) -> Self {
+        Self {
+            meters: Meters::default(),
+            common: Common { tariff, clock, latency: Latency::default() },
+            directory: Directory::default(),
+            provider_clock: ProviderClock::default(),
+            pool: Vec::new(),
+            halted: false,
+            next_sweep: (Time::ZERO, 0),
+            notices: Vec::new(),
+            unsaved: Vec::new(),
+            directory_unsaved: false,
+        }
+    }
+
+    /// Applies a changed configuration, keeping every count, pause and lesson.
+    pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
+        self.common.tariff = tariff;
+        let cx = self.common.at(now);
+        for (scope, meter) in &mut self.meters.by_scope {
+            meter.retune(cx.tariff.groups.get(&scope.group), &cx);
+        }
+    }
+
+    pub fn set_pool(&mut self, accounts: impl IntoIterator<Item = AccountId>) {
+        self.pool = accounts.into_iter().collect();
+    }
+
+    pub fn clock(&self) -> WallClock {
+        self.common.clock
+    }
+
+    pub fn set_clock(&mut self, clock: WallClock) {
+        self.common.clock = clock;
+    }
+
+    /// Holds every call, or lets them go again.
+    pub fn set_halted(&mut self, halted: bool) {
+        self.halted = halted;
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted
+    }
+
+    /// Keeps the pool away from an account whose keys do not work, while it has others.
+    pub fn rest(&mut self, account: AccountId, until: Time, now: Time) {
+        self.meters.get(Self::account_scope(account), &self.common.at(now)).rested_until = until;
+    }
+
+    fn account_scope(account: AccountId) -> Scope {
+        Scope { account, group: Tariff::ACCOUNT, part: Id::NONE }
+    }
+
+    /// The scopes that `claim` is charged to when `account` takes it. A named bucket comes last.
+    pub fn scopes(&self, claim: &Claim, account: AccountId) -> Scopes {
+        let mut scopes: Scopes = claim.places.iter().map(|place| Scope::of(*place, account)).collect();
+        if let Some(group) = self.directory.bucket_of(claim.endpoint) {
+            scopes.push(Scope { account, group, part: claim.places[claim.quotas].part });
+        }
+        scopes
+    }
+
+    /// The account on which the call can go now, or what it must wait for.
+    pub fn check(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Result<AccountId, Blocked> {
+        if now >= self.next_sweep.0 || self.meters.by_scope.len() >= self.next_sweep.1 {
+            self.sweep(now);
+        }
+        if claim.account != AccountId::POOL {
+            return self.check_account(claim, claim.account, cost, now).map(|()| claim.account);
+        }
+        let mut blocked: Option<Blocked> = None;
+        for account in self.usable_accounts(now) {
+            let Err(next) = self.check_account(claim, account, cost, now) else { return Ok(account) };
+            // Wait at the narrowest obstacle, where the call holds up the fewest others.
+            let breadth = |obstacle: Obstacle| {
+                let Obstacle { scope, unit, reserve } = obstacle;
+                (
+                    scope.account == AccountId::EVERYONE,
+                    scope.group == Tariff::ACCOUNT,
+                    unit == Unit::REQUESTS,
+                    !reserve,
+                )
+            };
+            blocked = Some(blocked.map_or(next, |first| {
+                let narrowest = if breadth(next.obstacle) < breadth(first.obstacle) { next } else { first };
+                Blocked {
+                    until: first.until.min(next.until),
+                    certain: first.certain && next.certain,
+                    ..narrowest
+                }
+            }));
+        }
+        // With no pool, as after a reload that removed the keys, the default account serves.
+        let Some(mut blocked) = blocked else {
+            return self.check_account(claim, AccountId::DEFAULT, cost, now).map(|()| AccountId::DEFAULT);
+        };
+        blocked.obstacle.scope = blocked.obstacle.scope.pooled();
+        Err(blocked)
+    }
+
+    /// The pool, less its resting accounts. If all rest, all are tried, and callers see why they fail.
+    fn usable_accounts(&self, now: Time) -> smallvec::SmallVec<[AccountId; 8]> {
+        let rests = |account: &AccountId| {
+            self.meters
+                .by_scope
+                .get(&Self::account_scope(*account))
+                .is_some_and(|meter| now < meter.rested_until)
+        };
+        let all_rest = self.pool.iter().all(rests);
+        self.pool.iter().copied().filter(|account| all_rest || !rests(account)).collect()
+    }
+
+    fn check_account(
+        &mut self,
+        claim: &Claim,
+        account: AccountId,
+        cost: &Cost,
+        now: Time,
+    ) -> Result<(), Blocked> {
+        let whole = |scope, hindrance| Blocked {
+            obstacle: Obstacle { scope, unit: Unit::REQUESTS, reserve: false },
+            until: Time::UNKNOWN,
+            certain: false,
+            hindrance,
+        };
+        if self.halted {
+            return Err(whole(Self::account_scope(account), Hindrance::Pause));
+        }
+        let mut longest = None;
+        let mut events = Vec::new();
+        for scope in self.scopes(claim, account) {
+            if self.meters.by_scope.len() >= MOST_SCOPES && !self.meters.by_scope.contains_key(&scope) {
+                return Err(whole(scope, Hindrance::Full));
+            }
+            let cx = self.common.at(now);
+            let meter = self.meters.get(scope, &cx);
+            meter.resume_if_unrefused(&cx, &mut events);
+            let wait = meter.wait(cost, claim.lane.reserve(), &cx);
+            if let Some(wait) = wait.filter(|wait| longest.is_none_or(|(_, longest)| wait.outlasts(&longest)))
+            {
+                longest = Some((scope, wait));
+            }
+            self.tell(scope, &mut events);
+        }
+        longest.map_or(Ok(()), |(scope, wait)| {
+            let obstacle = Obstacle { scope, unit: wait.unit, reserve: wait.reserve };
+            Err(Blocked { obstacle, until: wait.until, certain: wait.certain, hindrance: wait.hindrance })
+        })
+    }
+
+    /// Charges a call that [`Ledger::check`] has just allowed. It counts as sent from this moment.
+    pub fn grant(&mut self, claim: &Claim, account: AccountId, cost: &Cost, now: Time) -> Grant {
+        let scopes = self.scopes(claim, account);
+        let cx = self.common.at(now);
+        let mut probe = false;
+        for scope in &scopes {
+            let meter = self.meters.get(*scope, &cx);
+            probe |= meter.charge(cost, &cx);
+            if std::mem::take(&mut meter.unsaved) {
+                self.unsaved.push(*scope);
+            }
+        }
+        if let Some(position) =
+            self.pool.iter().position(|member| *member == account && claim.account == AccountId::POOL)
+        {
+            self.pool[position..].rotate_left(1);
+        }
+        Grant {
+            account,
+            refusals: claim.refusals,
+            quotas: claim.quotas,
+            endpoint: claim.endpoint,
+            part: claim.places[claim.quotas].part,
+            scopes,
+            cost: *cost,
+            sent: now,
+            margin: cx.margin,
+            stage: Stage::Sent,
+            probe,
+            refused: false,
+        }
+    }
+
+    /// The earliest that a call could go, where `ahead` says what goes before it in a scope.
+    pub fn earliest(
+        &mut self,
+        claim: &Claim,
+        cost: &Cost,
+        ahead: impl Fn(Scope, Unit) -> u64,
+        now: Time,
+    ) -> Option<(Time, Scope, Hindrance)> {
+        let pooled = claim.account == AccountId::POOL;
+        let accounts = if pooled { self.usable_accounts(now) } else { smallvec::smallvec![claim.account] };
+        let on_account = |account: &AccountId| {
+            let scopes = self.scopes(claim, *account);
+            let cx = self.common.at(now);
+            let in_scope = |scope: Scope| {
+                let sharers = if scope.account == AccountId::EVERYONE { 1 } else { accounts.len() as u64 };
+                let seen_as = if pooled { scope.pooled() } else { scope };
+                let meter = self.meters.by_scope.get_mut(&scope)?;
+                let (time, hindrance) = meter.earliest(cost, &|unit| ahead(seen_as, unit) / sharers, &cx);
+                Some((time, scope, hindrance))
+            };
+            scopes.into_iter().filter_map(in_scope).max_by_key(|(time, ..)| *time)
+        };
+        accounts.iter().map(on_account).min_by_key(|latest| latest.map(|(time, ..)| time))?
+    }
+
+    /// Runs once a minute, and sooner if the number of scopes has doubled.
+    fn sweep(&mut self, now: Time) {
+        let cx = self.common.at(now);
+        let crowded = self.meters.by_scope.len() >= MOST_SCOPES / 50;
+        let idle = if crowded { Span::SECOND } else { IDLE };
+        self.meters.by_scope.retain(|_, meter| {
+            let is_idle = meter.in_flight == 0 && now > meter.last_used + idle;
+            if is_idle && now > meter.last_used + IDLE {
+                meter.shrink(now);
+            }
+            !(is_idle && meter.is_spent(&cx))
+        });
+        let kept = self.meters.by_scope.len();
+        self.meters.by_scope.shrink_to(2 * kept);
+        self.meters.crashed = self.meters.crashed.filter(|restart| now < *restart + Span::MINUTE);
+        self.next_sweep = (now + Span::MINUTE, (2 * kept).max(1024));
+    }
+
+    fn tell(&mut self, scope: Scope, events: &mut Vec<Event>) {
+        if !events.is_empty() {
+            let room = MOST_NOTICES.saturating_sub(self.notices.len());
+            self.notices.extend(events.drain(..).take(room).map(|event| Notice { scope, event }));
+        }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+}

@@ -1,0 +1,76 @@
+//! Things that the ledger finds out, for whoever drives it to log.
+
+use std::fmt;
+
+use super::claim::Scope;
+use crate::limit::Rate;
+use crate::time::Span;
+use crate::units::{PerSecond, Seconds};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub scope: Scope,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// `asked` is longer than `length` where it was cut to `max_pause`.
+    Paused {
+        length: Span,
+        asked: Option<Span>,
+    },
+    LearnedRate {
+        per_second: f64,
+        configured: Option<Rate>,
+    },
+    RaisedRate(f64),
+    LearnedConcurrency(u32),
+    RaisedConcurrency(u32),
+    Lifted,
+    StatedLimitDiffers {
+        stated: Rate,
+        configured: Rate,
+    },
+    /// Units a second.
+    Neighbour(f64),
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Paused { length, asked: Some(asked) } if asked > length => write!(
+                f,
+                "the provider asked for a pause of {}; pausing for the ceiling of {} (`max_pause`)",
+                Seconds(asked.into()),
+                Seconds(length.into())
+            ),
+            Self::Paused { length, .. } => write!(f, "refused; pausing for {}", Seconds(length.into())),
+            Self::LearnedRate { per_second, configured: Some(configured) } => write!(
+                f,
+                "the real rate limit is below the configured {configured}; pacing at {}",
+                PerSecond(per_second)
+            ),
+            Self::LearnedRate { per_second, .. } => {
+                write!(f, "found a rate limit; pacing at {}", PerSecond(per_second))
+            }
+            Self::RaisedRate(per_second) => write!(f, "trying a pace of {}", PerSecond(per_second)),
+            Self::LearnedConcurrency(cap) => write!(f, "found a concurrency cap; keeping to {cap} in flight"),
+            Self::RaisedConcurrency(cap) => write!(f, "trying {cap} in flight"),
+            Self::Lifted => f.write_str("a learned limit no longer holds anything back, and is forgotten"),
+            Self::StatedLimitDiffers { stated, configured } => {
+                write!(
+                    f,
+                    "the provider states a limit of {stated}, not the configured {configured}; the lower holds"
+                )
+            }
+            Self::Neighbour(rate) => {
+                write!(
+                    f,
+                    "something else spends about {} of this quota; leaving room for it",
+                    PerSecond(rate)
+                )
+            }
+        }
+    }
+}

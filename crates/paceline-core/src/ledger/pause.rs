@@ -1,0 +1,117 @@
+//! The pause that follows a refusal. It ends with one probe, and records what it saw on the way.
+
+use serde::{Deserialize, Serialize};
+
+use crate::rules::Tariff;
+use crate::time::{Span, Time};
+
+/// Without a stated wait, a pause starts this short and doubles.
+const FIRST: Span = Span::millis(250);
+/// Past this it grows by a quarter of its length so far, so that a long window is not overshot much.
+const DOUBLES_UNTIL: Span = Span::secs(16);
+const LONGEST_UNSTATED: Span = Span::secs(600);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Pause {
+    pub until: Time,
+    /// When the call that tests the end of the pause was sent.
+    pub probe: Option<Time>,
+    pub episode: Episode,
+}
+
+/// The evidence about the provider's limit, from the first refusal to the probe that passes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Episode {
+    /// When the first refused call was sent.
+    pub began: Time,
+    pub refusals: u32,
+    /// Request units that were sent and not accepted.
+    pub refused_amount: u64,
+    pub failed_probes: u32,
+    /// The provider is known to have had no room until then.
+    pub closed_until: Time,
+    /// How long a refusal takes to come back.
+    pub refusal_time: Span,
+    /// Our calls that the provider was working on when it first refused.
+    pub overlapping: u32,
+    /// A call was refused with nothing else in flight.
+    pub refused_alone: bool,
+    pub longest_stated: Option<Span>,
+    pub said_concurrency: bool,
+    /// No stated quota or outage accounts for it, so there is a limit to learn.
+    pub unexplained: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Refusal {
+    pub sent: Time,
+    pub amount: u64,
+    pub wait: Option<Span>,
+    pub others_in_flight: u32,
+    pub said_concurrency: bool,
+    pub unexplained: bool,
+}
+
+impl Pause {
+    pub fn begin(refusal: Refusal, tariff: &Tariff, now: Time) -> Self {
+        let episode = Episode {
+            began: refusal.sent,
+            refusal_time: now - refusal.sent,
+            overlapping: refusal.others_in_flight,
+            unexplained: refusal.unexplained,
+            ..Episode::default()
+        };
+        let mut pause = Self { until: now, probe: None, episode };
+        pause.lengthen(refusal, tariff, now);
+        pause
+    }
+
+    pub fn refused_again(&mut self, refusal: Refusal, tariff: &Tariff, now: Time) {
+        if self.probe.is_some_and(|probe| refusal.sent >= probe) {
+            self.episode.failed_probes += 1;
+            self.episode.refused_alone |= refusal.others_in_flight == 0;
+            self.probe = None;
+            return self.lengthen(refusal, tariff, now);
+        }
+        // The rest of the batch in flight: it lengthens the pause only by stating a longer wait.
+        self.episode.overlapping = self.episode.overlapping.saturating_sub(1);
+        self.count(refusal);
+        if let Some(until) =
+            refusal.wait.map(|wait| now + wait.min(tariff.max_pause)).filter(|until| *until > self.until)
+        {
+            (self.until, self.probe) = (until, None);
+        }
+    }
+
+    fn lengthen(&mut self, refusal: Refusal, tariff: &Tariff, now: Time) {
+        self.count(refusal);
+        let doubled = |first: Span| first.times(f64::from(1u32 << self.episode.failed_probes.min(20)));
+        let wait = refusal.wait.unwrap_or_else(|| match tariff.penalty {
+            Some(penalty) => doubled(penalty).min(LONGEST_UNSTATED.max(penalty)),
+            None => doubled(FIRST)
+                .min(DOUBLES_UNTIL.max(Span((now - self.episode.began).0 / 4)))
+                .min(LONGEST_UNSTATED),
+        });
+        self.until = self.until.max(now + wait.min(tariff.max_pause));
+    }
+
+    fn count(&mut self, refusal: Refusal) {
+        let episode = &mut self.episode;
+        episode.refusals += 1;
+        episode.refused_amount += refusal.amount;
+        episode.said_concurrency |= refusal.said_concurrency;
+        episode.longest_stated = episode.longest_stated.max(refusal.wait);
+        // A stated wait may have been rounded up by a second.
+        let closed_for = refusal.wait.map_or(Span::ZERO, |wait| wait - Span::SECOND);
+        episode.closed_until = episode.closed_until.max(refusal.sent + closed_for);
+    }
+
+    /// When the next call may go. A probe that is not refused as quickly as refusals come has
+    /// passed, so a slow or silent one does not hold the others.
+    pub fn ready_at(&self) -> Time {
+        match self.probe {
+            Some(sent) => sent + self.episode.refusal_time.times(3.0).max(FIRST),
+            None => self.until,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds a rate limit that the provider does not state, from its refusals.
+//!
+//! A refusal brackets the limit. The pace then halves the bracket each time it has lasted a whole
+//! window, settles just under the ceiling, and tests that ceiling more and more rarely.
+
+use serde::{Deserialize, Serialize};
+
+use super::latency::Pace;
+use crate::time::{Span, Time};
+
+/// A bracket this narrow is not worth another refusal.
+const CLOSE_ENOUGH: f64 = 1.04;
+/// Windows of calm before a ceiling is tested again. It doubles each time the ceiling holds.
+const FIRST_CALM: u32 = 16;
+const LONGEST_CALM: u32 = 128;
+/// Where a backlog starts to leave after a pause, when nothing is known of the limit.
+const RAMP_START: f64 = 10.0;
+const SLOWEST: f64 = 1.0 / 86_400.0;
+
+/// What one episode of refusals shows, in request units a second.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bracket {
+    /// What was accepted, over the time until the provider accepted again.
+    pub likely: f64,
+    /// The same, over the time that it was known to refuse.
+    pub at_most: f64,
+    /// How many were accepted: about the provider's count for one window.
+    pub accepted: u64,
+    /// One refusal after many successes, and no more: it may not be about rate at all.
+    pub blip: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct RateSearch {
+    pub rate: f64,
+    pub pace: Pace,
+    /// False while it only eases a backlog out after one refusal that may mean nothing.
+    pub believed: bool,
+    /// The best rate that has lasted a whole window, or else the best estimate.
+    floor: f64,
+    pub ceiling: Option<f64>,
+    /// The ceiling was refused as a pace, and is not merely inferred.
+    confirmed: bool,
+    /// Blips never take the rate far below this.
+    anchor: f64,
+    window_count: u64,
+    changed: Time,
+    /// Since the last change: units accepted, and units that this pace held back.
+    accepted: u64,
+    held_back: u64,
+    step: f64,
+    calm: u32,
+    calm_left: u32,
+}
+
+pub(super) enum Progress {
+    Unchanged,
+    Raised,
+    /// The pace no longer serves a purpose.
+    Lifted,
+}
+
+impl RateSearch {
+    pub fn ramp(bracket: Bracket, now: Time) -> Self {
+        let rate = bracket.likely.max(RAMP_START);
+        Self { believed: false, ceiling: None, step: 1.0, ..Self::at(rate, (rate / 8.0) as u64, now) }
+    }
+
+    pub fn begin(bracket: Bracket, now: Time) -> Self {
+        let likely = bracket.likely.max(SLOWEST);
+        let ceiling = bracket.at_most.clamp(likely, 2.0 * likely);
+        Self {
+            rate: (likely * ceiling).sqrt(),
+            ceiling: Some(ceiling),
+            ..Self::at(likely, bracket.accepted, now)
+        }
+    }
+
+    fn at(rate: f64, window_count: u64, now: Time) -> Self {
+        Self {
+            rate,
+            pace: Pace { next: now },
+            believed: true,
+            floor: rate,
+            ceiling: None,
+            confirmed: false,
+            anchor: rate,
+            window_count,
+            changed: now,
+            accepted: 0,
+            held_back: 0,
+            step: first_step(window_count),
+            calm: FIRST_CALM,
+            calm_left: 0,
+        }
+    }
+
+    pub fn refused(&mut self, bracket: Bracket, now: Time) {
+        let refused_rate = self.rate;
+        let was_testing = self.ceiling.is_some_and(|ceiling| refused_rate >= ceiling);
+        if self.floor < refused_rate && self.floor < 2.0 * bracket.at_most {
+            self.rate = self.floor;
+        } else {
+            // A rate that used to work, or the first estimate, is too high.
+            self.rate = bracket.likely.clamp(0.25 * refused_rate, 0.95 * refused_rate).max(SLOWEST);
+            if bracket.blip {
+                self.rate = self.rate.max(0.75 * self.anchor).min(refused_rate);
+            } else {
+                self.anchor = self.rate;
+            }
+            self.floor = self.rate;
+        }
+        if self.confirmed && was_testing {
+            self.calm = (2 * self.calm).min(LONGEST_CALM);
+        }
+        let ceiling =
+            self.ceiling.filter(|ceiling| *ceiling > self.rate).unwrap_or(refused_rate).min(refused_rate);
+        (self.ceiling, self.confirmed, self.calm_left) = (Some(ceiling), true, self.calm);
+        self.step = first_step(self.window_count);
+        self.restart(now);
+    }
+
+    pub fn charge(&mut self, amount: u64, now: Time) {
+        let gap = Span::from_secs_f64(amount as f64 / self.rate);
+        if now <= self.pace.next + Span(gap.0 / 4).max(Span::millis(3)) {
+            self.held_back += amount;
+        }
+        self.pace.advance(now, gap);
+    }
+
+    pub fn accepted(&mut self, amount: u64, sent: Time, now: Time) -> Progress {
+        self.accepted += if sent >= self.changed { amount } else { 0 };
+        // A window's count and a quarter: a pace that is too high would have been refused by now.
+        if self.accepted < self.window_count + self.window_count / 4 + 2 {
+            return Progress::Unchanged;
+        }
+        let tested = 2 * self.held_back >= self.accepted;
+        self.restart(now);
+        if !tested {
+            return if self.ceiling.is_none() { Progress::Lifted } else { Progress::Unchanged };
+        }
+        (self.floor, self.anchor) = (self.rate, self.rate);
+        match self.ceiling {
+            Some(ceiling) if ceiling > CLOSE_ENOUGH * self.rate => self.rate = (self.rate * ceiling).sqrt(),
+            Some(_) if self.calm_left > 0 => {
+                self.calm_left -= 1;
+                return Progress::Unchanged;
+            }
+            ceiling => {
+                self.ceiling = ceiling.filter(|ceiling| self.rate < 1.2 * ceiling);
+                if self.ceiling.is_none() || !self.believed {
+                    // The window holds more calls now, so a proof takes more.
+                    self.window_count = (self.window_count.max(1) as f64 * (1.0 + self.step)) as u64;
+                }
+                self.rate *= 1.0 + self.step;
+                self.step = (2.0 * self.step).min(1.0);
+            }
+        }
+        Progress::Raised
+    }
+
+    fn restart(&mut self, now: Time) {
+        (self.changed, self.accepted, self.held_back) = (now, 0, 0);
+    }
+}
+
+/// A limit is a whole number of calls, so a small one cannot have risen by less than one.
+fn first_step(window_count: u64) -> f64 {
+    (1.0 / window_count.max(1) as f64).max(0.05)
+}

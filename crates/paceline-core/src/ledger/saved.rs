@@ -1,0 +1,131 @@
+//! The ledger as text that outlives the process: JSON Lines, in which a later line replaces an
+//! earlier one. Fields may be added with defaults; any other change needs a new format number.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Ledger;
+use super::claim::Scope;
+use super::directory::Directory;
+use super::meter::Meter;
+use crate::rules::Tariff;
+use crate::time::{Time, WallClock};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line<'a> {
+    Format(u32),
+    Clock(WallClock),
+    Halted(bool),
+    Directory(Cow<'a, Directory>),
+    Meter(Scope, Cow<'a, Meter>),
+    /// The last line of a clean stop: the lines above are exact.
+    Closed,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is in format {0}, and this Paceline reads up to {FORMAT}; upgrade Paceline")]
+    Newer(u32),
+    #[error("line {0} is damaged; restore the file, or remove it to start with fresh counts")]
+    Damaged(usize),
+}
+
+fn write(out: &mut Vec<u8>, line: &Line<'_>) {
+    // Serialising plain data into memory cannot fail.
+    if serde_json::to_writer(&mut *out, line).is_ok() {
+        out.push(b'\n');
+    }
+}
+
+impl Ledger {
+    /// Whether something was granted or learned that the saved copy does not cover.
+    pub fn needs_saving(&self) -> bool {
+        !self.unsaved.is_empty() || self.directory_unsaved
+    }
+
+    /// For a ledger that is kept in memory alone.
+    pub fn skip_saving(&mut self) {
+        self.unsaved.clear();
+        self.directory_unsaved = false;
+    }
+
+    /// Lines to append. They must be written before any grant made since the last save is used.
+    pub fn save_changes(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        write(&mut out, &Line::Clock(self.common.clock));
+        if self.directory_unsaved {
+            write(&mut out, &Line::Directory(Cow::Borrowed(&self.directory)));
+        }
+        self.unsaved.dedup();
+        for (scope, meter) in
+            self.unsaved.iter().filter_map(|scope| self.meters.by_scope.get_key_value(scope))
+        {
+            write(&mut out, &Line::Meter(*scope, Cow::Borrowed(meter)));
+        }
+        self.skip_saving();
+        out
+    }
+
+    /// A whole new file.
+    pub fn save_all(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        write(&mut out, &Line::Format(FORMAT));
+        write(&mut out, &Line::Halted(self.halted));
+        self.directory_unsaved = true;
+        self.unsaved = self.meters.by_scope.keys().copied().collect();
+        out.extend(self.save_changes());
+        out
+    }
+
+    /// A whole new file for a clean stop, which gives back what was written ahead.
+    pub fn save_closed(&mut self) -> Vec<u8> {
+        let counters = self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters);
+        counters.for_each(super::counter::Counter::forgo_prepaid);
+        let mut out = self.save_all();
+        write(&mut out, &Line::Closed);
+        out
+    }
+
+    /// Reads a saved ledger. Also returns where `wall`, the present, falls on its timeline.
+    pub fn restore(saved: &[u8], tariff: Arc<Tariff>, wall: Timestamp) -> Result<(Self, Time), Unreadable> {
+        let mut ledger = Self::new(tariff, WallClock::default());
+        let mut closed = false;
+        // A line without its end was cut short by a crash, so nothing was sent on the strength of it.
+        let lines = saved.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        for (index, line) in lines.enumerate() {
+            closed = false;
+            match serde_json::from_slice(line).map_err(|_| Unreadable::Damaged(index + 1))? {
+                Line::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
+                Line::Format(_) => {}
+                Line::Clock(clock) => ledger.common.clock = clock,
+                Line::Halted(halted) => ledger.halted = halted,
+                Line::Directory(directory) => ledger.directory = directory.into_owned(),
+                Line::Meter(scope, meter) => drop(ledger.meters.by_scope.insert(scope, meter.into_owned())),
+                Line::Closed => closed = true,
+            }
+        }
+
+        let now = ledger.common.clock.time(wall);
+        let cx = ledger.common.at(now);
+        for (scope, meter) in &mut ledger.meters.by_scope {
+            if !closed {
+                meter.counters.iter_mut().for_each(|counter| counter.recover(now, &cx));
+                meter.gauges.iter_mut().for_each(|gauge| gauge.recover(now));
+            }
+            if let Some(pause) = &mut meter.pause {
+                pause.probe = None;
+                // What led up to it is gone, so there is nothing to learn from it.
+                pause.episode.unexplained = false;
+            }
+            meter.retune(cx.tariff.groups.get(&scope.group), &cx);
+        }
+        ledger.meters.crashed = (!closed).then_some(now);
+        Ok((ledger, now))
+    }
+}

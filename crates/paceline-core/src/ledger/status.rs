@@ -1,0 +1,142 @@
+//! The ledger in words and figures, for messages and for operators.
+
+use serde::Serialize;
+
+use super::Ledger;
+use super::claim::{Hindrance, Scope};
+use crate::id::AccountId;
+use crate::time::{Span, Time};
+use crate::units::PerSecond;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ScopeStatus {
+    #[serde(skip)]
+    pub account_id: AccountId,
+    /// A configured account's name, or the start of a hash.
+    pub account: String,
+    pub scope: String,
+    pub in_flight: u32,
+    pub concurrency: Option<u32>,
+    pub paused_s: Option<f64>,
+    pub limits: Vec<LimitStatus>,
+    pub quotas: Vec<QuotaStatus>,
+    pub learned_rate_per_s: Option<f64>,
+    pub learned_concurrency: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LimitStatus {
+    pub limit: String,
+    pub used: u64,
+    pub capacity: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct QuotaStatus {
+    pub name: String,
+    pub limit: Option<f64>,
+    pub remaining: Option<f64>,
+    pub reset_s: Option<f64>,
+    pub window_s: Option<f64>,
+    /// What something else is seen to spend of it.
+    pub others_per_s: f64,
+}
+
+impl Ledger {
+    pub fn scope_count(&self) -> usize {
+        self.meters.by_scope.len()
+    }
+
+    /// Such as `the account` or `the route GET /search`. It never holds a caller's text.
+    pub fn label(&self, scope: Scope) -> String {
+        match (self.common.tariff.groups.get(&scope.group), self.directory.name(scope.group)) {
+            (Some(group), _) => group.label.clone(),
+            (None, Some(name)) => format!("the bucket {name:?}"),
+            (None, None) => "a former route".into(),
+        }
+    }
+
+    /// Names what a call is waiting for, such as `the limit 10/s of the account`.
+    pub fn describe(&self, scope: Scope, hindrance: Hindrance) -> String {
+        let label = self.label(scope);
+        let meter = self.meters.by_scope.get(&scope);
+        let group = self.common.tariff.groups.get(&scope.group);
+        let learned_rate = || Some(meter?.learner.as_ref()?.rate.as_ref()?.rate);
+        match hindrance {
+            Hindrance::Limit(index) => match group.and_then(|group| group.limits.get(index)) {
+                Some(limit) if limit.name.is_some() => format!("the limit {limit}"),
+                Some(limit) => format!("the limit {limit} of {label}"),
+                None => format!("a limit of {label}"),
+            },
+            Hindrance::Quota(index) => match meter.and_then(|meter| meter.gauges.get(index)) {
+                Some(gauge) => format!("the provider's quota {:?} for {label}", gauge.name),
+                None => format!("the provider's quota for {label}"),
+            },
+            Hindrance::LearnedRate => match learned_rate() {
+                Some(rate) => format!("the learned rate limit of {} for {label}", PerSecond(rate)),
+                None => format!("the learned rate limit of {label}"),
+            },
+            Hindrance::Concurrency => format!("the cap on calls in flight (`concurrency`) of {label}"),
+            Hindrance::LearnedConcurrency => format!("the learned cap on calls in flight of {label}"),
+            Hindrance::Pause if self.halted => "an operator's pause".into(),
+            Hindrance::Pause => format!("the pause of {label} after a refusal"),
+            Hindrance::Full => {
+                format!("the bound of {} accounts and routes counted at once", super::MOST_SCOPES)
+            }
+        }
+    }
+
+    /// The `most` scopes that were used last.
+    pub fn status(&mut self, most: usize, now: Time) -> Vec<ScopeStatus> {
+        let mut recent: Vec<_> =
+            self.meters.by_scope.iter().map(|(scope, meter)| (meter.last_used, *scope)).collect();
+        if recent.len() > most {
+            recent.select_nth_unstable_by_key(most, |(used, _)| std::cmp::Reverse(*used));
+            recent.truncate(most);
+        }
+        let mut all: Vec<_> = recent.into_iter().map(|(_, scope)| self.scope_status(scope, now)).collect();
+        all.sort_by(|a, b| (a.account_id, &a.scope).cmp(&(b.account_id, &b.scope)));
+        all
+    }
+
+    fn scope_status(&mut self, scope: Scope, now: Time) -> ScopeStatus {
+        let label = self.label(scope);
+        let cx = self.common.at(now);
+        let written = cx.tariff.groups.get(&scope.group).map_or(&[][..], |group| &group.limits);
+        let meter = self.meters.get(scope, &cx);
+        let limits = meter.counters.iter_mut().zip(written).filter(|(counter, _)| counter.binds());
+        let limits = limits.map(|(counter, limit)| LimitStatus {
+            limit: crate::limit::Limit { rate: counter.rate, ..limit.clone() }.to_string(),
+            used: counter.taken(&cx),
+            capacity: counter.capacity(),
+        });
+        let quotas = meter.gauges.iter().map(|gauge| QuotaStatus {
+            name: gauge.name.to_string(),
+            limit: gauge.limit,
+            remaining: gauge.level.map(|level| level.remaining),
+            reset_s: gauge.level.map(|level| (level.reset.latest - now).as_secs_f64()),
+            window_s: gauge.stated_window.map(Span::as_secs_f64),
+            others_per_s: gauge.neighbour_rate(),
+        });
+        let learner = meter.learner.as_deref();
+        ScopeStatus {
+            account_id: scope.account,
+            account: scope.account.to_string(),
+            scope: label,
+            in_flight: meter.in_flight,
+            concurrency: meter.concurrency.into_iter().chain(meter.stated_concurrency).min(),
+            paused_s: meter
+                .pause
+                .as_ref()
+                .filter(|pause| pause.until > now)
+                .map(|pause| (pause.until - now).as_secs_f64()),
+            limits: limits.collect(),
+            quotas: quotas.collect(),
+            learned_rate_per_s: learner
+                .and_then(|it| it.rate.as_ref())
+                .filter(|it| it.believed)
+                .map(|it| it.rate),
+            learned_concurrency: learner.and_then(|it| it.cap.as_ref()).map(|search| search.cap),
+        }
+    }
+}

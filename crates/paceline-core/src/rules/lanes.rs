@@ -1,0 +1,65 @@
+//! Lanes: the shares in which waiting calls are served.
+
+use std::collections::BTreeMap;
+
+use crate::config::Settings;
+use crate::id::Id;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lane {
+    pub id: Id,
+    pub weight: u32,
+    /// Ten-thousandths of each long limit that this lane leaves to the others.
+    reserve: u16,
+}
+
+impl Lane {
+    fn new(name: &str, weight: u32, reserve: f64) -> Self {
+        Self { id: Id::of(name), weight, reserve: (reserve * 1e4).round() as u16 }
+    }
+
+    pub fn reserve(self) -> f64 {
+        f64::from(self.reserve) / 1e4
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Lanes {
+    by_name: BTreeMap<String, Lane>,
+    normal: Lane,
+}
+
+impl Lanes {
+    pub(super) fn compile(settings: &Settings) -> Result<Self, String> {
+        let built_in = [("urgent", 100, 0.0), ("normal", 10, 0.0), ("bulk", 1, 0.1)];
+        let mut by_name: BTreeMap<_, _> = built_in
+            .map(|(name, weight, reserve)| (name.to_owned(), Lane::new(name, weight, reserve)))
+            .into();
+        for (name, written) in &settings.lanes {
+            let name = name.to_ascii_lowercase();
+            let usual = by_name.get(&name);
+            let weight = written.weight.map(|weight| weight.0).or(usual.map(|lane| lane.weight));
+            let weight =
+                weight.ok_or_else(|| format!("the lane `{name}` needs a weight, such as `weight = 5`"))?;
+            let reserve = written.reserve.map(|share| share.0).or(usual.map(|lane| lane.reserve()));
+            by_name.insert(name.clone(), Lane::new(&name, weight, reserve.unwrap_or(0.0)));
+        }
+        Ok(Self { normal: by_name["normal"], by_name })
+    }
+
+    pub fn normal(&self) -> Lane {
+        self.normal
+    }
+
+    pub fn find(&self, wanted: &str) -> Result<Lane, String> {
+        let found = self.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted.trim()));
+        found.map(|(_, lane)| lane).ok_or_else(|| {
+            let names = self.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+            format!("that priority is not a lane; write one of: {names}")
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Lane)> {
+        self.by_name.iter().map(|(name, lane)| (name.as_str(), *lane))
+    }
+}

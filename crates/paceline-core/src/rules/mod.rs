@@ -1,0 +1,162 @@
+//! One provider's settings, checked and with defaults filled in, and what they make of a call.
+
+mod classify;
+mod lanes;
+mod pattern;
+mod route;
+mod tariff;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+
+pub use self::classify::{Classified, Misfit, Request, Wishes};
+pub use self::lanes::{Lane, Lanes};
+pub use self::pattern::Pattern;
+pub use self::route::{Estimate, Per, Route};
+pub use self::tariff::{Group, Place, Tariff};
+use crate::config::{Flaw, Key, KeyHeader, Period, Settings};
+use crate::cost::Unit;
+use crate::id::AccountId;
+use crate::limit::Limit;
+use crate::retry::RetryPolicy;
+use crate::scheduler::Bounds;
+use crate::signal::Dialect;
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub tariff: Arc<Tariff>,
+    /// What every call is charged to. The first is the account itself.
+    pub places: Vec<Place>,
+    pub routes: Vec<Route>,
+    pub lanes: Lanes,
+    /// Some limit counts tokens, so writes are estimated and settled without a route saying so.
+    counts_tokens: bool,
+    pub dialect: Dialect,
+    pub retry: RetryPolicy,
+    pub deadline: Option<Duration>,
+    pub idempotency: Option<Idempotency>,
+    pub keys: Vec<Key>,
+    /// The accounts of `keys`, each once, with their names.
+    pub accounts: Vec<(AccountId, String)>,
+    pub key_header: KeyHeader,
+    pub account_from: Option<HeaderName>,
+    pub counted_by: Option<String>,
+    pub queue: Bounds,
+    pub max_replay_bytes: usize,
+    pub connect_timeout: Duration,
+    pub response_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub ca_file: Option<PathBuf>,
+    pub review_status: Option<u16>,
+    pub rewrite_bodies: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Idempotency {
+    pub header: HeaderName,
+    pub ttl: Duration,
+}
+
+impl Rules {
+    pub(crate) fn compile(settings: &Settings) -> Result<Self, Flaw> {
+        let anywhere = |message: String| (None, message);
+        let or_secs =
+            |period: Option<Period>, secs| period.map_or(Duration::from_secs(secs), |period| period.0);
+        let mut tariff = Tariff {
+            groups: Default::default(),
+            headroom: settings.headroom.map_or(0.0, |share| share.0),
+            arrival_margin: settings.arrival_margin.map(|period| period.0.into()),
+            penalty: settings.penalty.map(|period| period.0.into()),
+            max_pause: or_secs(settings.max_pause, 86_400).into(),
+        };
+        if tariff.headroom >= 1.0 {
+            return Err(anywhere(
+                "a headroom of 100% leaves nothing to spend; write less, such as \"5%\"".into(),
+            ));
+        }
+        let limits = settings.limits.iter().flatten().map(|limit| (limit, false));
+        let limits = limits.chain(settings.initial_limits.iter().flatten().map(|limit| (limit, true)));
+        let concurrency = settings.concurrency.map(|count| count.0);
+        let places = tariff.file((Tariff::ACCOUNT, "the account"), limits, concurrency).map_err(anywhere)?;
+        let lanes = Lanes::compile(settings).map_err(anywhere)?;
+        let routes = settings.routes.iter().map(|route| Route::compile(route, &mut tariff, &lanes));
+        let routes = routes.collect::<Result<_, _>>()?;
+
+        let keys = settings.keys.clone().unwrap_or_default();
+        if !keys.is_empty() && settings.account_from.is_some() {
+            let remedy = "keep `keys` for Paceline to hold them, or `account_from` for callers to bring them";
+            return Err(anywhere(format!("`keys` and `account_from` exclude each other; {remedy}")));
+        }
+        let mut accounts = Vec::new();
+        for name in keys.iter().map(Key::account_name) {
+            if accounts.iter().all(|(_, known)| *known != name) {
+                accounts.push((AccountId::of(&name), name));
+            }
+        }
+
+        let in_tokens =
+            |limit: &Limit| [Unit::TOKENS, Unit::INPUT_TOKENS, Unit::OUTPUT_TOKENS].contains(&limit.unit());
+        Ok(Self {
+            counts_tokens: tariff.groups.values().flat_map(|group| &group.limits).any(in_tokens),
+            tariff: Arc::new(tariff),
+            places,
+            routes,
+            lanes,
+            dialect: settings.dialect.clone().unwrap_or_default(),
+            retry: retry_policy(settings),
+            deadline: settings.deadline.map(|period| period.0),
+            idempotency: settings.idempotency.as_ref().map(|written| Idempotency {
+                header: written.header.0.clone(),
+                // Where the provider does not say, an hour is less than any known provider keeps a key.
+                ttl: or_secs(written.ttl, 3600),
+            }),
+            keys,
+            accounts,
+            key_header: settings.key_header.clone().unwrap_or_default(),
+            account_from: settings.account_from.as_ref().map(|header| header.0.clone()),
+            counted_by: settings.counted_by.clone(),
+            queue: Bounds {
+                calls: settings.max_queue.map_or(100_000, |count| count.0 as usize),
+                bytes: settings.max_queue_bytes.map_or(256 << 20, |size| size.0),
+            },
+            max_replay_bytes: settings.max_replay_bytes.map_or(8 << 20, |size| size.0),
+            connect_timeout: or_secs(settings.connect_timeout, 10),
+            response_timeout: or_secs(settings.response_timeout, 600),
+            idle_timeout: or_secs(settings.idle_timeout, 300),
+            ca_file: settings.ca_file.clone(),
+            review_status: settings.review_status.map(|status| status.0),
+            rewrite_bodies: settings.rewrite_bodies.unwrap_or(false),
+        })
+    }
+
+    /// Settings that are valid, and probably not what the user wants.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(counted_by) = self.counted_by.as_ref().filter(|_| self.accounts.len() > 1) {
+            warnings.push(format!(
+                "the provider counts by {counted_by}, not by key; give keys of one {counted_by} the same \
+                 `account`, or they will be refused"
+            ));
+        }
+        warnings
+    }
+}
+
+fn retry_policy(settings: &Settings) -> RetryPolicy {
+    let (written, usual) = (&settings.retry, RetryPolicy::default());
+    RetryPolicy {
+        attempts: written.attempts.map_or(usual.attempts, |count| count.0),
+        base: written.base.map_or(usual.base, |period| period.0),
+        cap: written.cap.map_or(usual.cap, |period| period.0),
+        jitter: written.jitter.map_or(usual.jitter, |share| share.0),
+        statuses: written
+            .statuses
+            .as_ref()
+            .map_or(usual.statuses, |list| list.iter().map(|status| status.0).collect()),
+        max_wait: settings.max_wait.map_or(usual.max_wait, |period| period.0),
+        penalty: settings.penalty.map(|period| period.0),
+    }
+}

@@ -1,0 +1,104 @@
+//! A route: what is special about the calls that match it.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::lanes::{Lane, Lanes};
+use super::pattern::Pattern;
+use super::tariff::{Place, Tariff};
+use crate::config::{Flaw, RouteSettings};
+use crate::cost::StatedCost;
+use crate::id::Id;
+
+/// A cost that is guessed before a call and settled from its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Estimate {
+    Tokens,
+    Points,
+}
+
+/// What a route's limits are counted for each value of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Per {
+    Parameter(String),
+    BodyField(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub pattern: Pattern,
+    /// The first is the route's own.
+    pub places: Vec<Place>,
+    /// It has limits of its own, so a refusal is taken to be about it and not about the account.
+    pub limited: bool,
+    /// The quotas that its answers state are its own too.
+    pub separate: bool,
+    pub per: Option<Per>,
+    pub cost: Option<StatedCost>,
+    pub estimate: Option<Estimate>,
+    pub lane: Option<Lane>,
+    pub idempotent: Option<bool>,
+    pub graphql: Option<bool>,
+}
+
+impl Route {
+    pub(super) fn compile(
+        written: &Spanned<RouteSettings>,
+        tariff: &mut Tariff,
+        lanes: &Lanes,
+    ) -> Result<Self, Flaw> {
+        let route = written.get_ref();
+        let text = route.pattern.as_str();
+        let per = route.per.as_ref().map(|per| Per::parse(per, &route.pattern)).transpose()?;
+        let id = Id::of("route").and(text).and(route.per.as_ref().map_or("", |per| per.get_ref()));
+        let limits = route.limits.iter().map(|limit| (limit, false));
+        let limits = limits.chain(route.initial_limits.iter().map(|limit| (limit, true)));
+        let places = tariff
+            .file((id, &format!("the route {text}")), limits, route.concurrency.map(|count| count.0))
+            .map_err(|message| (Some(written.span()), message))?;
+        let lane = route
+            .priority
+            .as_ref()
+            .map(|name| lanes.find(name.get_ref()).map_err(|message| (Some(name.span()), message)));
+        let separate = route.separate.unwrap_or(per.is_some());
+        Ok(Self {
+            pattern: route.pattern.clone(),
+            places,
+            limited: !route.limits.is_empty()
+                || !route.initial_limits.is_empty()
+                || route.concurrency.is_some(),
+            separate,
+            per,
+            cost: route.cost.clone(),
+            estimate: route.estimate,
+            lane: lane.transpose()?,
+            idempotent: route.idempotent,
+            graphql: route.graphql,
+        })
+    }
+
+    pub(super) fn needs_body(&self) -> bool {
+        matches!(self.per, Some(Per::BodyField(_)))
+            || self.graphql == Some(true)
+            || self.estimate == Some(Estimate::Tokens)
+    }
+}
+
+impl Per {
+    fn parse(written: &Spanned<String>, pattern: &Pattern) -> Result<Self, Flaw> {
+        match written.get_ref().strip_prefix("body:") {
+            Some(field) if !field.trim().is_empty() => Ok(Self::BodyField(field.trim().into())),
+            None if !written.get_ref().is_empty() && pattern.has_parameter(written.get_ref()) => {
+                Ok(Self::Parameter(written.get_ref().clone()))
+            }
+            _ => Err((
+                Some(written.span()),
+                format!(
+                    "`{}` has no parameter {{{written}}}; name one that it has, or a JSON field, as in \"body:model\"",
+                    pattern.as_str()
+                ),
+            )),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The limits of one provider, sorted into groups that are counted together.
+
+use std::collections::BTreeMap;
+
+use crate::id::Id;
+use crate::limit::Limit;
+use crate::time::Span;
+
+/// All that the ledger needs to know of the configuration.
+#[derive(Clone, Debug)]
+pub struct Tariff {
+    pub groups: BTreeMap<Id, Group>,
+    pub headroom: f64,
+    /// `None` takes it from how much response times vary.
+    pub arrival_margin: Option<Span>,
+    pub penalty: Option<Span>,
+    pub max_pause: Span,
+}
+
+/// The limits of an account, of a route, or of one name.
+#[derive(Clone, Debug, Default)]
+pub struct Group {
+    /// For messages: `the account`, `the route GET /search`.
+    pub label: String,
+    pub limits: Vec<Limit>,
+    pub concurrency: Option<u32>,
+}
+
+/// A group that a call is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub group: Id,
+    /// The value of `per`, where the group is counted for each.
+    pub part: Id,
+    /// Counted once for all accounts.
+    pub shared: bool,
+}
+
+impl Tariff {
+    /// Every call is charged to this group, which also takes the pauses that concern the whole account.
+    pub const ACCOUNT: Id = Id::of("account");
+
+    /// Files `limits` under `owner`, or under their names, and returns the places that they are in.
+    /// The first is the owner's own.
+    pub(super) fn file<'a>(
+        &mut self,
+        owner: (Id, &str),
+        limits: impl Iterator<Item = (&'a Limit, bool)>,
+        concurrency: Option<u32>,
+    ) -> Result<Vec<Place>, String> {
+        let (id, label) = owner;
+        let own = self.groups.entry(id).or_insert_with(|| Group { label: label.into(), ..Group::default() });
+        own.concurrency = own.concurrency.into_iter().chain(concurrency).min();
+        let mut places = vec![Place { group: id, part: Id::NONE, shared: false }];
+        for (limit, provisional) in limits {
+            let limit = Limit { provisional, ..limit.clone() };
+            let (mut group, mut label) = match &limit.name {
+                Some(name) => (Id::of("name").and(name), format!("the limit \"{name}\"")),
+                None => (id, label.to_owned()),
+            };
+            if limit.shared {
+                group = group.and("shared");
+                label =
+                    if id == Self::ACCOUNT && limit.name.is_none() { "the provider".into() } else { label };
+            }
+            let place = Place { group, part: Id::NONE, shared: limit.shared };
+            if !places.contains(&place) {
+                places.push(place);
+            }
+            let filed =
+                &mut self.groups.entry(group).or_insert_with(|| Group { label, ..Group::default() }).limits;
+            let rival =
+                |other: &&Limit| other.rate.period == limit.rate.period && other.unit() == limit.unit();
+            match (filed.iter().find(rival), &limit.name) {
+                (Some(other), _) if *other == limit => {}
+                (Some(other), Some(name)) => {
+                    return Err(format!(
+                        "the limit \"{name}\" is also written as {}; make them the same",
+                        other.rate
+                    ));
+                }
+                _ => filed.push(limit),
+            }
+        }
+        Ok(places)
+    }
+}

@@ -1,0 +1,73 @@
+//! How many calls wait in each lane, and which to shed when the queue is full.
+
+use super::{Bounds, Ticket};
+use crate::rules::Lane;
+
+#[derive(Debug, Default)]
+pub(super) struct Census {
+    /// From the lowest weight up.
+    lanes: Vec<LaneCensus>,
+    pub calls: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug)]
+struct LaneCensus {
+    lane: Lane,
+    calls: usize,
+    bytes: usize,
+    /// In order of joining. Those that have left are cleared out only now and then.
+    tickets: Vec<Ticket>,
+}
+
+impl Census {
+    fn lane_mut(&mut self, lane: Lane) -> &mut LaneCensus {
+        let index = self.lanes.iter().position(|known| known.lane == lane).unwrap_or_else(|| {
+            let index = self.lanes.partition_point(|known| known.lane.weight < lane.weight);
+            self.lanes.insert(index, LaneCensus { lane, calls: 0, bytes: 0, tickets: Vec::new() });
+            index
+        });
+        &mut self.lanes[index]
+    }
+
+    pub fn join(&mut self, lane: Lane, ticket: Ticket, bytes: usize, still_waits: impl Fn(&Ticket) -> bool) {
+        (self.calls, self.bytes) = (self.calls + 1, self.bytes + bytes);
+        let census = self.lane_mut(lane);
+        (census.calls, census.bytes) = (census.calls + 1, census.bytes + bytes);
+        if census.tickets.len() > 4 * census.calls + 64 {
+            census.tickets.retain(still_waits);
+            // A call that is retried joins again with the same ticket.
+            census.tickets.sort_unstable_by_key(|ticket| ticket.seq);
+            census.tickets.dedup();
+        }
+        census.tickets.push(ticket);
+    }
+
+    pub fn leave(&mut self, lane: Lane, bytes: usize) {
+        (self.calls, self.bytes) = (self.calls - 1, self.bytes - bytes);
+        let census = self.lane_mut(lane);
+        (census.calls, census.bytes) = (census.calls - 1, census.bytes - bytes);
+        if census.calls == 0 {
+            census.tickets.clear();
+            census.tickets.shrink_to(64);
+        }
+    }
+
+    /// Whether the queue is over its bounds even without the lanes lighter than `lane`.
+    pub fn is_full_for(&self, lane: Lane, bounds: Bounds) -> bool {
+        let kept = || self.lanes.iter().filter(|known| known.lane.weight >= lane.weight);
+        kept().map(|known| known.calls).sum::<usize>() > bounds.calls
+            || kept().map(|known| known.bytes).sum::<usize>() > bounds.bytes
+    }
+
+    /// The newest call of the lowest lane, while the queue is over its bounds. It may have left already.
+    pub fn next_to_shed(&mut self, bounds: Bounds) -> Option<Ticket> {
+        let (too_many, too_large) = (self.calls > bounds.calls, self.bytes > bounds.bytes);
+        let helps = |known: &&mut LaneCensus| (too_many && known.calls > 0) || (too_large && known.bytes > 0);
+        self.lanes.iter_mut().find(helps)?.tickets.pop()
+    }
+
+    pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
+        self.lanes.iter().map(|known| (known.lane, known.calls))
+    }
+}

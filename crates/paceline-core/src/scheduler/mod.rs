@@ -1,0 +1,348 @@
+//! Which waiting call gets the next grant.
+//!
+//! Calls with the same claim form a flow. A flow waits at the gate of the one obstacle that holds
+//! it longest, so it is in nobody else's way, and only that obstacle's clearing makes it be tried
+//! again. The cost of a grant therefore does not grow with the number of calls or accounts waiting.
+
+mod census;
+mod flow;
+mod gate;
+mod gates;
+
+use std::collections::{HashMap, VecDeque};
+
+use foldhash::fast::FixedState;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use self::census::Census;
+use self::flow::{Flow, FlowKey};
+use self::gate::Entry;
+use self::gates::Gates;
+use crate::cost::{Cost, Totals, Unit};
+use crate::id::AccountId;
+use crate::ledger::{Claim, Grant, Hindrance, Ledger, Obstacle, Scope};
+use crate::rules::Lane;
+use crate::time::Time;
+
+/// How much may wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub calls: usize,
+    pub bytes: usize,
+}
+
+/// A call that wants a grant.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiter {
+    /// Whatever lets the driver find the call again.
+    pub token: usize,
+    /// Its place in line, from [`Scheduler::next_seq`]. A retry keeps the one it had.
+    pub seq: u64,
+    pub cost: Cost,
+    /// It would rather be turned away than start after this.
+    pub expiry: Time,
+    /// The memory that it holds while it waits.
+    pub bytes: usize,
+}
+
+/// Names a waiting call, so that it can be withdrawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    flow: usize,
+    seq: u64,
+}
+
+/// What a call was waiting for. [`Ledger::describe`] puts it in words.
+pub type Why = (Scope, Hindrance);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// It cannot start in time. `earliest` is when it could have, as far as is known.
+    Late {
+        earliest: Time,
+        why: Why,
+    },
+    QueueFull,
+    LedgerFull(Why),
+}
+
+/// The answer to the waiter with this token.
+pub type Answer = (usize, Result<Grant, Denial>);
+
+#[derive(Debug)]
+pub struct Scheduler {
+    bounds: Bounds,
+    flows: Slab<Flow>,
+    by_key: HashMap<FlowKey, usize, FixedState>,
+    gates: Gates,
+    census: Census,
+    answers: VecDeque<Answer>,
+    seq: u64,
+}
+
+impl Scheduler {
+    pub fn new(bounds: Bounds) -> Self {
+        let (flows, by_key, gates, census, answers) = Default::default();
+        Self { bounds, flows, by_key, gates, census, answers, seq: 0 }
+    }
+
+    pub fn set_bounds(&mut self, bounds: Bounds) {
+        self.bounds = bounds;
+    }
+
+    pub fn next_seq(&mut self) -> u64 {
+        self.seq += 1;
+        self.seq
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.census.calls == 0
+    }
+
+    pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
+        self.census.depths()
+    }
+
+    /// A grant at once, where nobody waits and the ledger has room. Otherwise [`Scheduler::submit`].
+    pub fn bypass(&mut self, ledger: &mut Ledger, claim: &Claim, cost: &Cost, now: Time) -> Option<Grant> {
+        let account = self.is_empty().then(|| ledger.check(claim, cost, now).ok())??;
+        Some(ledger.grant(claim, account, cost, now))
+    }
+
+    /// Puts a call in line. Its answer comes from [`Scheduler::poll`], perhaps at once.
+    pub fn submit(&mut self, ledger: &mut Ledger, claim: &Claim, waiter: Waiter, now: Time) -> Ticket {
+        // Those who were due first go first.
+        while self.try_next_gate(ledger, now) {}
+        self.gates.tidy(self.flows.len());
+
+        let spent = waiter.cost.iter().filter(|(unit, amount)| *amount > 0 || *unit == Unit::REQUESTS);
+        let key = FlowKey { claim: claim.clone(), units: spent.map(|(unit, _)| unit).collect() };
+        let flow =
+            *self.by_key.entry(key).or_insert_with_key(|key| self.flows.insert(Flow::new(key.clone())));
+        let ticket = Ticket { flow, seq: waiter.seq };
+        let still_waits =
+            |ticket: &Ticket| self.flows.get(ticket.flow).is_some_and(|flow| flow.get(ticket.seq).is_some());
+        self.census.join(claim.lane, ticket, waiter.bytes, still_waits);
+        self.change_flow(flow, |flow| flow.insert(waiter));
+        if self.flows[flow].head().is_some_and(|head| head.seq == waiter.seq) {
+            self.try_flow(ledger, flow, now);
+        }
+
+        if let Some(late @ Denial::Late { earliest, .. }) = self.forecast(ledger, ticket, now) {
+            if earliest > waiter.expiry {
+                self.deny(ticket, late);
+            } else if self.census.is_full_for(claim.lane, self.bounds) {
+                self.deny(ticket, Denial::QueueFull);
+            }
+        }
+        while let Some(shed) = self.census.next_to_shed(self.bounds) {
+            self.deny(shed, Denial::QueueFull);
+        }
+        ticket
+    }
+
+    /// The next answer. Call it until it gives none, then again at [`Scheduler::next_wake`] or after a report.
+    pub fn poll(&mut self, ledger: &mut Ledger, now: Time) -> Option<Answer> {
+        while self.answers.is_empty() && self.try_next_gate(ledger, now) {}
+        self.answers.pop_front()
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        self.gates.next_timer().filter(|_| !self.is_empty())
+    }
+
+    /// The lane that would get the next grant, if any call is due. Where several schedulers share
+    /// a ledger, this is the demand by which its owner chooses between them.
+    pub fn demand(&mut self, now: Time) -> Option<Lane> {
+        let gate = self.gates.next_open(now)?;
+        self.gates[gate].head().map(|entry| entry.lane)
+    }
+
+    /// Tells that the ledger has had a report on these scopes.
+    pub fn wake(&mut self, scopes: &[Scope]) {
+        if !self.is_empty() {
+            for scope in scopes {
+                self.gates.open_scope(*scope);
+                self.gates.open_scope(scope.pooled());
+            }
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.gates.open_all();
+    }
+
+    /// Takes a call out of line, and says what it was waiting for. `None` if it has been answered.
+    pub fn withdraw(&mut self, ledger: &mut Ledger, ticket: Ticket, now: Time) -> Option<Denial> {
+        let denial = self.forecast(ledger, ticket, now);
+        self.remove(ticket);
+        denial
+    }
+
+    /// When a waiting call will start at the earliest.
+    fn forecast(&self, ledger: &mut Ledger, ticket: Ticket, now: Time) -> Option<Denial> {
+        let flow = self.flows.get(ticket.flow)?;
+        let (cost, claim, (gate, why)) = (&flow.get(ticket.seq)?.cost, &flow.key.claim, flow.parked?);
+        let gate = &self.gates[gate];
+        let ahead = |scope: Scope, unit| {
+            let is_wider = scope.account == AccountId::EVERYONE
+                || (scope.account == gate.obstacle.scope.account && scope.group == claim.places[0].group);
+            match () {
+                () if !flow.is_last(ticket.seq) => 0,
+                () if is_wider || scope == gate.obstacle.scope => {
+                    gate.ahead(claim.lane, claim.tenant, unit, cost.of(unit))
+                }
+                () => flow.totals.of(unit) - cost.of(unit),
+            }
+        };
+        let by_ledger = ledger
+            .earliest(claim, cost, ahead, now)
+            .map(|(time, scope, hindrance)| (time, (scope, hindrance)));
+        let by_gate = (if gate.open { now } else { gate.closed_until.max(now) }, why);
+        let (earliest, why) = by_ledger.filter(|(time, _)| *time > by_gate.0).unwrap_or(by_gate);
+        Some(Denial::Late { earliest, why })
+    }
+
+    fn try_next_gate(&mut self, ledger: &mut Ledger, now: Time) -> bool {
+        let head = self.gates.next_open(now).and_then(|gate| self.gates[gate].head());
+        head.map(|entry| self.try_flow(ledger, entry.flow, now)).is_some()
+    }
+
+    /// Grants the flow's first call, or moves the flow to where it has to wait.
+    fn try_flow(&mut self, ledger: &mut Ledger, index: usize, now: Time) {
+        let flow = &self.flows[index];
+        let Some(&Waiter { cost, seq, token, .. }) = flow.head() else { return };
+        let (claim, ticket) = (&flow.key.claim, Ticket { flow: index, seq });
+        let account = match ledger.check(claim, &cost, now) {
+            Ok(account) => account,
+            Err(blocked) if blocked.hindrance == Hindrance::Full => {
+                return self.deny(ticket, Denial::LedgerFull((blocked.obstacle.scope, blocked.hindrance)));
+            }
+            Err(blocked) => {
+                let gate = self.park(index, blocked.obstacle, (blocked.obstacle.scope, blocked.hindrance));
+                if self.gates[gate].head().is_some_and(|head| head.flow == index) {
+                    self.gates.close(gate, blocked.until);
+                    self.gates[gate].closed_until = if blocked.certain { blocked.until } else { now };
+                    self.turn_away_hopeless(ledger, gate, now);
+                }
+                return;
+            }
+        };
+
+        // A costly call may be waiting for room that this one would take.
+        let passed = self.gates_passed(ledger, flow);
+        for &gate in passed.iter().filter(|gate| flow.parked.is_none_or(|(own, _)| own != **gate)) {
+            let (gate, entry) = (&self.gates[gate], self.entry(index, gate));
+            let rival = gate.head().filter(|_| !gate.open);
+            if let Some(rival) =
+                rival.filter(|rival| entry.is_some_and(|entry| !gate.precedes(&entry, rival)))
+            {
+                let (obstacle, parked) = (gate.obstacle, self.flows[rival.flow].parked);
+                self.park(
+                    index,
+                    obstacle,
+                    parked.map_or((obstacle.scope, Hindrance::Concurrency), |(_, why)| why),
+                );
+                return;
+            }
+        }
+
+        self.answers.push_back((token, Ok(ledger.grant(claim, account, &cost, now))));
+        for gate in passed {
+            if let Some(entry) = self.entry(index, gate) {
+                self.gates[gate].serve(&entry);
+            }
+        }
+        self.remove(ticket);
+    }
+
+    /// The gates, of those that exist, whose obstacles apply to the flow.
+    fn gates_passed(&self, ledger: &Ledger, flow: &Flow) -> SmallVec<[usize; 4]> {
+        let FlowKey { claim, units } = &flow.key;
+        let applies = |obstacle: Obstacle| {
+            units.contains(&obstacle.unit) && (!obstacle.reserve || claim.lane.reserve() > 0.0)
+        };
+        let scopes = ledger.scopes(claim, claim.account);
+        let gates = scopes.iter().flat_map(|scope| self.gates.in_scope(*scope)).copied();
+        gates.filter(|gate| applies(self.gates[*gate].obstacle)).collect()
+    }
+
+    fn entry(&self, index: usize, gate: usize) -> Option<Entry> {
+        let flow = &self.flows[index];
+        let (head, claim) = (flow.head()?, &flow.key.claim);
+        let amount = head.cost.of(self.gates[gate].obstacle.unit);
+        Some(Entry { flow: index, lane: claim.lane, tenant: claim.tenant, seq: head.seq, amount })
+    }
+
+    fn park(&mut self, index: usize, obstacle: Obstacle, why: Why) -> usize {
+        let current = self.flows[index].parked.map(|(gate, _)| gate);
+        let gate = current.filter(|gate| self.gates[*gate].obstacle == obstacle).unwrap_or_else(|| {
+            if let Some((old, entry)) = current.and_then(|old| Some((old, self.entry(index, old)?))) {
+                self.gates[old].update((entry, &self.flows[index].totals), None);
+                self.gates.open(old);
+            }
+            let gate = self.gates.find_or_make(obstacle);
+            if let Some(entry) = self.entry(index, gate) {
+                self.gates[gate].insert(entry, &self.flows[index].totals);
+            }
+            gate
+        });
+        self.flows[index].parked = Some((gate, why));
+        self.gates[gate].first_expiry = self.gates[gate].first_expiry.min(self.flows[index].first_expiry);
+        gate
+    }
+
+    /// Changes a flow, and keeps its gate's picture of it true.
+    fn change_flow<T>(&mut self, index: usize, change: impl FnOnce(&mut Flow) -> T) -> T {
+        let gate = self.flows[index].parked.map(|(gate, _)| gate);
+        let before: Option<(usize, Entry, Totals)> =
+            gate.and_then(|gate| Some((gate, self.entry(index, gate)?, self.flows[index].totals.clone())));
+        let result = change(&mut self.flows[index]);
+        if let Some((gate, old, old_totals)) = before {
+            let (new, flow) = (self.entry(index, gate), &self.flows[index]);
+            self.gates[gate].update((old, &old_totals), new.map(|new| (new, &flow.totals)));
+            self.gates[gate].first_expiry = self.gates[gate].first_expiry.min(flow.first_expiry);
+            if new.is_none_or(|new| new.seq != old.seq) {
+                self.gates.open(gate);
+            }
+        }
+        result
+    }
+
+    fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
+        self.flows.get(ticket.flow)?;
+        let waiter = self.change_flow(ticket.flow, |flow| flow.remove(ticket.seq))?;
+        self.census.leave(self.flows[ticket.flow].key.claim.lane, waiter.bytes);
+        if self.flows[ticket.flow].head().is_none() {
+            self.by_key.remove(&self.flows.remove(ticket.flow).key);
+        }
+        Some(waiter)
+    }
+
+    fn deny(&mut self, ticket: Ticket, denial: Denial) {
+        if let Some(waiter) = self.remove(ticket) {
+            self.answers.push_back((waiter.token, Err(denial)));
+        }
+    }
+
+    /// Tells those who cannot wait as long as the gate is now closed.
+    fn turn_away_hopeless(&mut self, ledger: &mut Ledger, gate: usize, now: Time) {
+        let closed_until = self.gates[gate].closed_until;
+        if closed_until <= self.gates[gate].first_expiry {
+            return;
+        }
+        let (mut first_expiry, mut hopeless) = (Time::UNKNOWN, Vec::new());
+        for flow in self.gates[gate].flows().collect::<Vec<_>>() {
+            for seq in self.flows[flow].expiring_before(closed_until) {
+                let ticket = Ticket { flow, seq };
+                hopeless.extend(self.forecast(ledger, ticket, now).map(|denial| (ticket, denial)));
+            }
+            first_expiry = first_expiry.min(self.flows[flow].first_expiry);
+        }
+        self.gates[gate].first_expiry = first_expiry;
+        for (ticket, denial) in hopeless {
+            self.deny(ticket, denial);
+        }
+    }
+}
