@@ -101,11 +101,7 @@ impl Identity {
         let leaf = leaf.signed_by(&key, &authority)?;
 
         // The provider is named because the program under test may link a second one.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, which test traffic does not need"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
