@@ -17,6 +17,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say what a pasted response means: which limit was hit, what is left and when it resets
+    Explain(commands::explain::Args),
     /// Run an API that really enforces rate limits, for tests
     Stub(commands::stub::Args),
 }
@@ -32,6 +34,7 @@ pub enum Failure {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Explain(args) => commands::explain::run(args),
         Command::Stub(args) => block_on(commands::stub::run(args)),
     };
     let (message, status) = match result {

@@ -1,0 +1,42 @@
+//! The input is a byte for the status, a byte for the preset, header lines, a NUL and the body.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use jiff::Timestamp;
+use libfuzzer_sys::fuzz_target;
+use paceline_core::config::Preset;
+use paceline_core::signal::{preset_names, preset_text, read};
+
+const NOW: Timestamp = Timestamp::constant(1_790_234_880, 0);
+const STATUSES: [u16; 8] = [200, 202, 301, 400, 403, 418, 429, 503];
+
+static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    preset_names().filter_map(preset_text).map(|text| Preset::parse(text).unwrap()).collect()
+});
+
+fuzz_target!(|input: &[u8]| {
+    let [status, preset, rest @ ..] = input else { return };
+    let (head, body) = split_once(rest, 0).unwrap_or((rest, &[]));
+    let headers: HeaderMap = head.split(|byte| *byte == b'\n').filter_map(header).take(1000).collect();
+    let dialect = PRESETS[usize::from(*preset) % PRESETS.len()].dialect();
+
+    let reading = read(STATUSES[usize::from(*status) % STATUSES.len()], &headers, body, dialect, || NOW);
+
+    assert!(reading.quotas.len() <= 16);
+    let mut figures =
+        reading.quotas.iter().flat_map(|quota| [quota.limit, quota.remaining, quota.refill]).flatten();
+    assert!(figures.all(|figure| figure.is_finite() && figure >= 0.0));
+});
+
+fn header(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = split_once(line, b':')?;
+    Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value).ok()?))
+}
+
+fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let at = bytes.iter().position(|byte| *byte == separator)?;
+    Some((&bytes[..at], &bytes[at + 1..]))
+}
