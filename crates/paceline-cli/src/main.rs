@@ -1,6 +1,8 @@
 //! The `paceline` command.
 
 mod commands;
+mod log;
+mod source;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -17,6 +19,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway
+    Serve(commands::serve::Args),
+    /// Say what a configuration means, or what is wrong with it
+    Check(commands::check::Args),
     /// Say what a pasted response means: which limit was hit, what is left and when it resets
     Explain(commands::explain::Args),
     /// Run an API that really enforces rate limits, for tests
@@ -34,6 +40,8 @@ pub enum Failure {
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Serve(args) => block_on(commands::serve::run(args)),
+        Command::Check(args) => commands::check::run(args),
         Command::Explain(args) => commands::explain::run(args),
         Command::Stub(args) => block_on(commands::stub::run(args)),
     };
@@ -48,7 +56,12 @@ fn main() -> ExitCode {
 }
 
 fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| {
+    // On one core, a work-stealing runtime only adds cost.
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build().map_err(|error| {
         Failure::Work(format!(
             "cannot start worker threads: {error}; check the limits on threads and open files"
         ))

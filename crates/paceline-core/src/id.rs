@@ -51,6 +51,12 @@ impl AccountId {
     }
 }
 
+impl From<AccountId> for u64 {
+    fn from(account: AccountId) -> Self {
+        account.0
+    }
+}
+
 impl std::fmt::Display for AccountId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {

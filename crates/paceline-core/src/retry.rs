@@ -243,6 +243,8 @@ fn leaves_doubt(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation)
         Ending::Answered(reading) => match reading.status {
             // These turn a request away before looking for an earlier one.
             401 | 403 | 409 | 425 | 429 => situation.in_doubt,
+            // The provider was too busy to start, and itself asks for the call again.
+            503 | 529 if reading.should_retry == Some(true) => situation.in_doubt,
             status if NEVER_CONCLUSIVE.contains(&status) => true,
             // A CDN's 520 to 524 mean that the origin was reached and went quiet.
             520 | 524 => true,

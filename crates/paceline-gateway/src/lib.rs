@@ -1,1 +1,17 @@
-//! Paceline.
+//! Paceline's HTTP gateway. It serves the `paceline` command and promises no stable API.
+//!
+//! A request is checked (`guard`), mapped to a provider (`proxy`), and handed to that provider's
+//! [`paceline::Limiter`], which calls back into the connection pool (`upstream`) for each attempt.
+
+mod admin;
+mod guard;
+mod oauth;
+mod problem;
+mod proxy;
+mod rewrite;
+mod server;
+mod site;
+mod upstream;
+
+pub use server::{Gateway, StartError};
+pub use site::{DataFolder, check};

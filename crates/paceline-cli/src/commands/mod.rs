@@ -1,4 +1,6 @@
 //! One module for each command, with its `Args` and its `run`.
 
+pub mod check;
 pub mod explain;
+pub mod serve;
 pub mod stub;

@@ -49,6 +49,8 @@ pub struct Key {
     pub source: KeySource,
     /// Keys that name one account share its limits. Otherwise each key is an account.
     pub account: Option<String>,
+    /// Names the key in logs and status, and stays the same when its value changes.
+    pub label: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,14 +83,13 @@ pub enum ClientAuth {
     Body,
 }
 
-impl Key {
-    /// Names the key in logs and status, and stays the same when its value changes.
-    pub fn label(&self) -> String {
+impl KeySource {
+    fn label(&self) -> String {
         let secret = |secret: &Secret| match secret {
             Secret::Env(name) => format!("env:{name}"),
             Secret::File(path) => format!("file:{}", path.display()),
         };
-        match &self.source {
+        match self {
             KeySource::Fixed(source) => secret(source),
             KeySource::Command { program, .. } => {
                 // Arguments may be secret, but they are what tells two such keys apart.
@@ -101,9 +102,11 @@ impl Key {
             KeySource::OAuth(oauth) => format!("oauth:{}", oauth.client_id),
         }
     }
+}
 
+impl Key {
     pub fn account_name(&self) -> String {
-        self.account.clone().unwrap_or_else(|| self.label())
+        self.account.clone().unwrap_or_else(|| self.label.clone())
     }
 }
 
@@ -149,7 +152,7 @@ impl Written for Key {
                 );
             }
         };
-        Ok(Self { source, account: table.account })
+        Ok(Self { label: source.label(), source, account: table.account })
     }
 }
 

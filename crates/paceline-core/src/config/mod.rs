@@ -94,12 +94,13 @@ impl Config {
     pub fn single(
         settings: Settings,
         listen: Option<Address>,
+        admin: Option<Address>,
         read_file: ReadFile<'_>,
     ) -> Result<Self, ConfigError> {
         let name = Spanned::new(0..0, "default".to_owned());
         let file = File {
             listen: listen.map(|address| Spanned::new(0..0, address)),
-            admin: None,
+            admin: admin.map(|address| Spanned::new(0..0, address)),
             data: None,
             allowed_hosts: Vec::new(),
             callers: BTreeMap::new(),

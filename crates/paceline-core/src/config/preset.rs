@@ -34,7 +34,7 @@ impl Preset {
     pub fn find(name: &str, read_file: ReadFile<'_>) -> Result<Self, String> {
         let text = match preset_text(&name.to_ascii_lowercase()) {
             Some(text) => text.to_owned(),
-            None if name.ends_with(".toml") => read_file(name)?,
+            None if name.to_ascii_lowercase().ends_with(".toml") => read_file(name)?,
             None => {
                 let guess = closest(name, preset_names()).map(|meant| format!(" (did you mean `{meant}`?)"));
                 let names = preset_names().collect::<Vec<_>>().join(", ");

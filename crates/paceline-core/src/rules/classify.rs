@@ -77,7 +77,8 @@ impl Rules {
     ) -> Result<Classified, Misfit> {
         let routes: smallvec::SmallVec<[&Route; 4]> =
             self.routes.iter().filter(|route| route.pattern.matches(request.method, request.path)).collect();
-        let facts = request.body.map(RequestFacts::parse);
+        let facts =
+            request.body.filter(|_| self.needs_body(request.method, request.path)).map(RequestFacts::parse);
 
         let named_lane = |name| self.lanes.find(name).map_err(Misfit::UnknownLane);
         let lane = match (wishes.priority, routes.iter().find_map(|route| route.lane), wishes.usual_priority)

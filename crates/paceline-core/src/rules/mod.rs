@@ -132,6 +132,15 @@ impl Rules {
         })
     }
 
+    /// Each group of limits once, in the order in which they were written.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        let mut seen = std::collections::BTreeSet::new();
+        let places = self.places.iter().chain(self.routes.iter().flat_map(|route| &route.places));
+        places
+            .filter(move |place| seen.insert(place.group))
+            .filter_map(|place| self.tariff.groups.get(&place.group))
+    }
+
     /// Settings that are valid, and probably not what the user wants.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();

@@ -1,0 +1,119 @@
+//! `paceline check`: says what a configuration means, or what is wrong with it.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+
+use paceline_core::config::{Config, Provider};
+use paceline_core::limit::{Limit, Shape};
+use paceline_core::units::Seconds;
+use serde_json::{Value, json};
+
+use crate::Failure;
+use crate::source::Source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file, as with --config
+    #[arg(conflicts_with_all = ["config", "single"])]
+    file: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(mut args: Args) -> Result<(), Failure> {
+    args.source.config = args.file.or(args.source.config);
+    let (config, _) = args.source.load().map_err(Failure::Usage)?;
+    paceline_gateway::check(&config).map_err(Failure::Usage)?;
+    let text = if args.json { format!("{:#}\n", as_json(&config)) } else { as_text(&config) };
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .map_err(|error| Failure::Work(format!("cannot write the result: {error}")))
+}
+
+fn url(config: &Config, provider: &Provider) -> String {
+    format!("http://{}/{}", config.listen, if config.at_root { "" } else { &provider.name })
+}
+
+/// How the limit is kept: `even`, `free`, or `burst` for a token bucket.
+fn pace(limit: &Limit) -> &'static str {
+    match limit.shape {
+        Shape::Even | Shape::Calendar { even: true, .. } => "even",
+        Shape::Free | Shape::Calendar { even: false, .. } => "free",
+        Shape::Bucket { .. } => "burst",
+    }
+}
+
+fn in_words(limit: &Limit) -> String {
+    let mut text = match (&limit.shape, pace(limit)) {
+        (Shape::Bucket { burst }, _) => format!("{limit}, a token bucket with a burst of {burst}"),
+        (_, "even") => format!("{limit}, pace even: one every {}", Seconds(limit.rate.time_for(1).into())),
+        _ => format!("{limit}, pace free: spent at any speed"),
+    };
+    if let Shape::Calendar { schedule, .. } = &limit.shape {
+        text += &format!("; resets {schedule}");
+    }
+    text + if limit.provisional { "; the provider's answers may raise it" } else { "" }
+}
+
+fn as_text(config: &Config) -> String {
+    let mut out = String::new();
+    // Writing to a string cannot fail.
+    let mut line = |text: std::fmt::Arguments<'_>| writeln!(out, "{text}").unwrap_or_default();
+    for provider in &config.providers {
+        let rules = &provider.rules;
+        line(format_args!("{}: {} -> {}", provider.name, url(config, provider), provider.upstream));
+        let mut is_limited = false;
+        for group in rules.groups() {
+            let in_flight = group.concurrency.map(|cap| format!("at most {cap} in flight"));
+            for text in group.limits.iter().map(in_words).chain(in_flight) {
+                line(format_args!("  {}: {text}", group.label));
+                is_limited = true;
+            }
+        }
+        if !is_limited {
+            line(format_args!("  no limits: calls flow freely until the provider's answers say otherwise"));
+        }
+        if !rules.keys.is_empty() {
+            line(format_args!("  keys: {}, accounts: {}", rules.keys.len(), rules.accounts.len()));
+        }
+        let (attempts, max_wait) = (rules.retry.attempts, Seconds(rules.retry.max_wait));
+        line(format_args!("  attempts: {attempts}, max_wait: {max_wait}"));
+        match &rules.idempotency {
+            Some(idempotency) => {
+                line(format_args!("  writes are repeated safely, under {}", idempotency.header))
+            }
+            None => line(format_args!("  a POST or PATCH with an unknown result ends in review")),
+        }
+        rules.warnings().iter().for_each(|warning| line(format_args!("  warning: {warning}")));
+    }
+    out + "The configuration is valid.\n"
+}
+
+fn as_json(config: &Config) -> Value {
+    let provider = |provider: &Provider| {
+        let limits = provider.rules.groups().flat_map(|group| {
+            group.limits.iter().map(|limit| {
+                json!({
+                    "of": group.label,
+                    "count": limit.rate.count,
+                    "period_s": limit.rate.period.as_secs_f64(),
+                    "unit": limit.unit_name,
+                    "pace": pace(limit),
+                    "capacity": limit.capacity(),
+                })
+            })
+        });
+        json!({
+            "name": provider.name,
+            "url": url(config, provider),
+            "upstream": provider.upstream.to_string(),
+            "limits": limits.collect::<Vec<_>>(),
+            "warnings": provider.rules.warnings(),
+        })
+    };
+    json!({ "providers": config.providers.iter().map(provider).collect::<Vec<_>>() })
+}

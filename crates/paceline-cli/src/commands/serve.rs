@@ -1,0 +1,71 @@
+//! `paceline serve`: runs the gateway until it is told to stop.
+
+use paceline_core::config::Config;
+use paceline_gateway::{Gateway, StartError};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::Failure;
+use crate::log::Logging;
+use crate::source::Source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let (config, data) = args.source.load().map_err(Failure::Usage)?;
+    args.logging.start();
+    let listen =
+        |kind| signal(kind).map_err(|error| Failure::Work(format!("cannot listen for signals: {error}")));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hang_up = listen(SignalKind::hangup())?;
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+
+    let gateway = Gateway::start(&config, data).await.map_err(|error| match error {
+        StartError::Config(_) => Failure::Usage(error.to_string()),
+        StartError::Listen(..) => Failure::Work(error.to_string()),
+    })?;
+    announce(&config, &gateway);
+    loop {
+        tokio::select! {
+            () = stop() => break,
+            _ = hang_up.recv() => reload(&args.source, &gateway),
+        }
+    }
+    tracing::info!("stopping once the calls in hand have ended; signal again to stop now");
+    gateway.drain(stop()).await;
+    Ok(())
+}
+
+fn announce(config: &Config, gateway: &Gateway) {
+    for provider in &config.providers {
+        let prefix = if config.at_root { String::new() } else { format!("/{}", provider.name) };
+        tracing::info!(
+            provider = provider.name,
+            "serving {} at http://{}{prefix}",
+            provider.upstream,
+            gateway.listen()
+        );
+        for warning in provider.rules.warnings() {
+            tracing::warn!(provider = provider.name, "{warning}");
+        }
+    }
+    let admin = gateway.admin().map(|address| format!("http://{address}"));
+    tracing::info!(listen = %format_args!("http://{}", gateway.listen()), admin = admin.map(tracing::field::display), "ready");
+}
+
+fn reload(source: &Source, gateway: &Gateway) {
+    match source.load().and_then(|(config, data)| gateway.reload(&config, &data)) {
+        Ok(()) => tracing::info!("reloaded"),
+        Err(error) => tracing::error!("not reloaded, and nothing has changed: {error}"),
+    }
+}

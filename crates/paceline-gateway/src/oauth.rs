@@ -1,0 +1,168 @@
+//! Gets OAuth 2 access tokens for keys, and keeps refresh tokens that the provider rotates.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::header::HOST;
+use http_body_util::{BodyExt, Limited};
+use oauth2::basic::BasicClient;
+use oauth2::{
+    AsyncHttpClient, AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RefreshToken,
+    RequestTokenError, Scope, TokenResponse, TokenUrl,
+};
+use paceline::host::{Issued, Issuer, read_secret};
+use paceline_core::AccountId;
+use paceline_core::config::{ClientAuth, OAuth};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::proxy::Replay;
+use crate::upstream::{Destination, Pool};
+
+const MOST_ANSWER_BYTES: usize = 1 << 20;
+const FORMAT: u32 = 1;
+
+#[derive(Clone)]
+pub(crate) struct TokenClient {
+    pool: Arc<Pool>,
+    folder: Option<PathBuf>,
+    /// Rotated tokens by file name, one for each key, so that a disk that fails loses none while we run.
+    rotated: Arc<Mutex<std::collections::HashMap<String, String>>>,
+}
+
+/// A file in the data folder's `tokens/`.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    format: u32,
+    refresh_token: String,
+}
+
+impl TokenClient {
+    pub fn new(pool: Arc<Pool>, folder: Option<PathBuf>) -> Self {
+        Self { pool, folder, rotated: Arc::default() }
+    }
+
+    async fn fetch(&self, settings: &OAuth) -> Result<Issued, String> {
+        let url = TokenUrl::new(settings.token_url.clone())
+            .map_err(|error| format!("`token_url` is wrong: {error}"))?;
+        let auth = if settings.client_auth == ClientAuth::Body {
+            AuthType::RequestBody
+        } else {
+            AuthType::BasicAuth
+        };
+        let mut client = BasicClient::new(ClientId::new(settings.client_id.clone()))
+            .set_auth_type(auth)
+            .set_token_uri(url);
+        if let Some(secret) = &settings.client_secret {
+            client = client.set_client_secret(ClientSecret::new(read_secret(secret)?));
+        }
+        let scopes = settings.scopes.iter().cloned().map(Scope::new);
+        let Some(configured) = settings.refresh_token.as_ref().map(read_secret).transpose()? else {
+            let answer = client.exchange_client_credentials().add_scopes(scopes).request_async(self).await;
+            return answer.map(|answer| issued(&answer)).map_err(describe);
+        };
+
+        // Named after the configured token, so that configuring a new one leaves the old chain behind.
+        let name =
+            format!("{:016x}.json", u64::from(AccountId::of([&*settings.client_id, &configured].join("\0"))));
+        let current = RefreshToken::new(self.latest(&name)?.unwrap_or(configured));
+        let answer = client
+            .exchange_refresh_token(&current)
+            .add_scopes(scopes)
+            .request_async(self)
+            .await
+            .map_err(describe)?;
+        if let Some(next) = answer.refresh_token().filter(|next| next.secret() != current.secret()) {
+            self.rotated.lock().insert(name.clone(), next.secret().clone());
+            if let Some(Err(error)) =
+                self.folder.as_ref().map(|folder| save(&folder.join(name), next.secret()))
+            {
+                tracing::error!(%error, "cannot save a rotated refresh token; a restart will need a new one");
+            }
+        }
+        Ok(issued(&answer))
+    }
+
+    fn latest(&self, name: &str) -> Result<Option<String>, String> {
+        let in_memory = self.rotated.lock().get(name).cloned();
+        let Some(path) = self
+            .folder
+            .as_ref()
+            .map(|folder| folder.join(name))
+            .filter(|path| in_memory.is_none() && path.exists())
+        else {
+            return Ok(in_memory);
+        };
+        let saved = std::fs::read(&path).ok().and_then(|text| serde_json::from_slice::<Saved>(&text).ok());
+        let token = saved.filter(|saved| saved.format <= FORMAT).map(|saved| Some(saved.refresh_token));
+        token.ok_or_else(|| {
+            format!("cannot read {}; restore it, or configure a new refresh token", path.display())
+        })
+    }
+
+    async fn exchange(&self, request: HttpRequest) -> io::Result<HttpResponse> {
+        let (mut head, body) = request.into_parts();
+        let uri = std::mem::take(&mut head.uri);
+        let authority = uri.authority().ok_or(io::ErrorKind::InvalidInput)?;
+        head.uri = uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+        head.headers.insert(HOST, HeaderValue::from_str(authority.as_str()).map_err(io::Error::other)?);
+        let (destination, body) =
+            (Destination { tls: uri.scheme_str() == Some("https"), authority }, bytes::Bytes::from(body));
+        let sent = self.pool.send(destination, &head, || Replay::Whole(body.clone()), None).await;
+        let (head, body) = sent.map_err(|failure| io::Error::other(failure.to_string()))?.into_parts();
+        let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
+        Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
+    }
+}
+
+fn issued(answer: &impl TokenResponse) -> Issued {
+    Issued { token: answer.access_token().secret().clone(), life: answer.expires_in() }
+}
+
+/// The endpoint's own words are left out, apart from its error code: they may quote a secret.
+fn describe(error: RequestTokenError<io::Error, oauth2::basic::BasicErrorResponse>) -> String {
+    match error {
+        RequestTokenError::ServerResponse(answer) => {
+            let code: String =
+                answer.error().as_ref().chars().take(40).filter(char::is_ascii_graphic).collect();
+            format!(
+                "the token endpoint said `{code}`; check the client's id, secret, refresh token and `client_auth`"
+            )
+        }
+        RequestTokenError::Request(error) => format!("the token endpoint failed: {error}"),
+        _ => "the token endpoint's answer is not an OAuth 2 token; check `token_url`".into(),
+    }
+}
+
+/// The old token is dead already, so the new one is on the disk before anything relies on it.
+fn save(path: &Path, refresh_token: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    std::fs::create_dir_all(folder)?;
+    // A temporary file is readable by its owner alone.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&serde_json::to_vec(&Saved { format: FORMAT, refresh_token: refresh_token.into() })?)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+impl<'c> AsyncHttpClient<'c> for TokenClient {
+    type Error = io::Error;
+    type Future = Pin<Box<dyn Future<Output = io::Result<HttpResponse>> + Send + 'c>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(self.exchange(request))
+    }
+}
+
+impl Issuer for TokenClient {
+    fn issue<'a>(
+        &'a self,
+        client: &'a OAuth,
+    ) -> Pin<Box<dyn Future<Output = Result<Issued, String>> + Send + 'a>> {
+        Box::pin(self.fetch(client))
+    }
+}

@@ -1,0 +1,218 @@
+//! The gateway's own answers, as problem+json (RFC 9457) that SDKs can also read.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use paceline::{ErrorKind, Outcome, Report};
+use serde_json::{Value, json};
+
+use crate::upstream::UpstreamError;
+
+const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
+const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
+const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+
+/// Programs depend on these codes, so none is ever renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Code {
+    BadRequest,
+    BadHeader,
+    BadPath,
+    Unauthorized,
+    Forbidden,
+    HostNotAllowed,
+    BrowserNotAllowed,
+    NotFound,
+    UnknownProvider,
+    ImpossibleCost,
+    WaitTooLong,
+    QueueFull,
+    KeyUnavailable,
+    UpstreamUnreachable,
+    UpstreamFailed,
+    UpstreamTimeout,
+    NeedsReview,
+}
+
+impl Code {
+    /// The code, status, title, and error type for `Proxy-Status` (RFC 9209).
+    fn facts(self) -> (&'static str, u16, &'static str, &'static str) {
+        const REQUEST: &str = "http_request_error";
+        const DENIED: &str = "http_request_denied";
+        match self {
+            Self::BadRequest => ("bad_request", 400, "The request cannot be passed on", REQUEST),
+            Self::BadHeader => ("bad_header", 400, "A Paceline header is wrong", REQUEST),
+            Self::BadPath => ("bad_path", 400, "The path cannot be passed on", REQUEST),
+            Self::Unauthorized => ("unauthorized", 401, "A token is needed", DENIED),
+            Self::Forbidden => ("forbidden", 403, "This caller may not do that", DENIED),
+            Self::HostNotAllowed => ("host_not_allowed", 403, "The Host is not allowed", DENIED),
+            Self::BrowserNotAllowed => ("browser_not_allowed", 403, "Web pages are not allowed", DENIED),
+            Self::NotFound => ("not_found", 404, "There is no such thing", REQUEST),
+            Self::UnknownProvider => {
+                ("unknown_provider", 404, "There is no such provider", "destination_not_found")
+            }
+            Self::ImpossibleCost => {
+                ("impossible_cost", 422, "The call costs more than a limit allows", REQUEST)
+            }
+            Self::WaitTooLong => ("wait_too_long", 429, "The call cannot be sent in time", REQUEST),
+            Self::QueueFull => ("queue_full", 429, "The queue is full", REQUEST),
+            Self::KeyUnavailable => {
+                ("key_unavailable", 502, "No key is available", "proxy_configuration_error")
+            }
+            Self::UpstreamUnreachable => {
+                ("upstream_unreachable", 502, "The provider cannot be reached", "destination_unavailable")
+            }
+            Self::UpstreamFailed => {
+                ("upstream_failed", 502, "The provider gave no answer", "connection_terminated")
+            }
+            Self::UpstreamTimeout => {
+                ("upstream_timeout", 504, "The provider did not answer in time", "http_response_timeout")
+            }
+            Self::NeedsReview => {
+                ("needs_review", 502, "The write may or may not have happened", "proxy_internal_response")
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Problem(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    code: Code,
+    status: u16,
+    proxy_error: &'static str,
+    detail: String,
+    report: Option<Report>,
+    /// The provider's answer that this one stands in for.
+    answer: Option<Response<Bytes>>,
+}
+
+impl Problem {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        let (_, status, _, proxy_error) = code.facts();
+        Self(Box::new(Details {
+            code,
+            status,
+            proxy_error,
+            detail: detail.into(),
+            report: None,
+            answer: None,
+        }))
+    }
+
+    pub fn of_error(error: &paceline::Error, review_status: Option<u16>) -> Self {
+        let upstream =
+            std::error::Error::source(error).and_then(|source| source.downcast_ref::<UpstreamError>());
+        let code = match error.kind() {
+            ErrorKind::InvalidOptions => Code::BadHeader,
+            ErrorKind::ImpossibleCost => Code::ImpossibleCost,
+            ErrorKind::WaitTooLong => Code::WaitTooLong,
+            ErrorKind::QueueFull => Code::QueueFull,
+            ErrorKind::KeyUnavailable => Code::KeyUnavailable,
+            ErrorKind::Timeout => Code::UpstreamTimeout,
+            _ if upstream.is_some_and(UpstreamError::is_timeout) => Code::UpstreamTimeout,
+            _ if error.may_have_been_sent() => Code::UpstreamFailed,
+            _ => Code::UpstreamUnreachable,
+        };
+        let mut problem = Self::new(code, error.to_string());
+        let details = &mut *problem.0;
+        details.proxy_error = upstream.map_or(details.proxy_error, |upstream| upstream.kind);
+        details.report = Some(error.report().clone());
+        details.answer = error.response().cloned();
+        if error.report().outcome() == Outcome::Review {
+            (details.code, details.status) =
+                (Code::NeedsReview, review_status.unwrap_or(details.status.max(502)));
+        }
+        problem
+    }
+
+    /// Stands in for a provider's 5xx on a write, for SDKs that would repeat the write on seeing it.
+    pub fn of_doubtful_answer(answer: Response<Bytes>, report: Report, status: u16) -> Self {
+        let reason = report.reason().unwrap_or_default();
+        let mut problem = Self::new(
+            Code::NeedsReview,
+            format!("the provider answered {}; {reason}", answer.status().as_u16()),
+        );
+        (problem.0.status, problem.0.report, problem.0.answer) = (status, Some(report), Some(answer));
+        problem
+    }
+
+    /// `plain_json` is for callers that accept JSON and not problem+json.
+    pub fn into_response(self, plain_json: bool) -> Response<Bytes> {
+        let Details { code, status, proxy_error, detail, report, answer } = *self.0;
+        let (code, _, title, _) = code.facts();
+        let message = format!("Paceline: {detail}");
+        // SDKs look for their own provider's shape of error, and show nothing if it is missing.
+        let mut body = json!({
+            "type": format!("urn:paceline:error:{code}"),
+            "title": title,
+            "status": status,
+            "code": code,
+            "detail": detail,
+            "outcome": report.as_ref().map_or(Outcome::Stop, Report::outcome).as_str(),
+            "message": message,
+            "error": { "code": code, "type": code, "message": message },
+            "errors": [{ "code": code, "message": message }],
+        });
+        let mut headers = HeaderMap::new();
+        let mut proxy_status = format!("paceline; error={proxy_error}");
+        if let Some(answer) = answer {
+            let (head, text) = answer.into_parts();
+            let text =
+                serde_json::from_slice(&text).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&text)));
+            body["provider"] = json!({ "status": head.status.as_u16(), "body": text });
+            proxy_status.push_str(&format!("; received-status={}", head.status.as_u16()));
+            // Its request id and quota headers are what the caller needs to look into it.
+            headers = head.headers;
+            crate::proxy::strip_hop_by_hop(&mut headers);
+            let describing: Vec<_> =
+                headers.keys().filter(|name| name.as_str().starts_with("content-")).cloned().collect();
+            describing.into_iter().for_each(|name| drop(headers.remove(name)));
+        }
+        if let Some(wait) = report.as_ref().and_then(Report::retry_after) {
+            body["retryAfter"] = whole_seconds(wait).into();
+            headers.insert(RETRY_AFTER, whole_seconds(wait).into());
+        }
+        let media_type = if plain_json { "application/json" } else { "application/problem+json" };
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        headers.extend(HeaderValue::try_from(proxy_status).ok().map(|value| (PROXY_STATUS, value)));
+        stamp(&mut headers, report.as_ref());
+
+        let mut response = Response::new(Bytes::from(body.to_string()));
+        *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        *response.headers_mut() = headers;
+        response
+    }
+}
+
+/// Rounded up, since coming back early is what a wait forbids.
+fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0))
+}
+
+/// Whether the caller asks for JSON, such as `application/vnd.github+json`, and not for problem+json.
+pub(crate) fn wants_plain_json(request: &HeaderMap) -> bool {
+    let accept = request.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    accept.contains("json") && !accept.contains("problem+json")
+}
+
+/// Adds the headers that every answer carries. Without a report, the call never reached a limiter.
+pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
+    let number = |number: u64| match number {
+        0 => HeaderValue::from_static("0"),
+        1 => HeaderValue::from_static("1"),
+        _ => number.into(),
+    };
+    headers.insert(OUTCOME, HeaderValue::from_static(report.map_or(Outcome::Stop, Report::outcome).as_str()));
+    headers.insert(ATTEMPTS, number(report.map_or(0, Report::attempts).into()));
+    headers.insert(WAITED, number(report.map_or(0, |report| report.waited().as_millis() as u64)));
+    if report.is_some_and(Report::discourages_retry) {
+        headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+}

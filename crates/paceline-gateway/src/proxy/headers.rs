@@ -1,0 +1,78 @@
+//! The headers that stop at the gateway: the caller's `Paceline-*` wishes, and hop-by-hop fields.
+
+use http::header::{self, HeaderMap, HeaderName};
+use paceline::Options;
+use paceline_core::units::parse_duration;
+
+use crate::problem::{Code, Problem};
+
+/// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
+pub(super) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> {
+    let mut options = Options::new();
+    let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
+    for (name, value) in &*headers {
+        has_hop_by_hop |= is_hop_by_hop(name);
+        if name == "x-stainless-read-timeout" && !headers.contains_key("paceline-deadline") {
+            // OpenAI's and Anthropic's SDKs say when they will hang up.
+            let timeout = value.to_str().ok().and_then(|seconds| parse_duration(&format!("{seconds}s")).ok());
+            options = timeout.into_iter().fold(options, Options::deadline);
+        }
+        let Some(wish) = name.as_str().strip_prefix("paceline-") else { continue };
+        // The value is never quoted back: it could be a key, put in the wrong header.
+        let wrong =
+            |remedy: &str| Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"));
+        let text = String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
+        options = match wish {
+            _ if text.is_empty() => options,
+            "priority" => options.priority(text),
+            "account" => options.account(text),
+            "tenant" => options.tenant(text),
+            "cost" => options.stated_cost(text.parse().map_err(|remedy: String| wrong(&remedy))?),
+            "deadline" => {
+                options.deadline(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?)
+            }
+            "mode" if !text.eq_ignore_ascii_case("hold") => return Err(wrong("write `hold`")),
+            _ => options,
+        };
+        ours.push(name.clone());
+    }
+    if headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        return Err(Problem::new(
+            Code::BadRequest,
+            "WebSockets are not passed on; connect to the provider directly",
+        ));
+    }
+    ours.into_iter().for_each(|name| drop(headers.remove(name)));
+    if has_hop_by_hop {
+        strip_hop_by_hop(headers);
+    }
+    Ok(options)
+}
+
+/// RFC 9110, section 7.6.1. `Expect` is among them because the gateway has answered it already.
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "expect"
+    )
+}
+
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    if headers.get_all(header::CONNECTION).iter().any(|list| list != "keep-alive" && list != "close") {
+        let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
+        let named: Vec<HeaderName> =
+            lists.flat_map(|list| list.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
+        named.into_iter().for_each(|name| drop(headers.remove(name)));
+    }
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,143 @@
+//! Keeps a client on the gateway when the provider's answers point back at the provider.
+
+mod body;
+
+use http::header::{CONTENT_LOCATION, Entry, LINK, LOCATION};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderValue};
+
+pub(crate) use self::body::{Rewriter, Rewritten, accept_only_gzip};
+use crate::proxy::Target;
+
+/// The provider's base URL, and the gateway's URL for it.
+pub(crate) struct Mapping {
+    /// Such as `https://api.example.com`, with and without a default port.
+    origins: [String; 2],
+    base_path: String,
+    /// Such as `http://127.0.0.1:8429`, from the caller's `Host`, which is how it reaches us.
+    gateway: String,
+    prefix: String,
+}
+
+impl Mapping {
+    pub fn new(target: &Target<'_>, callers_host: Option<&HeaderValue>) -> Option<Self> {
+        let upstream = &target.provider.upstream;
+        let usual_port = if upstream.tls { 443 } else { 80 };
+        let (host, port) = (target.authority.host(), target.authority.port_u16().unwrap_or(usual_port));
+        let with_port = format!("{}://{host}:{port}", upstream.scheme());
+        let usual =
+            if port == usual_port { format!("{}://{host}", upstream.scheme()) } else { with_port.clone() };
+        Some(Self {
+            origins: [usual, with_port],
+            base_path: upstream.base_path.clone(),
+            gateway: format!("http://{}", Authority::try_from(callers_host?.as_bytes()).ok()?),
+            prefix: target.prefix.to_owned(),
+        })
+    }
+
+    /// `None` for a URL that is relative, on another host, or outside the upstream's base.
+    fn url(&self, url: &str) -> Option<String> {
+        let ends_here = |rest: &&str| rest.is_empty() || rest.starts_with(['/', '?', '#']);
+        let after = |origin: &str| {
+            url.get(..origin.len())?.eq_ignore_ascii_case(origin).then(|| &url[origin.len()..])
+        };
+        let without_scheme = |origin: &str| after(&origin[origin.find("//")?..]);
+        let absolute =
+            self.origins.iter().find_map(|origin| after(origin).or(without_scheme(origin)).filter(ends_here));
+        let (gateway, path) = match absolute {
+            Some(path) => (self.gateway.as_str(), path),
+            None if url.starts_with('/') && !url.starts_with("//") => ("", url),
+            None => return None,
+        };
+        let rest = path.strip_prefix(&self.base_path).filter(ends_here)?;
+        let root = if self.prefix.is_empty() && !rest.starts_with('/') { "/" } else { "" };
+        // At the root path, a rest such as `//other.example` would otherwise name another host.
+        let gateway = if rest.starts_with("//") { &self.gateway } else { gateway };
+        Some([gateway, &self.prefix, root, rest].concat())
+    }
+
+    /// Rewrites each `<target>` of a `Link` value (RFC 8288), and nothing inside a quoted parameter.
+    fn link_list(&self, list: &str) -> String {
+        let (mut out, mut rest, mut quoted) = (String::new(), list, false);
+        while let Some(index) = rest.find(['<', '"', '\\']) {
+            let (before, after) = rest.split_at(index + 1);
+            out.push_str(before);
+            let length = match before.as_bytes()[index] {
+                b'<' if !quoted => after.find('>').unwrap_or(after.len()),
+                b'\\' => after.len().min(1),
+                mark => {
+                    quoted ^= mark == b'"';
+                    0
+                }
+            };
+            let piece;
+            (piece, rest) = after.split_at(length);
+            out.push_str(self.url(piece).as_deref().filter(|_| before.ends_with('<')).unwrap_or(piece));
+        }
+        out + rest
+    }
+}
+
+/// Rewrites `Link`, `Location` and `Content-Location`.
+pub(crate) fn links(headers: &mut HeaderMap, mapping: impl Fn() -> Option<Mapping>) {
+    for name in [LINK, LOCATION, CONTENT_LOCATION] {
+        if !headers.contains_key(&name) {
+            continue;
+        }
+        let is_list = name == LINK;
+        let (Entry::Occupied(mut entry), Some(mapping)) = (headers.entry(name), mapping()) else { continue };
+        for value in entry.iter_mut() {
+            let Ok(text) = value.to_str() else { continue };
+            let rewritten = if is_list { Some(mapping.link_list(text)) } else { mapping.url(text) };
+            if let Some(rewritten) = rewritten.and_then(|text| HeaderValue::try_from(text).ok()) {
+                *value = rewritten;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn mapping() -> Mapping {
+        Mapping {
+            origins: ["https://api.example.com".into(), "https://api.example.com:443".into()],
+            base_path: "/v2".into(),
+            gateway: "http://gw:1".into(),
+            prefix: "/shop".into(),
+        }
+    }
+
+    #[test]
+    fn urls_under_the_base_move_to_the_gateway() {
+        let cases = [
+            ("https://api.example.com/v2/a?b=1", "http://gw:1/shop/a?b=1"),
+            ("HTTPS://API.example.com:443/v2", "http://gw:1/shop"),
+            ("//api.example.com/v2?page=2", "http://gw:1/shop?page=2"),
+            ("/v2/a", "/shop/a"),
+        ];
+        for (url, rewritten) in cases {
+            assert_eq!(mapping().url(url).as_deref(), Some(rewritten));
+        }
+    }
+
+    #[test]
+    fn other_urls_are_left_alone() {
+        let others =
+            ["https://api.example.com.evil.test/v2", "https://api.example.com@evil.test/v2", "a/b", "/v20"];
+        for url in
+            others.into_iter().chain(["https://api.example.com:8443/v2", "http://api.example.com/v2", ""])
+        {
+            assert_eq!(mapping().url(url), None, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_link_list_keeps_its_commas_and_quoted_text() {
+        let list = r#"<https://api.example.com/v2/a?f=a,b>; rel="next"; title="\"</v2/x>", </v2/z>, <https://cdn.test/v2"#;
+        let expected =
+            r#"<http://gw:1/shop/a?f=a,b>; rel="next"; title="\"</v2/x>", </shop/z>, <https://cdn.test/v2"#;
+        assert_eq!(mapping().link_list(list), expected);
+    }
+}

@@ -1,0 +1,144 @@
+//! A configuration brought to life: limiters, connection pools and callers' tokens.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use paceline::Limiter;
+use paceline::host::{Setup, read_secret};
+use paceline_core::AccountId;
+use paceline_core::config::{self, Config, Upstream};
+
+use crate::guard::Guard;
+use crate::oauth::TokenClient;
+use crate::upstream::{Connector, Pool};
+
+/// Where counts and renewed tokens are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataFolder {
+    pub path: PathBuf,
+    /// The user chose it, so it is an error if it cannot be used. The default is given up with a warning.
+    pub chosen: bool,
+}
+
+pub(crate) struct Site {
+    pub providers: Vec<Provider>,
+    pub guard: Guard,
+}
+
+pub(crate) struct Provider {
+    pub name: String,
+    pub upstream: Upstream,
+    /// The `Host` of every request, unless each customer has its own.
+    pub origin: Option<(http::uri::Authority, HeaderValue)>,
+    pub limiter: Limiter,
+    pub pool: Arc<Pool>,
+}
+
+/// A site for which nothing can fail any more, and for which nothing running has been changed yet.
+pub(crate) struct Prepared {
+    site: Site,
+    changes: Vec<(Limiter, Setup)>,
+}
+
+/// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
+pub fn check(config: &Config) -> Result<(), String> {
+    Site::prepare(config, None, None).map(drop)
+}
+
+impl Site {
+    pub fn prepare(
+        config: &Config,
+        data: Option<&DataFolder>,
+        running: Option<&Self>,
+    ) -> Result<Prepared, String> {
+        let token = |caller: &config::Caller| {
+            let token = read_secret(&caller.token)
+                .map_err(|cause| format!("the caller `{}`: {cause}", caller.name))?;
+            Ok((token, caller.clone()))
+        };
+        let guard = Guard::new(
+            &config.allowed_hosts,
+            config.callers.iter().map(token).collect::<Result<_, String>>()?,
+        )?;
+        let mut prepared = Prepared { site: Self { providers: Vec::new(), guard }, changes: Vec::new() };
+        for provider in &config.providers {
+            let same_host = |it: &&Provider| it.upstream.host() == provider.upstream.host();
+            let running = running.and_then(|site| site.provider(&provider.name)).filter(same_host);
+            prepared
+                .add(provider, data, running)
+                .map_err(|cause| format!("the provider `{}`: {cause}", provider.name))?;
+        }
+        Ok(prepared)
+    }
+
+    pub fn provider(&self, name: &str) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.name == name)
+    }
+
+    /// For the bodies of waiting calls, and as much again for those in flight.
+    pub fn body_budget(&self) -> usize {
+        let each = self.providers.iter().map(|provider| {
+            let rules = &provider.limiter.setup().rules;
+            rules.queue.bytes.saturating_add(rules.queue.bytes.max(256 << 20))
+        });
+        each.fold(0, usize::saturating_add)
+    }
+}
+
+impl Prepared {
+    fn add(
+        &mut self,
+        provider: &config::Provider,
+        data: Option<&DataFolder>,
+        running: Option<&Provider>,
+    ) -> Result<(), String> {
+        let config::Provider { name, upstream, rules, .. } = provider;
+        let needs_tls =
+            upstream.tls || rules.keys.iter().any(|key| matches!(key.source, config::KeySource::OAuth(_)));
+        let connector = Connector::new(needs_tls, rules.ca_file.as_deref(), rules.connect_timeout)?;
+        let kept = running.map(|running| &running.pool).filter(|pool| pool.connector().is_like(&connector));
+        let pool = kept.cloned().unwrap_or_else(|| Pool::new(connector));
+
+        // The host is in the name, so that a sandbox and production never share counts.
+        let stem = format!("{name}-{:08x}", u64::from(AccountId::of(upstream.host())) >> 32);
+        let issuer = TokenClient::new(Arc::clone(&pool), data.map(|data| data.path.join("tokens")));
+        let setup = || {
+            let previous = running.map(|running| running.limiter.setup());
+            Setup::new(rules.clone(), Some(Arc::new(issuer.clone())), previous.as_deref())
+                .map_err(|error| error.to_string())
+        };
+        let limiter = match (running, data) {
+            (Some(running), _) => {
+                self.changes.push((running.limiter.clone(), setup()?));
+                Ok(running.limiter.clone())
+            }
+            (None, Some(data)) => {
+                let file = data.path.join("ledgers").join(format!("{stem}.jsonl"));
+                match Limiter::builder().name(name).state_file(file).build_with(setup()?) {
+                    Err(error) if !data.chosen => {
+                        tracing::warn!(provider = name, "counts will not survive a restart: {error}");
+                        Limiter::builder().name(name).build_with(setup()?)
+                    }
+                    built => built,
+                }
+            }
+            (None, None) => Limiter::builder().name(name).build_with(setup()?),
+        };
+        self.site.providers.push(Provider {
+            name: name.clone(),
+            origin: crate::upstream::origin(upstream, ""),
+            upstream: upstream.clone(),
+            limiter: limiter.map_err(|error| error.to_string())?,
+            pool,
+        });
+        Ok(())
+    }
+
+    pub fn commit(self) -> Site {
+        for (limiter, setup) in self.changes {
+            limiter.reconfigure(setup);
+        }
+        self.site
+    }
+}

@@ -1,0 +1,143 @@
+//! Opens connections: TCP, perhaps a tunnel through `HTTPS_PROXY`, TLS, and the HTTP handshake.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Uri;
+use hyper::client::conn::{http1, http2};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use paceline::Failure;
+use paceline_core::units::Seconds;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+use tower_service::Service;
+
+use super::connection::{Connection, Http1, Http2, Stream};
+use super::{Destination, UpstreamError};
+
+pub(crate) struct Connector {
+    tls: Option<TlsConnector>,
+    private_roots: Vec<CertificateDer<'static>>,
+    proxies: Matcher,
+    timeout: Duration,
+}
+
+impl Connector {
+    pub fn new(needs_tls: bool, ca_file: Option<&Path>, timeout: Duration) -> Result<Self, String> {
+        let private_roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
+        let tls = needs_tls.then(|| tls_connector(private_roots.clone())).transpose();
+        let tls = tls.map_err(|error| {
+            format!("cannot set up TLS: {error}; install ca-certificates, or set `ca_file`")
+        })?;
+        Ok(Self { tls, private_roots, proxies: Matcher::from_env(), timeout })
+    }
+
+    /// Whether connections that one made would suit the other.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.tls.is_some(), &self.private_roots, self.timeout)
+            == (other.tls.is_some(), &other.private_roots, other.timeout)
+    }
+
+    pub(super) async fn connect(&self, destination: Destination<'_>) -> Result<Connection, Failure> {
+        tokio::time::timeout(self.timeout, self.open(destination)).await.unwrap_or_else(|_| {
+            let (host, timeout) = (destination.authority, Seconds(self.timeout));
+            let message = format!("cannot connect to {host} within {timeout} (`connect_timeout`)");
+            Err(Failure::not_sent(UpstreamError::new("connection_timeout", message)))
+        })
+    }
+
+    async fn open(&self, destination: Destination<'_>) -> Result<Connection, Failure> {
+        let host = destination.authority.as_str();
+        let failed = |error: &(dyn std::error::Error + 'static)| UpstreamError::connecting(host, error);
+        let tcp = self.dial(destination).await?;
+        let (stream, is_h2): (Stream, _) = match self.tls.as_ref().filter(|_| destination.tls) {
+            Some(tls) => {
+                let name = destination.authority.host().trim_matches(['[', ']']).to_owned();
+                let name = ServerName::try_from(name).map_err(|error| failed(&error).lasting())?;
+                let stream =
+                    tls.connect(name, tcp).await.map_err(|error| UpstreamError::securing(host, &error))?;
+                let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                (Either::Right(Box::new(stream)), is_h2)
+            }
+            None => (Either::Left(tcp), false),
+        };
+        if !is_h2 {
+            let (sender, driver) =
+                http1::handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
+            return Ok(Connection::Http1(Http1::new(sender, driver)));
+        }
+        let mut h2 = http2::Builder::new(TokioExecutor::new());
+        // One dead connection would hang every call on it, so it is pinged while calls wait.
+        h2.timer(TokioTimer::new())
+            .keep_alive_interval(Duration::from_secs(60))
+            .max_header_list_size(256 << 10);
+        let (sender, driver) = h2.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
+        Ok(Connection::Http2(Http2::new(sender, driver)))
+    }
+
+    async fn dial(&self, destination: Destination<'_>) -> Result<TcpStream, Failure> {
+        let host = destination.authority.as_str();
+        let uri = destination.uri(http::uri::PathAndQuery::from_static("/"))?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        let Some(proxy) = self.proxies.intercept(&uri).filter(|_| destination.tls) else {
+            return tcp
+                .call(uri)
+                .await
+                .map(TokioIo::into_inner)
+                .map_err(|error| UpstreamError::connecting(host, &error));
+        };
+        if proxy.uri().scheme_str() != Some("http") {
+            let message =
+                "only an http:// proxy can be used; change HTTPS_PROXY, or add the provider to NO_PROXY";
+            return Err(
+                Failure::not_sent(UpstreamError::new("proxy_configuration_error", message.into())).lasting()
+            );
+        }
+        let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+        let mut tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+        let through_proxy = |error| UpstreamError::connecting(&format!("{host} through HTTPS_PROXY"), &error);
+        tunnel.call(uri).await.map(TokioIo::into_inner).map_err(through_proxy)
+    }
+}
+
+impl Destination<'_> {
+    pub(super) fn uri(self, path: http::uri::PathAndQuery) -> Result<Uri, Failure> {
+        let scheme = if self.tls { http::uri::Scheme::HTTPS } else { http::uri::Scheme::HTTP };
+        let uri =
+            Uri::builder().scheme(scheme).authority(self.authority.clone()).path_and_query(path).build();
+        uri.map_err(|error| Failure::not_sent(error).lasting())
+    }
+}
+
+fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let roots = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    match roots.map_err(|error| format!("cannot read `ca_file` {}: {error}", path.display()))? {
+        roots if roots.is_empty() => {
+            Err(format!("`ca_file` {} holds no certificate; give one in PEM form", path.display()))
+        }
+        roots => Ok(roots),
+    }
+}
+
+fn tls_connector(private_roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, rustls::Error> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier =
+        rustls_platform_verifier::Verifier::new_with_extra_roots(private_roots, Arc::clone(&provider))?;
+    let builder =
+        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    // "Dangerous" is rustls's name for any verifier but its own. This one checks as the platform does.
+    let mut config =
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}

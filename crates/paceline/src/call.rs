@@ -1,0 +1,235 @@
+//! One call's way through its attempts: wait for a turn, then conclude. Every way of using the
+//! limiter goes through these two steps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_core::AccountId;
+use paceline_core::call as progress;
+use paceline_core::retry::{self, Decision, Ending, Safety};
+use paceline_core::rules::{Classified, Misfit, Request};
+use paceline_core::signal::Reading;
+use paceline_core::time::{Span, Time};
+use paceline_core::units::Seconds;
+
+use crate::engine::{Attempt, Engine, Setup, Turn, Turned};
+use crate::error::{Details, Error, ErrorKind};
+use crate::options::Options;
+use crate::report::{Outcome, Report};
+
+pub(crate) struct Call {
+    pub engine: Arc<Engine>,
+    pub setup: Arc<Setup>,
+    pub classified: Classified,
+    pub progress: progress::Call,
+    /// The memory that it holds while it waits.
+    pub bytes: usize,
+    seq: Option<u64>,
+    waited: Span,
+    /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
+    next_attempt: Option<(Time, bool)>,
+    may_have_been_sent: bool,
+}
+
+impl Call {
+    pub fn begin(engine: &Arc<Engine>, request: Request<'_>, options: &Options) -> Result<Self, Error> {
+        let setup = engine.setup();
+        let classified =
+            setup.rules.classify(request, options.wishes(), engine.usual_points()).map_err(|misfit| {
+                let kind = match misfit {
+                    Misfit::ImpossibleCost { .. } => ErrorKind::ImpossibleCost,
+                    _ => ErrorKind::InvalidOptions,
+                };
+                let report = Report {
+                    outcome: Outcome::Stop,
+                    attempts: 0,
+                    waited: Duration::ZERO,
+                    wait: None,
+                    reason: None,
+                };
+                let message = misfit.to_string();
+                Error(Box::new(Details {
+                    kind,
+                    message,
+                    report,
+                    may_have_been_sent: false,
+                    response: None,
+                    source: None,
+                }))
+            })?;
+        let deadline =
+            options.deadline.or(setup.rules.deadline).map(|deadline| engine.clock.now() + deadline.into());
+        Ok(Self {
+            engine: Arc::clone(engine),
+            progress: progress::Call::new(classified.safety, deadline),
+            setup,
+            classified,
+            bytes: 0,
+            seq: None,
+            waited: Span::ZERO,
+            next_attempt: None,
+            may_have_been_sent: false,
+        })
+    }
+
+    /// Waits out any backoff, and then for a turn.
+    pub async fn admit(&mut self) -> Result<Attempt, Error> {
+        let (due, must_sleep) = self.next_attempt.take().unwrap_or((Time::ZERO, false));
+        let clock = &self.engine.clock;
+        if must_sleep {
+            let began = clock.now();
+            tokio::time::sleep_until(clock.instant(due)).await;
+            self.waited = self.waited + (clock.now() - began);
+        }
+        let last_chance = self.progress.last_chance();
+        if self.seq.is_some() && last_chance.is_some_and(|last| clock.now() > last) {
+            return Err(self.turned_away(Turned::Late {
+                wait: Span::ZERO,
+                for_what: "its turn".into(),
+                by_deadline: true,
+            }));
+        }
+        let turn = Turn {
+            claim: &self.classified.claim,
+            cost: self.classified.cost,
+            seq: &mut self.seq,
+            bytes: self.bytes,
+            max_wait: self.setup.rules.retry.max_wait.into(),
+            wait_from: due,
+            last_chance,
+        };
+        let (answer, waited) = self.engine.admit(turn).await;
+        self.waited = self.waited + waited;
+        let grant = answer.map_err(|turned| self.turned_away(turned))?;
+        Ok(Attempt::new(Arc::clone(&self.engine), grant, last_chance))
+    }
+
+    /// Tells the ledger how an attempt ended, and decides what follows.
+    pub fn conclude(&mut self, attempt: &mut Attempt, ending: Ending<'_>, repeatable: bool) -> Decision {
+        let rules = &self.setup.rules;
+        let throttle = match ending {
+            Ending::Answered(reading) if reading.throttle.is_some() => Some(reading),
+            _ => None,
+        };
+        let wait_is_known =
+            throttle.is_some_and(|reading| reading.wait.is_some() || rules.retry.penalty.is_some());
+        // The pause holds the call for as long as the provider asked, and the pace then spreads
+        // the backlog, so it can keep its place in line. A refused probe lets another go first.
+        let keeps_place = wait_is_known && !attempt.is_probe;
+        let other_account = self.classified.claim.account == AccountId::POOL
+            && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
+        let (decision, now) = self.engine.with(|state, now| {
+            let sent = attempt.report(state, ending, now);
+            let random = if keeps_place { 0.0 } else { state.random.f64() };
+            let facts = progress::Attempt { sent, ending, repeatable, other_account, random };
+            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now)
+        });
+
+        self.may_have_been_sent |= !matches!(ending, Ending::NotSent) && throttle.is_none();
+        self.next_attempt = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
+        if decision.in_doubt && matches!(self.classified.safety, Safety::Keyed(_)) {
+            // A provider remembers an idempotency key for one account only.
+            self.classified.claim.account = attempt.account;
+        }
+        self.log(ending, &decision);
+        decision
+    }
+
+    /// Ends an attempt that failed for its key alone, so that another key can be tried at once.
+    pub fn skip(&mut self, attempt: &mut Attempt, ending: Ending<'_>) {
+        self.engine.with(|state, now| attempt.report(state, ending, now));
+        self.progress.count_attempt();
+    }
+
+    /// Paths and queries are never logged: they may hold secrets.
+    fn log(&self, ending: Ending<'_>, decision: &Decision) {
+        let (provider, attempt, reason) = (&self.engine.name, self.progress.attempts(), &decision.reason);
+        let status = match ending {
+            Ending::Answered(reading) => Some(reading.status),
+            Ending::NotSent | Ending::Unknown => None,
+        };
+        let wait_s = decision.wait.as_millis() as f64 / 1e3;
+        match decision.outcome {
+            retry::Outcome::Success => tracing::debug!(provider, attempt, status, "success"),
+            retry::Outcome::Retry => {
+                tracing::info!(provider, attempt, status, wait_s, "retrying, by {reason}")
+            }
+            retry::Outcome::Defer => tracing::info!(provider, attempt, status, wait_s, "deferred: {reason}"),
+            retry::Outcome::Review => tracing::warn!(provider, attempt, status, "needs review: {reason}"),
+            retry::Outcome::Stop if matches!(reason, retry::Reason::NotRetryable(..500)) => {
+                tracing::debug!(provider, attempt, status, "stopped: {reason}");
+            }
+            retry::Outcome::Stop => tracing::warn!(provider, attempt, status, "stopped: {reason}"),
+        }
+    }
+
+    pub fn read(&self, status: http::StatusCode, headers: &http::HeaderMap, body: &[u8]) -> Reading {
+        paceline_core::signal::read(status.as_u16(), headers, body, &self.setup.rules.dialect, || {
+            self.engine.timestamp()
+        })
+    }
+
+    pub fn report(&self, decision: Decision) -> Report {
+        let waits = matches!(decision.outcome, retry::Outcome::Retry | retry::Outcome::Defer);
+        Report {
+            outcome: Outcome::of(decision.outcome),
+            attempts: self.progress.attempts(),
+            waited: self.waited.into(),
+            wait: waits.then_some(decision.wait),
+            reason: Some(decision.reason),
+        }
+    }
+
+    pub fn error(&self, kind: ErrorKind, message: String, report: Report) -> Error {
+        let may_have_been_sent = self.may_have_been_sent;
+        Error(Box::new(Details { kind, message, report, may_have_been_sent, response: None, source: None }))
+    }
+
+    fn turned_away(&self, turned: Turned) -> Error {
+        let rules = &self.setup.rules;
+        let (kind, wait, mut message) = match turned {
+            Turned::Late { wait, for_what, by_deadline } => {
+                let bound = match by_deadline {
+                    true => "its deadline".to_owned(),
+                    false => format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait)),
+                };
+                let message = match wait {
+                    Span::ZERO => format!("the call waited for {for_what} until {bound} was reached"),
+                    _ => format!(
+                        "the call would wait {} more for {for_what}, which is past {bound}",
+                        Seconds(wait.into())
+                    ),
+                };
+                (ErrorKind::WaitTooLong, wait, message)
+            }
+            Turned::QueueFull => {
+                let (calls, bytes) = (rules.queue.calls, rules.queue.bytes);
+                let bounds = format!("{calls} calls (`max_queue`) or {bytes} bytes (`max_queue_bytes`)");
+                (
+                    ErrorKind::QueueFull,
+                    Span::ZERO,
+                    format!("the queue is full at {bounds}; send less at once"),
+                )
+            }
+            Turned::LedgerFull(bound) => (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached")),
+            Turned::Stopping => {
+                (ErrorKind::WaitTooLong, Span::ZERO, "Paceline is stopping; send the call again".into())
+            }
+        };
+        let outcome = Outcome::of(self.progress.postponed());
+        if outcome == Outcome::Review {
+            message.push_str("; an earlier attempt may have had its effect, so check at the provider");
+        }
+        tracing::debug!(provider = self.engine.name, %outcome, "{message}");
+        let wait =
+            (outcome == Outcome::Defer).then(|| if wait == Span::ZERO { Span::SECOND } else { wait }.into());
+        let report = Report {
+            outcome,
+            attempts: self.progress.attempts(),
+            waited: self.waited.into(),
+            wait,
+            reason: None,
+        };
+        self.error(kind, message, report)
+    }
+}

@@ -1,0 +1,204 @@
+//! Drives the core: one lock around the ledger and the scheduler, a clock, and the saved copy.
+
+mod attempt;
+mod clock;
+mod queue;
+mod setup;
+mod status;
+mod store;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use paceline_core::call::RetryBudget;
+use paceline_core::ledger::{Event, Ledger, Notice};
+use paceline_core::scheduler::Scheduler;
+use paceline_core::time::{Span, Time, WallClock};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+pub use self::attempt::Attempt;
+use self::clock::{Clock, timestamp};
+use self::queue::Queue;
+pub(crate) use self::queue::{Turn, Turned};
+pub use self::setup::Setup;
+pub use self::status::Status;
+use self::store::Store;
+use crate::builder::BuildError;
+
+const FIRST_GUESS_OF_POINTS: u64 = 50;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Start {
+    pub name: String,
+    pub state_file: Option<PathBuf>,
+    pub wall: Option<SystemTime>,
+    pub seed: Option<u64>,
+}
+
+pub(crate) struct Engine {
+    pub name: String,
+    pub clock: Clock,
+    setup: RwLock<Arc<Setup>>,
+    state: Mutex<State>,
+    /// What calls that are settled in points have cost of late.
+    usual_points: AtomicU64,
+    /// Tells the timer task that it must wake sooner than it planned.
+    replan: Notify,
+}
+
+pub(crate) struct State {
+    pub ledger: Ledger,
+    pub scheduler: Scheduler,
+    pub budget: RetryBudget,
+    pub random: fastrand::Rng,
+    queue: Queue,
+    store: Option<Store>,
+    next_clock_check: Time,
+}
+
+impl Engine {
+    pub fn start(setup: Setup, start: Start) -> Result<Self, BuildError> {
+        let wall = timestamp(start.wall.unwrap_or_else(SystemTime::now));
+        let tariff = Arc::clone(&setup.rules.tariff);
+        let mut ledger = Ledger::new(Arc::clone(&tariff), WallClock::default());
+        let (mut now, mut store) = (Time::since_epoch(wall), None);
+        if let Some(path) = &start.state_file {
+            let unusable =
+                |cause: &dyn std::fmt::Display| BuildError(format!("cannot use {}: {cause}", path.display()));
+            let (mut opened, saved) = Store::open(path).map_err(|error| unusable(&error))?;
+            if let Some(saved) = saved {
+                (ledger, now) = Ledger::restore(&saved, tariff, wall).map_err(|error| unusable(&error))?;
+            }
+            opened.replace(&ledger.save_all()).map_err(|error| unusable(&error))?;
+            store = Some(opened);
+        }
+        ledger.set_pool(setup.rules.accounts.iter().map(|(id, _)| *id));
+        let state = State {
+            ledger,
+            scheduler: Scheduler::new(setup.rules.queue),
+            budget: RetryBudget::default(),
+            random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            queue: Queue::default(),
+            store,
+            next_clock_check: now,
+        };
+        Ok(Self {
+            name: start.name,
+            clock: Clock::new(now, start.wall.is_none()),
+            setup: RwLock::new(Arc::new(setup)),
+            state: Mutex::new(state),
+            usual_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
+            replan: Notify::new(),
+        })
+    }
+
+    pub fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.setup.read())
+    }
+
+    pub fn timestamp(&self) -> jiff::Timestamp {
+        self.with(|state, now| state.ledger.clock().timestamp(now))
+    }
+
+    pub fn usual_points(&self) -> u64 {
+        self.usual_points.load(Ordering::Relaxed)
+    }
+
+    /// The guess rises at once and falls slowly, since guessing too low is what gets a call refused.
+    pub fn note_points(&self, points: u64) {
+        let usual = self.usual_points();
+        self.usual_points.store(points.max(usual - usual.div_ceil(8)).max(1), Ordering::Relaxed);
+    }
+
+    /// The only way to the state. Afterwards, waiters that can go are granted and what must be
+    /// saved is saved, both before the lock is let go, so no grant is used ahead of its record.
+    pub fn with<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut guard = self.state.lock();
+        let (state, now) = (&mut *guard, self.clock.now());
+        if now >= state.next_clock_check {
+            state.next_clock_check = now + Span::SECOND;
+            self.clock.wall().inspect(|wall| state.ledger.set_clock(*wall));
+        }
+        let result = change(state, now);
+        if state.queue.deliver(&mut state.scheduler, &mut state.ledger, now) {
+            self.replan.notify_one();
+        }
+        if state.ledger.needs_saving() {
+            match &mut state.store {
+                Some(store) => store.save(&mut state.ledger),
+                None => state.ledger.skip_saving(),
+            }
+        }
+        let notices = state.ledger.take_notices();
+        if !notices.is_empty() {
+            let labels: Vec<_> = notices.iter().map(|notice| state.ledger.label(notice.scope)).collect();
+            drop(guard);
+            notices.iter().zip(labels).for_each(|(notice, label)| self.log(notice, &label));
+        }
+        result
+    }
+
+    fn log(&self, Notice { scope, event }: &Notice, label: &str) {
+        let (provider, account) = (&self.name, self.account_name(scope.account));
+        match event {
+            Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::Neighbour(_) => {
+                tracing::info!(provider, account, scope = label, "{event}");
+            }
+            _ => tracing::warn!(provider, account, scope = label, "{event}"),
+        }
+    }
+
+    fn account_name(&self, account: paceline_core::AccountId) -> String {
+        let setup = self.setup();
+        let named = setup.rules.accounts.iter().find(|(id, _)| *id == account);
+        named.map_or_else(|| account.to_string(), |(_, name)| name.clone())
+    }
+
+    pub fn reconfigure(&self, setup: Setup) {
+        self.with(|state, now| {
+            state.ledger.retune(Arc::clone(&setup.rules.tariff), now);
+            for (account, _) in &setup.rules.accounts {
+                state.ledger.rest(*account, setup.keys.rested_until(*account), now);
+            }
+            state.ledger.set_pool(setup.rules.accounts.iter().map(|(id, _)| *id));
+            state.scheduler.set_bounds(setup.rules.queue);
+            state.scheduler.wake_all();
+            state.save_all();
+            *self.setup.write() = Arc::new(setup);
+        });
+    }
+
+    pub fn set_halted(&self, halted: bool) {
+        self.with(|state, _| {
+            state.ledger.set_halted(halted);
+            state.scheduler.wake_all();
+            state.save_all();
+        });
+    }
+
+    pub fn close(&self) {
+        let state = &mut *self.state.lock();
+        // The store stays, so a call that still slips through makes the file say "crashed" again.
+        if let Some(Err(error)) = state.store.as_mut().map(|store| store.replace(&state.ledger.save_closed()))
+        {
+            tracing::error!(provider = self.name, %error, "cannot save counts");
+        }
+    }
+}
+
+impl State {
+    fn save_all(&mut self) {
+        if let Some(store) = &mut self.store {
+            store.save_whole(&mut self.ledger);
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

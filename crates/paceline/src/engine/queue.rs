@@ -1,0 +1,229 @@
+//! The one admission point: tasks wait here for the scheduler's answers.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use paceline_core::cost::Cost;
+use paceline_core::ledger::{Claim, Grant, Ledger};
+use paceline_core::scheduler::{Denial, Scheduler, Ticket, Waiter};
+use paceline_core::time::{Span, Time};
+use slab::Slab;
+use tokio::time::timeout_at;
+
+use super::{Engine, State};
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    seats: Slab<Seat>,
+    /// When the timer task will next wake. `None` while there is no such task.
+    planned: Option<Time>,
+    stopping: bool,
+}
+
+#[derive(Debug)]
+enum Seat {
+    Waiting(Option<Waker>),
+    Answered(Box<Result<Grant, Denial>>),
+}
+
+/// A request for a turn.
+pub(crate) struct Turn<'a> {
+    pub claim: &'a Claim,
+    pub cost: Cost,
+    /// The call's place in line, given on its first turn.
+    pub seq: &'a mut Option<u64>,
+    pub bytes: usize,
+    pub max_wait: Span,
+    /// A known wait that `max_wait` has been checked against already.
+    pub wait_from: Time,
+    pub last_chance: Option<Time>,
+}
+
+/// Why a call got no turn.
+pub(crate) enum Turned {
+    Late { wait: Span, for_what: String, by_deadline: bool },
+    QueueFull,
+    LedgerFull(String),
+    Stopping,
+}
+
+impl Queue {
+    /// Hands out the scheduler's answers. Returns whether the timer task must plan again.
+    pub(super) fn deliver(&mut self, scheduler: &mut Scheduler, ledger: &mut Ledger, now: Time) -> bool {
+        if self.seats.is_empty() && self.planned.is_none() {
+            return false;
+        }
+        while let Some((seat, answer)) = scheduler.poll(ledger, now) {
+            if let Seat::Waiting(Some(waker)) =
+                std::mem::replace(&mut self.seats[seat], Seat::Answered(Box::new(answer)))
+            {
+                waker.wake();
+            }
+        }
+        // With nobody left waiting, the task is woken so that it ends.
+        let wanted =
+            if scheduler.is_empty() { Time::ZERO } else { scheduler.next_wake().unwrap_or(Time::UNKNOWN) };
+        self.planned.as_mut().filter(|planned| wanted < **planned).map(|planned| *planned = wanted).is_some()
+    }
+
+    fn wake_all(&mut self) {
+        for (_, seat) in &mut self.seats {
+            if let Seat::Waiting(waker) = seat {
+                waker.take().into_iter().for_each(Waker::wake);
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
+    /// line, and spends nothing.
+    pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<Grant, Turned>, Span) {
+        let Turn { claim, cost, bytes, .. } = turn;
+        let at_once = self.with(|state, now| {
+            let seq = *turn.seq.get_or_insert_with(|| state.scheduler.next_seq());
+            state.scheduler.bypass(&mut state.ledger, claim, &cost, now).ok_or_else(|| {
+                let expiry =
+                    (now.max(turn.wait_from) + turn.max_wait).min(turn.last_chance.unwrap_or(Time::UNKNOWN));
+                let token = state.queue.seats.insert(Seat::Waiting(None));
+                let waiter = Waiter { token, seq, cost, expiry, bytes };
+                (token, state.scheduler.submit(&mut state.ledger, claim, waiter, now), expiry, now)
+            })
+        });
+        let (seat, ticket, expiry, joined) = match at_once {
+            Ok(grant) => return (Ok(grant), Span::ZERO),
+            Err(waiting) => waiting,
+        };
+
+        let mut place = Place { engine: self, seat: Some(seat), ticket };
+        let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| place.poll(cx.waker()))).await;
+        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| place.leave(state, now)));
+        let now = self.clock.now();
+        let denial = match answer {
+            Some(Ok(grant)) => return (Ok(grant), now - joined),
+            Some(Err(denial)) => denial,
+            None => Denial::QueueFull,
+        };
+        let state = self.state.lock();
+        let turned = match denial {
+            _ if state.queue.stopping => Turned::Stopping,
+            Denial::QueueFull => Turned::QueueFull,
+            Denial::LedgerFull((scope, hindrance)) => {
+                Turned::LedgerFull(state.ledger.describe(scope, hindrance))
+            }
+            Denial::Late { earliest, why: (scope, hindrance) } => Turned::Late {
+                wait: earliest - now,
+                for_what: state.ledger.describe(scope, hindrance),
+                by_deadline: turn.last_chance == Some(expiry),
+            },
+        };
+        (Err(turned), now - joined)
+    }
+
+    pub fn stop_waiting(&self) {
+        self.with(|state, _| {
+            state.queue.stopping = true;
+            state.queue.wake_all();
+        });
+    }
+
+    /// Runs while calls wait, and wakes the scheduler at the times that it asks for.
+    async fn keep_time(mut timer: Timer) {
+        while let Some(engine) = &timer.0 {
+            // Time has passed, which is all that `with` needs to grant what is due.
+            engine.with(|_, _| ());
+            let planned = {
+                let state = &mut *engine.state.lock();
+                state.queue.planned = (!state.scheduler.is_empty())
+                    .then(|| state.scheduler.next_wake().unwrap_or(Time::UNKNOWN));
+                state.queue.planned
+            };
+            match planned {
+                None => timer.0 = None,
+                Some(Time::UNKNOWN) => engine.replan.notified().await,
+                Some(time) => drop(timeout_at(engine.clock.instant(time), engine.replan.notified()).await),
+            }
+        }
+    }
+}
+
+/// The timer task's hold on its engine, let go when nobody waits.
+struct Timer(Option<Arc<Engine>>);
+
+impl Drop for Timer {
+    /// If the task's runtime shuts down under it, a waiter on another runtime starts a new one.
+    fn drop(&mut self) {
+        if let Some(engine) = &self.0 {
+            let queue = &mut engine.state.lock().queue;
+            queue.planned = None;
+            queue.wake_all();
+        }
+    }
+}
+
+/// A task's place in the queue, given up on drop.
+struct Place<'a> {
+    engine: &'a Arc<Engine>,
+    seat: Option<usize>,
+    ticket: Ticket,
+}
+
+impl Place<'_> {
+    /// Gives `None` if the limiter is stopping.
+    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<Grant, Denial>>> {
+        let mut state = self.engine.state.lock();
+        let queue = &mut state.queue;
+        let Some(Seat::Waiting(known)) = self.seat.map(|seat| &mut queue.seats[seat]) else {
+            return Poll::Ready(self.take_answer(queue));
+        };
+        if queue.stopping {
+            return Poll::Ready(None);
+        }
+        *known = Some(waker.clone());
+        if queue.planned.is_none() {
+            queue.planned = Some(Time::ZERO);
+            drop(state);
+            tokio::spawn(Engine::keep_time(Timer(Some(Arc::clone(self.engine)))));
+        }
+        Poll::Pending
+    }
+
+    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<Grant, Denial>> {
+        let seat = queue.seats.remove(self.seat.take()?);
+        if queue.seats.is_empty() && queue.seats.capacity() > 1024 {
+            queue.seats = Slab::new();
+        }
+        match seat {
+            Seat::Answered(answer) => Some(*answer),
+            Seat::Waiting(_) => None,
+        }
+    }
+
+    /// Leaves when time is up, though a grant that is due at this very moment still counts.
+    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<Grant, Denial>> {
+        if state.queue.deliver(&mut state.scheduler, &mut state.ledger, now) {
+            self.engine.replan.notify_one();
+        }
+        self.withdraw(state, now)
+    }
+
+    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<Grant, Denial>> {
+        let answer = self.take_answer(&mut state.queue);
+        answer.or_else(|| state.scheduler.withdraw(&mut state.ledger, self.ticket, now).map(Err))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        if self.seat.is_some() {
+            self.engine.with(|state, now| {
+                if let Some(Ok(mut grant)) = self.withdraw(state, now) {
+                    state.ledger.unsent(&mut grant, now);
+                    state.scheduler.wake(grant.scopes());
+                    state.ledger.finish(grant, None, now);
+                }
+            });
+        }
+    }
+}

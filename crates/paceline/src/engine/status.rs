@@ -1,0 +1,52 @@
+//! A limiter's state, for operators.
+
+use std::collections::BTreeMap;
+
+use paceline_core::ledger::ScopeStatus;
+use serde::Serialize;
+
+use super::Engine;
+use crate::keys::KeyStatus;
+
+/// Status lists the scopes that were used last, up to this many.
+const MOST_SCOPES_SHOWN: usize = 200;
+
+/// What a limiter has spent and learned, and who waits.
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    /// An operator has paused it.
+    pub paused: bool,
+    /// Waiting calls, by lane.
+    pub queue: BTreeMap<String, usize>,
+    /// Its keys, by label.
+    pub keys: Vec<KeyStatus>,
+    /// How many scopes are counted in all.
+    pub scope_count: usize,
+    /// Those that were used last.
+    pub scopes: Vec<ScopeStatus>,
+}
+
+impl Engine {
+    pub fn status(&self) -> Status {
+        let setup = self.setup();
+        let mut status = self.with(|state, now| {
+            let depth = |lane: paceline_core::rules::Lane| {
+                state
+                    .scheduler
+                    .depths()
+                    .filter(|(known, _)| known.id == lane.id)
+                    .map(|(_, calls)| calls)
+                    .sum()
+            };
+            Status {
+                paused: state.ledger.is_halted(),
+                queue: setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), depth(lane))).collect(),
+                keys: setup.keys.status(now),
+                scope_count: state.ledger.scope_count(),
+                scopes: state.ledger.status(MOST_SCOPES_SHOWN, now),
+            }
+        });
+        status.scopes.iter_mut().for_each(|scope| scope.account = self.account_name(scope.account_id));
+        status
+    }
+}

@@ -1,0 +1,266 @@
+//! The keys that a limiter holds: which one an attempt gets, when it is renewed, and when it rests.
+
+mod source;
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use paceline_core::AccountId;
+use paceline_core::config::{self, KeyHeader, KeySource};
+use paceline_core::rules::Rules;
+use paceline_core::time::{Span, Time};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub use self::source::{Issued, Issuer, read_secret};
+use crate::engine::Attempt;
+
+/// How long a key that got 401 is passed over, while there are others.
+const REST: Span = Span::secs(300);
+/// Token endpoints have limits too, so one that has just failed or been asked is left alone this long.
+const BETWEEN_FETCHES: Span = Span::secs(5);
+
+pub(crate) struct Keyring {
+    slots: Vec<Arc<Slot>>,
+}
+
+struct Slot {
+    key: config::Key,
+    label: String,
+    account: AccountId,
+    header: KeyHeader,
+    issuer: Option<Arc<dyn Issuer>>,
+    state: Mutex<SlotState>,
+    /// Held while a token is fetched, so that callers share one fetch.
+    fetching: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct SlotState {
+    value: Option<HeaderValue>,
+    renew_at: Time,
+    expires: Time,
+    /// When a 401 last led to a renewal.
+    forced: Option<Time>,
+    rested_until: Time,
+    problem: Option<String>,
+    last_used: Time,
+}
+
+/// A key as one attempt uses it.
+pub(crate) struct Key {
+    slot: Arc<Slot>,
+    pub value: HeaderValue,
+}
+
+/// What may help a call whose key did not work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    Renew,
+    OtherKey,
+    OtherAccount,
+    None,
+}
+
+/// One key's health. It never holds the key.
+#[derive(Clone, Debug, Serialize)]
+pub struct KeyStatus {
+    key: String,
+    account: String,
+    resting_s: Option<f64>,
+    problem: Option<String>,
+}
+
+impl Keyring {
+    pub fn load(
+        rules: &Rules,
+        issuer: Option<Arc<dyn Issuer>>,
+        previous: Option<&Self>,
+    ) -> Result<Self, String> {
+        let load = |key: &config::Key| {
+            let (label, header) = (key.label.clone(), rules.key_header.clone());
+            let mut state = SlotState::default();
+            match &key.source {
+                KeySource::Fixed(secret) => {
+                    state.value = Some(
+                        header_value(&header, &read_secret(secret)?)
+                            .map_err(|cause| format!("{label}: {cause}"))?,
+                    );
+                    (state.renew_at, state.expires) = (Time::UNKNOWN, Time::UNKNOWN);
+                }
+                KeySource::OAuth(_) if issuer.is_none() => {
+                    return Err("`oauth` keys need the gateway; in the library, use `command` or add the header yourself".into());
+                }
+                KeySource::OAuth(client) => {
+                    client
+                        .client_secret
+                        .iter()
+                        .chain(&client.refresh_token)
+                        .try_for_each(|it| read_secret(it).map(drop))?;
+                }
+                KeySource::Command { .. } => {}
+            }
+            // A token that is still good is kept. A key from a file gets a fresh start.
+            let mut kept = previous.iter().flat_map(|ring| &ring.slots).filter(|_| state.value.is_none());
+            Ok(kept.find(|slot| slot.key == *key && slot.header == header).cloned().unwrap_or_else(|| {
+                let (key, account, issuer) = (key.clone(), AccountId::of(key.account_name()), issuer.clone());
+                Arc::new(Slot {
+                    key,
+                    label,
+                    account,
+                    header,
+                    issuer,
+                    state: Mutex::new(state),
+                    fetching: Default::default(),
+                })
+            }))
+        };
+        Ok(Self { slots: rules.keys.iter().map(load).collect::<Result<_, String>>()? })
+    }
+
+    /// The keys that may serve an account. A customer with no key of its own shares all.
+    fn of(&self, account: AccountId) -> impl Iterator<Item = &Arc<Slot>> {
+        let has_own = self.slots.iter().any(|slot| slot.account == account);
+        self.slots.iter().filter(move |slot| !has_own || slot.account == account)
+    }
+
+    /// Until when all of an account's keys rest.
+    pub fn rested_until(&self, account: AccountId) -> Time {
+        self.of(account).map(|slot| slot.state.lock().rested_until).min().unwrap_or_default()
+    }
+
+    /// The key for an attempt, fetched first if need be, in which case the attempt is held.
+    pub async fn fetch(&self, attempt: &mut Attempt) -> Result<Option<Key>, String> {
+        let now = attempt.engine().clock.now();
+        let turn = |slot: &&Arc<Slot>| {
+            let state = slot.state.lock();
+            (now < state.rested_until, state.last_used)
+        };
+        let Some(slot) = self.of(attempt.account).min_by_key(turn) else { return Ok(None) };
+        let due = {
+            let mut state = slot.state.lock();
+            state.last_used = now;
+            now >= state.renew_at
+        };
+        if due {
+            attempt.hold();
+            // In a task of its own: a caller that hangs up must not lose a rotated refresh token.
+            let renewal = Arc::clone(slot).renew(now, tokio::time::Instant::now());
+            let _ = tokio::spawn(renewal).await;
+        }
+        let (value, problem) = {
+            let state = slot.state.lock();
+            (state.value.clone().filter(|_| now < state.expires), state.problem.clone())
+        };
+        value.map(|value| Some(Key { slot: Arc::clone(slot), value })).ok_or_else(|| {
+            let cause = format!("the key {} is unavailable: {}", slot.label, problem.unwrap_or_default());
+            self.rest(slot, attempt, BETWEEN_FETCHES.times(6.0));
+            cause
+        })
+    }
+
+    /// The provider answered 401 to `key`. A call renews a key only once.
+    pub fn rejected(&self, key: &Key, attempt: &Attempt, renewed: bool) -> Remedy {
+        let (slot, now) = (&key.slot, attempt.engine().clock.now());
+        {
+            let mut state = slot.state.lock();
+            if !renewed && !matches!(slot.key.source, KeySource::Fixed(_)) {
+                if state.value.as_ref() != Some(&key.value) {
+                    return Remedy::Renew;
+                }
+                if state.forced.is_none_or(|forced| now >= forced + BETWEEN_FETCHES) {
+                    (state.value, state.renew_at, state.forced) = (None, now, Some(now));
+                    return Remedy::Renew;
+                }
+            }
+            state.problem = Some("the provider answered 401; check or replace it".into());
+        }
+        self.rest(slot, attempt, REST);
+        self.alternative(attempt)
+    }
+
+    fn rest(&self, slot: &Slot, attempt: &Attempt, length: Span) {
+        let engine = attempt.engine();
+        let now = engine.clock.now();
+        {
+            let mut state = slot.state.lock();
+            if now < state.rested_until {
+                return;
+            }
+            state.rested_until = now + length;
+            let (problem, rest_s) = (state.problem.as_deref().unwrap_or_default(), length.as_secs_f64());
+            tracing::warn!(provider = engine.name, key = slot.label, rest_s, "resting a key: {problem}");
+        }
+        let until = self.rested_until(slot.account);
+        engine.with(|state, now| {
+            state.ledger.rest(slot.account, until, now);
+            state.scheduler.wake_all();
+        });
+    }
+
+    /// Where a key that does not rest can be found.
+    pub fn alternative(&self, attempt: &Attempt) -> Remedy {
+        let now = attempt.engine().clock.now();
+        if now >= self.rested_until(attempt.account) {
+            Remedy::OtherKey
+        } else if self.slots.iter().any(|slot| now >= slot.state.lock().rested_until) {
+            Remedy::OtherAccount
+        } else {
+            Remedy::None
+        }
+    }
+
+    pub fn status(&self, now: Time) -> Vec<KeyStatus> {
+        let status = |slot: &Arc<Slot>| {
+            let state = slot.state.lock();
+            let resting = now < state.rested_until;
+            KeyStatus {
+                key: slot.label.clone(),
+                account: slot.key.account_name(),
+                resting_s: resting.then(|| (state.rested_until - now).as_secs_f64()),
+                problem: state.problem.clone().filter(|_| resting),
+            }
+        };
+        self.slots.iter().map(status).collect()
+    }
+}
+
+impl Slot {
+    /// `asked` and `since` are the same moment, on the timeline and on tokio's clock.
+    async fn renew(self: Arc<Self>, asked: Time, since: tokio::time::Instant) {
+        let _alone = self.fetching.lock().await;
+        let began = asked + since.elapsed().into();
+        if began < self.state.lock().renew_at {
+            return;
+        }
+        let issued = match (&self.key.source, &self.issuer) {
+            (KeySource::Command { program, ttl }, _) => {
+                source::in_time(source::run_command(program, *ttl)).await
+            }
+            (KeySource::OAuth(client), Some(issuer)) => source::in_time(issuer.issue(client)).await,
+            _ => return,
+        };
+        let mut state = self.state.lock();
+        match issued.and_then(|issued| Ok((header_value(&self.header, &issued.token)?, issued.life))) {
+            Ok((value, life)) => {
+                let life = life.map_or(Span::LONGEST, Span::from).max(Span::SECOND);
+                // Early enough that a call which waits for a connection still carries a good token.
+                let early = life.times(0.2).min(Span::secs(300));
+                (state.value, state.expires, state.renew_at) =
+                    (Some(value), began + life, began + life - early);
+                (state.problem, state.rested_until) = (None, Time::ZERO);
+            }
+            Err(problem) => {
+                tracing::warn!(key = self.label, "cannot renew a key: {problem}");
+                (state.problem, state.renew_at) =
+                    (Some(problem), asked + since.elapsed().into() + BETWEEN_FETCHES);
+            }
+        }
+    }
+}
+
+fn header_value(header: &KeyHeader, key: &str) -> Result<HeaderValue, String> {
+    header
+        .value(key)
+        .ok_or_else(|| "the key has more than one line, or a character that a header cannot hold".into())
+}

@@ -1,0 +1,85 @@
+//! What a caller asks for one call.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use paceline_core::cost::Unit;
+use paceline_core::rules::Wishes;
+
+type Text = Cow<'static, str>;
+
+/// The priority, cost, deadline and account of one call. Each outranks what the routes say.
+///
+/// ```
+/// # use std::time::Duration;
+/// let options = paceline::Options::new().priority("urgent").deadline(Duration::from_secs(10));
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    priority: Option<Text>,
+    usual_priority: Option<Text>,
+    cost: Vec<(Unit, u64)>,
+    account: Option<Text>,
+    customer: Option<Text>,
+    tenant: Option<Text>,
+    pub(crate) deadline: Option<Duration>,
+}
+
+impl Options {
+    /// The `normal` lane, a cost of one request, and no deadline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The lane: `urgent`, `normal`, `bulk`, or one that is configured.
+    pub fn priority(self, lane: impl Into<Text>) -> Self {
+        Self { priority: Some(lane.into()), ..self }
+    }
+
+    /// What the call spends in `unit`, such as `"requests"` or `"tokens"`.
+    pub fn cost(mut self, unit: &str, amount: u64) -> Self {
+        self.cost.push((Unit::named(&Unit::normal_name(unit)), amount));
+        self
+    }
+
+    /// Nothing is sent for the call after this long, all attempts together.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Whose budget and keys to use.
+    pub fn account(self, account: impl Into<Text>) -> Self {
+        Self { account: Some(account.into()), ..self }
+    }
+
+    /// Tenants in one lane share it fairly.
+    pub fn tenant(self, tenant: impl Into<Text>) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn usual_priority(self, lane: impl Into<Text>) -> Self {
+        Self { usual_priority: Some(lane.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn customer(self, label: impl Into<Text>) -> Self {
+        Self { customer: Some(label.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn stated_cost(self, cost: paceline_core::cost::StatedCost) -> Self {
+        Self { cost: cost.0, ..self }
+    }
+
+    pub(crate) fn wishes(&self) -> Wishes<'_> {
+        Wishes {
+            priority: self.priority.as_deref(),
+            usual_priority: self.usual_priority.as_deref(),
+            cost: &self.cost,
+            account: self.account.as_deref(),
+            customer: self.customer.as_deref(),
+            tenant: self.tenant.as_deref(),
+        }
+    }
+}

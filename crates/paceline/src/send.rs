@@ -1,0 +1,205 @@
+//! The retry loop. The gateway, the tower layer and the reqwest middleware all send through it.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderValue, Response, StatusCode};
+use paceline_core::retry::{self, Ending, Safety};
+use paceline_core::rules::Request;
+use tokio::time::timeout;
+
+use crate::body::{Body, Peeked};
+use crate::call::Call;
+use crate::engine::Attempt;
+use crate::error::{BoxError, Error, ErrorKind, Failure};
+use crate::keys::{Key, Remedy};
+use crate::limiter::Limiter;
+use crate::options::Options;
+use crate::report::Report;
+
+/// Sends the attempts of one call, for [`Limiter::send`]. It holds the request's body.
+pub trait Transport {
+    /// The body of the provider's response.
+    type Body: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin;
+
+    /// Sends one attempt, and neither retries nor follows a redirect.
+    fn send(
+        &mut self,
+        head: &Parts,
+        attempt: &mut Attempt,
+    ) -> impl Future<Output = Result<Response<Self::Body>, Failure>> + Send;
+
+    /// The request's whole body, if it is at hand. Tokens are estimated from it.
+    fn body(&self) -> Option<&[u8]>;
+
+    /// Whether the request can be sent again.
+    fn can_repeat(&self) -> bool;
+
+    /// The memory that the request holds while it waits, counted against `max_queue_bytes`.
+    fn size(&self) -> usize {
+        self.body().map_or(0, <[u8]>::len)
+    }
+
+    /// The path that routes are matched against.
+    fn route_path<'a>(&self, head: &'a Parts) -> &'a str {
+        head.uri.path()
+    }
+}
+
+/// Whether the loop goes on after an attempt, or ends with this result.
+type Step<B> = ControlFlow<Result<(Response<Body<B>>, Report), Error>>;
+
+impl Limiter {
+    /// Makes a call: waits for its turn, sends it, and repeats it where that is safe and may help.
+    ///
+    /// The provider's last answer is returned whatever its status, unless it asks for a wait that is
+    /// too long. Its body holds the call's concurrency slot until it ends or is dropped.
+    pub async fn send<T: Transport>(
+        &self,
+        mut head: Parts,
+        options: &Options,
+        transport: &mut T,
+    ) -> Result<(Response<Body<T::Body>>, Report), Error> {
+        let (method, path) = (&head.method, transport.route_path(&head));
+        let request = Request { method, path, headers: Some(&head.headers), body: transport.body() };
+        let mut call = Call::begin(&self.engine, request, options)?;
+        call.bytes = transport.size();
+        if let (Safety::Keyed(_), Some(idempotency)) = (call.classified.safety, &call.setup.rules.idempotency)
+        {
+            head.headers.entry(&idempotency.header).or_insert_with(new_idempotency_key);
+        }
+        let mut renewed = false;
+        loop {
+            let attempt = call.admit().await?;
+            if let Break(result) = try_once(&mut call, attempt, &mut head, transport, &mut renewed).await {
+                return result;
+            }
+        }
+    }
+}
+
+fn new_idempotency_key() -> HeaderValue {
+    let mut buffer = uuid::Uuid::encode_buffer();
+    let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
+    HeaderValue::from_str(key).expect("a UUID is ASCII")
+}
+
+async fn try_once<T: Transport>(
+    call: &mut Call,
+    mut attempt: Attempt,
+    head: &mut Parts,
+    transport: &mut T,
+    renewed: &mut bool,
+) -> Step<T::Body> {
+    let mut key = None;
+    if !call.setup.rules.keys.is_empty() {
+        // Added now and not when the call joined the queue, so that it is the freshest there is.
+        let setup = call.engine.setup();
+        match Box::pin(setup.keys.fetch(&mut attempt)).await {
+            Ok(None) => {}
+            Ok(Some(fetched)) => {
+                drop(head.headers.insert(&setup.rules.key_header.name, key.insert(fetched).value.clone()))
+            }
+            Err(cause) => return without_key(call, attempt, cause),
+        }
+        if !attempt.proceed() {
+            return Continue(());
+        }
+    }
+
+    let limit = call.setup.rules.response_timeout;
+    let (failure, kind) = match timeout(limit, transport.send(head, &mut attempt)).await {
+        Ok(Ok(response)) => {
+            return answered(call, attempt, response, transport.can_repeat(), key, renewed).await;
+        }
+        Ok(Err(_)) if attempt.called_off => return Continue(()),
+        Ok(Err(failure)) => (failure, ErrorKind::Transport),
+        Err(_) => {
+            let cause = format!(
+                "no answer came within {} (`response_timeout`)",
+                paceline_core::units::Seconds(limit)
+            );
+            (
+                if attempt.held { Failure::not_sent(cause) } else { Failure::unknown(cause) },
+                ErrorKind::Timeout,
+            )
+        }
+    };
+    let ending = if failure.sent { Ending::Unknown } else { Ending::NotSent };
+    let decision = call.conclude(&mut attempt, ending, transport.can_repeat() && !failure.lasting);
+    if decision.outcome == retry::Outcome::Retry {
+        return Continue(());
+    }
+    let message = match decision.reason {
+        retry::Reason::NotRepeatable if failure.lasting => failure.source.to_string(),
+        ref reason => format!("{}; {reason}", failure.source),
+    };
+    let mut error = call.error(kind, message, call.report(decision));
+    error.0.source = Some(failure.source);
+    Break(Err(error))
+}
+
+async fn answered<B>(
+    call: &mut Call,
+    mut attempt: Attempt,
+    response: Response<B>,
+    can_repeat: bool,
+    key: Option<Key>,
+    renewed: &mut bool,
+) -> Step<B>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    let (head, body) = response.into_parts();
+    let mut body = Peeked::new(body);
+    let text = match call.setup.rules.dialect.inspects(head.status.as_u16()) {
+        true => body.peek(&head).await,
+        false => Bytes::new(),
+    };
+    let reading = call.read(head.status, &head.headers, &text);
+
+    if let Some(key) = key.filter(|_| head.status == StatusCode::UNAUTHORIZED) {
+        let remedy = call.engine.setup().keys.rejected(&key, &attempt, *renewed);
+        *renewed |= remedy == Remedy::Renew;
+        if can_repeat && call.may_try(remedy) {
+            call.skip(&mut attempt, Ending::Answered(&reading));
+            return Continue(());
+        }
+    }
+
+    let decision = call.conclude(&mut attempt, Ending::Answered(&reading), can_repeat);
+    match decision.outcome {
+        retry::Outcome::Retry => Continue(()),
+        retry::Outcome::Defer => {
+            let message = format!("the provider answered {}, and {}", head.status.as_u16(), decision.reason);
+            let mut error = call.error(ErrorKind::WaitTooLong, message, call.report(decision));
+            error.0.response = Some(Response::from_parts(head, text));
+            Break(Err(error))
+        }
+        _ => {
+            let body = Body::new(body, attempt, call, &head);
+            Break(Ok((Response::from_parts(head, body), call.report(decision))))
+        }
+    }
+}
+
+fn without_key<B>(call: &mut Call, mut attempt: Attempt, cause: String) -> Step<B> {
+    if call.may_try(call.engine.setup().keys.alternative(&attempt)) {
+        call.skip(&mut attempt, Ending::NotSent);
+        return Continue(());
+    }
+    let decision = call.conclude(&mut attempt, Ending::NotSent, false);
+    Break(Err(call.error(ErrorKind::KeyUnavailable, cause, call.report(decision))))
+}
+
+impl Call {
+    fn may_try(&self, remedy: Remedy) -> bool {
+        let applies = match remedy {
+            Remedy::Renew | Remedy::OtherKey => true,
+            Remedy::OtherAccount => self.classified.claim.account == paceline_core::AccountId::POOL,
+            Remedy::None => false,
+        };
+        applies && self.progress.attempts() + 1 < self.setup.rules.retry.attempts
+    }
+}
