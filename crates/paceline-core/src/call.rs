@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::retry::{self, Decision, Ending, Outcome, RetryPolicy, Safety, Situation};
+use crate::id::AccountId;
+use crate::retry::{self, Decision, Ending, Outcome, Reason, RetryPolicy, Safety, Situation};
 use crate::time::{Span, Time};
 
 /// One call's progress towards its outcome.
@@ -13,6 +14,16 @@ pub struct Call {
     attempts: u32,
     /// When the first attempt that may have had an effect was sent. Its key ages from then.
     in_doubt_since: Option<Time>,
+    /// It is kept on disk, so no wait is too long, and it keeps its idempotency key through any.
+    durable: bool,
+}
+
+/// All that must be kept of a call between its attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub attempts: u32,
+    /// How long ago the first attempt that may have had an effect was sent, and on which account.
+    pub doubt: Option<(Duration, AccountId)>,
 }
 
 /// What only the sender knows about an attempt.
@@ -28,7 +39,31 @@ pub struct Attempt<'a> {
 
 impl Call {
     pub fn new(safety: Safety, deadline: Option<Time>) -> Self {
-        Self { safety, deadline, attempts: 0, in_doubt_since: None }
+        Self { safety, deadline, attempts: 0, in_doubt_since: None, durable: false }
+    }
+
+    /// Takes up a call that is kept on disk. Also returns its end, if it cannot be sent again, as
+    /// when a crash left its last attempt's result unknown.
+    pub fn resume(self, progress: Progress, policy: &RetryPolicy, now: Time) -> (Self, Option<Decision>) {
+        let age = progress.doubt.map(|(age, _)| age).filter(|_| self.safety != Safety::Read);
+        let in_doubt_since = age.map(|age| now - Span::from(age));
+        let reason = match (self.safety, age) {
+            (Safety::Unsafe, Some(_)) => Some(Reason::UnsafeToRepeat),
+            (Safety::Keyed(life), Some(age)) if age >= life => Some(Reason::KeyExpires),
+            _ => (progress.attempts >= policy.attempts).then_some(Reason::AttemptsUsed(progress.attempts)),
+        };
+        let outcome = if age.is_some() { Outcome::Review } else { Outcome::Stop };
+        let end =
+            reason.map(|reason| Decision { outcome, wait: Duration::ZERO, reason, in_doubt: age.is_some() });
+        (Self { attempts: progress.attempts, in_doubt_since, durable: true, ..self }, end)
+    }
+
+    /// `account` is the one that the call is tied to while it is in doubt.
+    pub fn progress(&self, account: AccountId, now: impl FnOnce() -> Time) -> Progress {
+        Progress {
+            attempts: self.attempts,
+            doubt: self.in_doubt_since.map(|since| ((now() - since).into(), account)),
+        }
     }
 
     pub fn attempts(&self) -> u32 {
@@ -50,7 +85,7 @@ impl Call {
 
     /// The outcome if the next attempt gets no turn in time.
     pub fn postponed(&self) -> Outcome {
-        retry::postponed(self.safety, self.in_doubt())
+        retry::postponed(self.safety, self.in_doubt() && !self.durable)
     }
 
     /// Counts an attempt that is repeated for a reason outside the retry policy, such as a renewed key.
@@ -78,16 +113,25 @@ impl Call {
             },
             in_doubt: self.in_doubt(),
             repeatable: attempt.repeatable,
-            affordable: budget.has_room(now),
+            // A job loses nothing by waiting, so an outage must not end it early.
+            affordable: self.durable || budget.has_room(now),
             other_account: attempt.other_account,
             time_left: self.deadline.map(|deadline| (deadline - now).into()),
             random: attempt.random,
         };
-        let decision = retry::decide(policy, attempt.ending, &situation);
+        let mut decision = match self.durable {
+            true => retry::decide(
+                &RetryPolicy { max_wait: Duration::MAX, ..policy.clone() },
+                attempt.ending,
+                &situation,
+            ),
+            false => retry::decide(policy, attempt.ending, &situation),
+        };
         self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
         let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
         match decision.outcome {
             Outcome::Success => budget.earn(RetryBudget::FOR_A_SUCCESS),
+            Outcome::Retry if self.durable => decision.outcome = Outcome::Defer,
             Outcome::Retry if !throttled => budget.earn(-1.0),
             _ => {}
         }

@@ -9,7 +9,7 @@ use crate::engine::{Engine, Setup, Start};
 use crate::limiter::Limiter;
 
 /// Builds a [`Limiter`]. Settings made in code add to, or replace, those given as TOML.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
     toml: String,
@@ -25,6 +25,15 @@ pub struct Builder {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BuildError(pub(crate) String);
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("preset", &self.preset)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
 
 impl Builder {
     /// Adds a limit, such as `"10/s"` or `"5000/hour"`.
@@ -102,6 +111,12 @@ impl Builder {
         };
         let rules = settings.into_rules(&self.toml, &read).map_err(|error| BuildError(error.to_string()))?;
         Ok(Limiter::new(Engine::start(Setup::new(rules, None, None)?, self.start)?))
+    }
+
+    #[doc(hidden)]
+    pub fn observer(mut self, observer: std::sync::Arc<dyn crate::observe::Observer>) -> Self {
+        self.start.observer = Some(observer);
+        self
     }
 
     #[doc(hidden)]

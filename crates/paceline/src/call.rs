@@ -14,6 +14,7 @@ use paceline_core::units::Seconds;
 
 use crate::engine::{Attempt, Engine, Setup, Turn, Turned};
 use crate::error::{Details, Error, ErrorKind};
+use crate::observe::Attempted;
 use crate::options::Options;
 use crate::report::{Outcome, Report};
 
@@ -24,6 +25,7 @@ pub(crate) struct Call {
     pub progress: progress::Call,
     /// The memory that it holds while it waits.
     pub bytes: usize,
+    caller: Option<Arc<str>>,
     seq: Option<u64>,
     waited: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
@@ -42,7 +44,7 @@ impl Call {
                 };
                 let report = Report {
                     outcome: Outcome::Stop,
-                    attempts: 0,
+                    progress: Default::default(),
                     waited: Duration::ZERO,
                     wait: None,
                     reason: None,
@@ -59,7 +61,8 @@ impl Call {
             })?;
         let deadline =
             options.deadline.or(setup.rules.deadline).map(|deadline| engine.clock.now() + deadline.into());
-        Ok(Self {
+        let mut call = Self {
+            caller: options.caller.clone(),
             engine: Arc::clone(engine),
             progress: progress::Call::new(classified.safety, deadline),
             setup,
@@ -69,7 +72,33 @@ impl Call {
             waited: Span::ZERO,
             next_attempt: None,
             may_have_been_sent: false,
+        };
+        options.durable.map_or(Ok(()), |saved| call.resume(saved))?;
+        Ok(call)
+    }
+
+    fn resume(&mut self, saved: progress::Progress) -> Result<(), Error> {
+        let end;
+        (self.progress, end) =
+            self.progress.clone().resume(saved, &self.setup.rules.retry, self.engine.clock.now());
+        self.may_have_been_sent = saved.doubt.is_some();
+        saved.doubt.inspect(|(_, account)| self.stay_on(*account));
+        end.map_or(Ok(()), |end| {
+            Err(self.error(ErrorKind::Transport, end.reason.to_string(), self.report(end)))
         })
+    }
+
+    /// A provider remembers an idempotency key for one account only.
+    fn stay_on(&mut self, account: AccountId) {
+        if matches!(self.classified.safety, Safety::Keyed(_))
+            && self.classified.claim.account == AccountId::POOL
+        {
+            self.classified.claim.account = account;
+        }
+    }
+
+    fn saved_progress(&self) -> progress::Progress {
+        self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
     }
 
     /// Waits out any backoff, and then for a turn.
@@ -100,6 +129,9 @@ impl Call {
         };
         let (answer, waited) = self.engine.admit(turn).await;
         self.waited = self.waited + waited;
+        if let Some(observer) = &self.engine.observer {
+            observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
+        }
         let grant = answer.map_err(|turned| self.turned_away(turned))?;
         Ok(Attempt::new(Arc::clone(&self.engine), grant, last_chance))
     }
@@ -118,27 +150,36 @@ impl Call {
         let keeps_place = wait_is_known && !attempt.is_probe;
         let other_account = self.classified.claim.account == AccountId::POOL
             && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
-        let (decision, now) = self.engine.with(|state, now| {
+        let (decision, took, now) = self.engine.with(|state, now| {
             let sent = attempt.report(state, ending, now);
             let random = if keeps_place { 0.0 } else { state.random.f64() };
             let facts = progress::Attempt { sent, ending, repeatable, other_account, random };
-            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now)
+            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now - sent, now)
         });
 
         self.may_have_been_sent |= !matches!(ending, Ending::NotSent) && throttle.is_none();
         self.next_attempt = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
-        if decision.in_doubt && matches!(self.classified.safety, Safety::Keyed(_)) {
-            // A provider remembers an idempotency key for one account only.
-            self.classified.claim.account = attempt.account;
+        if decision.in_doubt {
+            self.stay_on(attempt.account);
         }
+        self.observe(attempt, ending, took, Some(&decision));
         self.log(ending, &decision);
         decision
     }
 
     /// Ends an attempt that failed for its key alone, so that another key can be tried at once.
     pub fn skip(&mut self, attempt: &mut Attempt, ending: Ending<'_>) {
-        self.engine.with(|state, now| attempt.report(state, ending, now));
+        let took = self.engine.with(|state, now| now - attempt.report(state, ending, now));
         self.progress.count_attempt();
+        self.observe(attempt, ending, took, None);
+    }
+
+    fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
+        if let Some(observer) = &self.engine.observer {
+            let (account, caller, lane) =
+                (attempt.account, self.caller.as_deref(), self.classified.claim.lane);
+            observer.attempted(&Attempted { account, caller, lane, ending, took: took.into(), decision });
+        }
     }
 
     /// Paths and queries are never logged: they may hold secrets.
@@ -173,7 +214,7 @@ impl Call {
         let waits = matches!(decision.outcome, retry::Outcome::Retry | retry::Outcome::Defer);
         Report {
             outcome: Outcome::of(decision.outcome),
-            attempts: self.progress.attempts(),
+            progress: self.saved_progress(),
             waited: self.waited.into(),
             wait: waits.then_some(decision.wait),
             reason: Some(decision.reason),
@@ -225,7 +266,7 @@ impl Call {
             (outcome == Outcome::Defer).then(|| if wait == Span::ZERO { Span::SECOND } else { wait }.into());
         let report = Report {
             outcome,
-            attempts: self.progress.attempts(),
+            progress: self.saved_progress(),
             waited: self.waited.into(),
             wait,
             reason: None,

@@ -10,6 +10,7 @@ mod engine;
 mod error;
 mod keys;
 mod limiter;
+mod observe;
 mod options;
 mod report;
 mod send;
@@ -26,6 +27,8 @@ pub use send::Transport;
 /// What Paceline's own gateway needs to run a limiter from its configuration. Not a stable API.
 #[doc(hidden)]
 pub mod host {
-    pub use crate::engine::{Setup, Status};
-    pub use crate::keys::{Issued, Issuer, read_secret};
+    pub use crate::engine::{Bottleneck, Setup, Status};
+    pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret};
+    pub use crate::observe::{Attempted, Observer};
+    pub use paceline_core::call::Progress;
 }

@@ -48,6 +48,12 @@ impl Limiter {
         self.engine.status()
     }
 
+    /// A configured account's name, or the start of a hash.
+    #[doc(hidden)]
+    pub fn account_name(&self, account: paceline_core::AccountId) -> String {
+        self.engine.account_name(account)
+    }
+
     /// Turns away every call that waits or would have to, as when the process is about to stop.
     #[doc(hidden)]
     pub fn stop_waiting(&self) {

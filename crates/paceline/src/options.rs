@@ -1,8 +1,10 @@
 //! What a caller asks for one call.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
+use paceline_core::call::Progress;
 use paceline_core::cost::Unit;
 use paceline_core::rules::Wishes;
 
@@ -23,6 +25,8 @@ pub struct Options {
     customer: Option<Text>,
     tenant: Option<Text>,
     pub(crate) deadline: Option<Duration>,
+    pub(crate) caller: Option<Arc<str>>,
+    pub(crate) durable: Option<Progress>,
 }
 
 impl Options {
@@ -60,6 +64,18 @@ impl Options {
     #[doc(hidden)]
     pub fn usual_priority(self, lane: impl Into<Text>) -> Self {
         Self { usual_priority: Some(lane.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn caller(self, name: impl Into<Arc<str>>) -> Self {
+        Self { caller: Some(name.into()), ..self }
+    }
+
+    /// For a call that is kept elsewhere between its attempts. It goes on from `progress`, and where
+    /// it would wait to retry it is deferred instead, with its new progress in the report.
+    #[doc(hidden)]
+    pub fn durable(self, progress: Progress) -> Self {
+        Self { durable: Some(progress), ..self }
     }
 
     #[doc(hidden)]

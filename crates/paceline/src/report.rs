@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use paceline_core::call::Progress;
 use paceline_core::retry::{self, Reason};
 
 /// What became of a call, or of its latest attempt.
@@ -54,7 +55,7 @@ impl fmt::Display for Outcome {
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(crate) outcome: Outcome,
-    pub(crate) attempts: u32,
+    pub(crate) progress: Progress,
     pub(crate) waited: Duration,
     pub(crate) wait: Option<Duration>,
     pub(crate) reason: Option<Reason>,
@@ -68,7 +69,12 @@ impl Report {
 
     /// How many attempts were made, including the first.
     pub fn attempts(&self) -> u32 {
-        self.attempts
+        self.progress.attempts
+    }
+
+    #[doc(hidden)]
+    pub fn progress(&self) -> Progress {
+        self.progress
     }
 
     /// The time spent in the queue, in pauses and between attempts.

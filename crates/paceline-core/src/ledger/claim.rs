@@ -106,6 +106,20 @@ pub enum Hindrance {
     Full,
 }
 
+impl Hindrance {
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Limit(_) => "limit",
+            Self::Concurrency => "concurrency",
+            Self::Pause => "pause",
+            Self::Quota(_) => "quota",
+            Self::LearnedRate => "learned_rate",
+            Self::LearnedConcurrency => "learned_concurrency",
+            Self::Full => "ledger_full",
+        }
+    }
+}
+
 /// Leave to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.
 #[derive(Debug)]
 #[must_use]

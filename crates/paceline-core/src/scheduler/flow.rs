@@ -43,6 +43,10 @@ impl Flow {
         self.waiters.front()
     }
 
+    pub fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
     pub fn is_last(&self, seq: u64) -> bool {
         self.waiters.back().is_some_and(|last| last.seq == seq)
     }

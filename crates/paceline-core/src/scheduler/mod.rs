@@ -104,6 +104,19 @@ impl Scheduler {
         self.census.depths()
     }
 
+    /// What calls wait for, with how many wait for each, the most first.
+    pub fn bottlenecks(&self) -> Vec<(Why, usize)> {
+        let mut by_gate = HashMap::<usize, (Why, usize), FixedState>::default();
+        for (_, flow) in &self.flows {
+            if let Some((gate, why)) = flow.parked {
+                by_gate.entry(gate).or_insert((why, 0)).1 += flow.len();
+            }
+        }
+        let mut all: Vec<_> = by_gate.into_values().collect();
+        all.sort_unstable_by_key(|(_, calls)| std::cmp::Reverse(*calls));
+        all
+    }
+
     /// A grant at once, where nobody waits and the ledger has room. Otherwise [`Scheduler::submit`].
     pub fn bypass(&mut self, ledger: &mut Ledger, claim: &Claim, cost: &Cost, now: Time) -> Option<Grant> {
         let account = self.is_empty().then(|| ledger.check(claim, cost, now).ok())??;

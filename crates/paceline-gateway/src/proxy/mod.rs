@@ -76,6 +76,7 @@ async fn forward(
         .into_iter()
         .fold(options, |it, lane| it.usual_priority(lane));
     options = target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
+    options = caller.into_iter().fold(options, |it, caller| it.caller(caller.name.as_str()));
     head.uri = target.upstream_uri()?;
     let callers_host = head.headers.insert(HOST, target.host.clone());
     let setup = provider.limiter.setup();

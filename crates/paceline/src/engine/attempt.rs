@@ -63,6 +63,11 @@ impl Attempt {
         !self.called_off
     }
 
+    #[doc(hidden)]
+    pub fn account(&self) -> AccountId {
+        self.account
+    }
+
     pub(crate) fn cost(&self) -> Cost {
         self.grant.as_ref().map_or(Cost::ONE_REQUEST, Grant::cost)
     }

@@ -24,23 +24,26 @@ use self::clock::{Clock, timestamp};
 use self::queue::Queue;
 pub(crate) use self::queue::{Turn, Turned};
 pub use self::setup::Setup;
-pub use self::status::Status;
+pub use self::status::{Bottleneck, Status};
 use self::store::Store;
 use crate::builder::BuildError;
+use crate::observe::Observer;
 
 const FIRST_GUESS_OF_POINTS: u64 = 50;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Start {
     pub name: String,
     pub state_file: Option<PathBuf>,
     pub wall: Option<SystemTime>,
     pub seed: Option<u64>,
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 pub(crate) struct Engine {
     pub name: String,
     pub clock: Clock,
+    pub observer: Option<Arc<dyn Observer>>,
     setup: RwLock<Arc<Setup>>,
     state: Mutex<State>,
     /// What calls that are settled in points have cost of late.
@@ -87,6 +90,7 @@ impl Engine {
         };
         Ok(Self {
             name: start.name,
+            observer: start.observer,
             clock: Clock::new(now, start.wall.is_none()),
             setup: RwLock::new(Arc::new(setup)),
             state: Mutex::new(state),
@@ -141,7 +145,9 @@ impl Engine {
         result
     }
 
-    fn log(&self, Notice { scope, event }: &Notice, label: &str) {
+    fn log(&self, notice: &Notice, label: &str) {
+        self.observer.as_ref().inspect(|observer| observer.noticed(notice, label));
+        let Notice { scope, event } = notice;
         let (provider, account) = (&self.name, self.account_name(scope.account));
         match event {
             Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::Neighbour(_) => {
@@ -151,7 +157,7 @@ impl Engine {
         }
     }
 
-    fn account_name(&self, account: paceline_core::AccountId) -> String {
+    pub fn account_name(&self, account: paceline_core::AccountId) -> String {
         let setup = self.setup();
         let named = setup.rules.accounts.iter().find(|(id, _)| *id == account);
         named.map_or_else(|| account.to_string(), |(_, name)| name.clone())

@@ -10,6 +10,7 @@ use crate::keys::KeyStatus;
 
 /// Status lists the scopes that were used last, up to this many.
 const MOST_SCOPES_SHOWN: usize = 200;
+const MOST_BOTTLENECKS_SHOWN: usize = 10;
 
 /// What a limiter has spent and learned, and who waits.
 #[derive(Clone, Debug, Serialize)]
@@ -18,12 +19,25 @@ pub struct Status {
     pub paused: bool,
     /// Waiting calls, by lane.
     pub queue: BTreeMap<String, usize>,
+    /// What holds the most calls.
+    pub waiting_for: Vec<Bottleneck>,
     /// Its keys, by label.
     pub keys: Vec<KeyStatus>,
     /// How many scopes are counted in all.
     pub scope_count: usize,
     /// Those that were used last.
     pub scopes: Vec<ScopeStatus>,
+}
+
+/// Something that calls wait for.
+#[derive(Clone, Debug, Serialize)]
+pub struct Bottleneck {
+    /// One of `limit`, `concurrency`, `pause`, `quota`, `learned_rate` and `learned_concurrency`.
+    pub kind: &'static str,
+    /// In words.
+    pub what: String,
+    /// How many wait for it.
+    pub calls: usize,
 }
 
 impl Engine {
@@ -38,7 +52,14 @@ impl Engine {
                     .map(|(_, calls)| calls)
                     .sum()
             };
+            let bottlenecks = state.scheduler.bottlenecks().into_iter().take(MOST_BOTTLENECKS_SHOWN);
+            let bottlenecks = bottlenecks.map(|((scope, hindrance), calls)| Bottleneck {
+                kind: hindrance.kind(),
+                what: state.ledger.describe(scope, hindrance),
+                calls,
+            });
             Status {
+                waiting_for: bottlenecks.collect(),
                 paused: state.ledger.is_halted(),
                 queue: setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), depth(lane))).collect(),
                 keys: setup.keys.status(now),

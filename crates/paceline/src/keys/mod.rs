@@ -65,10 +65,14 @@ pub(crate) enum Remedy {
 /// One key's health. It never holds the key.
 #[derive(Clone, Debug, Serialize)]
 pub struct KeyStatus {
-    key: String,
-    account: String,
-    resting_s: Option<f64>,
-    problem: Option<String>,
+    /// Where it comes from.
+    pub key: String,
+    /// Whose it is.
+    pub account: String,
+    /// How much longer it is passed over.
+    pub resting_s: Option<f64>,
+    /// Why.
+    pub problem: Option<String>,
 }
 
 impl Keyring {
