@@ -1,5 +1,6 @@
 //! The `paceline` command.
 
+mod admin_client;
 mod commands;
 mod log;
 mod source;
@@ -25,6 +26,8 @@ enum Command {
     Check(commands::check::Args),
     /// Say what a pasted response means: which limit was hit, what is left and when it resets
     Explain(commands::explain::Args),
+    /// Show who waits for what in a running gateway, and what to change
+    Status(commands::status::Args),
     /// Run an API that really enforces rate limits, for tests
     Stub(commands::stub::Args),
 }
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => block_on(commands::serve::run(args)),
         Command::Check(args) => commands::check::run(args),
         Command::Explain(args) => commands::explain::run(args),
+        Command::Status(args) => block_on(commands::status::run(args)),
         Command::Stub(args) => block_on(commands::stub::run(args)),
     };
     let (message, status) = match result {

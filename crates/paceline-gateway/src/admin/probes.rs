@@ -1,0 +1,33 @@
+//! Liveness and readiness, for orchestrators.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use http::StatusCode;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::server::Shared;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(liveness)).routes(routes!(readiness))
+}
+
+/// Whether the process is running
+#[utoipa::path(get, path = "/healthz", responses((status = OK, description = "It is.", body = String)))]
+async fn liveness() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the gateway takes calls
+#[utoipa::path(get, path = "/readyz", responses(
+    (status = OK, description = "It does.", body = String),
+    (status = SERVICE_UNAVAILABLE, description = "It is stopping.", body = String),
+))]
+async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    if shared.stopping.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
