@@ -4,6 +4,7 @@
 //! [`paceline::Limiter`], which calls back into the connection pool (`upstream`) for each attempt.
 
 mod admin;
+mod api;
 mod guard;
 mod oauth;
 mod problem;

@@ -51,10 +51,12 @@ async fn forward(
     let site = shared.site();
     let (mut head, body) = request.into_parts();
     let caller = site.guard.admit(&head.headers)?;
-    let uri = std::mem::take(&mut head.uri);
-    if uri.path().starts_with("/_paceline/") {
-        return Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route"));
+    if head.uri.path().starts_with(crate::api::PREFIX) {
+        let context = crate::api::Context { shared, site: &site, entrance, caller };
+        let response = Box::pin(crate::api::handle(context, head, body)).await?;
+        return Ok(response.map(|body| Answer::Own(Full::new(body))));
     }
+    let uri = std::mem::take(&mut head.uri);
     let target = Target::of(&site, entrance, &uri)?;
     let provider = target.provider;
     if caller.is_some_and(|caller| !caller.may_use(&provider.name)) {

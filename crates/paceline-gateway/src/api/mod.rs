@@ -1,0 +1,88 @@
+//! The gateway's own routes on the callers' port, under `/_paceline/v1/`.
+
+mod decide;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http::{HeaderValue, Method, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use paceline_core::config::Caller;
+use serde_json::Value;
+
+use crate::problem::{Code, Problem};
+use crate::proxy::Entrance;
+use crate::server::Shared;
+use crate::site::{Provider, Site};
+
+/// Paths that start with this never reach a provider.
+pub(crate) const PREFIX: &str = "/_paceline/";
+
+const MOST_BODY_BYTES: usize = 16 << 20;
+const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// Who asks, and of which gateway. The guard has admitted the request already.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    #[allow(dead_code, reason = "for the routes that keep state")]
+    pub shared: &'a Shared,
+    pub site: &'a Site,
+    pub entrance: &'a Entrance,
+    /// `None` where no tokens are configured.
+    pub caller: Option<&'a Caller>,
+}
+
+pub(crate) async fn handle(
+    context: Context<'_>,
+    head: Parts,
+    body: Incoming,
+) -> Result<Response<Bytes>, Problem> {
+    let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+    let segments: Vec<&str> = path.trim_end_matches('/').split('/').collect();
+    match (&head.method, &segments[..]) {
+        (&Method::POST, ["v1", "decide"]) => decide::handle(context, &read_body(body).await?),
+        (_, ["v1", "decide"]) => Err(Problem::new(Code::BadRequest, "call decide with POST and a JSON body")),
+        _ => Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route")),
+    }
+}
+
+impl<'a> Context<'a> {
+    /// The provider of that name; or else the one that this port serves, or the caller's only one.
+    pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Provider>, Problem> {
+        let may_use = |provider: &&Provider| self.caller.is_none_or(|caller| caller.may_use(&provider.name));
+        let allowed = || self.site.providers.iter().filter(may_use);
+        let name = match (name, self.entrance) {
+            (Some(name), _) => name,
+            (None, Entrance::Provider(name)) => name,
+            (None, Entrance::All) => return Ok(allowed().next().filter(|_| allowed().count() == 1)),
+        };
+        match self.site.provider(name) {
+            Some(provider) if may_use(&provider) => Ok(Some(provider)),
+            Some(_) => {
+                Err(Problem::new(Code::Forbidden, format!("add `{name}` to this caller's `providers`")))
+            }
+            None => {
+                let names = allowed().map(|provider| provider.name.as_str()).collect::<Vec<_>>().join(", ");
+                Err(Problem::new(Code::UnknownProvider, format!("`provider` must be one of: {names}")))
+            }
+        }
+    }
+}
+
+/// A request's whole body, within a bound on its size and on the time that it may take.
+pub(crate) async fn read_body(body: Incoming) -> Result<Bytes, Problem> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MOST_BODY_BYTES).collect()).await;
+    let detail = match read {
+        Ok(Ok(body)) => return Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => "the request's body is over 16 MiB; send less",
+        _ => "the request's body was cut short; send it again",
+    };
+    Err(Problem::new(Code::BadRequest, detail))
+}
+
+pub(crate) fn json_response(body: &Value) -> Response<Bytes> {
+    let mut response = Response::new(Bytes::from(body.to_string()));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
