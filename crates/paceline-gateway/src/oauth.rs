@@ -114,8 +114,15 @@ impl TokenClient {
         let sent = self.pool.send(destination, &head, || Replay::Whole(body.clone()), None).await;
         let (head, body) = sent.map_err(|failure| io::Error::other(failure.to_string()))?.into_parts();
         let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
-        Ok(HttpResponse::from_parts(head, body.to_bytes().into()))
+        Ok(HttpResponse::from_parts(head, with_token_type(&body.to_bytes())))
     }
+}
+
+/// RFC 6749 requires `token_type`, and Shopify leaves it out. `key_header` says how a token is sent anyway.
+fn with_token_type(body: &[u8]) -> Vec<u8> {
+    let Ok(serde_json::Value::Object(mut answer)) = serde_json::from_slice(body) else { return body.into() };
+    answer.entry("token_type").or_insert_with(|| "bearer".into());
+    serde_json::Value::Object(answer).to_string().into()
 }
 
 fn issued(answer: &impl TokenResponse) -> Issued {
