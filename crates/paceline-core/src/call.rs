@@ -66,6 +66,13 @@ impl Call {
         }
     }
 
+    /// For a write that turned out to have been sent without its idempotency key.
+    pub fn lose_key(&mut self) {
+        if matches!(self.safety, Safety::Keyed(_)) {
+            self.safety = Safety::Unsafe;
+        }
+    }
+
     pub fn attempts(&self) -> u32 {
         self.attempts
     }

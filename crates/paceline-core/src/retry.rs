@@ -163,6 +163,7 @@ pub enum Basis {
     NoHeader,
     BadHeader(String),
     OtherAccount,
+    OtherKey,
 }
 
 pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -> Decision {
@@ -326,6 +327,7 @@ impl fmt::Display for Basis {
             Self::Penalty => f.write_str("the provider's known penalty; no Retry-After header"),
             Self::NoHeader => f.write_str("backoff; no Retry-After header"),
             Self::BadHeader(text) => write!(f, "backoff; bad Retry-After header {text:?}"),
+            Self::OtherKey => f.write_str("another key may be accepted"),
             Self::OtherAccount => f.write_str("another account may take the call"),
         }
     }

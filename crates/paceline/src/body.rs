@@ -10,22 +10,17 @@ use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use paceline_core::cost::Unit;
-use paceline_core::signal::UsageScanner;
 use paceline_core::units::Seconds;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::call::Call;
-use crate::decode::{Bounded, Decoder};
+use crate::decode::{MOST_PEEKED, start_decoder};
 use crate::engine::Attempt;
 use crate::error::BoxError;
+use crate::usage::{Scanner, real_cost, scanner};
 
-/// How much of a body is read for a signal, before and after decoding.
-const MOST_PEEKED: usize = 64 << 10;
 /// A refusal must take effect even if its body never comes.
 const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
-/// How much of a body is searched for its reported usage, after decoding.
-const MOST_SCANNED: usize = 256 << 20;
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 
@@ -50,8 +45,7 @@ where
             value.to_str().is_ok_and(|text| text.to_ascii_lowercase().contains("json"))
         };
         let wanted = !head.status.is_success() || head.headers.get(CONTENT_TYPE).is_none_or(is_json);
-        let sink = Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MOST_PEEKED };
-        let Some(mut decoder) = Decoder::new(&head.headers, sink).filter(|_| wanted) else {
+        let Some(mut decoder) = start_decoder(&head.headers).filter(|_| wanted) else {
             return Bytes::new();
         };
         let (deadline, mut read) = (Instant::now() + PEEK_TIMEOUT, 0);
@@ -86,7 +80,7 @@ where
 pub struct Body<B> {
     inner: Peeked<B>,
     attempt: Option<Attempt>,
-    usage: Option<Box<Decoder<Bounded<UsageScanner>>>>,
+    usage: Option<Box<Scanner>>,
     idle_timeout: Duration,
     /// Made only when the body first has to wait. The flag says whether it is counting.
     silence: Option<(Pin<Box<Sleep>>, bool)>,
@@ -97,11 +91,8 @@ where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
     pub(crate) fn new(inner: Peeked<B>, attempt: Attempt, call: &Call, head: &Parts) -> Self {
-        let usage = call.classified.settle.filter(|_| head.status.is_success()).and_then(|_| {
-            let sink =
-                Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MOST_SCANNED };
-            Decoder::new(&head.headers, sink).map(Box::new)
-        });
+        let settles = call.classified.settle.is_some() && head.status.is_success();
+        let usage = settles.then(|| scanner(&head.headers)).flatten().map(Box::new);
         let attempt = (!inner.is_over()).then_some(attempt);
         Self { inner, attempt, usage, idle_timeout: call.setup.rules.idle_timeout, silence: None }
     }
@@ -109,21 +100,7 @@ where
     /// Settles the cost and frees the slot. A body that is cut short keeps its estimate.
     fn finish(&mut self) {
         let (Some(mut attempt), Some(mut decoder)) = (self.attempt.take(), self.usage.take()) else { return };
-        let usage = std::mem::take(&mut decoder.sink().target).finish();
-        let tokens = usage.input_tokens.into_iter().chain(usage.output_tokens).reduce(u64::saturating_add);
-        let reported = [
-            (Unit::TOKENS, tokens),
-            (Unit::INPUT_TOKENS, usage.input_tokens),
-            (Unit::OUTPUT_TOKENS, usage.output_tokens),
-            (Unit::POINTS, usage.points),
-        ];
-        let mut real = attempt.cost();
-        for (unit, amount) in reported {
-            // With no room for another unit, the estimate stands.
-            let _ = amount.map(|amount| real.set(unit, amount));
-        }
-        usage.points.inspect(|points| attempt.engine().note_points(*points));
-        attempt.real_cost = Some(real);
+        attempt.real_cost = Some(real_cost(&mut decoder, &attempt));
     }
 
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -2,7 +2,6 @@
 //! limiter goes through these two steps.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use paceline_core::AccountId;
 use paceline_core::call as progress;
@@ -12,6 +11,7 @@ use paceline_core::signal::Reading;
 use paceline_core::time::{Span, Time};
 use paceline_core::units::Seconds;
 
+use crate::credentials::Credentials;
 use crate::engine::{Attempt, Engine, Setup, Turn, Turned};
 use crate::error::{Details, Error, ErrorKind};
 use crate::observe::Attempted;
@@ -25,39 +25,26 @@ pub(crate) struct Call {
     pub progress: progress::Call,
     /// The memory that it holds while it waits.
     pub bytes: usize,
+    pub credentials: Credentials,
     caller: Option<Arc<str>>,
     seq: Option<u64>,
     waited: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
-    next_attempt: Option<(Time, bool)>,
+    due: Option<(Time, bool)>,
     may_have_been_sent: bool,
 }
 
 impl Call {
     pub fn begin(engine: &Arc<Engine>, request: Request<'_>, options: &Options) -> Result<Self, Error> {
         let setup = engine.setup();
+        let request = Request { path: setup.rules.below_base(request.path), ..request };
         let classified =
             setup.rules.classify(request, options.wishes(), engine.usual_points()).map_err(|misfit| {
                 let kind = match misfit {
                     Misfit::ImpossibleCost { .. } => ErrorKind::ImpossibleCost,
                     _ => ErrorKind::InvalidOptions,
                 };
-                let report = Report {
-                    outcome: Outcome::Stop,
-                    progress: Default::default(),
-                    waited: Duration::ZERO,
-                    wait: None,
-                    reason: None,
-                };
-                let message = misfit.to_string();
-                Error(Box::new(Details {
-                    kind,
-                    message,
-                    report,
-                    may_have_been_sent: false,
-                    response: None,
-                    source: None,
-                }))
+                Error::at_the_door(kind, misfit.to_string())
             })?;
         let deadline =
             options.deadline.or(setup.rules.deadline).map(|deadline| engine.clock.now() + deadline.into());
@@ -68,9 +55,10 @@ impl Call {
             setup,
             classified,
             bytes: 0,
+            credentials: Credentials::default(),
             seq: None,
             waited: Span::ZERO,
-            next_attempt: None,
+            due: None,
             may_have_been_sent: false,
         };
         options.durable.map_or(Ok(()), |saved| call.resume(saved))?;
@@ -103,7 +91,7 @@ impl Call {
 
     /// Waits out any backoff, and then for a turn.
     pub async fn admit(&mut self) -> Result<Attempt, Error> {
-        let (due, must_sleep) = self.next_attempt.take().unwrap_or((Time::ZERO, false));
+        let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));
         let clock = &self.engine.clock;
         if must_sleep {
             let began = clock.now();
@@ -158,7 +146,7 @@ impl Call {
         });
 
         self.may_have_been_sent |= !matches!(ending, Ending::NotSent) && throttle.is_none();
-        self.next_attempt = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
+        self.due = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
         if decision.in_doubt {
             self.stay_on(attempt.account);
         }

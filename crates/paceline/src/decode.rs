@@ -6,6 +6,24 @@ use flate2::write::{GzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
+/// How much of a body is read for a signal, before and after decoding.
+pub(crate) const MOST_PEEKED: usize = 64 << 10;
+
+/// Collects the decoded start of a body.
+pub(crate) fn start_decoder(headers: &HeaderMap) -> Option<Decoder<Bounded<Vec<u8>>>> {
+    Decoder::new(headers, Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MOST_PEEKED })
+}
+
+/// For a body that is at hand whole. Its client may have decoded it and left the header in place.
+pub(crate) fn decode_start(headers: &HeaderMap, body: &[u8]) -> Vec<u8> {
+    let decoded = start_decoder(headers).map(|mut decoder| {
+        // What came before damage or the bound is still worth reading.
+        let _ = decoder.feed(body);
+        std::mem::take(&mut decoder.sink().target)
+    });
+    decoded.filter(|text| !text.is_empty()).unwrap_or_else(|| body[..body.len().min(MOST_PEEKED)].to_vec())
+}
+
 /// Writes what it is given to `W`, decoded.
 pub(crate) enum Decoder<W: Write> {
     Plain(W),

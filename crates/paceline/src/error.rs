@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -25,8 +25,10 @@ pub(crate) struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The call names a lane or an account that does not exist.
+    /// The call names a lane or an account that does not exist, or would take a key to another host.
     InvalidOptions,
+    /// The request's body could not be read, or is larger than `max_replay_bytes`.
+    RequestBody,
     /// The call costs more than a limit ever allows.
     ImpossibleCost,
     /// The call would have to wait longer than `max_wait` or its deadline.
@@ -42,6 +44,20 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// For a call that never reached the queue.
+    pub(crate) fn at_the_door(kind: ErrorKind, message: String) -> Self {
+        let (outcome, progress, waited) = (Outcome::Stop, Default::default(), Default::default());
+        let report = Report { outcome, progress, waited, wait: None, reason: None };
+        Self(Box::new(Details {
+            kind,
+            message,
+            report,
+            may_have_been_sent: false,
+            response: None,
+            source: None,
+        }))
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -96,6 +112,8 @@ impl fmt::Display for Failure {
         self.source.fmt(f)
     }
 }
+
+impl std::error::Error for Failure {}
 
 impl Failure {
     /// The request provably never left, so it can be repeated and its cost is refunded.

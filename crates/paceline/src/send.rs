@@ -3,17 +3,17 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use bytes::Bytes;
+use http::Response;
 use http::request::Parts;
-use http::{HeaderValue, Response, StatusCode};
-use paceline_core::retry::{self, Ending, Safety};
+use paceline_core::retry::{self, Ending};
 use paceline_core::rules::Request;
+use paceline_core::units::Seconds;
 use tokio::time::timeout;
 
 use crate::body::{Body, Peeked};
 use crate::call::Call;
 use crate::engine::Attempt;
 use crate::error::{BoxError, Error, ErrorKind, Failure};
-use crate::keys::{Key, Remedy};
 use crate::limiter::Limiter;
 use crate::options::Options;
 use crate::report::Report;
@@ -40,11 +40,6 @@ pub trait Transport {
     fn size(&self) -> usize {
         self.body().map_or(0, <[u8]>::len)
     }
-
-    /// The path that routes are matched against.
-    fn route_path<'a>(&self, head: &'a Parts) -> &'a str {
-        head.uri.path()
-    }
 }
 
 /// Whether the loop goes on after an attempt, or ends with this result.
@@ -61,65 +56,35 @@ impl Limiter {
         options: &Options,
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Error> {
-        let (method, path) = (&head.method, transport.route_path(&head));
-        let request = Request { method, path, headers: Some(&head.headers), body: transport.body() };
-        let mut call = Call::begin(&self.engine, request, options)?;
+        let (method, path, headers) = (&head.method, head.uri.path(), Some(&head.headers));
+        let mut call =
+            Call::begin(&self.engine, Request { method, path, headers, body: transport.body() }, options)?;
         call.bytes = transport.size();
-        if let (Safety::Keyed(_), Some(idempotency)) = (call.classified.safety, &call.setup.rules.idempotency)
-        {
-            head.headers.entry(&idempotency.header).or_insert_with(new_idempotency_key);
-        }
-        let mut renewed = false;
+        call.check_host(&head.uri)?;
         loop {
-            let attempt = call.admit().await?;
-            if let Break(result) = try_once(&mut call, attempt, &mut head, transport, &mut renewed).await {
+            let attempt = call.next_attempt(&mut head.headers).await?;
+            if let Break(result) = try_once(&mut call, attempt, &head, transport).await {
                 return result;
             }
         }
     }
 }
 
-fn new_idempotency_key() -> HeaderValue {
-    let mut buffer = uuid::Uuid::encode_buffer();
-    let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
-    HeaderValue::from_str(key).expect("a UUID is ASCII")
-}
-
 async fn try_once<T: Transport>(
     call: &mut Call,
     mut attempt: Attempt,
-    head: &mut Parts,
+    head: &Parts,
     transport: &mut T,
-    renewed: &mut bool,
 ) -> Step<T::Body> {
-    let mut key = None;
-    if !call.setup.rules.keys.is_empty() {
-        // Added now and not when the call joined the queue, so that it is the freshest there is.
-        let setup = call.engine.setup();
-        match Box::pin(setup.keys.fetch(&mut attempt)).await {
-            Ok(None) => {}
-            Ok(Some(fetched)) => {
-                drop(head.headers.insert(&setup.rules.key_header.name, key.insert(fetched).value.clone()))
-            }
-            Err(cause) => return without_key(call, attempt, cause),
-        }
-        if !attempt.proceed() {
-            return Continue(());
-        }
-    }
-
     let limit = call.setup.rules.response_timeout;
     let (failure, kind) = match timeout(limit, transport.send(head, &mut attempt)).await {
         Ok(Ok(response)) => {
-            return answered(call, attempt, response, transport.can_repeat(), key, renewed).await;
+            return answered(call, attempt, response, transport.can_repeat()).await;
         }
         Ok(Err(_)) if attempt.called_off => return Continue(()),
         Ok(Err(failure)) => (failure, ErrorKind::Transport),
         Err(_) => {
-            let cause = format!(
-                "no answer came within {} (`response_timeout`)",
-                paceline_core::units::Seconds(limit)
-            );
+            let cause = format!("no answer came within {} (`response_timeout`)", Seconds(limit));
             (
                 if attempt.held { Failure::not_sent(cause) } else { Failure::unknown(cause) },
                 ErrorKind::Timeout,
@@ -145,8 +110,6 @@ async fn answered<B>(
     mut attempt: Attempt,
     response: Response<B>,
     can_repeat: bool,
-    key: Option<Key>,
-    renewed: &mut bool,
 ) -> Step<B>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
@@ -158,17 +121,7 @@ where
         false => Bytes::new(),
     };
     let reading = call.read(head.status, &head.headers, &text);
-
-    if let Some(key) = key.filter(|_| head.status == StatusCode::UNAUTHORIZED) {
-        let remedy = call.engine.setup().keys.rejected(&key, &attempt, *renewed);
-        *renewed |= remedy == Remedy::Renew;
-        if can_repeat && call.may_try(remedy) {
-            call.skip(&mut attempt, Ending::Answered(&reading));
-            return Continue(());
-        }
-    }
-
-    let decision = call.conclude(&mut attempt, Ending::Answered(&reading), can_repeat);
+    let decision = call.answered(&mut attempt, &reading, can_repeat);
     match decision.outcome {
         retry::Outcome::Retry => Continue(()),
         retry::Outcome::Defer => {
@@ -181,25 +134,5 @@ where
             let body = Body::new(body, attempt, call, &head);
             Break(Ok((Response::from_parts(head, body), call.report(decision))))
         }
-    }
-}
-
-fn without_key<B>(call: &mut Call, mut attempt: Attempt, cause: String) -> Step<B> {
-    if call.may_try(call.engine.setup().keys.alternative(&attempt)) {
-        call.skip(&mut attempt, Ending::NotSent);
-        return Continue(());
-    }
-    let decision = call.conclude(&mut attempt, Ending::NotSent, false);
-    Break(Err(call.error(ErrorKind::KeyUnavailable, cause, call.report(decision))))
-}
-
-impl Call {
-    fn may_try(&self, remedy: Remedy) -> bool {
-        let applies = match remedy {
-            Remedy::Renew | Remedy::OtherKey => true,
-            Remedy::OtherAccount => self.classified.claim.account == paceline_core::AccountId::POOL,
-            Remedy::None => false,
-        };
-        applies && self.progress.attempts() + 1 < self.setup.rules.retry.attempts
     }
 }

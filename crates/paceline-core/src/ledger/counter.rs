@@ -6,6 +6,7 @@ use super::Context;
 use super::bucket::Bucket;
 use super::latency::{Margin, Pace};
 use super::period::Period;
+use super::reserve::{next_release, still_reserved};
 use super::window::Window;
 use crate::calendar::Schedule;
 use crate::cost::Unit;
@@ -102,10 +103,8 @@ impl Counter {
         }
         let mut time = self.room_at(amount + self.held, cx);
         if let (Count::Calendar { period, .. }, true) = (&self.count, reserve > 0.0 && time > cx.now) {
-            // The reserve shrinks as the reset nears, so it is worth asking again before then.
-            let release = Span(self.rate.period.0 / 10);
-            let step = release.times(1.0 / (self.rate.count as f64 * reserve).max(1.0));
-            time = time.min((period.ends(cx.clock) - release).max(cx.now) + step);
+            let reserved = self.rate.count as f64 * reserve;
+            time = time.min(next_release(period.ends(cx.clock), self.rate.period, reserved, cx.now));
         }
         self.pace.map_or(time, |pace| time.max(pace.next))
     }
@@ -358,9 +357,4 @@ impl Counter {
             window.shrink(now);
         }
     }
-}
-
-/// The share of a reserve that still holds: all of it, until the last tenth of the period.
-pub(super) fn still_reserved(to_reset: Span, period: Span) -> f64 {
-    (10.0 * to_reset.as_secs_f64() / period.as_secs_f64()).min(1.0)
 }

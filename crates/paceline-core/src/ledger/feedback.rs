@@ -88,7 +88,7 @@ impl Meter {
     }
 
     pub fn refuse(&mut self, refusal: Refusal, cx: &Context<'_>, events: &mut Vec<Event>) {
-        self.gauges.iter_mut().for_each(|gauge| gauge.distrust_age(cx.now));
+        self.gauges.iter_mut().for_each(|gauge| gauge.refused(cx.now));
         let before = self.pause.as_ref().map(|pause| (pause.until, pause.episode.failed_probes));
         match &mut self.pause {
             Some(pause) => pause.refused_again(refusal, cx.tariff, cx.now),
@@ -115,6 +115,7 @@ impl Meter {
         if self.pause.as_ref().is_some_and(|pause| pause.probe.is_some_and(|probe| sent >= probe)) {
             self.resume(cx, events);
         }
+        self.busiest = self.busiest.max(self.in_flight);
         if let Some(learner) = &mut self.learner {
             let known = events.len();
             learner.accepted(amount, sent, self.in_flight, cx.now, |event| events.push(event));
@@ -147,6 +148,7 @@ impl Meter {
                 history: &self.history,
                 probe_sent,
                 others_in_flight: self.in_flight.saturating_sub(1),
+                busiest: self.busiest,
                 occupancy: cx.occupancy,
                 configured: paced
                     .map(|counter| counter.rate)
@@ -160,7 +162,7 @@ impl Meter {
         }
         self.history.clear();
         self.history.record(probe_sent, probe_amount, Span::ZERO);
-        (self.resumed, self.unsaved) = (probe_sent, true);
+        (self.resumed, self.busiest, self.unsaved) = (probe_sent, 0, true);
     }
 
     /// The probe got no answer either way, so the next call takes its turn.

@@ -5,16 +5,18 @@
 //!
 //! - **Credit**: the last stated remainder, less our calls that it cannot have seen.
 //! - **Age**: with a known window and no other user, our own calls older than it no longer count.
-//! - **Reset**: once the stated reset has passed, one call goes and brings a new remainder.
+//! - **Reset**: once the stated reset has passed, one call goes and brings a new remainder. Where
+//!   the quota has been seen to trickle back before its reset, that call goes sooner.
 
 use serde::{Deserialize, Serialize};
 
 use super::Context;
-use super::counter::still_reserved;
 use super::history::History;
 use super::latency::Pace;
 use super::neighbour::{Neighbour, margin_fits};
+use super::reserve::{next_release, still_reserved};
 use super::reset::Between;
+use super::trickle::Trickle;
 use crate::cost::Unit;
 use crate::limit::Rate;
 use crate::signal::Quota;
@@ -37,7 +39,7 @@ pub(super) struct Gauge {
     /// The longest reset seen. It stands in for the window once a full refill has confirmed it.
     longest_reset: Span,
     refills_fully: bool,
-    refills_early: bool,
+    trickle: Trickle,
     /// Units a second, for a token bucket.
     refill: Option<f64>,
     pub level: Option<Level>,
@@ -86,7 +88,7 @@ impl Gauge {
             stated_window: None,
             longest_reset: Span::ZERO,
             refills_fully: false,
-            refills_early: false,
+            trickle: Trickle::default(),
             refill: None,
             level: None,
             first_seen: now,
@@ -134,16 +136,23 @@ impl Gauge {
         if by_credit <= cx.now {
             return cx.now;
         }
-        let mut by_reset = level.reset.latest;
-        if self.last_sent >= by_reset {
-            // One call is already finding out. Another follows only if that one stays silent.
-            by_reset = self.last_sent + if unanswered > 0 { cx.patience } else { Span::ZERO };
+        let mut look = level.reset;
+        if let Some(gap) = self.limit.and_then(|limit| {
+            self.trickle.gap(self.span(), (amount as f64 + kept - level.remaining) / limit, 1.0 / limit)
+        }) {
+            look = Between {
+                earliest: look.earliest.min(level.heard),
+                latest: look.latest.min(level.heard + gap),
+            };
         }
-        if reserve > 0.0 && kept > 0.0 {
-            // The reserve shrinks as the reset nears, so it is worth asking again before then.
-            let release = Span(self.span().0 / 10);
-            by_reset =
-                by_reset.min((level.reset.latest - release).max(cx.now) + release.times(1.0 / kept.max(1.0)));
+        let mut by_reset = look.latest;
+        if unanswered > 0 && self.last_sent >= look.earliest {
+            // A call in flight may have taken what came free. Another follows only if it stays silent.
+            by_reset = by_reset.max(self.last_sent + cx.patience);
+        }
+        if reserve > 0.0 && self.span() > Span::MINUTE {
+            let reserved = self.limit.unwrap_or(0.0) * reserve;
+            by_reset = by_reset.min(next_release(level.reset.latest, self.span(), reserved, cx.now));
         }
         by_credit.min(by_reset).min(by_age.unwrap_or(Time::UNKNOWN))
     }
@@ -222,7 +231,7 @@ impl Gauge {
             (Some(refill), _) => level.heard + Span::from_secs_f64(short / refill),
             (None, rate) => {
                 let windows = rate.map_or(Span::ZERO, |rate| rate.time_for(short as u64) - rate.period);
-                (if self.refills_early { now } else { level.reset.earliest.max(now) }) + windows
+                (if self.trickle.is_likely() { now } else { level.reset.earliest.max(now) }) + windows
             }
         }
     }
@@ -333,16 +342,26 @@ impl Gauge {
         if sent < old.heard && !after_reset {
             return old;
         }
-        if remaining < 1.0 {
-            return Level { refilled: old.refilled, ..fresh };
+        self.note_refill(&old, &fresh, sighting);
+        if remaining < 1.0 { Level { refilled: old.refilled, ..fresh } } else { fresh }
+    }
+
+    /// Learns how the quota comes back, from an answer that shows that some has.
+    fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>) {
+        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some()) else { return };
+        let promptly = sighting.sent < old.reset.latest.max(old.heard) + self.span();
+        let nearly_full = new.remaining + sighting.amount as f64 >= 0.9 * limit;
+        self.refills_fully |= promptly && nearly_full && old.remaining <= 0.25 * limit;
+        // A new window that opens nearly spent is a weighted counter's: the last one is still fading.
+        let opened_spent = sighting.sent >= old.reset.earliest
+            && new.reset.earliest > sighting.sent + self.span().times(0.75)
+            && new.remaining <= 0.25 * limit
+            && !nearly_full;
+        if new.heard < old.reset.earliest && sighting.amount > 0 {
+            self.trickle.seen();
+        } else if opened_spent && self.neighbour_rate() == 0.0 {
+            self.trickle.suspected();
         }
-        let nearly_full = self.limit.is_some_and(|limit| remaining + sighting.amount as f64 >= 0.9 * limit);
-        let was_low = self.limit.is_some_and(|limit| old.remaining <= 0.25 * limit);
-        let early = cx.now < old.reset.earliest;
-        self.refills_early |= early && remaining > old.remaining;
-        self.refills_fully |=
-            nearly_full && was_low && sighting.reset.is_some() && sent < old.reset.latest + self.span();
-        fresh
     }
 
     /// Compares what the provider has counted with the most that our own calls can explain.
@@ -363,8 +382,9 @@ impl Gauge {
         }
     }
 
-    /// A refusal shows that reasoning from our own calls alone was wrong.
-    pub fn distrust_age(&mut self, now: Time) {
+    /// A refusal shows that reasoning from anything but the remainder was wrong.
+    pub fn refused(&mut self, now: Time) {
+        self.trickle.refused();
         if self.level.is_some() {
             self.shared_until = now + self.span();
         }

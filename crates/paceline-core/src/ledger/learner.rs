@@ -31,6 +31,7 @@ pub(super) struct Aftermath<'a> {
     pub history: &'a History,
     pub probe_sent: Time,
     pub others_in_flight: u32,
+    pub busiest: u32,
     /// How long a call usually holds its slot.
     pub occupancy: Span,
     /// The configured limit that already spaces calls, if any.
@@ -78,7 +79,9 @@ impl Learner {
         let all_at_once = bracket.accepted <= 2 * u64::from(episode.overlapping) + 2;
         episode.said_concurrency
             || !self.cap_ruled_out
+                && !self.rate.as_ref().is_some_and(|search| search.believed)
                 && !episode.refused_alone
+                && after.busiest <= episode.overlapping + episode.overlapping / 2 + 2
                 && after.others_in_flight < episode.overlapping
                 && after.occupancy > episode.refusal_time.times(1.5) + Span::millis(5)
                 && episode
@@ -139,15 +142,18 @@ fn bracket(after: &Aftermath<'_>) -> Bracket {
     let (shortest, longest) = (episode.closed_until - start, after.probe_sent - start);
     let blip = episode.refusals == 1 && episode.longest_stated.is_none() && count >= 2 * ENOUGH_ACCEPTED;
     // Where the documented window fits what we saw, it is only the documented count that is wrong.
-    match after.configured.map(|rate| rate.period).filter(|period| (shortest..=longest).contains(period)) {
-        Some(window) => Bracket {
-            likely: 0.98 * over(count, window),
-            at_most: over(count, window),
-            accepted: count,
-            blip,
-        },
-        None => {
-            Bracket { likely: over(count, longest), at_most: over(count, shortest), accepted: count, blip }
-        }
+    let documented =
+        after.configured.map(|rate| rate.period).filter(|period| (shortest..=longest).contains(period));
+    let (likely, at_most) = match documented {
+        Some(window) => (0.98 * over(count, window), over(count, window)),
+        None => (over(count, longest), over(count, shortest)),
+    };
+    Bracket {
+        likely,
+        at_most,
+        accepted: count,
+        blip,
+        paused: after.probe_sent - episode.began,
+        refusals: episode.refusals,
     }
 }

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Context;
 use super::claim::Hindrance;
 use super::counter::Counter;
 use super::gauge::Gauge;
 use super::history::History;
 use super::learner::Learner;
 use super::pause::Pause;
+use super::{Context, IDLE};
 use crate::cost::{Cost, Totals, Unit};
 use crate::rules::Group;
 use crate::time::{Span, Time};
@@ -42,6 +42,9 @@ pub(super) struct Meter {
     pub concurrency: Option<u32>,
     #[serde(skip)]
     pub in_flight: u32,
+    /// The most calls in flight when one was accepted, since the last pause.
+    #[serde(skip)]
+    pub busiest: u32,
     #[serde(skip)]
     pub unanswered: Totals,
     /// Request units sent since the last pause, from which an unstated limit is inferred.
@@ -223,9 +226,9 @@ impl Meter {
         self.in_flight == 0
             && cx.now >= self.rested_until
             && !(learned && cx.now < self.last_used + LEARNING_KEPT)
-            && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until)
+            && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)
             && self.counters.iter().all(|counter| cx.now >= counter.clear_at(cx.clock))
-            && self.gauges.iter().all(|gauge| cx.now >= gauge.stale_at())
+            && self.gauges.iter().all(|gauge| cx.now >= gauge.stale_at() + Span::MINUTE)
     }
 
     /// Gives back the memory that only a busy meter needs.

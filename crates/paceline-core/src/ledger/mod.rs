@@ -21,9 +21,11 @@ mod pause;
 mod period;
 mod rate_search;
 mod report;
+mod reserve;
 mod reset;
 mod saved;
 mod status;
+mod trickle;
 mod window;
 
 use std::collections::HashMap;

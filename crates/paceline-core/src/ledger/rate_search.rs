@@ -10,9 +10,11 @@ use crate::time::{Span, Time};
 
 /// A bracket this narrow is not worth another refusal.
 const CLOSE_ENOUGH: f64 = 1.04;
-/// Windows of calm before a ceiling is tested again. It doubles each time the ceiling holds.
-const FIRST_CALM: u32 = 16;
-const LONGEST_CALM: u32 = 128;
+/// A ceiling is tested again once its last test has cost no more than these shares of the time and
+/// of the calls since. Each time that it holds the calm doubles, up to `MOST_PATIENCE` times as long.
+const TIME_LOST: f64 = 0.03;
+const CALLS_REFUSED: f64 = 0.01;
+const MOST_PATIENCE: u32 = 4;
 /// Where a backlog starts to leave after a pause, when nothing is known of the limit.
 const RAMP_START: f64 = 10.0;
 const SLOWEST: f64 = 1.0 / 86_400.0;
@@ -28,6 +30,9 @@ pub(super) struct Bracket {
     pub accepted: u64,
     /// One refusal after many successes, and no more: it may not be about rate at all.
     pub blip: bool,
+    /// What the episode cost.
+    pub paused: Span,
+    pub refusals: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,8 +54,9 @@ pub(super) struct RateSearch {
     accepted: u64,
     held_back: u64,
     step: f64,
-    calm: u32,
-    calm_left: u32,
+    patience: u32,
+    /// Units to be accepted before the ceiling is tested.
+    calm_left: u64,
 }
 
 pub(super) enum Progress {
@@ -90,7 +96,7 @@ impl RateSearch {
             accepted: 0,
             held_back: 0,
             step: first_step(window_count),
-            calm: FIRST_CALM,
+            patience: 1,
             calm_left: 0,
         }
     }
@@ -111,11 +117,14 @@ impl RateSearch {
             self.floor = self.rate;
         }
         if self.confirmed && was_testing {
-            self.calm = (2 * self.calm).min(LONGEST_CALM);
+            self.patience = (2 * self.patience).min(MOST_PATIENCE);
         }
         let ceiling =
             self.ceiling.filter(|ceiling| *ceiling > self.rate).unwrap_or(refused_rate).min(refused_rate);
-        (self.ceiling, self.confirmed, self.calm_left) = (Some(ceiling), true, self.calm);
+        let calm = (self.rate * bracket.paused.as_secs_f64() / TIME_LOST)
+            .max(f64::from(bracket.refusals) / CALLS_REFUSED);
+        self.calm_left = (calm as u64).max(2 * self.window_count).saturating_mul(self.patience.into());
+        (self.ceiling, self.confirmed) = (Some(ceiling), true);
         self.step = first_step(self.window_count);
         self.restart(now);
     }
@@ -135,6 +144,7 @@ impl RateSearch {
             return Progress::Unchanged;
         }
         let tested = 2 * self.held_back >= self.accepted;
+        self.calm_left = self.calm_left.saturating_sub(self.accepted);
         self.restart(now);
         if !tested {
             return if self.ceiling.is_none() { Progress::Lifted } else { Progress::Unchanged };
@@ -142,10 +152,7 @@ impl RateSearch {
         (self.floor, self.anchor) = (self.rate, self.rate);
         match self.ceiling {
             Some(ceiling) if ceiling > CLOSE_ENOUGH * self.rate => self.rate = (self.rate * ceiling).sqrt(),
-            Some(_) if self.calm_left > 0 => {
-                self.calm_left -= 1;
-                return Progress::Unchanged;
-            }
+            Some(_) if self.calm_left > 0 => return Progress::Unchanged,
             ceiling => {
                 self.ceiling = ceiling.filter(|ceiling| self.rate < 1.2 * ceiling);
                 if self.ceiling.is_none() || !self.believed {

@@ -17,7 +17,7 @@ pub use self::lanes::{Lane, Lanes};
 pub use self::pattern::Pattern;
 pub use self::route::{Estimate, Per, Route};
 pub use self::tariff::{Group, Place, Tariff};
-use crate::config::{Flaw, Key, KeyHeader, Period, Settings};
+use crate::config::{Flaw, Key, KeyHeader, Period, Settings, Upstream};
 use crate::cost::Unit;
 use crate::id::AccountId;
 use crate::limit::Limit;
@@ -27,6 +27,8 @@ use crate::signal::Dialect;
 
 #[derive(Clone, Debug)]
 pub struct Rules {
+    /// The library needs none. Where there is one, routes are below its base.
+    pub upstream: Option<Upstream>,
     pub tariff: Arc<Tariff>,
     /// What every call is charged to. The first is the account itself.
     pub places: Vec<Place>,
@@ -101,6 +103,7 @@ impl Rules {
             |limit: &Limit| [Unit::TOKENS, Unit::INPUT_TOKENS, Unit::OUTPUT_TOKENS].contains(&limit.unit());
         Ok(Self {
             counts_tokens: tariff.groups.values().flat_map(|group| &group.limits).any(in_tokens),
+            upstream: settings.upstream.clone(),
             tariff: Arc::new(tariff),
             places,
             routes,
@@ -130,6 +133,12 @@ impl Rules {
             review_status: settings.review_status.map(|status| status.0),
             rewrite_bodies: settings.rewrite_bodies.unwrap_or(false),
         })
+    }
+
+    /// The part of a path that routes are matched against.
+    pub fn below_base<'a>(&self, path: &'a str) -> &'a str {
+        let rest = self.upstream.as_ref().and_then(|upstream| path.strip_prefix(&upstream.base_path));
+        rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path)
     }
 
     /// Each group of limits once, in the order in which they were written.

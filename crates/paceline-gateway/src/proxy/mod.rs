@@ -145,8 +145,4 @@ impl Transport for Exchange<'_> {
     fn size(&self) -> usize {
         self.upload.size()
     }
-
-    fn route_path<'a>(&self, head: &'a Parts) -> &'a str {
-        &head.uri.path()[self.target.provider.upstream.base_path.len()..]
-    }
 }

@@ -13,7 +13,7 @@ use super::{Engine, State};
 /// Leave to send one attempt now. It holds a concurrency slot until the response has ended.
 pub struct Attempt {
     engine: Arc<Engine>,
-    /// `None` only while it is being dropped.
+    /// `None` once its slot is free.
     grant: Option<Grant>,
     pub(crate) account: AccountId,
     pub(crate) is_probe: bool,
@@ -21,6 +21,8 @@ pub struct Attempt {
     pub(crate) held: bool,
     /// [`Attempt::proceed`] said no, so the call goes back in line with no attempt spent.
     pub(crate) called_off: bool,
+    /// No body follows, so its report also frees its slot.
+    pub(crate) ends_with_report: bool,
     /// What the provider reported that the call cost.
     pub(crate) real_cost: Option<Cost>,
 }
@@ -36,6 +38,7 @@ impl Attempt {
             last_chance,
             held: false,
             called_off: false,
+            ends_with_report: false,
             real_cost: None,
         }
     }
@@ -88,7 +91,11 @@ impl Attempt {
             Ending::Unknown => {}
         }
         state.scheduler.wake(grant.scopes());
-        grant.sent()
+        let sent = grant.sent();
+        if let Some(grant) = self.grant.take_if(|_| self.ends_with_report) {
+            state.ledger.finish(grant, self.real_cost, now);
+        }
+        sent
     }
 }
 

@@ -1,0 +1,13 @@
+//! The core against independent providers, in virtual time. Every random choice is seeded.
+
+#![allow(clippy::unwrap_used)]
+
+mod desk;
+mod learning;
+mod listening;
+mod promise;
+mod restarts;
+mod retries;
+mod scheduling;
+mod sweep;
+mod world;

@@ -1,0 +1,125 @@
+//! The five outcomes.
+
+use std::time::Duration;
+
+use paceline_core::call::{Attempt, Call, RetryBudget};
+use paceline_core::retry::Outcome::{Defer, Retry, Review, Stop, Success};
+use paceline_core::retry::{Ending, RetryPolicy, Safety, Situation, decide};
+use paceline_core::time::Span;
+
+use crate::desk::reading;
+use crate::world::START;
+
+const KEYED: Safety = Safety::Keyed(Duration::from_secs(3600));
+
+#[test]
+fn each_ending_has_its_outcome_for_each_kind_of_call() {
+    // For a read, an idempotent write, a write with a key, and any other write.
+    let cases = [
+        (200, &[][..], [Success; 4]),
+        (302, &[], [Success; 4]),
+        (401, &[], [Stop; 4]),
+        (409, &[], [Stop; 4]),
+        (422, &[], [Stop; 4]),
+        (429, &[], [Retry; 4]),
+        (429, &[("retry-after", "3600")], [Defer; 4]),
+        (429, &[("x-should-retry", "false")], [Stop; 4]),
+        (409, &[("stripe-should-retry", "true")], [Retry; 4]),
+        (408, &[], [Retry, Retry, Retry, Review]),
+        (500, &[], [Retry, Retry, Retry, Review]),
+        (500, &[("x-should-retry", "true")], [Retry, Retry, Retry, Review]),
+        (500, &[("x-should-retry", "false")], [Stop, Review, Review, Review]),
+        (501, &[], [Stop; 4]),
+        (503, &[("retry-after", "3600")], [Defer, Defer, Review, Review]),
+        (529, &[("x-should-retry", "true")], [Retry; 4]),
+    ];
+    let outcomes = |ending| {
+        let kinds = [Safety::Read, Safety::Idempotent, KEYED, Safety::Unsafe];
+        kinds.map(|safety| decide(&RetryPolicy::default(), ending, &Situation::first(safety)).outcome)
+    };
+    let readings = cases.map(|(status, headers, _)| reading(status, headers));
+    for ((status, headers, expected), reading) in cases.iter().zip(&readings) {
+        assert_eq!(outcomes(Ending::Answered(reading)), *expected, "{status} {headers:?}");
+    }
+    assert_eq!(outcomes(Ending::NotSent), [Retry; 4]);
+    assert_eq!(outcomes(Ending::Unknown), [Retry, Retry, Retry, Review]);
+}
+
+#[test]
+fn backoff_doubles_up_to_its_cap_and_nothing_follows_the_last_attempt() {
+    let policy = RetryPolicy { attempts: 8, ..RetryPolicy::default() };
+    let after =
+        |attempt| decide(&policy, Ending::Unknown, &Situation { attempt, ..Situation::first(Safety::Read) });
+    assert_eq!([1, 2, 3, 4, 5, 6, 7].map(|attempt| after(attempt).wait.as_secs()), [1, 2, 4, 8, 16, 30, 30]);
+    assert_eq!((after(8).outcome, after(8).wait), (Stop, Duration::ZERO));
+}
+
+#[test]
+fn odd_waits_are_kept_exactly_or_fall_back_and_say_why() {
+    let cases = [
+        ("0.503", 503, "the Retry-After header"),
+        ("Thu, 24 Sep 2026 07:27:00 GMT", 0, "the Retry-After header"),
+        ("-1", 1000, "backoff; bad Retry-After header \"-1\""),
+        ("NaN", 1000, "backoff; bad Retry-After header \"NaN\""),
+    ];
+    for (value, millis, reason) in cases {
+        let answer = reading(429, &[("retry-after", value)]);
+        let decision =
+            decide(&RetryPolicy::default(), Ending::Answered(&answer), &Situation::first(Safety::Unsafe));
+        assert_eq!((decision.wait.as_millis(), decision.reason.to_string().as_str()), (millis, reason));
+    }
+}
+
+#[test]
+fn jitter_only_adds_and_never_passes_a_bound() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let (stated, time_left) =
+            (Duration::from_millis(random.u64(..60_000)), Duration::from_secs(random.u64(..90)));
+        let answer = reading(429, &[("retry-after", &stated.as_secs_f64().to_string())]);
+        let policy = RetryPolicy { jitter: random.f64(), ..RetryPolicy::default() };
+        let situation =
+            Situation { random: random.f64(), time_left: Some(time_left), ..Situation::first(Safety::Read) };
+        let decision = decide(&policy, Ending::Answered(&answer), &situation);
+        assert!(decision.wait >= stated);
+        assert_eq!(decision.outcome == Defer, stated > time_left);
+        assert!(decision.outcome == Defer || decision.wait <= time_left.min(policy.max_wait));
+    }
+}
+
+fn conclude(
+    call: &mut Call,
+    budget: &mut RetryBudget,
+    ending: Ending<'_>,
+    at: Span,
+) -> paceline_core::retry::Outcome {
+    let attempt = Attempt { sent: START + at, ending, repeatable: true, other_account: false, random: 0.0 };
+    call.conclude(&RetryPolicy::default(), budget, attempt, START + at).outcome
+}
+
+#[test]
+fn a_keyed_write_in_doubt_waits_out_a_conflict_but_not_its_keys_life() {
+    let (mut call, mut budget, conflict) =
+        (Call::new(KEYED, None), RetryBudget::default(), reading(409, &[]));
+    assert_eq!(conclude(&mut call, &mut budget, Ending::Unknown, Span::ZERO), Retry);
+    assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&conflict), Span::SECOND), Retry);
+    assert_eq!(conclude(&mut call, &mut budget, Ending::NotSent, Span::secs(3599)), Review);
+}
+
+#[test]
+fn retries_add_little_while_everything_fails_and_are_free_while_half_succeeds() {
+    let (failure, success, mut budget) = (reading(503, &[]), reading(200, &[]), RetryBudget::default());
+    let mut attempts = 0;
+    for _ in 0..1000 {
+        let mut call = Call::new(Safety::Read, None);
+        while conclude(&mut call, &mut budget, Ending::Answered(&failure), Span::ZERO) == Retry {}
+        attempts += call.attempts();
+    }
+    assert!((1200..=1220).contains(&attempts), "{attempts}");
+
+    for _ in 0..1000 {
+        let mut call = Call::new(Safety::Read, None);
+        assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&failure), Span::SECOND), Retry);
+        assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&success), Span::SECOND), Success);
+    }
+}

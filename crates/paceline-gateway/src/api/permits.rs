@@ -1,0 +1,164 @@
+//! Permits over HTTP, for SDKs whose base URL cannot change: the caller waits here for a turn, makes
+//! the call itself, and reports the answer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderValue, Method, Response, StatusCode};
+use paceline::{Completion, Limiter, Outcome, Permit};
+use paceline_core::units::parse_duration;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::task::AbortHandle;
+
+use super::decide::Question;
+use super::{Context, json_response};
+use crate::problem::{Code, Problem, stamp};
+use crate::proxy::take_options;
+
+const USUAL_TTL: Duration = Duration::from_secs(60);
+const LONGEST_TTL: Duration = Duration::from_secs(3600);
+const MOST_PERMITS: usize = 100_000;
+
+/// The permits that are out, by id.
+#[derive(Clone, Default)]
+pub(crate) struct Permits(Arc<Mutex<HashMap<String, Entry>>>);
+
+struct Entry {
+    stage: Stage,
+    terms: Terms,
+    expiry: AbortHandle,
+}
+
+enum Stage {
+    Out(Box<Permit>),
+    /// Its attempt may be repeated, and the call keeps its place and its count meanwhile.
+    MayRetry(Completion),
+}
+
+struct Terms {
+    id: String,
+    caller: Option<String>,
+    limiter: Limiter,
+    ttl: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    provider: Option<String>,
+    method: Option<String>,
+    path: Option<String>,
+    ttl: Option<String>,
+}
+
+/// `POST /permits`
+pub(super) async fn acquire(context: Context<'_>, mut head: Parts, body: &[u8]) -> Result<Response<Bytes>, Problem> {
+    let wrong = |detail: &str| Problem::new(Code::BadRequest, detail);
+    let wanted: Wanted = if body.is_empty() { Ok(Wanted::default()) } else { serde_json::from_slice(body) }
+        .map_err(|_| wrong("send a JSON object whose members are among the strings `provider`, `method`, `path` and `ttl`"))?;
+    let provider = context.provider(wanted.provider.as_deref())?.ok_or_else(|| wrong("name the `provider`"))?;
+    let method = wanted.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
+    let method = method.map_err(|_| wrong("`method` is wrong; give one such as \"GET\""))?;
+    let ttl = wanted.ttl.map_or(Some(USUAL_TTL), |ttl| parse_duration(&ttl).ok().filter(|ttl| *ttl <= LONGEST_TTL));
+    let ttl = ttl.ok_or_else(|| wrong("`ttl` is wrong; give a duration up to an hour, such as \"90s\""))?;
+    if context.shared.permits.0.lock().len() >= MOST_PERMITS {
+        return Err(Problem::new(Code::QueueFull, format!("{MOST_PERMITS} permits are out; report or delete them")));
+    }
+
+    let options = take_options(&mut head.headers)?;
+    let options = crate::proxy::for_caller(options, context.caller);
+    let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
+    let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
+    context.shared.permits.hand_out(permit, Terms { id, caller, limiter: provider.limiter.clone(), ttl })
+}
+
+/// `POST /permits/{id}`
+pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Response<Bytes>, Problem> {
+    let answer = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
+    let permits = &context.shared.permits;
+    let (Stage::Out(permit), terms) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))? else {
+        return Err(unknown());
+    };
+    let completion = match answer.status.and_then(|status| StatusCode::from_u16(status).ok()) {
+        Some(status) => permit.complete(status, &answer.headers, &answer.body),
+        None => permit.no_answer(),
+    };
+    let report = completion.report();
+    let mut response = json_response(&json!({
+        "outcome": report.outcome().as_str(),
+        "waitSeconds": report.retry_after().unwrap_or_default().as_nanos().div_ceil(1_000_000) as f64 / 1e3,
+        "reason": report.reason(),
+        "attempts": report.attempts(),
+    }));
+    stamp(response.headers_mut(), Some(report));
+    if completion.outcome() == Outcome::Retry {
+        let life = terms.ttl + report.retry_after().unwrap_or_default();
+        permits.keep(Stage::MayRetry(completion), terms, life);
+    }
+    Ok(response)
+}
+
+/// `POST /permits/{id}/retry`
+pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
+    let permits = &context.shared.permits;
+    let (Stage::MayRetry(completion), terms) = permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))? else {
+        return Err(unknown());
+    };
+    permits.hand_out(completion.retry().await.transpose().ok_or_else(unknown)?, terms)
+}
+
+/// `DELETE /permits/{id}`: the call was not made, so its cost is refunded.
+pub(super) fn give_back(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
+    if let (Stage::Out(permit), _) = context.shared.permits.take(id, context, |_| true)? {
+        permit.not_sent();
+    }
+    let mut response = Response::new(Bytes::new());
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    stamp(response.headers_mut(), None);
+    Ok(response)
+}
+
+fn unknown() -> Problem {
+    Problem::new(Code::NotFound, "no such permit is waiting for that; it may have expired, so ask for a longer `ttl`")
+}
+
+impl Permits {
+    fn hand_out(&self, permit: Result<Permit, paceline::Error>, terms: Terms) -> Result<Response<Bytes>, Problem> {
+        let permit = permit.map_err(|error| Problem::of_error(&error, None))?;
+        let account = terms.limiter.account_name(permit.account());
+        let mut response = json_response(&json!({ "id": terms.id, "ttlSeconds": terms.ttl.as_secs_f64(), "account": account }));
+        *response.status_mut() = StatusCode::CREATED;
+        stamp(response.headers_mut(), Some(&permit.report()));
+        let location = HeaderValue::try_from(format!("/_paceline/v1/permits/{}", terms.id));
+        response.headers_mut().extend(location.ok().map(|location| (http::header::LOCATION, location)));
+        let life = terms.ttl;
+        self.keep(Stage::Out(Box::new(permit)), terms, life);
+        Ok(response)
+    }
+
+    /// An abandoned permit frees its slot after `life`. Its cost stays spent: the call may have been made.
+    fn keep(&self, stage: Stage, terms: Terms, life: Duration) {
+        let (permits, id) = (self.clone(), terms.id.clone());
+        let mut entries = self.0.lock();
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(life).await;
+            let expired = permits.0.lock().remove(&id);
+            drop(expired);
+        });
+        entries.insert(terms.id.clone(), Entry { stage, terms, expiry: expiry.abort_handle() });
+    }
+
+    fn take(&self, id: &str, context: Context<'_>, fits: impl Fn(&Stage) -> bool) -> Result<(Stage, Terms), Problem> {
+        let mut entries = self.0.lock();
+        let is_theirs = |entry: &Entry| entry.terms.caller.as_ref() == context.caller.map(|caller| &caller.name);
+        let found = entries.get(id).is_some_and(|entry| is_theirs(entry) && fits(&entry.stage));
+        let entry = found.then(|| entries.remove(id)).flatten().ok_or_else(unknown)?;
+        entry.expiry.abort();
+        Ok((entry.stage, entry.terms))
+    }
+}

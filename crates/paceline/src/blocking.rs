@@ -1,0 +1,56 @@
+//! The same waits, for plain threads.
+
+use std::future::pending;
+use std::sync::OnceLock;
+
+use http::Method;
+use tokio::runtime::{Builder, Handle};
+
+use crate::error::Error;
+use crate::limiter::Limiter;
+use crate::options::Options;
+use crate::permit::{Completion, Permit};
+
+/// One thread keeps time for every blocked caller in the process.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static TIMERS: OnceLock<Handle> = OnceLock::new();
+    let timers = TIMERS.get_or_init(|| {
+        let runtime =
+            Builder::new_current_thread().enable_all().build().expect("cannot start Paceline's timers");
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name("paceline-timers".into());
+        thread
+            .spawn(move || runtime.block_on(pending::<()>()))
+            .expect("cannot start Paceline's timer thread");
+        handle
+    });
+    timers.block_on(future)
+}
+
+impl Limiter {
+    /// [`Limiter::acquire`] for a thread outside any async runtime.
+    ///
+    /// # Panics
+    ///
+    /// Inside an async task, where it would stall the runtime; and if no thread can be started.
+    pub fn acquire_blocking(&self) -> Result<Permit, Error> {
+        block_on(self.acquire())
+    }
+
+    /// [`Limiter::acquire_for`] for a thread. It panics where [`Limiter::acquire_blocking`] does.
+    pub fn acquire_for_blocking(
+        &self,
+        method: &Method,
+        path: &str,
+        options: &Options,
+    ) -> Result<Permit, Error> {
+        block_on(self.acquire_for(method, path, options))
+    }
+}
+
+impl Completion {
+    /// [`Completion::retry`] for a thread. It panics where [`Limiter::acquire_blocking`] does.
+    pub fn retry_blocking(self) -> Result<Option<Permit>, Error> {
+        block_on(self.retry())
+    }
+}

@@ -1,0 +1,102 @@
+//! What a call adds to its request, and what it does when a key does not work.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Uri};
+use paceline_core::AccountId;
+use paceline_core::retry::{Basis, Decision, Ending, Outcome, Reason, Safety};
+use paceline_core::signal::Reading;
+
+use crate::call::Call;
+use crate::engine::Attempt;
+use crate::error::{Error, ErrorKind};
+use crate::keys::{Key, Remedy};
+
+#[derive(Default)]
+pub(crate) struct Credentials {
+    /// The key of the latest attempt.
+    pub key: Option<Key>,
+    renewed: bool,
+}
+
+impl Call {
+    /// One client may call several hosts, and a key must go only to its own.
+    pub fn check_host(&self, uri: &Uri) -> Result<(), Error> {
+        let rules = &self.setup.rules;
+        let (Some(upstream), Some(host), false) = (&rules.upstream, uri.authority(), rules.keys.is_empty())
+        else {
+            return Ok(());
+        };
+        let label = host.host().split('.').next().unwrap_or_default();
+        if upstream.authority(label).as_ref() == Some(host) && uri.scheme_str() == Some(upstream.scheme()) {
+            return Ok(());
+        }
+        let message = format!("this limiter holds keys for {upstream} alone; use another for other hosts");
+        Err(Error::at_the_door(ErrorKind::InvalidOptions, message))
+    }
+
+    /// Waits for a turn, and puts the idempotency key and the provider's key in `headers`.
+    pub async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Error> {
+        if let (Safety::Keyed(_), Some(idempotency)) = (self.classified.safety, &self.setup.rules.idempotency)
+        {
+            headers.entry(&idempotency.header).or_insert_with(new_idempotency_key);
+        }
+        loop {
+            let mut attempt = self.admit().await?;
+            if self.setup.rules.keys.is_empty() || Box::pin(self.add_key(&mut attempt, headers)).await? {
+                return Ok(attempt);
+            }
+        }
+    }
+
+    /// The key is added now and not when the call joined the queue, so it is the freshest there is.
+    /// Returns false if the call must go back in line.
+    async fn add_key(&mut self, attempt: &mut Attempt, headers: &mut HeaderMap) -> Result<bool, Error> {
+        let setup = self.engine.setup();
+        match setup.keys.fetch(attempt).await {
+            Ok(key) => {
+                headers
+                    .extend(key.as_ref().map(|key| (setup.rules.key_header.name.clone(), key.value.clone())));
+                self.credentials.key = key;
+                Ok(attempt.proceed())
+            }
+            Err(_) if self.may_try(setup.keys.alternative(attempt)) => {
+                self.skip(attempt, Ending::NotSent);
+                Ok(false)
+            }
+            Err(cause) => {
+                let decision = self.conclude(attempt, Ending::NotSent, false);
+                Err(self.error(ErrorKind::KeyUnavailable, cause, self.report(decision)))
+            }
+        }
+    }
+
+    /// Concludes an attempt that was answered. A 401 had no effect, so another key may be tried at once.
+    pub fn answered(&mut self, attempt: &mut Attempt, reading: &Reading, repeatable: bool) -> Decision {
+        if let Some(key) = self.credentials.key.take().filter(|_| reading.status == 401) {
+            let remedy = self.engine.setup().keys.rejected(&key, attempt, self.credentials.renewed);
+            self.credentials.renewed |= remedy == Remedy::Renew;
+            if repeatable && self.may_try(remedy) {
+                self.skip(attempt, Ending::Answered(reading));
+                let (reason, in_doubt) = (Reason::Waiting(Basis::OtherKey), self.progress.in_doubt());
+                return Decision { outcome: Outcome::Retry, wait: Duration::ZERO, reason, in_doubt };
+            }
+        }
+        self.conclude(attempt, Ending::Answered(reading), repeatable)
+    }
+
+    fn may_try(&self, remedy: Remedy) -> bool {
+        let applies = match remedy {
+            Remedy::Renew | Remedy::OtherKey => true,
+            Remedy::OtherAccount => self.classified.claim.account == AccountId::POOL,
+            Remedy::None => false,
+        };
+        applies && self.progress.attempts() + 1 < self.setup.rules.retry.attempts
+    }
+}
+
+fn new_idempotency_key() -> HeaderValue {
+    let mut buffer = uuid::Uuid::encode_buffer();
+    let key = uuid::Uuid::new_v4().hyphenated().encode_lower(&mut buffer);
+    HeaderValue::from_str(key).expect("a UUID is ASCII")
+}
