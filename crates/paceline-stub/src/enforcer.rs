@@ -46,6 +46,30 @@ impl Enforcer {
     pub fn finish(&mut self) {
         self.meters.iter_mut().for_each(Meter::finish);
     }
+
+    /// Adds a count of `limit` with nothing spent, as for another account, and returns its position.
+    ///
+    /// [`Dialect::Github`](crate::Dialect::Github) states `resource` as the group of paths that it covers.
+    pub fn add(&mut self, limit: Limit, resource: Option<&str>) -> usize {
+        let position = self.meters.len();
+        self.meters.push(Meter::new(Policy::new(position, limit, resource.map(str::to_owned))));
+        position
+    }
+
+    /// As [`Enforcer::arrive`], for a call that only the limits at `positions` cover, and that has a
+    /// `cost` in each unit. Positions that hold no limit are ignored.
+    pub fn arrive_at(&mut self, positions: &[usize], now: Duration, cost: impl Fn(&str) -> u64) -> Verdict {
+        let known = self.meters.len();
+        let chosen = positions.iter().copied().filter(move |position| *position < known);
+        judge(&mut self.meters, chosen, now, |limit| cost(limit.unit_name()))
+    }
+
+    /// As [`Enforcer::finish`], for a call that [`Enforcer::arrive_at`] accepted.
+    pub fn finish_at(&mut self, positions: &[usize]) {
+        positions
+            .iter()
+            .for_each(|position| self.meters.get_mut(*position).into_iter().for_each(Meter::finish));
+    }
 }
 
 /// Judges one call against the `chosen` indices of `meters`.

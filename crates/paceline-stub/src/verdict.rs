@@ -57,6 +57,21 @@ impl Verdict {
         Some(dialect::refusal(self, cause, dialect, self.headers(dialect, wall_clock)))
     }
 
+    /// The whole answer, accepted or refused. An accepted call's has a body only where the dialect
+    /// states its quota there.
+    pub fn response(&self, dialect: Dialect, wall_clock: SystemTime) -> Response<Bytes> {
+        self.refusal(dialect, wall_clock).unwrap_or_else(|| {
+            let mut response = Response::new(Bytes::new());
+            *response.headers_mut() = self.headers(dialect, wall_clock);
+            if dialect == Dialect::ShopifyGraphql {
+                let cost = dialect::query_cost(self, self.tightest().map_or(1, |standing| standing.cost));
+                *response.body_mut() =
+                    serde_json::json!({ "extensions": { "cost": cost } }).to_string().into();
+            }
+            response
+        })
+    }
+
     /// The time until a refused call would be accepted, if nothing else arrived.
     pub(crate) fn wait(&self) -> Duration {
         self.standings.iter().map(|standing| standing.wait).max().unwrap_or_default()

@@ -137,3 +137,18 @@ fn extreme_numbers_do_not_panic() {
         }
     }
 }
+
+#[test]
+fn an_arrival_is_charged_only_where_it_is_covered_and_in_each_unit() {
+    let (mut provider, minute) = (Enforcer::new([]), Duration::from_secs(60));
+    let tokens = provider.add(Limit::fixed(100, minute).unit("tokens"), None);
+    let slot = provider.add(Limit::in_flight(1), None);
+    let accepts = |provider: &mut Enforcer, positions: &[usize]| {
+        provider.arrive_at(positions, Duration::ZERO, |unit| if unit == "tokens" { 60 } else { 1 }).accepted()
+    };
+    assert!(accepts(&mut provider, &[tokens, slot, 99]));
+    assert!(!accepts(&mut provider, &[slot]));
+    provider.finish_at(&[slot, 99]);
+    assert!(!accepts(&mut provider, &[tokens]));
+    assert!(accepts(&mut provider, &[slot]));
+}
