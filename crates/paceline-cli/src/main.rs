@@ -28,6 +28,10 @@ enum Command {
     Explain(commands::explain::Args),
     /// Show who waits for what in a running gateway, and what to change
     Status(commands::status::Args),
+    /// See the same work with and without Paceline; needs no account, file or network
+    Demo(commands::demo::Args),
+    /// Run a configuration against a described provider and workload, in virtual time
+    Simulate(commands::simulate::Args),
     /// Run an API that really enforces rate limits, for tests
     Stub(commands::stub::Args),
 }
@@ -47,6 +51,8 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::run(args),
         Command::Explain(args) => commands::explain::run(args),
         Command::Status(args) => block_on(commands::status::run(args)),
+        Command::Demo(args) => block_on(commands::demo::run(args)),
+        Command::Simulate(args) => commands::simulate::run(args),
         Command::Stub(args) => block_on(commands::stub::run(args)),
     };
     let (message, status) = match result {

@@ -6,7 +6,7 @@ use paceline_core::config::{Address, Config, Count, KeySource, Secret, Settings,
 use paceline_core::limit::Rate;
 use paceline_gateway::DataFolder;
 
-const USUAL_FILE: &str = "paceline.toml";
+pub const USUAL_FILE: &str = "paceline.toml";
 
 #[derive(clap::Args, Clone)]
 pub struct Source {
@@ -86,7 +86,7 @@ impl Single {
     }
 }
 
-fn read(path: &Path) -> Result<String, String> {
+pub fn read(path: &Path) -> Result<String, String> {
     std::fs::read_to_string(path).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidData => format!("{} is not UTF-8 text; save it as UTF-8", path.display()),
         _ => format!("cannot read {}: {error}", path.display()),
@@ -94,7 +94,7 @@ fn read(path: &Path) -> Result<String, String> {
 }
 
 /// Paths in the file are relative to its folder, so it means the same from wherever it is run.
-fn read_file(path: &Path) -> Result<Config, String> {
+pub fn read_file(path: &Path) -> Result<Config, String> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let parsed = Config::parse(&read(path)?, &|name| read(&folder.join(name)));
     let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;

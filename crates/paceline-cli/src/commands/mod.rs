@@ -1,7 +1,9 @@
 //! One module for each command, with its `Args` and its `run`.
 
 pub mod check;
+pub mod demo;
 pub mod explain;
 pub mod serve;
+pub mod simulate;
 pub mod status;
 pub mod stub;

@@ -1,6 +1,6 @@
 //! `paceline stub`: a provider that enforces limits, to try a client or the gateway against.
 
-mod notation;
+pub(super) mod notation;
 mod script;
 
 use std::io::{self, Write};
@@ -13,7 +13,7 @@ use http::HeaderName;
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
-use notation::Rate;
+use notation::{Algorithm, Rate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,20 +67,6 @@ pub struct Args {
     tls: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Algorithm {
-    /// Windows aligned to the stub's start
-    Fixed,
-    /// Windows that open at their first request
-    Anchored,
-    /// An exact log
-    Sliding,
-    /// The two-counter estimate of a sliding window
-    Weighted,
-    /// A token bucket
-    Bucket,
-}
-
 pub async fn run(args: Args) -> Result<(), Failure> {
     let stub = args.stub().map_err(Failure::Usage)?;
     // Whoever reads the URL may send a signal at once, so the handlers come first.
@@ -118,25 +104,13 @@ impl Args {
     }
 
     fn limits(&self) -> Result<Vec<Limit>, String> {
-        let algorithm = match (self.algorithm, self.burst) {
-            (None | Some(Algorithm::Bucket), Some(_)) => Algorithm::Bucket,
-            (Some(_), Some(_)) => return Err("only a bucket has a burst: drop --burst or --algorithm".into()),
-            (algorithm, None) => algorithm.unwrap_or(Algorithm::Sliding),
-        };
+        let algorithm = Algorithm::chosen(self.algorithm, self.burst)
+            .ok_or("only a bucket has a burst: drop --burst or --algorithm")?;
         if self.penalty.is_some() && self.limits.is_empty() && self.concurrency.is_none() {
             return Err("--penalty needs a limit to break: add --limit or --concurrency".into());
         }
         let mut first_burst = self.burst;
-        let rates = self.limits.iter().map(|&Rate { count, window, ref unit }| {
-            let limit = match algorithm {
-                Algorithm::Fixed => Limit::fixed(count, window),
-                Algorithm::Anchored => Limit::anchored(count, window),
-                Algorithm::Sliding => Limit::sliding(count, window),
-                Algorithm::Weighted => Limit::weighted(count, window),
-                Algorithm::Bucket => Limit::bucket(count, window, first_burst.take().unwrap_or(count)),
-            };
-            limit.unit(unit)
-        });
+        let rates = self.limits.iter().map(|rate| algorithm.limit(rate, first_burst.take()));
         Ok(rates.chain(self.concurrency.map(Limit::in_flight)).collect())
     }
 
@@ -160,12 +134,12 @@ impl Args {
 }
 
 /// A script may close the pipe once it has the URL, which is no reason to stop or to panic.
-fn say(line: &str) {
+pub(super) fn say(line: &str) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
 #[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -178,7 +152,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(windows)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = tokio::signal::windows::ctrl_c()?;
     Ok(async move {
         interrupt.recv().await;

@@ -15,7 +15,7 @@ impl ConfigError {
         Self { line: None, message: message.into() }
     }
 
-    pub(super) fn at(text: &str, span: Option<Range<usize>>, message: impl Into<String>) -> Self {
+    pub fn at(text: &str, span: Option<Range<usize>>, message: impl Into<String>) -> Self {
         let line = span.map(|span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
         Self { line, message: message.into() }
     }
@@ -32,7 +32,7 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-pub(super) fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
+pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     toml::from_str(text).map_err(|error| {
         let mut message = error.message().to_owned();
         if message.starts_with("unknown ") {

@@ -15,14 +15,13 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use self::error::ConfigError;
-use self::error::from_toml;
+pub use self::error::{ConfigError, from_toml};
 pub use self::keys::{ClientAuth, Key, KeyHeader, KeySource, OAuth, Secret};
 pub use self::preset::{Preset, ReadFile};
 pub(crate) use self::settings::RouteSettings;
 pub use self::settings::Settings;
 pub use self::upstream::Upstream;
-pub use self::values::{Address, Count, Period};
+pub use self::values::{Address, Count, Period, Share};
 use crate::rules::Rules;
 
 #[derive(Clone, Debug)]

@@ -4,14 +4,53 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Rate {
-    pub(super) count: u64,
-    pub(super) window: Duration,
-    pub(super) unit: String,
+use paceline_stub::Limit;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    /// Windows aligned to the stub's start
+    Fixed,
+    /// Windows that open at their first request
+    Anchored,
+    /// An exact log
+    Sliding,
+    /// The two-counter estimate of a sliding window
+    Weighted,
+    /// A token bucket
+    Bucket,
 }
 
-pub(super) fn rate(text: &str) -> Result<Rate, String> {
+impl Algorithm {
+    /// `None` where a burst is given to something that is not a bucket.
+    pub fn chosen(named: Option<Self>, burst: Option<u64>) -> Option<Self> {
+        match (named, burst) {
+            (None | Some(Self::Bucket), Some(_)) => Some(Self::Bucket),
+            (Some(_), Some(_)) => None,
+            (named, None) => named.or(Some(Self::Sliding)),
+        }
+    }
+
+    pub fn limit(self, &Rate { count, window, ref unit }: &Rate, burst: Option<u64>) -> Limit {
+        let limit = match self {
+            Self::Fixed => Limit::fixed(count, window),
+            Self::Anchored => Limit::anchored(count, window),
+            Self::Sliding => Limit::sliding(count, window),
+            Self::Weighted => Limit::weighted(count, window),
+            Self::Bucket => Limit::bucket(count, window, burst.unwrap_or(count)),
+        };
+        limit.unit(unit)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rate {
+    pub count: u64,
+    pub window: Duration,
+    pub unit: String,
+}
+
+pub fn rate(text: &str) -> Result<Rate, String> {
     let read = || {
         let (rate, unit) = text.split_once(':').unwrap_or((text, "requests"));
         let (count, window) = rate.split_once('/')?;
@@ -24,7 +63,7 @@ pub(super) fn rate(text: &str) -> Result<Rate, String> {
         .ok_or_else(|| format!("`{text}` is not a rate; write one such as 10/s, 100/2s or 90000/min:tokens"))
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let read = || {
         let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
         Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds_in(unit)?).ok()
