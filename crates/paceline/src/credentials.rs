@@ -55,8 +55,10 @@ impl Call {
         let setup = self.engine.setup();
         match setup.keys.fetch(attempt).await {
             Ok(key) => {
-                headers
-                    .extend(key.as_ref().map(|key| (setup.rules.key_header.name.clone(), key.value.clone())));
+                if let Some(key) = &key {
+                    // In place of the caller's placeholder, or of the last attempt's key.
+                    headers.insert(&setup.rules.key_header.name, key.value.clone());
+                }
                 self.credentials.key = key;
                 Ok(attempt.proceed())
             }
