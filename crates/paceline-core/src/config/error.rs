@@ -34,7 +34,7 @@ impl std::error::Error for ConfigError {}
 
 pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     toml::from_str(text).map_err(|error| {
-        let mut message = error.message().to_owned();
+        let mut message = in_plain_words(error.message());
         if message.starts_with("unknown ") {
             // serde writes: unknown field `limts`, expected one of `upstream`, `limits`, …
             let mut names = error.message().split('`').skip(1).step_by(2);
@@ -44,6 +44,23 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Config
         }
         ConfigError::at(text, error.span(), message.replacen("unknown field", "unknown key", 1))
     })
+}
+
+/// serde quotes a value of the wrong type, which may be a secret, and names types as Rust does.
+fn in_plain_words(message: &str) -> String {
+    let wrong_type = message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "));
+    let Some((found, expected)) = wrong_type else { return message.to_owned() };
+    let expected = match expected {
+        "a sequence" if found == "map" => {
+            "a list, in [square brackets], or under a heading in [[double brackets]]"
+        }
+        "a sequence" => "a list, in [square brackets]",
+        "a boolean" => "true or false",
+        "a map" => "a table",
+        "a string" | "path string" => "text in quotes",
+        other => other,
+    };
+    format!("this is the wrong kind of value; write {expected}")
 }
 
 /// The name that `written` is most likely a slip for.

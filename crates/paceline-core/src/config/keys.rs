@@ -20,6 +20,22 @@ pub enum Secret {
     File(PathBuf),
 }
 
+impl Secret {
+    /// A variable's name appears in logs and status, so a key pasted in its place must stop here.
+    fn variable(name: String) -> Result<Self, String> {
+        let has = |kind: fn(&u8) -> bool| name.as_bytes().iter().any(kind);
+        let looks_random = name.len() >= 24
+            && has(u8::is_ascii_lowercase)
+            && name.bytes().filter(u8::is_ascii_digit).count() > 2;
+        if name.is_empty() || looks_random || has(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') {
+            return Err(
+                "`env` takes the name of a variable, not its value; write one such as \"SHOP_KEY\"".into()
+            );
+        }
+        Ok(Self::Env(name))
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SecretTable {
@@ -37,7 +53,7 @@ impl Written for Secret {
 
     fn from_table(table: SecretTable) -> Result<Self, String> {
         match (table.env, table.file) {
-            (Some(name), None) => Ok(Self::Env(name)),
+            (Some(name), None) => Self::variable(name),
             (None, Some(path)) => Ok(Self::File(path)),
             _ => Err(format!("write either {}", Self::EXPECTED)),
         }
@@ -61,7 +77,7 @@ pub enum KeySource {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with `token_url` and `client_id`")]
 pub struct OAuth {
     pub token_url: String,
     pub client_id: String,
@@ -131,13 +147,19 @@ impl Written for Key {
 
     fn from_table(table: KeyTable) -> Result<Self, String> {
         let source = match (table.env, table.file, table.command, table.oauth, table.ttl) {
-            (Some(name), None, None, None, None) => KeySource::Fixed(Secret::Env(name)),
+            (Some(name), None, None, None, None) => KeySource::Fixed(Secret::variable(name)?),
             (None, Some(path), None, None, None) => KeySource::Fixed(Secret::File(path)),
             (None, None, Some(program), None, ttl) if !program.is_empty() => {
                 KeySource::Command { program, ttl: ttl.map(|ttl| ttl.0) }
             }
             (None, None, None, Some(oauth), None) => {
                 let url = oauth.token_url.parse::<Uri>().ok();
+                if url.as_ref().and_then(Uri::authority).is_some_and(|host| host.as_str().contains('@')) {
+                    return Err(
+                        "`token_url` cannot hold a user or password; give `client_id` and `client_secret`"
+                            .into(),
+                    );
+                }
                 if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
                     return Err(
                         "`token_url` is not a URL; write one such as \"https://example.com/oauth/token\""

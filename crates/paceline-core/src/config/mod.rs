@@ -21,6 +21,8 @@ pub use self::preset::{Preset, ReadFile};
 pub(crate) use self::settings::RouteSettings;
 pub use self::settings::Settings;
 pub use self::upstream::Upstream;
+use self::values::HostName;
+pub(crate) use self::values::Timeout;
 pub use self::values::{Address, Count, Period, Share};
 use crate::rules::Rules;
 
@@ -62,7 +64,7 @@ struct File {
     admin: Option<Spanned<Address>>,
     data: Option<PathBuf>,
     #[serde(default)]
-    allowed_hosts: Vec<String>,
+    allowed_hosts: Vec<HostName>,
     #[serde(default)]
     callers: BTreeMap<String, CallerTable>,
     #[serde(default)]
@@ -115,10 +117,19 @@ impl Config {
             return Err((None, format!("no provider is configured; {remedy}")));
         }
         let guarded = !file.callers.is_empty() || !file.allowed_hosts.is_empty();
+        let mut taken =
+            vec![file.listen.as_ref().map_or(Self::DEFAULT_LISTEN, |address| address.get_ref().0)];
+        if let Some(admin) = &file.admin {
+            take_port(&mut taken, admin.get_ref().0, admin.span())?;
+        }
         let mut providers = Vec::new();
         for (name, settings) in file.providers {
+            let span = settings.listen.as_ref().map_or(name.span(), Spanned::span);
             let provider = Provider::check(&name, settings, read_file)?;
-            provider.listen.map_or(Ok(()), |address| check_exposure(address, guarded, name.span()))?;
+            if let Some(address) = provider.listen {
+                check_exposure(address, guarded, span.clone())?;
+                take_port(&mut taken, address, span)?;
+            }
             providers.push(provider);
         }
         if let Some(listen) = &file.listen {
@@ -132,7 +143,7 @@ impl Config {
             listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
             admin: file.admin.map(|address| address.into_inner().0),
             data: file.data,
-            allowed_hosts: file.allowed_hosts,
+            allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),
             callers: callers.collect::<Result<_, _>>()?,
             providers,
             at_root: false,
@@ -142,6 +153,14 @@ impl Config {
 
 const fn loopback(port: u16) -> SocketAddr {
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), port)
+}
+
+fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr, span: Range<usize>) -> Result<(), Flaw> {
+    if address.port() != 0 && taken.contains(&address) {
+        return Err((Some(span), format!("the gateway already listens on {address}; choose another port")));
+    }
+    taken.push(address);
+    Ok(())
 }
 
 fn check_exposure(address: SocketAddr, guarded: bool, span: Range<usize>) -> Result<(), Flaw> {
@@ -175,7 +194,7 @@ impl Provider {
         Ok(Self {
             name: name.get_ref().clone(),
             upstream,
-            listen: settings.listen.map(|address| address.0),
+            listen: settings.listen.map(|address| address.into_inner().0),
             rules,
         })
     }

@@ -1,5 +1,7 @@
 //! A provider's known rules, from a built-in file or the user's own.
 
+use toml::Spanned;
+
 use super::error::{ConfigError, closest, from_toml};
 use super::settings::{Layer, Settings};
 use crate::retry::RetryPolicy;
@@ -63,6 +65,12 @@ impl Preset {
         }
         if user.keys.is_some() {
             self.settings.account_from = None;
+        }
+        // The preset's places mean nothing in the user's file, so its errors point at `preset`.
+        if let Some(span) = user.preset.as_ref().map(Spanned::span) {
+            let routes = std::mem::take(&mut self.settings.routes).into_iter();
+            self.settings.routes =
+                routes.map(|route| Spanned::new(span.clone(), route.into_inner())).collect();
         }
         user.over(self.settings)
     }

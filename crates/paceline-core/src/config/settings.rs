@@ -9,7 +9,8 @@ use toml::Spanned;
 use super::keys::{AccountFrom, Key, KeyHeader};
 use super::upstream::Upstream;
 use super::values::{
-    Address, Count, ErrorStatus, Header, LaneSettings, Period, Share, Size, Written, deserialize_as_written,
+    Address, Count, ErrorStatus, Header, LaneSettings, Period, Share, Size, Timeout, Written,
+    deserialize_as_written,
 };
 use crate::cost::StatedCost;
 use crate::limit::Limit;
@@ -46,25 +47,25 @@ layered! {
     Settings {
         upstream: Upstream,
         preset: Spanned<String>,
-        listen: Address,
+        listen: Spanned<Address>,
         ca_file: PathBuf,
         limits: Vec<Limit>,
         initial_limits: Vec<Limit>,
         concurrency: Count,
-        headroom: Share,
+        headroom: Spanned<Share>,
         arrival_margin: Period,
         idempotency: Idempotency,
         keys: Vec<Key>,
         key_header: KeyHeader,
-        account_from: AccountFrom,
+        account_from: Spanned<AccountFrom>,
         counted_by: String,
         max_wait: Period,
-        max_pause: Period,
-        deadline: Period,
+        max_pause: Timeout,
+        deadline: Timeout,
         penalty: Period,
-        connect_timeout: Period,
-        response_timeout: Period,
-        idle_timeout: Period,
+        connect_timeout: Timeout,
+        response_timeout: Timeout,
+        idle_timeout: Timeout,
         review_status: ErrorStatus,
         rewrite_bodies: bool,
         max_queue: Count,
@@ -75,7 +76,7 @@ layered! {
     }
     merged {
         retry: RetrySettings,
-        lanes: BTreeMap<String, LaneSettings>,
+        lanes: BTreeMap<Spanned<String>, LaneSettings>,
         routes: Vec<Spanned<RouteSettings>>,
     }
 }
@@ -90,7 +91,7 @@ layered! {
     }
 }
 
-impl Layer for BTreeMap<String, LaneSettings> {
+impl Layer for BTreeMap<Spanned<String>, LaneSettings> {
     fn over(self, mut below: Self) -> Self {
         below.extend(self);
         below
@@ -110,7 +111,7 @@ impl Layer for Vec<Spanned<RouteSettings>> {
 #[serde(deny_unknown_fields, expecting = "a table, such as { header = \"Idempotency-Key\", ttl = \"24h\" }")]
 pub struct Idempotency {
     pub header: Header,
-    pub ttl: Option<Period>,
+    pub ttl: Option<Timeout>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -80,9 +80,15 @@ impl FromStr for Upstream {
     }
 }
 
+/// For people to read. A long segment is left out, since Telegram's and Slack's keys are part of the path.
 impl std::fmt::Display for Upstream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}://{}{}", self.scheme(), self.host, self.base_path)
+        const LONGEST_SHOWN: usize = 15;
+        write!(f, "{}://{}", self.scheme(), self.host)?;
+        let mut segments = self.base_path.split('/').skip(1);
+        segments.try_for_each(|segment| {
+            write!(f, "/{}", if segment.len() > LONGEST_SHOWN { "…" } else { segment })
+        })
     }
 }
 

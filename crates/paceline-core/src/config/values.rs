@@ -65,6 +65,8 @@ pub(super) use deserialize_as_written;
 
 deserialize_as_written!(
     Period,
+    Timeout,
+    HostName,
     Share,
     Size,
     Address,
@@ -86,6 +88,37 @@ impl Written for Period {
 
     fn from_text(text: &str) -> Result<Self, String> {
         if text == "0" { Ok(Self(Duration::ZERO)) } else { parse_duration(text).map(Self) }
+    }
+}
+
+/// A duration above zero. People write 0 for "no limit", and here it would fail every call.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeout(pub Duration);
+
+impl Written for Timeout {
+    const EXPECTED: &'static str = Period::EXPECTED;
+    type Table = de::IgnoredAny;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        match Period::from_text(text)?.0 {
+            Duration::ZERO => {
+                Err("this allows no time at all; write a duration above zero, such as \"24h\"".into())
+            }
+            duration => Ok(Self(duration)),
+        }
+    }
+}
+
+/// What a `Host` field may hold.
+pub(super) struct HostName(pub String);
+
+impl Written for HostName {
+    const EXPECTED: &'static str = "one host's name or address, such as \"paceline\"";
+    type Table = de::IgnoredAny;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        let is_host = text.parse::<http::uri::Authority>().is_ok() && !text.contains(['@', '*']);
+        is_host.then(|| Self(text.into())).ok_or_else(|| format!("write {}", Self::EXPECTED))
     }
 }
 

@@ -63,7 +63,7 @@ impl Rules {
     /// Whether the request's body says something about its limits, cost or safety.
     pub fn needs_body(&self, method: &Method, path: &str) -> bool {
         !method.is_safe()
-            && (is_graphql_path(path)
+            && (self.is_graphql_path(path)
                 || self.counts_tokens
                 || self.routes.iter().any(|route| route.needs_body() && route.pattern.matches(method, path)))
     }
@@ -180,8 +180,12 @@ impl Rules {
     }
 
     fn safety(&self, request: Request<'_>, routes: &[&Route], facts: Option<&RequestFacts>) -> Safety {
-        let graphql =
-            || routes.iter().find_map(|route| route.graphql).unwrap_or_else(|| is_graphql_path(request.path));
+        let graphql = || {
+            routes
+                .iter()
+                .find_map(|route| route.graphql)
+                .unwrap_or_else(|| self.is_graphql_path(request.path))
+        };
         let safety =
             match (Safety::of_method(request.method), routes.iter().find_map(|route| route.idempotent)) {
                 (_, Some(false)) => Safety::Unsafe,
@@ -195,11 +199,13 @@ impl Rules {
             _ => safety,
         }
     }
-}
 
-fn is_graphql_path(path: &str) -> bool {
-    let path = path.trim_end_matches('/');
-    path.ends_with("/graphql") || path.ends_with("/graphql.json")
+    /// An API that is GraphQL alone is often configured with its one URL as the upstream.
+    fn is_graphql_path(&self, path: &str) -> bool {
+        let path =
+            Some(path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or(self.base_path());
+        path.ends_with("/graphql") || path.ends_with("/graphql.json")
+    }
 }
 
 fn add_places(claim: &mut Claim, route: &Route, path: &str, facts: Option<&RequestFacts>) {

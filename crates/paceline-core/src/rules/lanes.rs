@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::Settings;
+use crate::config::{Flaw, Settings};
 use crate::id::Id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,17 +30,18 @@ pub struct Lanes {
 }
 
 impl Lanes {
-    pub(super) fn compile(settings: &Settings) -> Result<Self, String> {
+    pub(super) fn compile(settings: &Settings) -> Result<Self, Flaw> {
         let built_in = [("urgent", 100, 0.0), ("normal", 10, 0.0), ("bulk", 1, 0.1)];
         let mut by_name: BTreeMap<_, _> = built_in
             .map(|(name, weight, reserve)| (name.to_owned(), Lane::new(name, weight, reserve)))
             .into();
         for (name, written) in &settings.lanes {
-            let name = name.to_ascii_lowercase();
+            let (span, name) = (name.span(), name.get_ref().to_ascii_lowercase());
             let usual = by_name.get(&name);
             let weight = written.weight.map(|weight| weight.0).or(usual.map(|lane| lane.weight));
-            let weight =
-                weight.ok_or_else(|| format!("the lane `{name}` needs a weight, such as `weight = 5`"))?;
+            let weight = weight.ok_or_else(|| {
+                (Some(span), format!("the lane `{name}` needs a weight, such as `weight = 5`"))
+            })?;
             let reserve = written.reserve.map(|share| share.0).or(usual.map(|lane| lane.reserve()));
             by_name.insert(name.clone(), Lane::new(&name, weight, reserve.unwrap_or(0.0)));
         }

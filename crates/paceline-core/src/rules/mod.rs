@@ -11,13 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use toml::Spanned;
 
 pub use self::classify::{Classified, Misfit, Request, Wishes};
 pub use self::lanes::{Lane, Lanes};
 pub use self::pattern::Pattern;
 pub use self::route::{Estimate, Per, Route};
 pub use self::tariff::{Group, Place, Tariff};
-use crate::config::{Flaw, Key, KeyHeader, Period, Settings, Upstream};
+use crate::config::{Flaw, Key, KeyHeader, Settings, Timeout, Upstream};
 use crate::cost::Unit;
 use crate::id::AccountId;
 use crate::limit::Limit;
@@ -66,31 +67,33 @@ impl Rules {
     pub(crate) fn compile(settings: &Settings) -> Result<Self, Flaw> {
         let anywhere = |message: String| (None, message);
         let or_secs =
-            |period: Option<Period>, secs| period.map_or(Duration::from_secs(secs), |period| period.0);
+            |period: Option<Timeout>, secs| period.map_or(Duration::from_secs(secs), |period| period.0);
         let mut tariff = Tariff {
             groups: Default::default(),
-            headroom: settings.headroom.map_or(0.0, |share| share.0),
+            headroom: settings.headroom.as_ref().map_or(0.0, |share| share.get_ref().0),
             arrival_margin: settings.arrival_margin.map(|period| period.0.into()),
             penalty: settings.penalty.map(|period| period.0.into()),
             max_pause: or_secs(settings.max_pause, 86_400).into(),
         };
         if tariff.headroom >= 1.0 {
-            return Err(anywhere(
-                "a headroom of 100% leaves nothing to spend; write less, such as \"5%\"".into(),
-            ));
+            let message = "a headroom of 100% leaves nothing to spend; write less, such as \"5%\"";
+            return Err((settings.headroom.as_ref().map(Spanned::span), message.into()));
         }
         let limits = settings.limits.iter().flatten().map(|limit| (limit, false));
         let limits = limits.chain(settings.initial_limits.iter().flatten().map(|limit| (limit, true)));
         let concurrency = settings.concurrency.map(|count| count.0);
         let places = tariff.file((Tariff::ACCOUNT, "the account"), limits, concurrency).map_err(anywhere)?;
-        let lanes = Lanes::compile(settings).map_err(anywhere)?;
+        let lanes = Lanes::compile(settings)?;
         let routes = settings.routes.iter().map(|route| Route::compile(route, &mut tariff, &lanes));
         let routes = routes.collect::<Result<_, _>>()?;
 
         let keys = settings.keys.clone().unwrap_or_default();
-        if !keys.is_empty() && settings.account_from.is_some() {
+        if let Some(account_from) = settings.account_from.as_ref().filter(|_| !keys.is_empty()) {
             let remedy = "keep `keys` for Paceline to hold them, or `account_from` for callers to bring them";
-            return Err(anywhere(format!("`keys` and `account_from` exclude each other; {remedy}")));
+            return Err((
+                Some(account_from.span()),
+                format!("`keys` and `account_from` exclude each other; {remedy}"),
+            ));
         }
         let mut accounts = Vec::new();
         for name in keys.iter().map(Key::account_name) {
@@ -119,7 +122,7 @@ impl Rules {
             keys,
             accounts,
             key_header: settings.key_header.clone().unwrap_or_default(),
-            account_from: settings.account_from.as_ref().map(|header| header.0.clone()),
+            account_from: settings.account_from.as_ref().map(|header| header.get_ref().0.clone()),
             counted_by: settings.counted_by.clone(),
             queue: Bounds {
                 calls: settings.max_queue.map_or(100_000, |count| count.0 as usize),
@@ -150,6 +153,11 @@ impl Rules {
             .filter_map(|place| self.tariff.groups.get(&place.group))
     }
 
+    /// The upstream's own path, below which routes are matched.
+    fn base_path(&self) -> &str {
+        self.upstream.as_ref().map_or("", |upstream| &upstream.base_path)
+    }
+
     /// Settings that are valid, and probably not what the user wants.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
@@ -157,6 +165,14 @@ impl Rules {
             warnings.push(format!(
                 "the provider counts by {counted_by}, not by key; give keys of one {counted_by} the same \
                  `account`, or they will be refused"
+            ));
+        }
+        let base = self.base_path();
+        if let Some(route) = self.routes.iter().find(|route| route.pattern.starts_with(base)) {
+            warnings.push(format!(
+                "the route {} is matched below the upstream, which already ends in {base}; remove {base} \
+                 from one of them",
+                route.pattern.as_str()
             ));
         }
         warnings

@@ -34,6 +34,12 @@ impl Pattern {
         &self.text
     }
 
+    /// Whether its first segments spell out all of `path`, which has at least one.
+    pub fn starts_with(&self, path: &str) -> bool {
+        let literals: Vec<_> = segments(path).map(|part| Segment::Literal(part.into())).collect();
+        !literals.is_empty() && self.segments.starts_with(&literals)
+    }
+
     pub fn has_parameter(&self, wanted: &str) -> bool {
         self.segments
             .iter()
@@ -107,6 +113,13 @@ impl FromStr for Pattern {
             .filter(|name| !name.is_empty() && *name != "*")
             .map(|name| name.to_ascii_uppercase().parse().map_err(|_| flawed("has an unreadable method")))
             .collect::<Result<_, _>>()?;
+        // A route that can never match would leave its calls without their limit, and say nothing.
+        if let Some(meant) = methods.iter().find_map(misspelled) {
+            return Err(format!("`{text}` has an unknown method; did you mean {meant}?"));
+        }
+        if path.contains("/:") || path.contains("/<") {
+            return Err(flawed("has a parameter that is not in braces"));
+        }
         let path = path.trim_end();
         let fixed_part = path.strip_suffix("/**");
         let segments =
@@ -118,6 +131,12 @@ impl FromStr for Pattern {
         let text = format!("{} {path}", names.join("|")).trim_start().to_owned();
         Ok(Self { methods, segments, open_ended: fixed_part.is_some(), text })
     }
+}
+
+/// Any word can be a method, as WebDAV's are, so only a slip of one letter is taken for a mistake.
+fn misspelled(method: &Method) -> Option<&'static str> {
+    let usual = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    usual.into_iter().find(|usual| strsim::osa_distance(usual, method.as_str()) == 1)
 }
 
 #[cfg(test)]
