@@ -1,17 +1,19 @@
 //! Gets OAuth 2 access tokens for keys, and keeps refresh tokens that the provider rotates.
 
+mod answer;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
-use http::HeaderValue;
-use http::header::HOST;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use oauth2::basic::BasicClient;
+use oauth2::basic::{BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse};
 use oauth2::{
     AsyncHttpClient, AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RefreshToken,
-    RequestTokenError, Scope, TokenResponse, TokenUrl,
+    RequestTokenError, Scope, StandardRevocableToken, TokenResponse, TokenUrl,
 };
 use paceline::host::{Issued, Issuer, read_secret};
 use paceline_core::AccountId;
@@ -19,11 +21,22 @@ use paceline_core::config::{ClientAuth, OAuth};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::answer::TokenAnswer;
 use crate::proxy::Replay;
 use crate::upstream::{Destination, Pool};
 
 const MOST_ANSWER_BYTES: usize = 1 << 20;
 const FORMAT: u32 = 1;
+const SUSPECTS: &str = "`token_url`, the client's id, secret and refresh token, and `client_auth`";
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("paceline/", env!("CARGO_PKG_VERSION")));
+
+type Client = oauth2::Client<
+    BasicErrorResponse,
+    TokenAnswer,
+    BasicTokenIntrospectionResponse,
+    StandardRevocableToken,
+    BasicRevocationErrorResponse,
+>;
 
 #[derive(Clone)]
 pub(crate) struct TokenClient {
@@ -53,9 +66,8 @@ impl TokenClient {
         } else {
             AuthType::BasicAuth
         };
-        let mut client = BasicClient::new(ClientId::new(settings.client_id.clone()))
-            .set_auth_type(auth)
-            .set_token_uri(url);
+        let mut client =
+            Client::new(ClientId::new(settings.client_id.clone())).set_auth_type(auth).set_token_uri(url);
         if let Some(secret) = &settings.client_secret {
             client = client.set_client_secret(ClientSecret::new(read_secret(secret)?));
         }
@@ -109,20 +121,21 @@ impl TokenClient {
         let authority = uri.authority().ok_or(io::ErrorKind::InvalidInput)?;
         head.uri = uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
         head.headers.insert(HOST, HeaderValue::from_str(authority.as_str()).map_err(io::Error::other)?);
+        head.headers.insert(USER_AGENT, AGENT);
         let (destination, body) =
             (Destination { tls: uri.scheme_str() == Some("https"), authority }, bytes::Bytes::from(body));
         let sent = self.pool.send(destination, &head, || Replay::Whole(body.clone()), None).await;
-        let (head, body) = sent.map_err(|failure| io::Error::other(failure.to_string()))?.into_parts();
+        let (mut head, body) = sent.map_err(|failure| io::Error::other(failure.to_string()))?.into_parts();
         let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
-        Ok(HttpResponse::from_parts(head, with_token_type(&body.to_bytes())))
+        let body = body.to_bytes();
+        // GitHub and Slack refuse under 200, and proxies in front of others with no OAuth error at all.
+        head.status = match (head.status, serde_json::from_slice::<BasicErrorResponse>(&body)) {
+            (_, Ok(_)) if serde_json::from_slice::<TokenAnswer>(&body).is_err() => StatusCode::BAD_REQUEST,
+            (status, _) if status.is_success() => StatusCode::OK,
+            (status, _) => return Err(io::Error::other(format!("it answered {status}; check {SUSPECTS}"))),
+        };
+        Ok(HttpResponse::from_parts(head, body.into()))
     }
-}
-
-/// RFC 6749 requires `token_type`, and Shopify leaves it out. `key_header` says how a token is sent anyway.
-fn with_token_type(body: &[u8]) -> Vec<u8> {
-    let Ok(serde_json::Value::Object(mut answer)) = serde_json::from_slice(body) else { return body.into() };
-    answer.entry("token_type").or_insert_with(|| "bearer".into());
-    serde_json::Value::Object(answer).to_string().into()
 }
 
 fn issued(answer: &impl TokenResponse) -> Issued {
@@ -130,14 +143,12 @@ fn issued(answer: &impl TokenResponse) -> Issued {
 }
 
 /// The endpoint's own words are left out, apart from its error code: they may quote a secret.
-fn describe(error: RequestTokenError<io::Error, oauth2::basic::BasicErrorResponse>) -> String {
+fn describe(error: RequestTokenError<io::Error, BasicErrorResponse>) -> String {
     match error {
         RequestTokenError::ServerResponse(answer) => {
             let code: String =
                 answer.error().as_ref().chars().take(40).filter(char::is_ascii_graphic).collect();
-            format!(
-                "the token endpoint said `{code}`; check the client's id, secret, refresh token and `client_auth`"
-            )
+            format!("the token endpoint said `{code}`; check {SUSPECTS}")
         }
         RequestTokenError::Request(error) => format!("the token endpoint failed: {error}"),
         _ => "the token endpoint's answer is not an OAuth 2 token; check `token_url`".into(),
@@ -153,7 +164,8 @@ fn save(path: &Path, refresh_token: &str) -> io::Result<()> {
     file.write_all(&serde_json::to_vec(&Saved { format: FORMAT, refresh_token: refresh_token.into() })?)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
-    Ok(())
+    // The new name is on the disk only once its folder is.
+    std::fs::File::open(folder)?.sync_all()
 }
 
 impl<'c> AsyncHttpClient<'c> for TokenClient {
