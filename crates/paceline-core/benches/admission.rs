@@ -47,14 +47,24 @@ impl Load {
 
     fn ask(&mut self, account: usize) {
         let request = Request { method: &Method::GET, path: "/items", headers: None, body: None };
-        let call = self.rules.classify(request, Wishes { account: Some(&self.accounts[account]), ..Wishes::default() }, 0).unwrap();
-        let waiter = Waiter { token: account, seq: self.scheduler.next_seq(), cost: call.cost, expiry: Time::UNKNOWN, bytes: 0 };
+        let call = self
+            .rules
+            .classify(request, Wishes { account: Some(&self.accounts[account]), ..Wishes::default() }, 0)
+            .unwrap();
+        let waiter = Waiter {
+            token: account,
+            seq: self.scheduler.next_seq(),
+            cost: call.cost,
+            expiry: Time::UNKNOWN,
+            bytes: 0,
+        };
         self.scheduler.submit(&mut self.ledger, &call.claim, waiter, self.now);
     }
 
     /// Nanoseconds for each admission. Every call that ends is replaced, so the queue stays as long.
     fn measure(&mut self) -> f64 {
-        let (began, mut admitted, accepted) = (Instant::now(), 0, Reading { status: 200, ..Reading::default() });
+        let (began, mut admitted, accepted) =
+            (Instant::now(), 0, Reading { status: 200, ..Reading::default() });
         while admitted < ADMISSIONS {
             let Some((account, grant)) = self.scheduler.poll(&mut self.ledger, self.now) else {
                 self.now = self.scheduler.next_wake().unwrap();
@@ -73,11 +83,17 @@ impl Load {
 }
 
 fn main() {
-    for (name, limits) in [("each account's limit binds", "'10/s'"), ("a shared limit binds", "'1000/s', { rate = '500/s', scope = 'provider' }")] {
+    for (name, limits) in [
+        ("each account's limit binds", "'10/s'"),
+        ("a shared limit binds", "'1000/s', { rate = '500/s', scope = 'provider' }"),
+    ] {
         let (mut few, mut many) = (Load::new(limits, 100, 1), Load::new(limits, 100_000, 10_000));
         let mut rounds: Vec<_> = (0..9).map(|_| (few.measure(), many.measure())).collect();
         rounds.sort_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0)));
         let (few, many) = rounds[rounds.len() / 2];
-        println!("{name}: 100 on one account {few:.0} ns, 100,000 over 10,000 accounts {many:.0} ns, ratio {:.2}", many / few);
+        println!(
+            "{name}: 100 on one account {few:.0} ns, 100,000 over 10,000 accounts {many:.0} ns, ratio {:.2}",
+            many / few
+        );
     }
 }

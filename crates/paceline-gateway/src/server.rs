@@ -45,6 +45,7 @@ pub enum StartError {
 pub(crate) struct Shared {
     site: RwLock<Arc<Site>>,
     pub budget: Arc<Budget>,
+    pub permits: crate::api::Permits,
     pub stopping: CancellationToken,
 }
 
@@ -86,6 +87,7 @@ impl Gateway {
         let shared = Arc::new(Shared {
             site: RwLock::new(Arc::new(site)),
             budget,
+            permits: Default::default(),
             stopping: CancellationToken::new(),
         });
 

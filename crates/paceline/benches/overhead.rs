@@ -21,7 +21,9 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const ROUNDS: usize = 9;
 
 fn main() {
-    let runtime = |paused| tokio::runtime::Builder::new_current_thread().enable_all().start_paused(paused).build().unwrap();
+    let runtime = |paused| {
+        tokio::runtime::Builder::new_current_thread().enable_all().start_paused(paused).build().unwrap()
+    };
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let runs = |name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
     runs("uncontended").then(|| runtime(false).block_on(uncontended()));
@@ -113,7 +115,8 @@ async fn idle_accounts() {
     const ACCOUNTS: usize = 10_000;
     let limiter = Limiter::builder().limit("10/s").limit("10000/day").build().unwrap();
     let call = async |account: usize| {
-        let permit = limiter.acquire_for(&Method::GET, "/", &Options::new().account(account.to_string())).await;
+        let permit =
+            limiter.acquire_for(&Method::GET, "/", &Options::new().account(account.to_string())).await;
         permit.unwrap().complete(StatusCode::OK, &HeaderMap::new(), b"");
     };
     let region = Region::new(ALLOCATOR);
@@ -126,5 +129,8 @@ async fn idle_accounts() {
     tokio::time::advance(Duration::from_secs(900)).await;
     call(0).await;
     let change = region.change();
-    println!("an idle account with a day's count: {} bytes", (change.bytes_allocated - change.bytes_deallocated) / ACCOUNTS);
+    println!(
+        "an idle account with a day's count: {} bytes",
+        (change.bytes_allocated - change.bytes_deallocated) / ACCOUNTS
+    );
 }

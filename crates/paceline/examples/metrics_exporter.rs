@@ -11,7 +11,8 @@ use reqwest_middleware::ClientBuilder;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let api = Stub::builder().limit(Limit::anchored(10, Duration::from_secs(1))).dialect(Dialect::Ietf).build();
+    let api =
+        Stub::builder().limit(Limit::anchored(10, Duration::from_secs(1))).dialect(Dialect::Ietf).build();
     let server = api.listen("127.0.0.1:0").await?;
 
     let client = ClientBuilder::new(reqwest::Client::new()).with(Limiter::builder().build()?).build();
@@ -20,7 +21,9 @@ async fn main() -> Result<(), BoxError> {
             let fresh = Options::new().deadline(Duration::from_millis(1500));
             let poll = client.get(format!("{}/zones/{zone}/analytics", server.url())).with_extension(fresh);
             match poll.send().await {
-                Ok(response) => println!("zone_up{{zone=\"{zone}\"}} {}", u8::from(response.status().is_success())),
+                Ok(response) => {
+                    println!("zone_up{{zone=\"{zone}\"}} {}", u8::from(response.status().is_success()))
+                }
                 Err(error) => eprintln!("round {round} skips zone {zone}: {error}"),
             }
         }

@@ -81,6 +81,12 @@ impl Permit {
     }
 
     #[doc(hidden)]
+    pub fn report(&self) -> Report {
+        let (outcome, reason) = (retry::Outcome::Success, retry::Reason::Accepted);
+        self.call.report(Decision { outcome, wait: Default::default(), reason, in_doubt: false })
+    }
+
+    #[doc(hidden)]
     pub fn account(&self) -> paceline_core::AccountId {
         self.attempt.account
     }

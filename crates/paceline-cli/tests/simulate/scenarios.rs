@@ -136,6 +136,7 @@ fn a_refusal_in_a_200_is_heard_with_its_preset_and_not_counted_as_done_without()
                     work = [{ request = 'POST /admin/api/2026-01/graphql.json', cost = { points = 100 }, workers = 1, calls = 40 }]";
     simulate("preset = 'shopify'", scenario)
         .is("/total/done", 40)
+        .is("/total/refusals", 0)
         .is("/waiting_for/0/kind", "quota")
         .within("/finished_s", 60.0..70.0);
     simulate("", scenario).is("/total/done", 10).is("/total/stopped", 30).is("/setbacks/0/outcome", "stop");

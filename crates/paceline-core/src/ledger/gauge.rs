@@ -308,8 +308,12 @@ impl Gauge {
             .map_or(Span::ZERO, |level| cx.now - level.refilled);
         let unstated =
             Between { earliest: cx.now, latest: cx.now + empty_for.clamp(Span::SECOND, Span::MINUTE) };
-        let mut reset = sighting.reset.unwrap_or(unstated);
-        if let Some(window) = self.stated_window {
+        let full = self.refill.zip(self.limit).zip(sighting.quota.remaining).map(|((refill, limit), left)| {
+            let full = cx.now + Span::from_secs_f64((limit - left) / refill);
+            Between { earliest: full, latest: full }
+        });
+        let mut reset = sighting.reset.or(full).unwrap_or(unstated);
+        if let Some(window) = self.stated_window.filter(|_| self.refill.is_none()) {
             let bound = cx.margin.arrived(window, sighting.sent, cx.now) + window;
             let within_window =
                 sighting.quota.reset.is_some_and(|reset| Span::from(reset.after) <= window + Span::SECOND);
@@ -348,7 +352,7 @@ impl Gauge {
 
     /// Learns how the quota comes back, from an answer that shows that some has.
     fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>) {
-        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some()) else { return };
+        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some() && self.refill.is_none()) else { return };
         let promptly = sighting.sent < old.reset.latest.max(old.heard) + self.span();
         let nearly_full = new.remaining + sighting.amount as f64 >= 0.9 * limit;
         self.refills_fully |= promptly && nearly_full && old.remaining <= 0.25 * limit;

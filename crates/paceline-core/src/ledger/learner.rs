@@ -141,9 +141,13 @@ fn bracket(after: &Aftermath<'_>) -> Bracket {
         .unwrap_or((episode.began, 0));
     let (shortest, longest) = (episode.closed_until - start, after.probe_sent - start);
     let blip = episode.refusals == 1 && episode.longest_stated.is_none() && count >= 2 * ENOUGH_ACCEPTED;
-    // Where the documented window fits what we saw, it is only the documented count that is wrong.
-    let documented =
-        after.configured.map(|rate| rate.period).filter(|period| (shortest..=longest).contains(period));
+    // Where the documented window fits what we saw, it is only the documented count that is wrong. A longer
+    // wait that follows less than one such window is a penalty, and says nothing of the rate.
+    let fits = |rate: &Rate| {
+        (shortest..=longest).contains(&rate.period)
+            || (shortest > rate.period && count < rate.count && episode.began - start <= rate.period)
+    };
+    let documented = after.configured.filter(fits).map(|rate| rate.period);
     let (likely, at_most) = match documented {
         Some(window) => (0.98 * over(count, window), over(count, window)),
         None => (over(count, longest), over(count, shortest)),

@@ -116,8 +116,8 @@ impl Rules {
             deadline: settings.deadline.map(|period| period.0),
             idempotency: settings.idempotency.as_ref().map(|written| Idempotency {
                 header: written.header.0.clone(),
-                // Where the provider does not say, an hour is less than any known provider keeps a key.
-                ttl: or_secs(written.ttl, 3600),
+                // Where the provider does not say, less than the shortest known: Xero's six minutes.
+                ttl: or_secs(written.ttl, 300),
             }),
             keys,
             accounts,

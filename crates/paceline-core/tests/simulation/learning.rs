@@ -93,3 +93,14 @@ fn a_rate_limit_on_a_slow_provider_is_not_taken_for_a_cap() {
         assert!(status.learned_rate_per_s.is_some_and(|rate| (18.0..22.0).contains(&rate)), "{status:?}");
     }
 }
+
+#[test]
+fn a_penalty_is_not_taken_for_a_long_window() {
+    let limit = Limit::anchored(6, Duration::from_secs(1)).penalty(Duration::from_secs(10));
+    let mut world = World::new("limits = ['10/s']", [limit], 4);
+    world.dialect = Dialect::RetryAfter;
+    world.workers(20);
+    world.run(Span::secs(300));
+    let (used, refused) = world.lately(Span::secs(300), 6.0);
+    assert!(used > 0.8 && refused < 0.005, "used {used}, refused {refused}");
+}

@@ -14,7 +14,7 @@ use paceline_core::rules::{Request, Rules, Wishes};
 use paceline_core::signal::{self, Dialect};
 use serde_json::{Value, json};
 
-use self::question::Question;
+pub(super) use self::question::Question;
 use super::{Context, json_response};
 use crate::problem::{Code, Problem, stamp};
 

@@ -1,6 +1,7 @@
 //! The gateway's own routes on the callers' port, under `/_paceline/v1/`.
 
 mod decide;
+mod permits;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -11,6 +12,7 @@ use hyper::body::Incoming;
 use paceline_core::config::Caller;
 use serde_json::Value;
 
+pub(crate) use self::permits::Permits;
 use crate::problem::{Code, Problem};
 use crate::proxy::Entrance;
 use crate::server::Shared;
@@ -25,7 +27,6 @@ const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 /// Who asks, and of which gateway. The guard has admitted the request already.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
-    #[allow(dead_code, reason = "for the routes that keep state")]
     pub shared: &'a Shared,
     pub site: &'a Site,
     pub entrance: &'a Entrance,
@@ -43,6 +44,12 @@ pub(crate) async fn handle(
     match (&head.method, &segments[..]) {
         (&Method::POST, ["v1", "decide"]) => decide::handle(context, &read_body(body).await?),
         (_, ["v1", "decide"]) => Err(Problem::new(Code::BadRequest, "call decide with POST and a JSON body")),
+        (&Method::POST, ["v1", "permits"]) => {
+            permits::acquire(context, head.headers.clone(), &read_body(body).await?).await
+        }
+        (&Method::POST, ["v1", "permits", id]) => permits::report(context, id, &read_body(body).await?),
+        (&Method::POST, ["v1", "permits", id, "retry"]) => permits::retry(context, id).await,
+        (&Method::DELETE, ["v1", "permits", id]) => permits::give_back(context, id),
         _ => Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route")),
     }
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use paceline::{Completion, Limiter, Outcome, Permit};
 use paceline_core::units::parse_duration;
 use parking_lot::Mutex;
@@ -57,20 +56,31 @@ struct Wanted {
 }
 
 /// `POST /permits`
-pub(super) async fn acquire(context: Context<'_>, mut head: Parts, body: &[u8]) -> Result<Response<Bytes>, Problem> {
+pub(super) async fn acquire(
+    context: Context<'_>,
+    mut headers: HeaderMap,
+    body: &[u8],
+) -> Result<Response<Bytes>, Problem> {
     let wrong = |detail: &str| Problem::new(Code::BadRequest, detail);
     let wanted: Wanted = if body.is_empty() { Ok(Wanted::default()) } else { serde_json::from_slice(body) }
-        .map_err(|_| wrong("send a JSON object whose members are among the strings `provider`, `method`, `path` and `ttl`"))?;
-    let provider = context.provider(wanted.provider.as_deref())?.ok_or_else(|| wrong("name the `provider`"))?;
+        .map_err(|_| {
+        wrong("send a JSON object whose members are among the strings `provider`, `method`, `path` and `ttl`")
+    })?;
+    let provider =
+        context.provider(wanted.provider.as_deref())?.ok_or_else(|| wrong("name the `provider`"))?;
     let method = wanted.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
     let method = method.map_err(|_| wrong("`method` is wrong; give one such as \"GET\""))?;
-    let ttl = wanted.ttl.map_or(Some(USUAL_TTL), |ttl| parse_duration(&ttl).ok().filter(|ttl| *ttl <= LONGEST_TTL));
+    let ttl =
+        wanted.ttl.map_or(Some(USUAL_TTL), |ttl| parse_duration(&ttl).ok().filter(|ttl| *ttl <= LONGEST_TTL));
     let ttl = ttl.ok_or_else(|| wrong("`ttl` is wrong; give a duration up to an hour, such as \"90s\""))?;
     if context.shared.permits.0.lock().len() >= MOST_PERMITS {
-        return Err(Problem::new(Code::QueueFull, format!("{MOST_PERMITS} permits are out; report or delete them")));
+        return Err(Problem::new(
+            Code::QueueFull,
+            format!("{MOST_PERMITS} permits are out; report or delete them"),
+        ));
     }
 
-    let options = take_options(&mut head.headers)?;
+    let options = take_options(&mut headers)?;
     let options = crate::proxy::for_caller(options, context.caller);
     let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
@@ -81,7 +91,8 @@ pub(super) async fn acquire(context: Context<'_>, mut head: Parts, body: &[u8]) 
 pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Response<Bytes>, Problem> {
     let answer = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
     let permits = &context.shared.permits;
-    let (Stage::Out(permit), terms) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))? else {
+    let (Stage::Out(permit), terms) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))?
+    else {
         return Err(unknown());
     };
     let completion = match answer.status.and_then(|status| StatusCode::from_u16(status).ok()) {
@@ -106,7 +117,9 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
 /// `POST /permits/{id}/retry`
 pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
     let permits = &context.shared.permits;
-    let (Stage::MayRetry(completion), terms) = permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))? else {
+    let (Stage::MayRetry(completion), terms) =
+        permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))?
+    else {
         return Err(unknown());
     };
     permits.hand_out(completion.retry().await.transpose().ok_or_else(unknown)?, terms)
@@ -124,14 +137,23 @@ pub(super) fn give_back(context: Context<'_>, id: &str) -> Result<Response<Bytes
 }
 
 fn unknown() -> Problem {
-    Problem::new(Code::NotFound, "no such permit is waiting for that; it may have expired, so ask for a longer `ttl`")
+    Problem::new(
+        Code::NotFound,
+        "no such permit is waiting for that; it may have expired, so ask for a longer `ttl`",
+    )
 }
 
 impl Permits {
-    fn hand_out(&self, permit: Result<Permit, paceline::Error>, terms: Terms) -> Result<Response<Bytes>, Problem> {
+    fn hand_out(
+        &self,
+        permit: Result<Permit, paceline::Error>,
+        terms: Terms,
+    ) -> Result<Response<Bytes>, Problem> {
         let permit = permit.map_err(|error| Problem::of_error(&error, None))?;
         let account = terms.limiter.account_name(permit.account());
-        let mut response = json_response(&json!({ "id": terms.id, "ttlSeconds": terms.ttl.as_secs_f64(), "account": account }));
+        let mut response = json_response(
+            &json!({ "id": terms.id, "ttlSeconds": terms.ttl.as_secs_f64(), "account": account }),
+        );
         *response.status_mut() = StatusCode::CREATED;
         stamp(response.headers_mut(), Some(&permit.report()));
         let location = HeaderValue::try_from(format!("/_paceline/v1/permits/{}", terms.id));
@@ -153,9 +175,15 @@ impl Permits {
         entries.insert(terms.id.clone(), Entry { stage, terms, expiry: expiry.abort_handle() });
     }
 
-    fn take(&self, id: &str, context: Context<'_>, fits: impl Fn(&Stage) -> bool) -> Result<(Stage, Terms), Problem> {
+    fn take(
+        &self,
+        id: &str,
+        context: Context<'_>,
+        fits: impl Fn(&Stage) -> bool,
+    ) -> Result<(Stage, Terms), Problem> {
         let mut entries = self.0.lock();
-        let is_theirs = |entry: &Entry| entry.terms.caller.as_ref() == context.caller.map(|caller| &caller.name);
+        let is_theirs =
+            |entry: &Entry| entry.terms.caller.as_ref() == context.caller.map(|caller| &caller.name);
         let found = entries.get(id).is_some_and(|entry| is_theirs(entry) && fits(&entry.stage));
         let entry = found.then(|| entries.remove(id)).flatten().ok_or_else(unknown)?;
         entry.expiry.abort();

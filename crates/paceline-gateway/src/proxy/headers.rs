@@ -7,7 +7,7 @@ use paceline_core::units::parse_duration;
 use crate::problem::{Code, Problem};
 
 /// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
-pub(super) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> {
+pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> {
     let mut options = Options::new();
     let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
     for (name, value) in &*headers {

@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use paceline::{Attempt, Failure, Outcome, Transport};
 
 use self::answer::Answer;
-pub(crate) use self::headers::strip_hop_by_hop;
+pub(crate) use self::headers::{strip_hop_by_hop, take_options};
 pub(crate) use self::target::Target;
 use self::upload::Upload;
 pub(crate) use self::upload::{Budget, Replay};
@@ -72,13 +72,8 @@ async fn forward(
         ));
     }
 
-    let mut options = headers::take_options(&mut head.headers)?;
-    options = caller
-        .and_then(|caller| caller.priority.clone())
-        .into_iter()
-        .fold(options, |it, lane| it.usual_priority(lane));
+    let mut options = for_caller(take_options(&mut head.headers)?, caller);
     options = target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
-    options = caller.into_iter().fold(options, |it, caller| it.caller(caller.name.as_str()));
     head.uri = target.upstream_uri()?;
     let callers_host = head.headers.insert(HOST, target.host.clone());
     let setup = provider.limiter.setup();
@@ -117,6 +112,19 @@ async fn forward(
         None => Answer::Passed(Box::new(body)),
     };
     Ok(Response::from_parts(head, body))
+}
+
+/// Adds what the configuration says of the caller.
+pub(crate) fn for_caller(
+    options: paceline::Options,
+    caller: Option<&paceline_core::config::Caller>,
+) -> paceline::Options {
+    let Some(caller) = caller else { return options };
+    caller
+        .priority
+        .clone()
+        .into_iter()
+        .fold(options.caller(caller.name.as_str()), paceline::Options::usual_priority)
 }
 
 /// A call's attempts, as the limiter asks for them.

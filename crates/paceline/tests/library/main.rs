@@ -22,7 +22,8 @@ fn builder(settings: &str) -> Builder {
 
 async fn send(limiter: &Limiter, provider: &Stub, method: &str, options: Options) -> Result<Report, Error> {
     let request = http::Request::builder().method(method).uri("/items").extension(options);
-    let response = limiter.layer(provider.clone()).oneshot(request.body(Full::<Bytes>::default()).unwrap()).await?;
+    let response =
+        limiter.layer(provider.clone()).oneshot(request.body(Full::<Bytes>::default()).unwrap()).await?;
     Ok(response.extensions().get::<Report>().unwrap().clone())
 }
 

@@ -55,7 +55,11 @@ async fn a_cost_is_settled_from_the_body() {
     let limiter = builder("limits = [{ rate = '1000/hour', unit = 'tokens' }]").build().unwrap();
     let costly = Options::new().cost("tokens", 900);
     let permit = limiter.acquire_for(&Method::POST, "/chat", &costly).await.unwrap();
-    permit.complete(StatusCode::OK, &HeaderMap::new(), br#"{"usage":{"prompt_tokens":40,"completion_tokens":60}}"#);
+    permit.complete(
+        StatusCode::OK,
+        &HeaderMap::new(),
+        br#"{"usage":{"prompt_tokens":40,"completion_tokens":60}}"#,
+    );
     assert!(limiter.acquire_for(&Method::POST, "/chat", &costly).await.is_ok());
 }
 
@@ -74,7 +78,9 @@ fn threads_share_the_pace_even_after_a_runtime_that_waited_has_gone() {
     let limiter = Limiter::builder().limit("20/s").build().unwrap();
     let began = std::time::Instant::now();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    runtime.block_on(async { drop((limiter.acquire().await, timeout(Duration::from_millis(1), limiter.acquire()).await)) });
+    runtime.block_on(async {
+        drop((limiter.acquire().await, timeout(Duration::from_millis(1), limiter.acquire()).await))
+    });
     std::thread::scope(|scope| {
         (0..4).for_each(|_| drop(scope.spawn(|| drop(limiter.acquire_blocking().unwrap()))));
         drop(runtime);

@@ -23,7 +23,10 @@ async fn the_response_keeps_its_url_and_body_and_gains_a_report() {
     let server = provider.listen("127.0.0.1:0").await.unwrap();
     let url = format!("{}/orders?a=1", server.url());
     let response = client("").post(&url).body("order").send().await.unwrap();
-    assert_eq!((response.url().as_str(), response.extensions().get::<Report>().unwrap().attempts()), (url.as_str(), 2));
+    assert_eq!(
+        (response.url().as_str(), response.extensions().get::<Report>().unwrap().attempts()),
+        (url.as_str(), 2)
+    );
     assert_eq!(response.text().await.unwrap(), "made");
     assert!(provider.arrivals().iter().all(|arrival| arrival.body == "order"));
 }
@@ -41,7 +44,10 @@ async fn a_streamed_body_is_sent_once() {
 async fn a_refused_connection_was_not_sent_and_its_error_hides_the_url() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let error = ours(client("").post(format!("http://{closed}/s3cret")).send().await.unwrap_err());
-    assert_eq!((error.report().outcome(), error.report().attempts(), error.may_have_been_sent()), (Outcome::Stop, 5, false));
+    assert_eq!(
+        (error.report().outcome(), error.report().attempts(), error.may_have_been_sent()),
+        (Outcome::Stop, 5, false)
+    );
     assert!(!format!("{error} {error:?}").contains("s3cret"));
 }
 
@@ -49,7 +55,8 @@ async fn a_refused_connection_was_not_sent_and_its_error_hides_the_url() {
 async fn a_key_goes_to_its_own_host_alone() {
     let (own, other) = (Stub::builder().build(), Stub::builder().build());
     let servers = (own.listen("127.0.0.1:0").await.unwrap(), other.listen("127.0.0.1:0").await.unwrap());
-    let client = client(&format!("upstream = '{}'\nkeys = [{{ command = ['echo', 'k1'] }}]", servers.0.url()));
+    let client =
+        client(&format!("upstream = '{}'\nkeys = [{{ command = ['echo', 'k1'] }}]", servers.0.url()));
     client.get(servers.0.url()).send().await.unwrap();
     assert_eq!(own.arrivals()[0].headers["authorization"], "Bearer k1");
     assert_eq!(ours(client.get(servers.1.url()).send().await.unwrap_err()).kind(), ErrorKind::InvalidOptions);

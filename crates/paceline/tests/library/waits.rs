@@ -12,7 +12,9 @@ use crate::{arrival_millis, builder, send};
 const NO_JITTER: &str = "retry.jitter = 0";
 
 fn refusals(waits: &[Option<&str>]) -> Stub {
-    let reply = |wait: &Option<&str>| wait.iter().fold(Reply::status(429), |reply, wait| reply.header("Retry-After", wait));
+    let reply = |wait: &Option<&str>| {
+        wait.iter().fold(Reply::status(429), |reply, wait| reply.header("Retry-After", wait))
+    };
     Stub::builder().script(waits.iter().map(reply)).build()
 }
 
@@ -20,16 +22,23 @@ fn refusals(waits: &[Option<&str>]) -> Stub {
 async fn stated_waits_are_kept_exactly() {
     let provider = refusals(&[Some("2"), Some("5")]);
     let report = send(&builder(NO_JITTER).build().unwrap(), &provider, "POST", Options::new()).await.unwrap();
-    assert_eq!((report.outcome(), report.attempts(), report.waited()), (Outcome::Success, 3, Duration::from_secs(7)));
+    assert_eq!(
+        (report.outcome(), report.attempts(), report.waited()),
+        (Outcome::Success, 3, Duration::from_secs(7))
+    );
     assert_eq!(arrival_millis(&provider), [0, 2000, 7000]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_date_is_waited_for() {
     let limiter = builder(NO_JITTER).build().unwrap();
-    let headers = http::HeaderMap::from_iter([(http::header::RETRY_AFTER, "Thu, 24 Sep 2026 07:28:30 GMT".parse().unwrap())]);
+    let headers = http::HeaderMap::from_iter([(
+        http::header::RETRY_AFTER,
+        "Thu, 24 Sep 2026 07:28:30 GMT".parse().unwrap(),
+    )]);
     let began = Instant::now();
-    let completion = limiter.acquire().await.unwrap().complete(http::StatusCode::TOO_MANY_REQUESTS, &headers, b"");
+    let completion =
+        limiter.acquire().await.unwrap().complete(http::StatusCode::TOO_MANY_REQUESTS, &headers, b"");
     assert!(completion.retry().await.unwrap().is_some());
     assert_eq!(began.elapsed(), Duration::from_secs(30));
 }
@@ -43,10 +52,17 @@ async fn a_bad_or_missing_wait_backs_off() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_wait_fails_at_once_and_names_both_figures() {
-    let (limiter, provider, began) = (builder(NO_JITTER).build().unwrap(), refusals(&[Some("3600")]), Instant::now());
+    let (limiter, provider, began) =
+        (builder(NO_JITTER).build().unwrap(), refusals(&[Some("3600")]), Instant::now());
     let error = send(&limiter, &provider, "POST", Options::new()).await.unwrap_err();
-    assert_eq!(error.to_string(), "the provider answered 429, and the wait of 3600 s is over the maximum of 60 s (`max_wait`)");
-    assert_eq!((error.report().outcome(), error.report().retry_after()), (Outcome::Defer, Some(Duration::from_secs(3600))));
+    assert_eq!(
+        error.to_string(),
+        "the provider answered 429, and the wait of 3600 s is over the maximum of 60 s (`max_wait`)"
+    );
+    assert_eq!(
+        (error.report().outcome(), error.report().retry_after()),
+        (Outcome::Defer, Some(Duration::from_secs(3600)))
+    );
     assert!(!error.may_have_been_sent());
 
     let next = send(&limiter, &provider, "GET", Options::new()).await.unwrap_err();
@@ -57,8 +73,13 @@ async fn a_long_wait_fails_at_once_and_names_both_figures() {
 #[tokio::test(start_paused = true)]
 async fn nothing_sleeps_after_the_last_attempt() {
     let (provider, began) = (refusals(&[Some("10"); 9]), Instant::now());
-    let report = send(&builder(NO_JITTER).attempts(3).build().unwrap(), &provider, "GET", Options::new()).await.unwrap();
-    assert_eq!((report.outcome(), report.attempts(), began.elapsed()), (Outcome::Stop, 3, Duration::from_secs(20)));
+    let report = send(&builder(NO_JITTER).attempts(3).build().unwrap(), &provider, "GET", Options::new())
+        .await
+        .unwrap();
+    assert_eq!(
+        (report.outcome(), report.attempts(), began.elapsed()),
+        (Outcome::Stop, 3, Duration::from_secs(20))
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -71,18 +92,23 @@ async fn a_deadline_bounds_all_attempts_together() {
 
 #[tokio::test(start_paused = true)]
 async fn each_retry_takes_a_new_permit() {
-    let provider = Stub::builder().limit(Limit::sliding(1, Duration::from_secs(5))).script([Reply::status(503)]).build();
+    let provider =
+        Stub::builder().limit(Limit::sliding(1, Duration::from_secs(5))).script([Reply::status(503)]).build();
     send(&builder("limits = ['1/5s']").build().unwrap(), &provider, "GET", Options::new()).await.unwrap();
     assert!(matches!(arrival_millis(&provider)[..], [0, 5000..5100]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn callers_take_turns_as_the_probe_of_an_unknown_window() {
-    let provider = Stub::builder().limit(Limit::anchored(10, Duration::from_secs(50))).dialect(paceline_stub::Dialect::Silent).build();
+    let provider = Stub::builder()
+        .limit(Limit::anchored(10, Duration::from_secs(50)))
+        .dialect(paceline_stub::Dialect::Silent)
+        .build();
     let (limiter, mut calls) = (builder("max_wait = '5min'").build().unwrap(), JoinSet::new());
     for _ in 0..18 {
         let (limiter, provider) = (limiter.clone(), provider.clone());
-        calls.spawn(async move { send(&limiter, &provider, "POST", Options::new()).await.unwrap().outcome() });
+        calls
+            .spawn(async move { send(&limiter, &provider, "POST", Options::new()).await.unwrap().outcome() });
     }
     assert_eq!(calls.join_all().await, [Outcome::Success; 18]);
 }
@@ -91,5 +117,8 @@ async fn callers_take_turns_as_the_probe_of_an_unknown_window() {
 async fn a_silent_provider_times_out_and_a_write_is_left_for_review() {
     let provider = Stub::builder().script([Reply::never()]).build();
     let error = send(&builder("").build().unwrap(), &provider, "POST", Options::new()).await.unwrap_err();
-    assert_eq!((error.kind(), error.report().outcome(), error.may_have_been_sent()), (ErrorKind::Timeout, Outcome::Review, true));
+    assert_eq!(
+        (error.kind(), error.report().outcome(), error.may_have_been_sent()),
+        (ErrorKind::Timeout, Outcome::Review, true)
+    );
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 const EXAMPLE: &str = r#"{"status": 429, "headers": {"Retry-After": "7"}, "method": "GET", "attempt": 1}"#;
 
-pub(super) struct Question {
+pub(in crate::api) struct Question {
     /// `None` where the call got no answer.
     pub status: Option<u16>,
     pub headers: HeaderMap,
