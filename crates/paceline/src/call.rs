@@ -99,7 +99,9 @@ impl Call {
             self.waited = self.waited + (clock.now() - began);
         }
         let last_chance = self.progress.last_chance();
-        if self.seq.is_some() && last_chance.is_some_and(|last| clock.now() > last) {
+        if (self.seq.is_some() || self.progress.attempts() > 0)
+            && last_chance.is_some_and(|last| clock.now() > last)
+        {
             return Err(self.turned_away(Turned::Late {
                 wait: Span::ZERO,
                 for_what: "its turn".into(),
@@ -145,6 +147,10 @@ impl Call {
             (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now - sent, now)
         });
 
+        if throttle.is_some() && attempt.is_probe && !wait_is_known {
+            // Finding the end of an unknown window takes many probes, more than one call has attempts.
+            self.seq = None;
+        }
         self.may_have_been_sent |= !matches!(ending, Ending::NotSent) && throttle.is_none();
         self.due = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
         if decision.in_doubt {

@@ -175,7 +175,7 @@ impl Gauge {
         let forgotten = now > level.reset.latest.max(self.last_sent) + self.span() && now > self.shared_until;
         let remaining = self.limit.filter(|_| forgotten).unwrap_or(level.remaining);
         let spare = remaining - unanswered - (amount + kept).min(limit.max(1.0));
-        let (reset, neighbour) = (level.reset, self.neighbour_rate());
+        let (reset, neighbour) = (level.reset, self.neighbour_rate() * self.neighbour.net_share(now));
         if spare < 0.0 {
             Time::UNKNOWN
         } else if neighbour > 0.0 && !forgotten {
@@ -308,10 +308,11 @@ impl Gauge {
             .map_or(Span::ZERO, |level| cx.now - level.refilled);
         let unstated =
             Between { earliest: cx.now, latest: cx.now + empty_for.clamp(Span::SECOND, Span::MINUTE) };
-        let full = self.refill.zip(self.limit).zip(sighting.quota.remaining).map(|((refill, limit), left)| {
-            let full = cx.now + Span::from_secs_f64((limit - left) / refill);
-            Between { earliest: full, latest: full }
-        });
+        let full =
+            self.refill.zip(self.limit).zip(sighting.quota.remaining).map(|((refill, limit), left)| {
+                let full = cx.now + Span::from_secs_f64((limit - left) / refill);
+                Between { earliest: full, latest: full }
+            });
         let mut reset = sighting.reset.or(full).unwrap_or(unstated);
         if let Some(window) = self.stated_window.filter(|_| self.refill.is_none()) {
             let bound = cx.margin.arrived(window, sighting.sent, cx.now) + window;
@@ -352,7 +353,9 @@ impl Gauge {
 
     /// Learns how the quota comes back, from an answer that shows that some has.
     fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>) {
-        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some() && self.refill.is_none()) else { return };
+        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some() && self.refill.is_none()) else {
+            return;
+        };
         let promptly = sighting.sent < old.reset.latest.max(old.heard) + self.span();
         let nearly_full = new.remaining + sighting.amount as f64 >= 0.9 * limit;
         self.refills_fully |= promptly && nearly_full && old.remaining <= 0.25 * limit;
@@ -360,7 +363,11 @@ impl Gauge {
         let opened_spent = sighting.sent >= old.reset.earliest
             && new.reset.earliest > sighting.sent + self.span().times(0.75)
             && new.remaining <= 0.25 * limit
-            && !nearly_full;
+            && !nearly_full
+            && self.history.since(sighting.sent - self.span().times(0.25)) as f64 <= (0.25 * limit).max(1.0);
+        if new.remaining <= 0.25 * limit && new.reset.earliest <= new.heard {
+            self.neighbour.rolls_until = new.reset.latest;
+        }
         if new.heard < old.reset.earliest && sighting.amount > 0 {
             self.trickle.seen();
         } else if opened_spent && self.neighbour_rate() == 0.0 {

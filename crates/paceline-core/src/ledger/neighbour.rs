@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::Span;
+use crate::time::{Span, Time};
 
 /// The neighbour may speed up by this share, and vary by this many standard deviations.
 const SPEED_UP: f64 = 0.3;
@@ -17,6 +17,8 @@ pub(super) struct Neighbour {
     watched: f64,
     /// Units a second, from what the last full window holds beyond our own calls.
     pub window_rate: f64,
+    /// Until then the quota is taken to come back call by call, as a busy sliding window's does.
+    pub rolls_until: Time,
 }
 
 impl Neighbour {
@@ -28,6 +30,11 @@ impl Neighbour {
         self.spent = self.spent * fade + (level - high).max(0.0);
         self.watched = self.watched * fade + watched.as_secs_f64();
         self.level = Some(level.clamp(low, high.max(low)));
+    }
+
+    /// In a sliding window its new calls mostly take the places of its old ones, and need no more room.
+    pub fn net_share(&self, now: Time) -> f64 {
+        if now <= self.rolls_until { SPEED_UP } else { 1.0 }
     }
 
     /// Units a second. Less than half a call a window is taken for none.
