@@ -76,9 +76,9 @@ impl Call {
         })
     }
 
-    /// A provider remembers an idempotency key for one account only.
+    /// A provider remembers an idempotency key for one account only, and only there can a write be looked for.
     fn stay_on(&mut self, account: AccountId) {
-        if matches!(self.classified.safety, Safety::Keyed(_))
+        if matches!(self.classified.safety, Safety::Keyed(_) | Safety::Unsafe)
             && self.classified.claim.account == AccountId::POOL
         {
             self.classified.claim.account = account;
