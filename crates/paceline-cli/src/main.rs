@@ -26,6 +26,8 @@ enum Command {
     Check(commands::check::Args),
     /// Say what a pasted response means: which limit was hit, what is left and when it resets
     Explain(commands::explain::Args),
+    /// List the jobs of a running gateway, and retry, resolve or cancel them
+    Jobs(commands::jobs::Args),
     /// Show who waits for what in a running gateway, and what to change
     Status(commands::status::Args),
     /// See the same work with and without Paceline; needs no account, file or network
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => block_on(commands::serve::run(args)),
         Command::Check(args) => commands::check::run(args),
         Command::Explain(args) => commands::explain::run(args),
+        Command::Jobs(args) => block_on(commands::jobs::run(args)),
         Command::Status(args) => block_on(commands::status::run(args)),
         Command::Demo(args) => block_on(commands::demo::run(args)),
         Command::Simulate(args) => commands::simulate::run(args),

@@ -112,6 +112,10 @@ pub fn read_file(path: &Path) -> Result<Config, String> {
             }
         }
     }
+    for webhook in config.webhooks.values_mut() {
+        paths.extend(&mut webhook.ca_file);
+        secrets.push(&mut webhook.secret);
+    }
     paths.extend(secrets.into_iter().filter_map(|secret| match secret {
         Secret::File(path) => Some(path),
         Secret::Env(_) => None,

@@ -57,6 +57,12 @@ impl From<AccountId> for u64 {
     }
 }
 
+impl From<u64> for AccountId {
+    fn from(stored: u64) -> Self {
+        Self(stored)
+    }
+}
+
 impl std::fmt::Display for AccountId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {

@@ -52,6 +52,10 @@ impl Guard {
         })
     }
 
+    pub fn caller(&self, name: &str) -> Option<&Caller> {
+        self.callers.iter().map(|(_, caller)| caller).find(|caller| caller.name == name)
+    }
+
     /// `own_pages` lets in requests from pages that this same port served.
     pub fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<(), Problem> {
         // A page can point a name of its own at 127.0.0.1, but it cannot change the Host that is sent.

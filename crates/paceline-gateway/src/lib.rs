@@ -6,6 +6,7 @@
 mod admin;
 mod api;
 mod guard;
+mod jobs;
 mod oauth;
 mod problem;
 mod proxy;

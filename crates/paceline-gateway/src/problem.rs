@@ -36,6 +36,12 @@ pub(crate) enum Code {
     UpstreamFailed,
     UpstreamTimeout,
     NeedsReview,
+    JobConflict,
+    JobTooLarge,
+    WrongJobState,
+    NoResponse,
+    StoreFull,
+    StoreUnavailable,
 }
 
 impl Code {
@@ -43,6 +49,7 @@ impl Code {
     fn facts(self) -> (&'static str, u16, &'static str, &'static str) {
         const REQUEST: &str = "http_request_error";
         const DENIED: &str = "http_request_denied";
+        const INTERNAL: &str = "proxy_internal_error";
         match self {
             Self::BadRequest => ("bad_request", 400, "The request cannot be passed on", REQUEST),
             Self::BadHeader => ("bad_header", 400, "A Paceline header is wrong", REQUEST),
@@ -75,6 +82,12 @@ impl Code {
             Self::NeedsReview => {
                 ("needs_review", 502, "The write may or may not have happened", "proxy_internal_response")
             }
+            Self::JobConflict => ("job_conflict", 409, "Another job has that id", REQUEST),
+            Self::JobTooLarge => ("job_too_large", 413, "The body is too large to store", REQUEST),
+            Self::WrongJobState => ("wrong_job_state", 409, "The job's state does not allow that", REQUEST),
+            Self::NoResponse => ("no_response", 409, "The job has no answer to give", REQUEST),
+            Self::StoreFull => ("store_full", 507, "The job store is full", INTERNAL),
+            Self::StoreUnavailable => ("store_unavailable", 503, "The job store cannot be used", INTERNAL),
         }
     }
 }
@@ -141,6 +154,10 @@ impl Problem {
         );
         (problem.0.status, problem.0.report, problem.0.answer) = (status, Some(report), Some(answer));
         problem
+    }
+
+    pub fn into_detail(self) -> String {
+        self.0.detail
     }
 
     /// `plain_json` is for callers that accept JSON and not problem+json.

@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::jobs::{JobDesk, JobSender};
 use crate::proxy::{self, Budget, Entrance};
 use crate::site::{DataFolder, Site};
 
@@ -46,6 +47,7 @@ pub(crate) struct Shared {
     site: RwLock<Arc<Site>>,
     pub budget: Arc<Budget>,
     pub permits: crate::api::Permits,
+    pub jobs: JobDesk,
     pub stopping: CancellationToken,
 }
 
@@ -83,14 +85,17 @@ impl Gateway {
             admin => Some(admin?),
         };
         let site = Site::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
+        let jobs = JobDesk::open(config, &data).map_err(StartError::Config)?;
         let budget = Arc::new(Budget::new(site.body_budget()));
         let shared = Arc::new(Shared {
             site: RwLock::new(Arc::new(site)),
             budget,
             permits: Default::default(),
+            jobs,
             stopping: CancellationToken::new(),
         });
 
+        shared.jobs.start(JobSender(Arc::clone(&shared)));
         let gateway = Self {
             listen: listeners[0].1.1,
             admin: admin.as_ref().map(|(_, address)| *address),
@@ -139,6 +144,7 @@ impl Gateway {
         let site = Site::prepare(config, Some(data), Some(&self.shared.site()))?.commit();
         self.shared.budget.resize(site.body_budget());
         *self.shared.site.write() = Arc::new(site);
+        self.shared.jobs.reload(config);
         Ok(())
     }
 
@@ -153,7 +159,7 @@ impl Gateway {
             tokio::time::sleep(DRAIN - DRAIN_QUEUE).await;
         };
         tokio::select! {
-            () = self.connections.wait() => {}
+            _ = async { tokio::join!(self.connections.wait(), self.shared.jobs.stop()) } => {}
             () = in_time => tracing::warn!(connections = self.connections.len(), "stopping with calls still in flight"),
             () = hurry => {}
         }

@@ -1,5 +1,6 @@
 //! A configuration brought to life: limiters, connection pools and callers' tokens.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use paceline_core::AccountId;
 use paceline_core::config::{self, Config, Upstream};
 
 use crate::guard::Guard;
+use crate::jobs::Webhook;
 use crate::oauth::TokenClient;
 use crate::upstream::{Connector, Pool};
 
@@ -24,6 +26,7 @@ pub struct DataFolder {
 pub(crate) struct Site {
     pub providers: Vec<Provider>,
     pub guard: Guard,
+    pub webhooks: BTreeMap<String, Webhook>,
 }
 
 pub(crate) struct Provider {
@@ -61,7 +64,9 @@ impl Site {
             &config.allowed_hosts,
             config.callers.iter().map(token).collect::<Result<_, String>>()?,
         )?;
-        let mut prepared = Prepared { site: Self { providers: Vec::new(), guard }, changes: Vec::new() };
+        let webhooks = Webhook::all(config)?;
+        let mut prepared =
+            Prepared { site: Self { providers: Vec::new(), guard, webhooks }, changes: Vec::new() };
         for provider in &config.providers {
             let same_host = |it: &&Provider| it.upstream.host() == provider.upstream.host();
             let running = running.and_then(|site| site.provider(&provider.name)).filter(same_host);

@@ -37,15 +37,19 @@ impl Call {
 
     /// Waits for a turn, and puts the idempotency key and the provider's key in `headers`.
     pub async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Error> {
-        if let (Safety::Keyed(_), Some(idempotency)) = (self.classified.safety, &self.setup.rules.idempotency)
-        {
-            headers.entry(&idempotency.header).or_insert_with(new_idempotency_key);
-        }
+        self.add_idempotency_key(headers);
         loop {
             let mut attempt = self.admit().await?;
             if self.setup.rules.keys.is_empty() || Box::pin(self.add_key(&mut attempt, headers)).await? {
                 return Ok(attempt);
             }
+        }
+    }
+
+    pub fn add_idempotency_key(&self, headers: &mut HeaderMap) {
+        if let (Safety::Keyed(_), Some(idempotency)) = (self.classified.safety, &self.setup.rules.idempotency)
+        {
+            headers.entry(&idempotency.header).or_insert_with(new_idempotency_key);
         }
     }
 

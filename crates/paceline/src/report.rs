@@ -87,6 +87,16 @@ impl Report {
         self.wait
     }
 
+    /// As [`Report::retry_after`], but also where only the loss of its idempotency key turned a
+    /// deferral into a review.
+    #[doc(hidden)]
+    pub fn put_off_for(&self) -> Option<Duration> {
+        match self.reason {
+            Some(Reason::OverMaxWait { wait, .. } | Reason::PastDeadline { wait, .. }) => Some(wait),
+            _ => self.wait,
+        }
+    }
+
     /// Whether repeating the call now would be unsafe, or would only multiply attempts already made.
     pub fn discourages_retry(&self) -> bool {
         self.outcome == Outcome::Review

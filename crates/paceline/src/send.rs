@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
 use paceline_core::retry::{self, Ending};
-use paceline_core::rules::Request;
+use paceline_core::rules::{Classified, Request};
 use paceline_core::units::Seconds;
 use tokio::time::timeout;
 
@@ -56,17 +56,36 @@ impl Limiter {
         options: &Options,
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Error> {
-        let (method, path, headers) = (&head.method, head.uri.path(), Some(&head.headers));
-        let mut call =
-            Call::begin(&self.engine, Request { method, path, headers, body: transport.body() }, options)?;
-        call.bytes = transport.size();
-        call.check_host(&head.uri)?;
+        let mut call = self.begin(&head, options, transport)?;
         loop {
             let attempt = call.next_attempt(&mut head.headers).await?;
             if let Break(result) = try_once(&mut call, attempt, &head, transport).await {
                 return result;
             }
         }
+    }
+
+    /// The first step of [`Limiter::send`] alone, for a call that is stored to be sent later. It
+    /// gives `head` its idempotency key.
+    #[doc(hidden)]
+    pub fn classify(
+        &self,
+        head: &mut Parts,
+        options: &Options,
+        transport: &impl Transport,
+    ) -> Result<Classified, Error> {
+        let call = self.begin(head, options, transport)?;
+        call.add_idempotency_key(&mut head.headers);
+        Ok(call.classified)
+    }
+
+    fn begin(&self, head: &Parts, options: &Options, transport: &impl Transport) -> Result<Call, Error> {
+        let (method, path, headers) = (&head.method, head.uri.path(), Some(&head.headers));
+        let mut call =
+            Call::begin(&self.engine, Request { method, path, headers, body: transport.body() }, options)?;
+        call.bytes = transport.size();
+        call.check_host(&head.uri)?;
+        Ok(call)
     }
 }
 

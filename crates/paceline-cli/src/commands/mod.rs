@@ -3,6 +3,7 @@
 pub mod check;
 pub mod demo;
 pub mod explain;
+pub mod jobs;
 pub mod serve;
 pub mod simulate;
 pub mod status;

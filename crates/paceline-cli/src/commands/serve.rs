@@ -23,6 +23,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         |kind| signal(kind).map_err(|error| Failure::Work(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let mut hang_up = listen(SignalKind::hangup())?;
+    // SIGXFSZ. Once caught, a limit on a file's size fails the write, as a full disk does, and kills nothing.
+    let _file_too_large = listen(SignalKind::from_raw(25))?;
     let mut stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}

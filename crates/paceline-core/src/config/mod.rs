@@ -1,6 +1,7 @@
 //! The configuration file: read, checked and turned into [`Rules`].
 
 mod error;
+mod jobs;
 mod keys;
 mod preset;
 mod settings;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::error::{ConfigError, from_toml};
+pub use self::jobs::{DuplicateCheck, JobSettings, URL_COMPONENT, Webhook};
 pub use self::keys::{ClientAuth, Key, KeyHeader, KeySource, OAuth, Secret};
 pub use self::preset::{Preset, ReadFile};
 pub(crate) use self::settings::RouteSettings;
@@ -35,6 +37,8 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     pub callers: Vec<Caller>,
     pub providers: Vec<Provider>,
+    pub jobs: JobSettings,
+    pub webhooks: BTreeMap<String, Webhook>,
     /// The only provider is served at the root path, with no name before it.
     pub at_root: bool,
 }
@@ -69,6 +73,10 @@ struct File {
     callers: BTreeMap<String, CallerTable>,
     #[serde(default)]
     providers: BTreeMap<Spanned<String>, Settings>,
+    #[serde(default)]
+    jobs: JobSettings,
+    #[serde(default)]
+    webhooks: BTreeMap<String, Webhook>,
 }
 
 #[derive(Deserialize)]
@@ -105,6 +113,8 @@ impl Config {
             data: None,
             allowed_hosts: Vec::new(),
             callers: BTreeMap::new(),
+            jobs: JobSettings::default(),
+            webhooks: BTreeMap::new(),
             providers: BTreeMap::from([(name, settings)]),
         };
         let config = Self::check(file, read_file).map_err(|(_, message)| ConfigError::new(message))?;
@@ -146,6 +156,8 @@ impl Config {
             allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),
             callers: callers.collect::<Result<_, _>>()?,
             providers,
+            jobs: file.jobs,
+            webhooks: file.webhooks,
             at_root: false,
         })
     }

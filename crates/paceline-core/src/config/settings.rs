@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::jobs::DuplicateCheck;
 use super::keys::{AccountFrom, Key, KeyHeader};
 use super::upstream::Upstream;
 use super::values::{
@@ -131,6 +132,7 @@ pub struct RouteSettings {
     pub graphql: Option<bool>,
     pub per: Option<Spanned<String>>,
     pub separate: Option<bool>,
+    pub duplicate_check: Option<DuplicateCheck>,
 }
 
 impl Written for Pattern {

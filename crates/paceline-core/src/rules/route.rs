@@ -6,7 +6,7 @@ use toml::Spanned;
 use super::lanes::{Lane, Lanes};
 use super::pattern::Pattern;
 use super::tariff::{Place, Tariff};
-use crate::config::{Flaw, RouteSettings};
+use crate::config::{DuplicateCheck, Flaw, RouteSettings};
 use crate::cost::StatedCost;
 use crate::id::Id;
 
@@ -40,6 +40,7 @@ pub struct Route {
     pub lane: Option<Lane>,
     pub idempotent: Option<bool>,
     pub graphql: Option<bool>,
+    pub duplicate_check: Option<DuplicateCheck>,
 }
 
 impl Route {
@@ -61,6 +62,9 @@ impl Route {
             .priority
             .as_ref()
             .map(|name| lanes.find(name.get_ref()).map_err(|message| (Some(name.span()), message)));
+        if let Some(check) = &route.duplicate_check {
+            check.fits(&route.pattern).map_err(|message| (Some(written.span()), message))?;
+        }
         let separate = route.separate.unwrap_or(per.is_some());
         Ok(Self {
             pattern: route.pattern.clone(),
@@ -75,6 +79,7 @@ impl Route {
             lane: lane.transpose()?,
             idempotent: route.idempotent,
             graphql: route.graphql,
+            duplicate_check: route.duplicate_check.clone(),
         })
     }
 

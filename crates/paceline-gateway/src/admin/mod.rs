@@ -1,6 +1,7 @@
 //! The admin port. Each file holds the routes of one subject, and describes them for OpenAPI.
 
 mod control;
+mod jobs;
 mod probes;
 mod status;
 
@@ -41,6 +42,7 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
     let (guarded, mut description) = Routes::with_openapi(Description::openapi())
         .merge(status::routes())
         .merge(control::routes())
+        .merge(jobs::routes())
         .split_for_parts();
     let (probes, probes_description) = probes::routes().split_for_parts();
     description.merge(probes_description);

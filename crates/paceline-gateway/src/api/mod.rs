@@ -50,6 +50,7 @@ pub(crate) async fn handle(
         (&Method::POST, ["v1", "permits", id]) => permits::report(context, id, &read_body(body).await?),
         (&Method::POST, ["v1", "permits", id, "retry"]) => permits::retry(context, id).await,
         (&Method::DELETE, ["v1", "permits", id]) => permits::give_back(context, id),
+        (_, ["v1", "jobs", id, rest @ ..]) => crate::jobs::results::handle(context, &head, id, rest).await,
         _ => Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route")),
     }
 }

@@ -31,7 +31,6 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> 
             "deadline" => {
                 options.deadline(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?)
             }
-            "mode" if !text.eq_ignore_ascii_case("hold") => return Err(wrong("write `hold`")),
             _ => options,
         };
         ours.push(name.clone());

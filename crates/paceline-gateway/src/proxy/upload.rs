@@ -108,6 +108,11 @@ impl Upload {
         Ok(Self { recording: Some(Arc::new(Mutex::new(recording))), whole, size })
     }
 
+    /// The body of a job, which the store keeps.
+    pub fn stored(whole: Bytes) -> Self {
+        Self { recording: None, size: whole.len(), whole: Some(whole) }
+    }
+
     pub fn whole(&self) -> Option<&[u8]> {
         self.whole.as_deref()
     }

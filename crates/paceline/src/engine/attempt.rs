@@ -71,6 +71,11 @@ impl Attempt {
         self.account
     }
 
+    #[doc(hidden)]
+    pub fn is_called_off(&self) -> bool {
+        self.called_off
+    }
+
     pub(crate) fn cost(&self) -> Cost {
         self.grant.as_ref().map_or(Cost::ONE_REQUEST, Grant::cost)
     }

@@ -1,0 +1,194 @@
+//! `paceline jobs`: looks into the jobs of a running gateway, and settles those in review.
+
+mod text;
+
+use std::io::{ErrorKind, Write, stdout};
+
+use clap::ValueEnum;
+use http::Method;
+use paceline_core::config::URL_COMPONENT;
+use percent_encoding::utf8_percent_encode;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Failure;
+use crate::admin_client::Admin;
+
+const STATES: [&str; 6] = ["waiting", "sending", "done", "stopped", "review", "cancelled"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    admin: Admin,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List jobs, the newest first
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        /// The most jobs to list
+        #[arg(long, value_name = "JOBS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+        limit: u32,
+    },
+    /// Show one job
+    Show {
+        id: String,
+        /// Needed only where several callers have a job with this id
+        #[arg(long, value_name = "NAME")]
+        caller: Option<String>,
+    },
+    /// Send jobs again that are in review or have stopped
+    Retry(Choice),
+    /// End the review of jobs without sending them
+    Resolve {
+        #[command(flatten)]
+        choice: Choice,
+        /// What you found at the provider
+        #[arg(long = "as", value_name = "STATE", default_value = "done")]
+        finding: Finding,
+    },
+    /// Cancel jobs that are waiting or in review
+    Cancel(Choice),
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only jobs in this state
+    #[arg(long, value_parser = STATES)]
+    state: Option<String>,
+    /// Only jobs for this provider
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Only this caller's jobs
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// One job; or give --state for all that match
+    #[arg(required_unless_present = "state", conflicts_with_all = ["state", "provider"])]
+    id: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Finding {
+    /// The write happened
+    Done,
+    /// It did not
+    Stopped,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    jobs: Vec<Value>,
+    next: Option<i64>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Tally {
+    changed: u64,
+    skipped: u64,
+    reason: Option<String>,
+    #[serde(skip_serializing)]
+    next: Option<i64>,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    match &args.command {
+        Command::List { filter, limit } => args.list(filter, *limit as usize).await,
+        Command::Show { id, caller } => {
+            let query = Filter { state: None, provider: None, caller: caller.clone() }.query(None);
+            let job = args.admin.get(&format!("/v1/jobs/{}?{query}", escape(id))).await?;
+            args.print(&job, text::details(&job))
+        }
+        Command::Retry(choice) => args.change(choice, "retry?").await,
+        Command::Resolve { choice, finding: Finding::Done } => args.change(choice, "resolve?as=done&").await,
+        Command::Resolve { choice, finding: Finding::Stopped } => {
+            args.change(choice, "resolve?as=stopped&").await
+        }
+        Command::Cancel(choice) => args.change(choice, "cancel?").await,
+    }
+}
+
+impl Args {
+    async fn list(&self, filter: &Filter, limit: usize) -> Result<(), Failure> {
+        let (mut jobs, mut before) = (Vec::new(), None);
+        loop {
+            let path = format!("/v1/jobs?limit={}&{}", limit - jobs.len(), filter.query(before));
+            let page: Page = self.admin.get(&path).await?;
+            jobs.extend(page.jobs);
+            before = page.next;
+            if before.is_none() || jobs.len() >= limit {
+                break;
+            }
+        }
+        self.print(&json!({ "jobs": jobs }), text::table(&jobs))?;
+        if before.is_some() {
+            // With standard error closed, there is nobody to tell.
+            let _ = writeln!(std::io::stderr(), "more jobs match; raise --limit to see them");
+        }
+        Ok(())
+    }
+
+    /// `action` is the last segment of the path, with the start of a query.
+    async fn change(&self, Choice { id, filter }: &Choice, action: &str) -> Result<(), Failure> {
+        if let Some(id) = id {
+            let path = format!("/v1/jobs/{}/{action}{}", escape(id), filter.query(None));
+            let job = self.admin.call(Method::POST, &path, None).await?;
+            return self.print(&job, text::details(&job));
+        }
+        let mut all = Tally::default();
+        loop {
+            let path = format!("/v1/jobs/{action}{}", filter.query(all.next));
+            let part: Tally = self.admin.call(Method::POST, &path, None).await?;
+            let (changed, skipped) = (all.changed + part.changed, all.skipped + part.skipped);
+            all = Tally { changed, skipped, reason: all.reason.or(part.reason), next: part.next };
+            if all.next.is_none() {
+                break;
+            }
+        }
+        self.print(&json!(all), format!("{} changed, {} left alone\n", all.changed, all.skipped))?;
+        all.reason.map_or(Ok(()), |reason| {
+            Err(Failure::Work(format!("the first job that was left alone: {reason}")))
+        })
+    }
+
+    fn print(&self, value: &Value, text: String) -> Result<(), Failure> {
+        let text = if self.json { format!("{value:#}\n") } else { text };
+        match stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Failure::Work(format!("cannot write: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Filter {
+    fn query(&self, before: Option<i64>) -> String {
+        let before = before.map(|seq| seq.to_string());
+        let pairs = [
+            ("state", &self.state),
+            ("provider", &self.provider),
+            ("caller", &self.caller),
+            ("before", &before),
+        ];
+        let given =
+            pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))));
+        given.collect::<Vec<_>>().join("&")
+    }
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, URL_COMPONENT).to_string()
+}

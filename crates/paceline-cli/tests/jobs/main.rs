@@ -1,0 +1,63 @@
+//! Durable jobs, through the real binary.
+
+#![allow(clippy::unwrap_used)]
+
+mod accepting;
+mod crashes;
+mod dispatch;
+mod kill_run;
+mod operating;
+mod review;
+mod storage;
+#[path = "../support/mod.rs"]
+mod support;
+mod webhooks;
+
+use serde_json::Value;
+
+use crate::support::{Call, Gateway, until};
+
+const KEYED: &str = "idempotency = { header = 'Idempotency-Key', ttl = '1h' }";
+const QUICK_RETRIES: &str = "retry = { base = '10ms', cap = '50ms' }";
+
+impl Call {
+    fn job(self, id: &str) -> Self {
+        self.header("paceline-mode", "job").header("paceline-job-id", id)
+    }
+
+    /// Sends it, and requires that it is stored.
+    async fn queued(self) -> Value {
+        let answer = self.await;
+        assert_eq!((answer.status, answer.header("paceline-outcome")), (202, "queued"), "{answer:?}");
+        answer.json()
+    }
+}
+
+impl Gateway {
+    async fn job(&self, id: &str) -> Value {
+        self.admin("GET", &format!("/v1/jobs/{id}")).await.json()
+    }
+
+    /// The job, once it no longer moves by itself.
+    async fn settled(&self, id: &str) -> Value {
+        let is_active = |job: Value| job["state"] == "waiting" || job["state"] == "sending";
+        until(&format!("the job {id} to settle"), async || !is_active(self.job(id).await)).await;
+        self.job(id).await
+    }
+
+    /// The job, once it has been put off until a known time.
+    async fn deferred(&self, id: &str) -> Value {
+        until(&format!("the job {id} to be put off"), async || self.job(id).await["not_before"].is_string())
+            .await;
+        self.job(id).await
+    }
+}
+
+/// The state and the number of attempts.
+fn standing(job: &Value) -> (&str, u64) {
+    (job["state"].as_str().unwrap_or_else(|| panic!("not a job: {job}")), job["attempts"].as_u64().unwrap())
+}
+
+fn time(value: &Value) -> jiff::Timestamp {
+    value.as_str().unwrap().parse().unwrap()
+}

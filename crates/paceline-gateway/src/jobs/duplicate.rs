@@ -1,0 +1,112 @@
+//! Asks the provider whether a write in doubt happened, where its route says how.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, Uri};
+use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
+use paceline_core::config::DuplicateCheck;
+use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
+
+use super::sender::{new_head, prepare, stored_head};
+use crate::proxy::{Exchange, Upload};
+use crate::site::Site;
+
+const MOST_ANSWER_BYTES: usize = 8 << 20;
+
+enum Unanswered {
+    Deferred(Duration),
+    Failed(String),
+}
+
+impl From<String> for Unanswered {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+/// `review` is how the job ends if there is no check, or the check does not tell.
+pub(super) async fn settle(site: &Site, run: &Run, review: Ending) -> Verdict {
+    let Some((check, target)) = plan(site, run) else { return Verdict::End(review) };
+    let found = match target {
+        Ok(target) => {
+            tokio::time::sleep(check.after()).await;
+            ask(site, run, review.progress, &check, &target).await
+        }
+        Err(cause) => Err(cause.into()),
+    };
+    let (now, certain) = (Timestamp::now(), Progress { doubt: None, ..review.progress });
+    let finding = match found {
+        Ok(true) => {
+            let reason = Some("the duplicate check found that the write happened".into());
+            return Verdict::End(Ending { state: State::Done, progress: certain, reason, answer: None });
+        }
+        Ok(false) if check.resend => {
+            let reason = "the duplicate check did not find the write, so it is sent again".into();
+            // The limiter still holds it for any pause, but a failed write's own Retry-After is no pause.
+            let stated = review.answer.as_ref().and_then(|it| super::stated_wait(it.status, &it.headers));
+            return Verdict::Wait {
+                progress: certain,
+                until: later(now, stated.unwrap_or_default()),
+                reason,
+            };
+        }
+        Err(Unanswered::Deferred(wait)) => {
+            let reason = "its duplicate check waits for a turn".into();
+            return Verdict::Wait { progress: review.progress, until: later(now, wait), reason };
+        }
+        Ok(false) => "did not find the write, which may still be under way".into(),
+        Err(Unanswered::Failed(cause)) => format!("did not tell, since {cause}"),
+    };
+    let reason = format!("{}; the duplicate check {finding}", review.reason.as_deref().unwrap_or_default());
+    Verdict::End(Ending { reason: Some(reason), ..review })
+}
+
+/// The job's check, and the path at the gateway that it asks for.
+fn plan(site: &Site, run: &Run) -> Option<(DuplicateCheck, Result<String, String>)> {
+    let (uri, mut head) = stored_head(run).ok()?;
+    let write = prepare(site, run, &uri, &mut head).ok()?;
+    let (prefix, path) = (write.target.prefix, write.target.path);
+    let mut routes =
+        write.setup.rules.routes.iter().filter(|route| route.pattern.matches(&head.method, path));
+    let (route, check) = routes.find_map(|route| Some((route, route.duplicate_check.as_ref()?)))?;
+    let target = check.target(&route.pattern, path, &run.request.body, &run.job.id);
+    Some((check.clone(), target.map(|target| format!("{prefix}{target}"))))
+}
+
+async fn ask(
+    site: &Site,
+    run: &Run,
+    progress: Progress,
+    check: &DuplicateCheck,
+    target: &str,
+) -> Result<bool, Unanswered> {
+    let uri: Uri = target.parse().map_err(|_| "its URL is too long".to_owned())?;
+    let mut head = new_head(Method::GET, for_a_read(&run.request.headers));
+    let prepared = prepare(site, run, &uri, &mut head)?;
+    let rules = &prepared.setup.rules;
+    rules.idempotency.iter().for_each(|idempotency| drop(head.headers.remove(&idempotency.header)));
+    // Another account of the pool would not see the write.
+    let account =
+        rules.accounts.iter().filter(|(id, _)| progress.doubt.is_some_and(|doubt| doubt.account == *id));
+    let options = account.fold(prepared.options.clone(), |options, (_, name)| options.account(name.clone()));
+
+    let mut exchange = Exchange { target: &prepared.target, upload: Upload::stored(Bytes::new()) };
+    let sent = prepared.target.provider.limiter.send(head, &options, &mut exchange).await;
+    let (response, _) = sent.map_err(|error| {
+        error.report().retry_after().map_or_else(|| error.to_string().into(), Unanswered::Deferred)
+    })?;
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await;
+    let body = body.map_err(|error| format!("its answer could not be read: {error}"))?;
+    Ok(check.read(head.status.as_u16(), &body.to_bytes())?)
+}
+
+/// The write's credentials and wishes, without what describes its body, cost or conditions.
+fn for_a_read(write: &HeaderMap) -> HeaderMap {
+    const LEFT_OUT: [&str; 5] = ["content-", "if-", "accept-encoding", "paceline-cost", "paceline-deadline"];
+    let kept =
+        write.iter().filter(|(name, _)| !LEFT_OUT.iter().any(|start| name.as_str().starts_with(start)));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}

@@ -1,0 +1,181 @@
+//! A call that is, or may become, a job.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use paceline::{ErrorKind, Transport};
+use paceline_core::retry::Safety;
+use paceline_core::rules::Rules;
+use paceline_jobs::store::Inserted;
+use paceline_jobs::{Line, NewJob, Progress, Request, digest, later};
+
+use super::results;
+use super::wishes::{Wishes, wrong};
+use crate::api::Context;
+use crate::problem::{Code, Problem};
+use crate::proxy::{self, Answer, Entrance, Exchange, Prepared, Sent, Upload};
+
+/// A header or parameter with one of these in its name is taken to hold a credential.
+const SECRET_WORDS: [&str; 8] = ["auth", "cookie", "credential", "key", "pass", "secret", "sig", "token"];
+
+pub(crate) struct Intake {
+    wishes: Wishes,
+    /// As the caller sent it, so that it is prepared anew, by the configuration of the day, when it is sent.
+    request: Request,
+}
+
+impl Intake {
+    /// `None` for a call that is only ever held.
+    pub fn of(context: Context<'_>, head: &Parts) -> Result<Option<Box<Self>>, Problem> {
+        let Some(wishes) = Wishes::read(&head.headers)? else { return Ok(None) };
+        if wishes.notify.as_ref().is_some_and(|name| !context.site.webhooks.contains_key(name)) {
+            return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
+        }
+        let mut headers = head.headers.clone();
+        headers.remove("paceline-token");
+        let (target, at_root) = (head.uri.to_string(), *context.entrance != Entrance::All);
+        Ok(Some(Box::new(Self {
+            wishes,
+            request: Request { target, at_root, headers, ..Request::default() },
+        })))
+    }
+
+    pub async fn take(
+        self,
+        context: Context<'_>,
+        prepared: Prepared<'_>,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Result<Response<Answer>, Problem> {
+        let (jobs, most_bytes) = (context.shared.jobs.get()?, prepared.setup.rules.max_replay_bytes);
+        let upload = Upload::receive(body, most_bytes, &context.shared.budget, true).await?;
+        let exchange = Exchange { target: &prepared.target, upload };
+        if exchange.body().is_none() {
+            if self.wishes.tries_holding {
+                return proxy::answer(&prepared, proxy::hold(&prepared, head, exchange).await?).await;
+            }
+            let detail =
+                format!("a job's body is at most {most_bytes} bytes; send less, or raise `max_replay_bytes`");
+            return Err(Problem::new(Code::JobTooLarge, detail));
+        }
+
+        let (tries_holding, has_id) = (self.wishes.tries_holding, self.wishes.id.is_some());
+        let mut job = self.describe(context, &prepared, &mut head, &exchange)?;
+        // A repeat of a call that became a job must find that job, and not be sent beside it.
+        if tries_holding && !(has_id && jobs.find(&job.caller, &job.id, Duration::ZERO).await?.is_some()) {
+            let sent = proxy::hold(&prepared, head, exchange).await?;
+            if !take_over(&mut job, &sent) {
+                return proxy::answer(&prepared, sent).await;
+            }
+            let stored = jobs.submit(job).await;
+            if let Err(error) = &stored {
+                // The held call's own answer says whether a write is in doubt, which this error would hide.
+                tracing::error!("a deferred call did not become a job: {error}");
+                return proxy::answer(&prepared, sent).await;
+            }
+            return acknowledge(stored?);
+        }
+        acknowledge(jobs.submit(job).await?)
+    }
+
+    /// Refuses what could never be sent, and gives `head` the idempotency key that the job will keep.
+    fn describe(
+        self,
+        context: Context<'_>,
+        prepared: &Prepared<'_>,
+        head: &mut Parts,
+        exchange: &Exchange<'_>,
+    ) -> Result<NewJob, Problem> {
+        let (Self { wishes, mut request }, provider, rules) =
+            (self, prepared.target.provider, &prepared.setup.rules);
+        let classified = provider.limiter.classify(head, &prepared.options, exchange);
+        let classified = classified.map_err(|error| Problem::of_error(&error, None))?;
+        if let (Safety::Keyed(_), Some(idempotency)) = (classified.safety, &rules.idempotency) {
+            request.headers.extend(
+                head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
+            );
+        }
+        request.upstream = provider.upstream.host().into();
+        request.body = Bytes::copy_from_slice(exchange.body().unwrap_or_default());
+
+        let id = wishes.id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let caller = context.caller.map(|caller| caller.name.clone()).unwrap_or_default();
+        let claim = &classified.claim;
+        let route = BuildHasherDefault::<DefaultHasher>::new().hash_one((
+            &claim.places,
+            claim.endpoint,
+            claim.tenant,
+        ));
+        let lane = format!("{} {} {:?}", provider.name, request.upstream, claim.lane.id);
+        let whose = |value: &[u8]| {
+            let (account, host) = (request.headers.get("paceline-account"), prepared.target.host.as_bytes());
+            let account = account.map_or(&[][..], |account| account.as_bytes());
+            digest(&[caller.as_bytes(), provider.name.as_bytes(), host, account, value])
+        };
+        // Other headers are left out: a repeat may well have a renewed token, or another trace id.
+        let call = digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
+        let matched = rules.routes.iter().find(|it| it.pattern.matches(&head.method, prepared.target.path));
+        Ok(NewJob {
+            provider: provider.name.clone(),
+            method: head.method.to_string(),
+            route: matched.map(|route| route.pattern.as_str().into()),
+            line: Line::of(&lane, claim.account.into(), route),
+            fingerprint: whose(&call),
+            ordering: wishes
+                .order
+                .as_deref()
+                .map(|order| digest(&[caller.as_bytes(), provider.name.as_bytes(), order])),
+            not_before: wishes.start(&id),
+            deadline: wishes.deadline,
+            notify: wishes.notify,
+            keep_request: !may_hold_credentials(
+                rules,
+                &request.headers,
+                head.uri.query().unwrap_or_default(),
+            ),
+            progress: Progress::default(),
+            id,
+            caller,
+            request,
+        })
+    }
+}
+
+/// Lets the job go on from where the held call was put off. False if the call ended in any other way.
+fn take_over(job: &mut NewJob, sent: &Sent) -> bool {
+    let (report, got_no_turn) = match sent {
+        Ok((_, report)) => (report, false),
+        Err(error) => (error.report(), matches!(error.kind(), ErrorKind::WaitTooLong | ErrorKind::QueueFull)),
+    };
+    let Some(wait) = report.put_off_for().or(got_no_turn.then_some(Duration::ZERO)) else { return false };
+    let now = Timestamp::now();
+    (job.progress, job.not_before) = (Progress::from_call(report.progress(), now), Some(later(now, wait)));
+    job.deadline.is_none() || job.not_before < job.deadline
+}
+
+/// Unless the gateway holds the provider's keys, the caller's are somewhere in the request.
+fn may_hold_credentials(rules: &Rules, headers: &HeaderMap, query: &str) -> bool {
+    let is_idempotency_key = |name| rules.idempotency.as_ref().is_some_and(|it| it.header == name);
+    let headers = headers.keys().filter(|name| !is_idempotency_key(*name)).map(|name| name.as_str());
+    let parameters = query.split('&').filter_map(|pair| pair.split('=').next());
+    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+    rules.keys.is_empty() || headers.chain(parameters).any(is_secret)
+}
+
+fn acknowledge(inserted: Inserted) -> Result<Response<Answer>, Problem> {
+    match inserted {
+        Inserted::New(job) | Inserted::Repeat(job) => {
+            Ok(results::queued(&job).map(|body| Answer::Own(Full::new(body))))
+        }
+        Inserted::Conflict => Err(Problem::new(
+            Code::JobConflict,
+            "that Paceline-Job-Id belongs to a job with another method, URL, body or account; use a new id",
+        )),
+    }
+}

@@ -1,0 +1,235 @@
+//! Sends a job through its provider's limiter, as any call is sent, with each attempt on record first.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{HeaderMap, Method, Response, Uri};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::Timestamp;
+use paceline::{Attempt, Failure, Outcome, Report, Transport};
+use paceline_core::retry::Safety;
+use paceline_core::time::Span;
+use paceline_jobs::{
+    Answer, Checkpoint, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later,
+};
+use tower_service::Service;
+
+use super::duplicate;
+use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
+use crate::server::Shared;
+use crate::site::Site;
+use crate::upstream::Download;
+
+/// A reload asks again at once, so this only bounds a wait for one that never comes.
+const WITHOUT_ITS_TARGET: Duration = Duration::from_secs(60);
+const WITHOUT_THE_STORE: Duration = Duration::from_secs(2);
+const LATE: &str = "it could not be sent before its deadline (Paceline-Deadline)";
+
+#[derive(Clone)]
+pub(crate) struct JobSender(pub Arc<Shared>);
+
+impl Service<Run> for JobSender {
+    type Response = Verdict;
+    type Error = Infallible;
+    type Future = Pin<Box<dyn Future<Output = Result<Verdict, Infallible>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, run: Run) -> Self::Future {
+        let site = self.0.site();
+        Box::pin(async move { Ok(carry(&site, &run).await) })
+    }
+}
+
+async fn carry(site: &Site, run: &Run) -> Verdict {
+    let (job, upstream) = (&run.job, &run.request.upstream);
+    if let Some(name) = job.provider.strip_prefix(WEBHOOK_PREFIX) {
+        return match site.webhooks.get(name) {
+            Some(webhook) => Box::pin(webhook.deliver(run)).await,
+            None => no_turn(WITHOUT_ITS_TARGET, format!("the webhook `{name}` is not configured")),
+        };
+    }
+    // A job for a sandbox, with its credentials, must not go to whatever host now has the same name.
+    if site.provider(&job.provider).is_none_or(|provider| provider.upstream.host() != upstream) {
+        let reason = format!(
+            "no provider `{}` is configured for {upstream}; restore it, or cancel the job",
+            job.provider
+        );
+        return no_turn(WITHOUT_ITS_TARGET, reason);
+    }
+    let verdict = send(site, run).await.unwrap_or_else(|reason| give_up(run.progress, reason));
+    let verdict = match verdict {
+        Verdict::Wait { progress, until, .. } if is_late(run, until) => give_up(progress, LATE.into()),
+        Verdict::NoTurn { until, .. } if is_late(run, until) => give_up(run.progress, LATE.into()),
+        verdict => verdict,
+    };
+    let verdict = match verdict {
+        Verdict::End(ending) if ending.state == State::Review => {
+            Box::pin(duplicate::settle(site, run, ending)).await
+        }
+        verdict => verdict,
+    };
+    if let Verdict::End(Ending { state: State::Review, reason, .. }) = &verdict {
+        tracing::warn!(provider = job.provider, job = job.id, reason, "a job needs review");
+    }
+    verdict
+}
+
+fn is_late(run: &Run, time: Timestamp) -> bool {
+    run.deadline.is_some_and(|deadline| time > deadline)
+}
+
+/// The error says why the job can never be sent.
+async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
+    let (now, request) = (Timestamp::now(), &run.request);
+    if is_late(run, now) {
+        return Err(LATE.into());
+    }
+    let (uri, mut head) = stored_head(run)?;
+    let prepared = prepare(site, run, &uri, &mut head)?;
+    let (limiter, rules) = (&prepared.target.provider.limiter, &prepared.setup.rules);
+    let exchange = Exchange { target: &prepared.target, upload: Upload::stored(request.body.clone()) };
+    let has_key = rules.idempotency.as_ref().is_some_and(|it| head.headers.contains_key(&it.header));
+    let safety =
+        limiter.classify(&mut head, &prepared.options, &exchange).map_err(|it| it.to_string())?.safety;
+    if matches!(safety, Safety::Keyed(_)) && !has_key && run.progress.doubt.is_some() {
+        return Err("the write may have happened, and it was stored before `idempotency` was set".into());
+    }
+
+    // The deadlines of presets and SDKs are about callers that hang up, which a job has not.
+    let time_left = run.deadline.map_or(Span::LONGEST.into(), |end| end.duration_since(now).unsigned_abs());
+    let options = prepared.options.clone().deadline(time_left).durable(run.progress.for_call(now));
+    let mut recorded = Recorded {
+        exchange,
+        checkpoint: &run.checkpoint,
+        is_write: safety != Safety::Read,
+        progress: run.progress,
+        refusal: None,
+    };
+    let sent = limiter.send(head, &options, &mut recorded).await;
+    if let Some(refusal) = recorded.refusal.filter(|_| recorded.progress == run.progress) {
+        return Ok(without_the_store(&refusal));
+    }
+    let error = match sent {
+        Ok((response, report)) => return Ok(Verdict::End(keep(&prepared, response, &report).await)),
+        Err(error) => error,
+    };
+    let (now, report) = (Timestamp::now(), error.report());
+    let progress = Progress::from_call(report.progress(), now);
+    match report.retry_after() {
+        Some(wait) if progress.attempts == run.progress.attempts => Ok(no_turn(wait, error.to_string())),
+        Some(wait) => Ok(Verdict::Wait { progress, until: later(now, wait), reason: error.to_string() }),
+        // Refused before its first step, as after a reload just now: the report lacks the earlier doubt.
+        None if progress.attempts < run.progress.attempts => Err(error.to_string()),
+        None => Ok(give_up(progress, error.to_string())),
+    }
+}
+
+pub(super) fn stored_head(run: &Run) -> Result<(Uri, Parts), String> {
+    let damaged = || "its stored request is damaged".to_owned();
+    let method: Method = run.job.method.parse().map_err(|_| damaged())?;
+    Ok((run.request.target.parse().map_err(|_| damaged())?, new_head(method, run.request.headers.clone())))
+}
+
+pub(super) fn new_head(method: Method, headers: HeaderMap) -> Parts {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.headers) = (method, headers);
+    head
+}
+
+pub(super) fn prepare<'a>(
+    site: &'a Site,
+    run: &Run,
+    uri: &'a Uri,
+    head: &mut Parts,
+) -> Result<Prepared<'a>, String> {
+    let entrance =
+        if run.request.at_root { Entrance::Provider(run.job.provider.clone()) } else { Entrance::All };
+    Prepared::new(site, &entrance, site.guard.caller(&run.job.caller), uri, head)
+        .map_err(|it| it.into_detail())
+}
+
+fn no_turn(wait: Duration, reason: String) -> Verdict {
+    Verdict::NoTurn { until: later(Timestamp::now(), wait), reason }
+}
+
+pub(super) fn without_the_store(error: &StoreError) -> Verdict {
+    no_turn(WITHOUT_THE_STORE, error.to_string())
+}
+
+pub(super) fn give_up(progress: Progress, reason: String) -> Verdict {
+    let state = if progress.doubt.is_some() { State::Review } else { State::Stopped };
+    Verdict::End(Ending { state, progress, reason: Some(reason), answer: None })
+}
+
+/// Reads the provider's last answer. Its status settles the job even if its body is lost.
+async fn keep(prepared: &Prepared<'_>, response: Response<Passed>, report: &Report) -> Ending {
+    let (head, body) = prepared.pass_on(response, report).into_parts();
+    let most_bytes = prepared.setup.rules.max_replay_bytes;
+    let body = Limited::new(body, most_bytes).collect().await.map(|body| body.to_bytes());
+    let lost = body.as_ref().err().map(|error| match error.is::<LengthLimitError>() {
+        true => format!("the answer's body was not kept, being over {most_bytes} bytes (`max_replay_bytes`)"),
+        false => format!("the answer's body was cut short: {error}"),
+    });
+    let state = match report.outcome() {
+        Outcome::Success => State::Done,
+        Outcome::Review => State::Review,
+        _ => State::Stopped,
+    };
+    Ending {
+        state,
+        progress: Progress::from_call(report.progress(), Timestamp::now()),
+        reason: report.reason().into_iter().chain(lost).reduce(|reason, lost| format!("{reason}; {lost}")),
+        answer: Some(Answer { status: head.status, headers: head.headers, body: body.ok() }),
+    }
+}
+
+/// An exchange that writes nothing which the store does not know of.
+struct Recorded<'a> {
+    exchange: Exchange<'a>,
+    checkpoint: &'a Checkpoint,
+    is_write: bool,
+    /// As the store has it.
+    progress: Progress,
+    /// Why the store did not take an attempt.
+    refusal: Option<StoreError>,
+}
+
+impl Transport for Recorded<'_> {
+    type Body = Download;
+
+    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
+        attempt.hold();
+        let before = self.progress;
+        // Only a write is doubted, so that a read that a crash cut short is never taken for one.
+        let account = self.is_write.then(|| attempt.account());
+        self.progress = self.checkpoint.sending(before, account).await.map_err(|error| {
+            self.refusal = Some(error.clone());
+            Failure::not_sent(error).lasting()
+        })?;
+        let sent = match attempt.proceed() {
+            true => self.exchange.send(head, attempt).await,
+            false => Err(Failure::not_sent("a pause began while the attempt was being recorded")),
+        };
+        if attempt.is_called_off() {
+            // If the store fails here it only doubts too much, until the next step corrects it.
+            let _ = self.checkpoint.unsent(before).await;
+            self.progress = before;
+        }
+        sent
+    }
+
+    fn body(&self) -> Option<&[u8]> {
+        self.exchange.body()
+    }
+
+    fn can_repeat(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,115 @@
+//! From a caller's request to the provider's, and from the provider's answer to the caller's. Held
+//! calls and jobs both come this way.
+
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderValue, Method, Response, Uri};
+use paceline::host::Setup;
+use paceline::{Attempt, Failure, Options, Report, Transport};
+use paceline_core::config::Caller;
+
+use super::answer::{Answer, Passed};
+use super::{Entrance, Target, Upload, headers, strip_hop_by_hop};
+use crate::problem::{Code, Problem, stamp};
+use crate::rewrite::{self, Mapping};
+use crate::site::Site;
+use crate::upstream::{Destination, Download};
+
+/// All that is known of a call before its body is read.
+pub(crate) struct Prepared<'a> {
+    pub target: Target<'a>,
+    pub options: Options,
+    pub setup: Arc<Setup>,
+    callers_host: Option<HeaderValue>,
+    rewrites_body: bool,
+}
+
+impl<'a> Prepared<'a> {
+    /// Turns `head`, which asked for `uri`, into the head to send.
+    pub fn new(
+        site: &'a Site,
+        entrance: &Entrance,
+        caller: Option<&Caller>,
+        uri: &'a Uri,
+        head: &mut Parts,
+    ) -> Result<Self, Problem> {
+        let target = Target::of(site, entrance, uri)?;
+        let provider = target.provider;
+        if caller.is_some_and(|caller| !caller.may_use(&provider.name)) {
+            return Err(Problem::new(
+                Code::Forbidden,
+                format!("add `{}` to this caller's `providers`", provider.name),
+            ));
+        }
+        if head.method == Method::TRACE {
+            return Err(Problem::new(
+                Code::BadRequest,
+                "TRACE would echo the provider's key, so it is not passed on",
+            ));
+        }
+
+        let options = for_caller(headers::take_options(&mut head.headers)?, caller);
+        let options =
+            target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
+        head.uri = target.upstream_uri()?;
+        let callers_host = head.headers.insert(HOST, target.host.clone());
+        let setup = provider.limiter.setup();
+        let rewrites_body = setup.rules.rewrite_bodies && head.method != Method::HEAD;
+        if rewrites_body {
+            rewrite::accept_only_gzip(&mut head.headers);
+        }
+        Ok(Self { target, options, setup, callers_host, rewrites_body })
+    }
+
+    /// The provider's answer, with its links kept on the gateway.
+    pub fn pass_on(&self, response: Response<Passed>, report: &Report) -> Response<Answer> {
+        let (mut head, body) = response.into_parts();
+        head.version = http::Version::HTTP_11;
+        strip_hop_by_hop(&mut head.headers);
+        stamp(&mut head.headers, Some(report));
+        let mapping = || Mapping::new(&self.target, self.callers_host.as_ref());
+        rewrite::links(&mut head.headers, mapping);
+        let body =
+            match self.rewrites_body.then(|| rewrite::Rewriter::for_response(&mut head, mapping)).flatten() {
+                Some(rewriter) => Answer::Rewritten(Box::new(rewriter.wrap(body))),
+                None => Answer::Passed(Box::new(body)),
+            };
+        Response::from_parts(head, body)
+    }
+}
+
+/// Adds what the configuration says of the caller.
+pub(crate) fn for_caller(options: Options, caller: Option<&Caller>) -> Options {
+    let Some(caller) = caller else { return options };
+    caller.priority.clone().into_iter().fold(options.caller(caller.name.as_str()), Options::usual_priority)
+}
+
+/// A call's attempts, as the limiter asks for them.
+pub(crate) struct Exchange<'a> {
+    pub target: &'a Target<'a>,
+    pub upload: Upload,
+}
+
+impl Transport for Exchange<'_> {
+    type Body = Download;
+
+    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
+        let Target { provider, authority, .. } = self.target;
+        let destination = Destination { tls: provider.upstream.tls, authority };
+        provider.pool.send(destination, head, || self.upload.replay(), Some(attempt)).await
+    }
+
+    fn body(&self) -> Option<&[u8]> {
+        self.upload.whole()
+    }
+
+    fn can_repeat(&self) -> bool {
+        self.upload.can_repeat()
+    }
+
+    fn size(&self) -> usize {
+        self.upload.size()
+    }
+}

@@ -1,0 +1,224 @@
+//! Takes jobs from the store as the window has room, and records what becomes of each.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use paceline_core::AccountId;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tower_service::Service;
+
+use crate::handle::Jobs;
+use crate::job::{Doubt, Ending, Job, Line, Progress, Request, later};
+use crate::store::{Claimed, Claims, Lease, Room, Step, StoreError};
+
+/// The wait before a store that has failed is asked again.
+const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
+/// Jobs are due by the calendar, which can move while a timer runs.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// Ended jobs are removed in batches, at most this often.
+const BETWEEN_PURGES: Duration = Duration::from_secs(60);
+
+/// A job to carry as far as it can go without waiting long.
+pub struct Run {
+    pub job: Job,
+    pub request: Request,
+    pub progress: Progress,
+    pub deadline: Option<Timestamp>,
+    pub checkpoint: Checkpoint,
+}
+
+pub enum Verdict {
+    End(Ending),
+    /// This job goes on at `until`.
+    Wait {
+        progress: Progress,
+        until: Timestamp,
+        reason: String,
+    },
+    /// It got no turn, and expects none before `until`. Neither would the jobs behind it.
+    NoTurn {
+        until: Timestamp,
+        reason: String,
+    },
+}
+
+/// Puts each attempt on record before it is written, so that a crash cannot hide one.
+#[derive(Clone)]
+pub struct Checkpoint(Arc<Held>);
+
+struct Held {
+    jobs: Jobs,
+    line: Line,
+    lease: Lease,
+    began: AtomicBool,
+}
+
+impl Checkpoint {
+    /// Records an attempt after `progress`, and returns the progress with it. After an error the
+    /// attempt must not be written.
+    pub async fn sending(
+        &self,
+        progress: Progress,
+        account: Option<AccountId>,
+    ) -> Result<Progress, StoreError> {
+        let Held { jobs, line, began, .. } = &*self.0;
+        if !began.swap(true, Ordering::Relaxed) {
+            jobs.with_window(|window| window.began(*line));
+        }
+        let doubt = progress.doubt.or(account.map(|account| Doubt { since: Timestamp::now(), account }));
+        let progress = Progress { attempts: progress.attempts + 1, doubt };
+        self.record(Step::Sending(progress)).await.map(|()| progress)
+    }
+
+    /// Takes back an attempt that was not written after all.
+    pub async fn unsent(&self, progress: Progress) -> Result<(), StoreError> {
+        self.record(Step::Unsent(progress)).await
+    }
+
+    async fn record(&self, step: Step) -> Result<(), StoreError> {
+        let recorded = self.0.jobs.0.store.record(self.0.lease, step, Timestamp::now()).await?;
+        recorded.map(drop).ok_or_else(|| StoreError::Failed("the job was cancelled or taken over".into()))
+    }
+}
+
+/// What sends jobs. Each [`Run`] is given to a clone of it.
+pub trait Sender:
+    Service<Run, Response = Verdict, Error = Infallible, Future: Send> + Clone + Send + 'static
+{
+}
+
+impl<S> Sender for S where
+    S: Service<Run, Response = Verdict, Error = Infallible, Future: Send> + Clone + Send + 'static
+{
+}
+
+impl Jobs {
+    /// Sends jobs through `sender`, and removes old ones, until [`Jobs::stop`].
+    pub fn start(&self, sender: impl Sender) {
+        let (dispatch, purge) = (self.clone().dispatch(sender), self.clone().purge());
+        self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(dispatch));
+        self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(purge));
+    }
+
+    /// Takes no more jobs, gives back those that have not had their turn, and waits for the rest.
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+
+    async fn dispatch(self, sender: impl Sender) {
+        let lines = self.persist(|| self.0.store.lines()).await.unwrap_or_default();
+        self.wake(lines);
+        loop {
+            let now = Timestamp::now();
+            let next = self.0.window.lock().next_claim(now);
+            match next {
+                Ok((line, room)) => drop(self.0.tasks.spawn(self.clone().claim(line, room, sender.clone()))),
+                Err(None) => self.0.replan.notified().await,
+                Err(Some(time)) => {
+                    let wait = time.duration_since(now).unsigned_abs().min(LONGEST_SLEEP);
+                    drop(timeout(wait, self.0.replan.notified()).await);
+                }
+            }
+        }
+    }
+
+    async fn claim(self, line: Line, room: Room, sender: impl Sender) {
+        let claims = self.0.store.claim(line, room, Timestamp::now()).await.unwrap_or_else(|error| {
+            tracing::error!("jobs are held up: {error}");
+            Claims { jobs: Vec::new(), next: Some(later(Timestamp::now(), AFTER_A_FAILURE)) }
+        });
+        let bytes = claims.jobs.iter().map(|claimed| claimed.request.size()).sum();
+        // Behind the lines that have waited longer.
+        let next = claims.next.map(|next| next.max(Timestamp::now()));
+        self.with_window(|window| window.claimed(line, claims.jobs.len(), bytes, next));
+        for claimed in claims.jobs {
+            self.0.tasks.spawn(self.clone().carry(line, claimed, sender.clone()));
+            // Lets it join the limiter's queue before the next, so that a line keeps its order.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn carry(self, line: Line, claimed: Claimed, sender: impl Sender) {
+        let Claimed { lease, job, progress, deadline, request } = claimed;
+        let (id, bytes) = (job.id.clone(), request.size());
+        let held = Arc::new(Held { jobs: self.clone(), line, lease, began: AtomicBool::new(false) });
+        let run = Run { job, request, progress, deadline, checkpoint: Checkpoint(Arc::clone(&held)) };
+        let verdict = self.send(run, sender, &held).await;
+
+        let now = Timestamp::now();
+        let wait = |progress, not_before, binds, reason| Step::Wait { progress, not_before, binds, reason };
+        let (step, due) = match verdict {
+            Some(Verdict::End(ending)) => (Step::End(ending), None),
+            Some(Verdict::Wait { progress, until, reason }) => {
+                (wait(progress, Some(until), true, Some(reason)), Some(until))
+            }
+            Some(Verdict::NoTurn { until, reason }) => {
+                self.with_window(|window| window.stall(line, until, now));
+                (wait(progress, Some(until), false, Some(reason)), Some(now))
+            }
+            None => (wait(progress, None, false, None), Some(now)),
+        };
+        let gained = self.persist(|| self.0.store.record(lease, step.clone(), Timestamp::now())).await;
+        self.wake(gained.flatten().unwrap_or_default());
+        self.with_window(|window| {
+            due.into_iter().for_each(|due| window.wake(line, due));
+            window.left(line, held.began.load(Ordering::Relaxed), bytes);
+        });
+        self.bell(&id).notify_waiters();
+    }
+
+    /// `None` if the job was recalled before its turn came.
+    async fn send(&self, run: Run, mut sender: impl Sender, held: &Held) -> Option<Verdict> {
+        let recall: CancellationToken = self.0.stopping.child_token();
+        self.0.recalls.lock().insert(held.lease.job, recall.clone());
+        let mut sending = pin!(async move {
+            let Ok(()) = poll_fn(|cx| sender.poll_ready(cx)).await;
+            let Ok(verdict) = sender.call(run).await;
+            verdict
+        });
+        let verdict = match recall.run_until_cancelled(&mut sending).await {
+            None if held.began.load(Ordering::Relaxed) => Some(sending.await),
+            verdict => verdict,
+        };
+        self.0.recalls.lock().remove(&held.lease.job);
+        verdict
+    }
+
+    async fn purge(self) {
+        loop {
+            let retention = self.0.bounds.lock().retention;
+            let horizon = Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::MIN);
+            let wait = match self.persist(|| self.0.store.purge(horizon)).await.flatten() {
+                Some(oldest) if oldest.as_millisecond() < horizon.as_millisecond() => continue,
+                Some(oldest) => oldest.duration_since(horizon).unsigned_abs(),
+                None => retention,
+            };
+            let wait = wait.max(retention.min(BETWEEN_PURGES));
+            drop(timeout(wait, self.0.rebound.notified()).await);
+        }
+    }
+
+    /// Asks until the store answers, as when a full disk has been cleared, or until a stop.
+    async fn persist<T, F>(&self, ask: impl Fn() -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let mut is_logged = false;
+        loop {
+            match ask().await {
+                Ok(answer) => return Some(answer),
+                Err(_) if std::mem::replace(&mut is_logged, true) => {}
+                Err(error) => tracing::error!("jobs are held up: {error}"),
+            }
+            self.0.stopping.run_until_cancelled(sleep(AFTER_A_FAILURE)).await?;
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! What callers and operators do with jobs.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use utoipa::ToSchema;
+
+use crate::job::{Answer, Job, Line, NewJob, State};
+use crate::store::{Action, Count, Filter, Inserted, Store, StoreError};
+use crate::window::Window;
+
+/// Long polls share this many bells by the hash of their job's id, so they need no map. One that is
+/// woken for another job looks, and waits on.
+const BELLS: usize = 4096;
+/// The jobs changed in one transaction, few enough that new jobs are not kept waiting.
+const BATCH: usize = 256;
+/// The batches of one request, few enough that it is answered within seconds.
+const BATCHES: usize = 80;
+
+/// A store, and the dispatcher that works through it. Clones are cheap and share both.
+#[derive(Clone)]
+pub struct Jobs(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub store: Box<dyn Store>,
+    pub bounds: Mutex<Bounds>,
+    pub rebound: Notify,
+    pub window: Mutex<Window>,
+    pub replan: Notify,
+    /// For each job in the window, takes it out of its limiter's queue.
+    pub recalls: Mutex<HashMap<i64, CancellationToken>>,
+    pub stopping: CancellationToken,
+    pub tasks: TaskTracker,
+    bells: (RandomState, Vec<Notify>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    /// How long a job is kept after it has ended.
+    pub retention: Duration,
+    /// New jobs are refused while the store holds more.
+    pub bytes: u64,
+}
+
+/// What became of the jobs that a filter matched.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+#[schema(as = JobTally)]
+pub struct Tally {
+    pub changed: u64,
+    pub skipped: u64,
+    /// Why the first of the skipped jobs was left alone.
+    pub reason: Option<String>,
+    /// More jobs may match: ask again with this as `before`. Null once all have been seen.
+    pub next: Option<i64>,
+}
+
+impl Jobs {
+    pub fn new(store: impl Store + 'static, bounds: Bounds) -> Self {
+        Self(Arc::new(Inner {
+            store: Box::new(store),
+            bounds: Mutex::new(bounds),
+            rebound: Notify::new(),
+            window: Mutex::default(),
+            replan: Notify::new(),
+            recalls: Mutex::default(),
+            stopping: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            bells: (RandomState::new(), (0..BELLS).map(|_| Notify::new()).collect()),
+        }))
+    }
+
+    /// Also lets jobs that got no turn ask again, since a reload may have raised their limits.
+    pub fn reconfigure(&self, bounds: Bounds) {
+        *self.0.bounds.lock() = bounds;
+        self.0.rebound.notify_one();
+        self.with_window(Window::unstall);
+    }
+
+    /// Returns once the job is on disk.
+    pub async fn submit(&self, mut job: NewJob) -> Result<Inserted, StoreError> {
+        self.to_the_end(|jobs| async move {
+            let (now, most_bytes) = (Timestamp::now(), jobs.0.bounds.lock().bytes);
+            job.line = jobs.0.window.lock().expect(job.line);
+            let (line, due) = (job.line, job.not_before.map_or(now, |time| time.max(now)));
+            let inserted = jobs.0.store.insert(job, most_bytes, now).await;
+            let is_new = matches!(inserted, Ok(Inserted::New(_)));
+            jobs.with_window(|window| window.arrived(line, is_new.then_some(due)));
+            inserted
+        })
+        .await
+    }
+
+    /// The newest first.
+    pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+        self.0.store.list(filter, limit).await
+    }
+
+    /// The job, once it has ended or come to review, or as it is when `patience` runs out.
+    pub async fn find(&self, caller: &str, id: &str, patience: Duration) -> Result<Option<Job>, StoreError> {
+        let filter = Filter { id: Some(id.into()), caller: Some(caller.into()), ..Filter::default() };
+        let end = Instant::now() + patience;
+        loop {
+            let rung = self.bell(id).notified();
+            let job = self.list(filter.clone(), 1).await?.pop();
+            let is_active = job.as_ref().is_some_and(|job| job.state.is_active());
+            if !is_active || Instant::now() >= end || self.0.stopping.is_cancelled() {
+                return Ok(job);
+            }
+            self.0.stopping.run_until_cancelled(timeout_at(end, rung)).await;
+        }
+    }
+
+    pub async fn answer(&self, job: &Job) -> Result<Option<Answer>, StoreError> {
+        self.0.store.answer(job.seq).await
+    }
+
+    /// The number of jobs by provider and state. Cheap however many there are.
+    pub async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+        self.0.store.summary().await
+    }
+
+    /// Gives each job as it now is, or why it was left alone.
+    pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>, StoreError> {
+        let seqs = jobs.iter().map(|job| job.seq).collect();
+        self.to_the_end(|jobs| async move {
+            let changes = jobs.0.store.change(seqs, action, Timestamp::now()).await?;
+            for job in changes.jobs.iter().flatten() {
+                if let (State::Cancelled, Some(recall)) = (job.state, jobs.0.recalls.lock().get(&job.seq)) {
+                    recall.cancel();
+                }
+                jobs.bell(&job.id).notify_waiters();
+            }
+            jobs.wake(changes.lines);
+            Ok(changes.jobs)
+        })
+        .await
+    }
+
+    /// Goes from the newest back, so it ends while jobs keep coming, and cancelling an ordered job does
+    /// not start the next one that is to be cancelled.
+    pub async fn change_all(&self, mut filter: Filter, action: Action) -> Result<Tally, StoreError> {
+        let mut tally = Tally::default();
+        for _ in 0..BATCHES {
+            let jobs = self.list(filter.clone(), BATCH).await?;
+            let Some(oldest) = jobs.last() else { return Ok(tally) };
+            filter.before = Some(oldest.seq);
+            for result in self.change(&jobs, action).await? {
+                *(if result.is_ok() { &mut tally.changed } else { &mut tally.skipped }) += 1;
+                tally.reason = tally.reason.or(result.err());
+            }
+        }
+        Ok(Tally { next: filter.before, ..tally })
+    }
+
+    /// The window must hear of a change to the store even if whoever asked for it hangs up.
+    async fn to_the_end<T: Send + 'static, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let joined = self.0.tasks.spawn(work(self.clone())).await;
+        joined.map_err(|error| StoreError::Failed(format!("the job store was interrupted: {error}")))?
+    }
+
+    pub(crate) fn with_window(&self, change: impl FnOnce(&mut Window)) {
+        change(&mut self.0.window.lock());
+        self.0.replan.notify_one();
+    }
+
+    pub(crate) fn wake(&self, lines: Vec<Line>) {
+        let now = Timestamp::now();
+        self.with_window(|window| lines.into_iter().for_each(|line| window.wake(line, now)));
+    }
+
+    pub(crate) fn bell(&self, id: &str) -> &Notify {
+        let (hasher, bells) = &self.0.bells;
+        &bells[hasher.hash_one(id) as usize % BELLS]
+    }
+}

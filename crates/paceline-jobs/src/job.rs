@@ -1,0 +1,217 @@
+//! What a job is made of.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+use paceline_core::AccountId;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+/// All that is ever shown of a job. Its path, headers and body may hold secrets, and are not here.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Job {
+    /// The order of arrival. It is never used twice.
+    #[serde(skip)]
+    pub seq: i64,
+    /// Unique for its caller.
+    pub id: String,
+    /// Empty where no callers are configured.
+    pub caller: String,
+    /// `webhook:NAME` for the delivery of a result.
+    pub provider: String,
+    pub method: String,
+    /// The `match` of the first configured route that it fits.
+    pub route: Option<String>,
+    pub state: State,
+    pub attempts: u32,
+    /// While it waits: the earliest time at which it can be sent, where one is known.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub not_before: Option<Timestamp>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub updated_at: Timestamp,
+    /// The status of the provider's answer, where one is kept.
+    pub status: Option<u16>,
+    /// Why it is in this state, in words for people.
+    pub reason: Option<String>,
+    /// An earlier attempt may have had its effect.
+    pub in_doubt: bool,
+    /// It is in review, or has stopped and its request is still kept.
+    pub can_retry: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = JobState)]
+pub enum State {
+    Waiting,
+    Sending,
+    Done,
+    Stopped,
+    Review,
+    Cancelled,
+}
+
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Waiting, Self::Sending, Self::Done, Self::Stopped, Self::Review, Self::Cancelled];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Sending => "sending",
+            Self::Done => "done",
+            Self::Stopped => "stopped",
+            Self::Review => "review",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    /// Whether it will move on without anybody's help.
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Waiting | Self::Sending)
+    }
+
+    /// A job in review has not ended: it keeps its request, and holds back the jobs ordered after it.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Stopped | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for State {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|state| state.as_str() == text);
+        found.ok_or_else(|| format!("write one of: {}", Self::ALL.map(Self::as_str).join(", ")))
+    }
+}
+
+#[derive(Clone)]
+pub struct NewJob {
+    pub id: String,
+    pub caller: String,
+    pub provider: String,
+    pub method: String,
+    pub route: Option<String>,
+    pub line: Line,
+    /// Tells a repeat of the request from another request under the same id.
+    pub fingerprint: [u8; 32],
+    /// Jobs with one key go one at a time, in order of arrival.
+    pub ordering: Option<[u8; 32]>,
+    pub not_before: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+    /// The webhook that is told of its result.
+    pub notify: Option<String>,
+    /// The request holds no credentials, so it is kept for a retry if the job stops.
+    pub keep_request: bool,
+    pub progress: Progress,
+    pub request: Request,
+}
+
+/// Jobs that wait for the same things. A line is served in order, and holds back no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Line {
+    /// Stands for the provider and lane.
+    pub lane: i64,
+    pub account: i64,
+    /// Stands for the routes, endpoint and tenant.
+    pub route: i64,
+}
+
+impl Line {
+    pub fn of(lane: &str, account: u64, route: u64) -> Self {
+        let lane = u64::from(AccountId::of(lane)).cast_signed();
+        Self { lane, account: account.cast_signed(), route: route.cast_signed() }
+    }
+}
+
+/// The request as its caller sent it. It has no `Debug`, since any part may be a secret.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Request {
+    /// The host for which it was accepted. It is never sent to another.
+    pub upstream: String,
+    /// The path and query, byte for byte.
+    pub target: String,
+    /// The path does not start with the provider's name.
+    pub at_root: bool,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Request {
+    pub(crate) fn size(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        self.target.len() + headers + self.body.len()
+    }
+}
+
+/// The attempts since the job was stored, or last retried by an operator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub attempts: u32,
+    pub doubt: Option<Doubt>,
+}
+
+/// The first attempt that may have had an effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    pub since: Timestamp,
+    pub account: AccountId,
+}
+
+impl Progress {
+    pub fn from_call(call: paceline_core::call::Progress, now: Timestamp) -> Self {
+        let doubt = |(age, account)| Doubt { since: now.checked_sub(age).unwrap_or(Timestamp::MIN), account };
+        Self { attempts: call.attempts, doubt: call.doubt.map(doubt) }
+    }
+
+    pub fn for_call(self, now: Timestamp) -> paceline_core::call::Progress {
+        let age =
+            |doubt: Doubt| (now.duration_since(doubt.since).try_into().unwrap_or_default(), doubt.account);
+        paceline_core::call::Progress { attempts: self.attempts, doubt: self.doubt.map(age) }
+    }
+}
+
+/// How a job came to `done`, `stopped` or `review`.
+#[derive(Clone)]
+pub struct Ending {
+    pub state: State,
+    pub progress: Progress,
+    pub reason: Option<String>,
+    pub answer: Option<Answer>,
+}
+
+/// The provider's last answer.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// `None` where it was cut short, or too large to keep.
+    pub body: Option<Bytes>,
+}
+
+/// Hashes `parts` so that no two lists give one input. Results are stored, so this never changes.
+pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
+    let add =
+        |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part);
+    parts.iter().fold(Sha256::new(), add).finalize().into()
+}
+
+/// `wait` after `time`, rounded up to the millisecond that a store keeps, since no wait may be shortened.
+pub fn later(time: Timestamp, wait: Duration) -> Timestamp {
+    let end = time.checked_add(wait.saturating_add(Duration::from_nanos(999_999))).unwrap_or(Timestamp::MAX);
+    Timestamp::from_millisecond(end.as_millisecond()).unwrap_or(end)
+}

@@ -1,0 +1,17 @@
+//! Durable jobs. This crate serves Paceline's gateway and promises no stable API.
+//!
+//! [`Jobs`] is the handle. It keeps calls in a [`Store`], and its dispatcher takes a small window of
+//! them into memory and hands each to a tower `Service`, as a [`Run`] that ends in a [`Verdict`].
+
+mod dispatch;
+mod event;
+mod handle;
+mod job;
+pub mod store;
+mod window;
+
+pub use dispatch::{Checkpoint, Run, Sender, Verdict};
+pub use event::WEBHOOK_PREFIX;
+pub use handle::{Bounds, Jobs, Tally};
+pub use job::{Answer, Doubt, Ending, Job, Line, NewJob, Progress, Request, State, digest, later};
+pub use store::{Store, StoreError};

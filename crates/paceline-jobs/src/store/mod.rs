@@ -1,0 +1,189 @@
+//! Where jobs are kept.
+
+mod sqlite;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::sqlite::Sqlite;
+use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
+
+/// The contract, which holds however many processes share a store:
+///
+/// - A change is whole or absent, and durable before its method returns.
+/// - A job has at most one [`Lease`]. Claiming it, changing it and a lease's lapse all raise its
+///   fencing counter, and nothing is recorded under an older count.
+/// - The store keeps its own process's leases alive. They lapse once that process is gone, and the job
+///   then waits again with the progress last recorded, so one that was `sending` is in doubt.
+/// - Of the jobs with one ordering key that have not ended, only the first can be claimed.
+/// - When a job ends its request is erased, unless it stopped and has `keep_request`.
+/// - When a job with `notify` ends or comes to review, the same change adds its delivery as a job.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Refuses a new job while the store holds more than `most_bytes`, which leaves others room to end.
+    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError>;
+
+    /// Leases the line's oldest jobs that are due.
+    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError>;
+
+    /// Returns the lines that have gained a job by it, or `None` if the lease is no longer good.
+    async fn record(&self, lease: Lease, step: Step, now: Timestamp)
+    -> Result<Option<Vec<Line>>, StoreError>;
+
+    /// Applies an operator's action to each of these jobs that still exists.
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError>;
+
+    /// Removes a batch of the jobs that ended before `time`. Returns when the oldest one left ended.
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError>;
+
+    /// The newest first.
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError>;
+
+    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError>;
+
+    /// Its cost does not grow with the number of jobs.
+    async fn summary(&self) -> Result<Vec<Count>, StoreError>;
+
+    /// Each line with a job to claim, now or later. Its cost grows with the lines, not the jobs.
+    async fn lines(&self) -> Result<Vec<Line>, StoreError>;
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}")]
+    Full(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Inserted {
+    New(Job),
+    /// The id was taken, by the same request.
+    Repeat(Job),
+    /// The id was taken by another request.
+    Conflict,
+}
+
+/// A claim stops at `jobs`, or after the job that takes it past `bytes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub jobs: usize,
+    pub bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Claims {
+    pub jobs: Vec<Claimed>,
+    /// When the line next has a job to claim, which may be in the past.
+    pub next: Option<Timestamp>,
+}
+
+pub struct Claimed {
+    pub lease: Lease,
+    pub job: Job,
+    pub progress: Progress,
+    pub deadline: Option<Timestamp>,
+    pub request: Request,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub job: i64,
+    pub fence: i64,
+}
+
+#[derive(Clone)]
+pub enum Step {
+    /// An attempt is about to be written. The progress counts it, and doubts it.
+    Sending(Progress),
+    /// It was not written after all. The lease goes on.
+    Unsent(Progress),
+    /// Gives up the lease. The job cannot be claimed before `not_before` if that `binds`; otherwise the
+    /// time is only a forecast to show.
+    Wait {
+        progress: Progress,
+        not_before: Option<Timestamp>,
+        binds: bool,
+        reason: Option<String>,
+    },
+    End(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Sends a job that is in review or has stopped again, with fresh attempts and no deadline.
+    Retry,
+    /// Ends a review, as `done` if the write happened and as `stopped` if not.
+    Resolve {
+        happened: bool,
+    },
+    Cancel,
+}
+
+impl Action {
+    /// The state that the action leads to, or why it cannot be applied. `overtaken` says that a later
+    /// job has the same ordering key.
+    pub(crate) fn apply(self, job: &Job, overtaken: bool) -> Result<State, String> {
+        match (self, job.state) {
+            (Self::Retry, State::Stopped) if !job.can_retry => Err("its request may have held credentials, \
+                 and was erased when it stopped; send the call again under a new id"
+                .into()),
+            (Self::Retry, State::Stopped) if overtaken => {
+                Err("a later job has the same Paceline-Order, and a retry could overwrite its work".into())
+            }
+            (Self::Retry, State::Review | State::Stopped) => Ok(State::Waiting),
+            (Self::Retry, state) => {
+                Err(format!("it is `{state}`; only `review` and `stopped` can be retried"))
+            }
+            (Self::Resolve { happened: true }, State::Review) => Ok(State::Done),
+            (Self::Resolve { happened: false }, State::Review) => Ok(State::Stopped),
+            (Self::Resolve { .. }, state) => Err(format!("it is `{state}`; only `review` can be resolved")),
+            (Self::Cancel, State::Waiting | State::Review) => Ok(State::Cancelled),
+            (Self::Cancel, state) => {
+                Err(format!("it is `{state}`; only `waiting` and `review` can be cancelled"))
+            }
+        }
+    }
+
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::Retry => "retried by an operator",
+            Self::Resolve { happened: true } => "an operator found that the write happened",
+            Self::Resolve { happened: false } => "an operator found that the write did not happen",
+            Self::Cancel => "cancelled on request",
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Each job as it now is, or why it was left alone.
+    pub jobs: Vec<Result<Job, String>>,
+    /// The lines that have gained a job.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub id: Option<String>,
+    pub caller: Option<String>,
+    pub provider: Option<String>,
+    pub state: Option<State>,
+    /// Only jobs whose `seq` is lower.
+    pub before: Option<i64>,
+}
+
+/// The jobs of one provider in one state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[schema(as = JobCount)]
+pub struct Count {
+    pub provider: String,
+    pub state: State,
+    pub jobs: u64,
+    /// When the oldest of them was stored.
+    #[schema(value_type = String, format = DateTime)]
+    pub oldest: Timestamp,
+}

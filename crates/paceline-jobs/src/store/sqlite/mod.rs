@@ -1,0 +1,88 @@
+//! The embedded store. One process holds it at a time, so its leases lapse only when it is next opened.
+
+mod open;
+mod read;
+mod row;
+mod worker;
+mod write;
+
+use std::fs::File;
+use std::path::Path;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use self::worker::Worker;
+use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, Room, Step, Store, StoreError};
+use crate::job::{Answer, Job, Line, NewJob};
+
+pub struct Sqlite {
+    /// Apart from the writer, so that a long listing delays no acknowledgement.
+    reader: Worker,
+    writer: Worker,
+    /// Last, so that it is let go only when both connections have closed.
+    _lock: File,
+}
+
+impl Sqlite {
+    /// Opens or makes the store in `folder`, and brings its format up to date.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        let open = || {
+            let lock = open::lock(folder)?;
+            let (writer, reader) = open::connect(folder)?;
+            Ok(Self { reader: Worker::reader(reader)?, writer: Worker::writer(writer)?, _lock: lock })
+        };
+        open().map_err(|cause: open::Cause| {
+            StoreError::Failed(format!("cannot use the job store in {}: {cause}", folder.display()))
+        })
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+        self.writer.run(move |db| write::submit(db, &job, most_bytes, now)).await?.ok_or_else(|| {
+            StoreError::Full(format!(
+                "the job store holds {most_bytes} bytes (`jobs.max_bytes`); raise that, shorten \
+                 `jobs.retention`, or wait for jobs to end"
+            ))
+        })
+    }
+
+    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+        self.writer.run(move |db| write::claim(db, line, room, now)).await
+    }
+
+    async fn record(
+        &self,
+        lease: Lease,
+        step: Step,
+        now: Timestamp,
+    ) -> Result<Option<Vec<Line>>, StoreError> {
+        self.writer.run(move |db| write::record(db, lease, &step, now)).await
+    }
+
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
+        self.writer.run(move |db| write::change(db, &jobs, action, now)).await
+    }
+
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError> {
+        self.writer.run(move |db| write::purge(db, time)).await
+    }
+
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+        self.reader.run(move |db| read::list(db, &filter, limit)).await
+    }
+
+    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {
+        self.reader.run(move |db| read::answer(db, job)).await
+    }
+
+    async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+        self.reader.run(read::summary).await
+    }
+
+    async fn lines(&self) -> Result<Vec<Line>, StoreError> {
+        self.reader.run(read::lines).await
+    }
+}

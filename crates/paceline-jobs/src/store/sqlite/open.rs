@@ -1,0 +1,74 @@
+//! The store's files: their permissions, their lock and their format.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use rusqlite::Connection;
+
+pub(super) type Cause = Box<dyn std::error::Error>;
+
+/// The format is the number of these that have been applied. None is ever edited once released.
+const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+
+/// `secure_delete` overwrites erased requests, which would otherwise stay readable in free pages.
+const WRITER_SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -16384;";
+
+pub(super) fn lock(folder: &Path) -> Result<File, Cause> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let lock = private_file(&folder.join("lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => {
+            Err("another Paceline is using it; stop that one, or give each its own `data` folder".into())
+        }
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// The connections for writing and for reading.
+pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Cause> {
+    let path = folder.join("jobs.sqlite");
+    // SQLite gives its log the permissions of this file.
+    private_file(&path)?;
+    let mut writer = Connection::open(&path)?;
+    let format: u32 = writer.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let Some(pending) = MIGRATIONS.get(format as usize..) else {
+        let known = MIGRATIONS.len();
+        return Err(format!(
+            "its format is {format}, and this Paceline reads up to {known}; upgrade Paceline"
+        )
+        .into());
+    };
+    writer.execute_batch(WRITER_SETTINGS)?;
+    writer.set_prepared_statement_cache_capacity(64);
+
+    let transaction = writer.transaction()?;
+    for (format, migration) in (format + 1..).zip(pending) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", format)?;
+    }
+    // The lock proves that whoever held these leases is gone.
+    transaction.execute(
+        "UPDATE jobs SET state = 'waiting', due = 0, leased = 0, fence = fence + 1 WHERE leased = 1",
+        [],
+    )?;
+    transaction.commit()?;
+
+    let reader = Connection::open(&path)?;
+    reader.pragma_update(None, "query_only", true)?;
+    Ok((writer, reader))
+}
+
+/// Also mends a file that was restored from a backup with wider permissions.
+fn private_file(path: &Path) -> std::io::Result<File> {
+    let file = File::options().create(true).append(true).mode(0o600).open(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(file)
+}

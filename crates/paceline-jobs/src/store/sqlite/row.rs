@@ -1,0 +1,113 @@
+//! Between rows and values.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use jiff::Timestamp;
+use paceline_core::AccountId;
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Result, Row, ToSql};
+
+use crate::job::{Doubt, Job, Line, Progress, State};
+
+/// A query for whole jobs, as [`job`] reads them.
+macro_rules! select_jobs {
+    ($rest:literal) => {
+        concat!(
+            "SELECT seq, id, caller, provider, method, route, state, attempts + earlier_attempts, not_before,
+                created_at, updated_at, status, reason, doubt_since IS NOT NULL, keep_request FROM jobs ",
+            $rest
+        )
+    };
+}
+pub(super) use select_jobs;
+
+pub(super) fn job(row: &Row<'_>) -> Result<Job> {
+    let state = row.get(6)?;
+    Ok(Job {
+        seq: row.get(0)?,
+        id: row.get(1)?,
+        caller: row.get(2)?,
+        provider: row.get(3)?,
+        method: row.get(4)?,
+        route: row.get(5)?,
+        state,
+        attempts: row.get(7)?,
+        not_before: time(row, 8)?,
+        created_at: row.get::<_, Millis>(9)?.0,
+        updated_at: row.get::<_, Millis>(10)?.0,
+        status: row.get(11)?,
+        reason: row.get(12)?,
+        // An attempt under way is doubted only in case of a crash.
+        in_doubt: state != State::Sending && row.get(13)?,
+        can_retry: state == State::Review || (state == State::Stopped && row.get(14)?),
+    })
+}
+
+/// From `line_lane, line_account, line_route`.
+pub(super) fn line(row: &Row<'_>) -> Result<Line> {
+    Ok(Line { lane: row.get(0)?, account: row.get(1)?, route: row.get(2)? })
+}
+
+/// From `attempts, doubt_since, doubt_account`.
+pub(super) fn progress(row: &Row<'_>) -> Result<Progress> {
+    let doubt = time(row, 1)?.zip(row.get::<_, Option<i64>>(2)?);
+    let doubt =
+        doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
+    Ok(Progress { attempts: row.get(0)?, doubt })
+}
+
+/// For `doubt_since, doubt_account`.
+pub(super) fn doubt(progress: Progress) -> (Option<Millis>, Option<i64>) {
+    progress.doubt.map(|doubt| (Millis(doubt.since), u64::from(doubt.account).cast_signed())).unzip()
+}
+
+pub(super) fn time(row: &Row<'_>, column: usize) -> Result<Option<Timestamp>> {
+    Ok(row.get::<_, Option<Millis>>(column)?.map(|time| time.0))
+}
+
+pub(super) struct Millis(pub Timestamp);
+
+impl ToSql for Millis {
+    fn to_sql(&self, to: Assign) -> Result<()> {
+        self.0.as_millisecond().to_sql(to)
+    }
+}
+
+impl FromSql for Millis {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let millis = value.as_i64()?;
+        Timestamp::from_millisecond(millis).map(Self).map_err(|_| FromSqlError::OutOfRange(millis))
+    }
+}
+
+impl ToSql for State {
+    fn to_sql(&self, to: Assign) -> Result<()> {
+        self.as_str().to_sql(to)
+    }
+}
+
+impl FromSql for State {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)
+    }
+}
+
+pub(super) struct Headers<T>(pub T);
+
+impl ToSql for Headers<&HeaderMap> {
+    fn to_sql(&self, to: Assign) -> Result<()> {
+        let pieces =
+            self.0.iter().flat_map(|(name, value)| [name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"]);
+        pieces.collect::<Vec<_>>().concat().to_sql(to)
+    }
+}
+
+impl FromSql for Headers<HeaderMap> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let field = |line: &[u8]| {
+            let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
+            Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
+        };
+        let lines = value.as_blob()?.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        lines.map(field).collect::<Option<_>>().map(Self).ok_or(FromSqlError::InvalidType)
+    }
+}
