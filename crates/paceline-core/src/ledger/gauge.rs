@@ -154,6 +154,8 @@ impl Gauge {
             let reserved = self.limit.unwrap_or(0.0) * reserve;
             by_reset = by_reset.min(next_release(level.reset.latest, self.span(), reserved, cx.now));
         }
+        // A guessed window is up to a second too long, so calls kept as scouts do better than it.
+        let by_age = by_age.filter(|_| self.stated_window.is_some() || by_credit == Time::UNKNOWN);
         by_credit.min(by_reset).min(by_age.unwrap_or(Time::UNKNOWN))
     }
 

@@ -113,6 +113,10 @@ impl RateSearch {
                 self.rate = self.rate.max(0.75 * self.anchor).min(refused_rate);
             } else {
                 self.anchor = self.rate;
+                // A provider that stayed closed has shown its count. Otherwise the window is as long as before.
+                let scaled = (self.window_count as f64 * self.rate / refused_rate) as u64;
+                let stayed_closed = bracket.paused >= Span::SECOND;
+                self.window_count = if stayed_closed { scaled.min(bracket.accepted) } else { scaled };
             }
             self.floor = self.rate;
         }
