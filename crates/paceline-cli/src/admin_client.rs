@@ -97,6 +97,6 @@ impl Admin {
     }
 }
 
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
     error.source().map_or(error, root_cause)
 }

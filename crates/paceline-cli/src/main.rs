@@ -34,6 +34,9 @@ enum Command {
     Demo(commands::demo::Args),
     /// Run a configuration against a described provider and workload, in virtual time
     Simulate(commands::simulate::Args),
+    /// Send one request for each row of a CSV or JSON Lines file
+    #[command(mut_args = commands::send::fit_flags)]
+    Send(Box<commands::send::Args>),
     /// Run an API that really enforces rate limits, for tests
     Stub(commands::stub::Args),
 }
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Status(args) => block_on(commands::status::run(args)),
         Command::Demo(args) => block_on(commands::demo::run(args)),
         Command::Simulate(args) => commands::simulate::run(args),
+        Command::Send(args) => block_on(commands::send::run(*args)),
         Command::Stub(args) => block_on(commands::stub::run(args)),
     };
     let (message, status) = match result {

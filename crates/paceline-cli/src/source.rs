@@ -62,11 +62,28 @@ impl Source {
             None if !has_flags && Path::new(USUAL_FILE).exists() => read_file(Path::new(USUAL_FILE))?,
             None => return Err("say what to serve: --upstream URL, --preset NAME, or --config FILE".into()),
         };
-        let chosen = config.data.clone().or_else(|| self.data.clone());
+        let data = self.data_folder(config.data.clone());
+        Ok((config, data))
+    }
+
+    /// Takes the upstream from a URL where no flag names one. A preset's routes lie below its base path.
+    pub fn for_url(&self, origin: &str, path: &str) -> Self {
+        let mut source = self.clone();
+        if self.config.is_none() && self.single.upstream.is_none() {
+            let preset = self.single.config().ok().and_then(|mut config| config.providers.pop());
+            let base =
+                preset.map(|it| it.upstream.base_path).filter(|base| path.starts_with(&format!("{base}/")));
+            source.single.upstream = Some(format!("{origin}{}", base.unwrap_or_default()));
+        }
+        source
+    }
+
+    pub fn data_folder(&self, configured: Option<PathBuf>) -> DataFolder {
+        let chosen = configured.or_else(|| self.data.clone());
         let usual = || {
             dirs::data_local_dir().map_or_else(|| "paceline-data".into(), |folder| folder.join("paceline"))
         };
-        Ok((config, DataFolder { chosen: chosen.is_some(), path: chosen.unwrap_or_else(usual) }))
+        DataFolder { chosen: chosen.is_some(), path: chosen.unwrap_or_else(usual) }
     }
 }
 

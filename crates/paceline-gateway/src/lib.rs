@@ -15,5 +15,6 @@ mod server;
 mod site;
 mod upstream;
 
+pub use proxy::{Embedded, Outbound};
 pub use server::{Gateway, StartError};
 pub use site::{DataFolder, check};

@@ -4,6 +4,7 @@ pub mod check;
 pub mod demo;
 pub mod explain;
 pub mod jobs;
+pub mod send;
 pub mod serve;
 pub mod simulate;
 pub mod status;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Response};
 use jiff::Timestamp;
 use paceline_core::retry::{self, Decision, Ending, Outcome, RetryPolicy, Safety, Situation};
-use paceline_core::rules::{Request, Rules, Wishes};
+use paceline_core::rules::Rules;
 use paceline_core::signal::{self, Dialect};
 use serde_json::{Value, json};
 
@@ -43,11 +43,10 @@ fn decide(question: &Question, rules: Option<&Rules>, now: Timestamp, random: f6
 }
 
 fn safety(question: &Question, rules: Option<&Rules>) -> Safety {
-    let by_route = rules.zip(question.path.as_deref()).and_then(|(rules, path)| {
-        let request = Request { method: &question.method, path, headers: None, body: None };
-        rules.classify(request, Wishes::default(), 1).ok()
-    });
-    let safety = by_route.map_or(Safety::of_method(&question.method), |classified| classified.safety);
+    let safety = match (rules, &question.path) {
+        (Some(rules), Some(path)) => super::safety::of(rules, &question.method, path),
+        _ => Safety::of_method(&question.method),
+    };
     match (safety, question.idempotent) {
         (Safety::Unsafe | Safety::Keyed(_), Some(true)) => Safety::Idempotent,
         // The gateway did not make this call, so it cannot know that a key was sent.

@@ -2,6 +2,7 @@
 
 mod decide;
 mod permits;
+mod safety;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -51,6 +52,7 @@ pub(crate) async fn handle(
         (&Method::POST, ["v1", "permits", id, "retry"]) => permits::retry(context, id).await,
         (&Method::DELETE, ["v1", "permits", id]) => permits::give_back(context, id),
         (_, ["v1", "jobs", id, rest @ ..]) => crate::jobs::results::handle(context, &head, id, rest).await,
+        (&Method::GET, ["v1", "safety"]) => safety::handle(context, &head.uri),
         _ => Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route")),
     }
 }

@@ -1,6 +1,7 @@
 //! One caller's request, from its arrival to its answer.
 
 mod answer;
+mod embedded;
 mod headers;
 mod prepare;
 mod target;
@@ -14,6 +15,7 @@ use hyper::body::Incoming;
 use paceline::{Outcome, Report};
 
 pub(crate) use self::answer::{Answer, Passed};
+pub use self::embedded::{Embedded, Outbound};
 pub(crate) use self::headers::{strip_hop_by_hop, take_options};
 pub(crate) use self::prepare::{Exchange, Prepared, for_caller};
 pub(crate) use self::target::Target;

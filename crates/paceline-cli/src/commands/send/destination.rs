@@ -1,0 +1,101 @@
+//! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
+
+use http::uri::Authority;
+use paceline_core::config::{Config, Provider};
+use paceline_gateway::DataFolder;
+
+use crate::source::Source;
+
+pub struct Destination {
+    pub way: Way,
+    /// The URL's template, as a caller of the gateway would write it.
+    pub path: String,
+    /// What comes before a path in the request's URL, and how much of the path that replaces.
+    base: (String, usize),
+    pub data: DataFolder,
+}
+
+pub enum Way {
+    Gateway(Authority),
+    /// With only the provider that is used, so that no other's keys need to be at hand.
+    Alone(Box<Config>),
+}
+
+impl Destination {
+    pub fn of(url: &str, gateway: Option<&Authority>, source: &Source) -> Result<Self, String> {
+        let (origin, mut path) = split(url.trim())?;
+        if let Some(gateway) = gateway {
+            if origin.is_some() {
+                return Err(
+                    "with --gateway, --url is the path that you would call on it, such as /shop/items".into(),
+                );
+            }
+            let (way, base) = (Way::Gateway(gateway.clone()), (format!("http://{gateway}"), 0));
+            return Ok(Self { way, path, base, data: source.data_folder(None) });
+        }
+
+        let (mut config, data) = match origin {
+            Some(origin) => source.for_url(origin, &path).load()?,
+            None => source.load()?,
+        };
+        let names = config.providers.iter().map(|it| format!("/{}/ or {}", it.name, it.upstream));
+        let unknown =
+            format!("--url belongs to no provider; start it with {}", names.collect::<Vec<_>>().join(", "));
+        let prefix_of = |it: &Provider| if config.at_root { String::new() } else { format!("/{}", it.name) };
+        let below = |it: &Provider| match origin {
+            Some(origin) => {
+                rest_of(&format!("{}{path}", origin.to_ascii_lowercase()), &it.upstream.to_string())
+            }
+            None => rest_of(&path, &prefix_of(it)),
+        };
+        let matching = config.providers.iter().filter_map(|provider| Some((provider, below(provider)?)));
+        let (provider, rest) = matching.min_by_key(|(_, rest)| rest.len()).ok_or(unknown)?;
+        let (provider, prefix) = (provider.clone(), prefix_of(provider));
+        path =
+            format!("{prefix}{}{rest}", if prefix.is_empty() && !rest.starts_with('/') { "/" } else { "" });
+
+        let base = (provider.upstream.to_string(), prefix.len());
+        config.providers = vec![provider];
+        config.callers.clear();
+        config.webhooks.clear();
+        Ok(Self { way: Way::Alone(Box::new(config)), path, base, data })
+    }
+
+    /// Tells a sandbox from production in a run's record. A gateway may come back on another port.
+    pub fn place(&self) -> &str {
+        match &self.way {
+            Way::Gateway(gateway) => gateway.host(),
+            Way::Alone(_) => &self.base.0,
+        }
+    }
+
+    /// For showing.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{}", self.base.0, &path[self.base.1..])
+    }
+}
+
+/// A URL's origin, if it has one, and the rest. The text is never quoted back: it may hold a key.
+fn split(url: &str) -> Result<(Option<&str>, String), String> {
+    if url.starts_with('/') {
+        return Ok((None, url.into()));
+    }
+    let host_start = url.find("://").ok_or("--url must start with https://, http:// or /")? + 3;
+    let (origin, rest) =
+        url.split_at(url[host_start..].find(['/', '?']).map_or(url.len(), |at| host_start + at));
+    if origin.contains('{') {
+        return Err("a row cannot choose the host in --url; put placeholders in the path or the query".into());
+    }
+    Ok((Some(origin), format!("{}{rest}", if rest.starts_with('/') { "" } else { "/" })))
+}
+
+/// What follows `start`, if that ends between two segments.
+fn rest_of(text: &str, start: &str) -> Option<String> {
+    text.strip_prefix(start).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])).map(str::to_owned)
+}
+
+pub fn gateway_address(text: &str) -> Result<Authority, &'static str> {
+    let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+    let authority = address.parse().ok().filter(|_| !address.contains('@'));
+    authority.ok_or("write a plain http URL with no path, such as http://127.0.0.1:8429")
+}

@@ -1,0 +1,99 @@
+//! Writes a value so that it stays a value in its place, whatever it holds.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::IgnoredAny;
+
+use super::table::Cell;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    PathSegment,
+    /// Of a URL, or a form's body.
+    Query,
+    Header,
+    JsonString,
+    JsonValue,
+    Xml,
+    PlainText,
+}
+
+/// The decimal mark of a CSV file's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Decimal {
+    Point,
+    Comma,
+    /// Nobody said, and the file hints at a comma, so `1.234` could mean either.
+    #[value(skip)]
+    Unsure,
+}
+
+/// An error gives the cause and the remedy, and never the value.
+pub fn escape(cell: &Cell, place: Place, decimal: Decimal) -> Result<String, &'static str> {
+    let text = cell.text();
+    let encoded = || utf8_percent_encode(&text, RESERVED).to_string();
+    match place {
+        // `DELETE /items/` is not the same call as `DELETE /items/17`.
+        Place::PathSegment if text.trim().is_empty() => {
+            Err("it is empty, which would change the URL's path; fill it in, or remove the row")
+        }
+        // Servers resolve these even when they are percent-encoded.
+        Place::PathSegment if text == "." || text.split(['/', '\\']).any(|part| part.trim() == "..") => {
+            Err("`.` or `..` would change the URL's path; mend it, or remove the row")
+        }
+        Place::PathSegment | Place::Query => Ok(encoded()),
+        Place::Header if text.contains(|c: char| c.is_control() && c != '\t') => {
+            Err("a header cannot hold a line break or a control character; remove it")
+        }
+        Place::Header | Place::PlainText => Ok(text),
+        Place::JsonString => {
+            let quoted = Cell::Text(text).json();
+            Ok(quoted[1..quoted.len() - 1].to_owned())
+        }
+        Place::JsonValue if matches!(cell, Cell::Json(_)) => Ok(cell.json()),
+        Place::JsonValue => json_value(text.trim(), decimal),
+        Place::Xml => {
+            let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")];
+            Ok(entities.iter().fold(text, |text, (special, entity)| text.replace(special, entity)))
+        }
+    }
+}
+
+/// Text is never turned into a string here, so that a column has one type in every row.
+fn json_value(text: &str, decimal: Decimal) -> Result<String, &'static str> {
+    const NOT_A_VALUE: &str = "it is not a plain number, true or false; write it as 1200.5 is, give \
+                               --decimal comma for 1200,5, or for text put quotes around the placeholder";
+    if let Some(word) = ["true", "false", "null"].into_iter().find(|word| text.eq_ignore_ascii_case(word)) {
+        return Ok(word.into());
+    }
+    let json = match decimal {
+        _ if text.is_empty() => "null".into(),
+        _ if text.starts_with(['{', '[', '"']) => text.to_owned(),
+        Decimal::Unsure if is_grouped_by_points(text) => {
+            return Err(
+                "its point may be a decimal mark or may group thousands; give --decimal point or comma",
+            );
+        }
+        Decimal::Comma => {
+            let (whole, fraction) = text.split_at(text.find(',').unwrap_or(text.len()));
+            if whole.contains('.') && !is_grouped_by_points(whole) {
+                return Err("it has a decimal point, against --decimal comma; write it with a comma");
+            }
+            whole.replace('.', "") + &fraction.replace(',', ".")
+        }
+        Decimal::Point | Decimal::Unsure => text.to_owned(),
+    };
+    serde_json::from_str::<IgnoredAny>(&json).map(|_| json.clone()).map_err(|_| NOT_A_VALUE)
+}
+
+/// Such as `1.234` or `-12.345.678`.
+fn is_grouped_by_points(text: &str) -> bool {
+    let is_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+    text.trim_start_matches('-').split_once('.').is_some_and(|(first, rest)| {
+        (1..=3).contains(&first.len())
+            && is_digits(first)
+            && !first.starts_with('0')
+            && rest.split('.').all(|group| group.len() == 3 && is_digits(group))
+    })
+}

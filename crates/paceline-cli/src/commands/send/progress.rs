@@ -1,0 +1,171 @@
+//! How far a run is and when it will end: a bar on a terminal, and a line now and then in a log.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::ZonedDateTime;
+use tokio::time::Instant;
+
+use super::record::State;
+
+const BETWEEN_LINES: Duration = Duration::from_secs(30);
+/// A wait longer than this is worth a word, since the run may seem to hang.
+const LONG_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    /// `None` for a quiet run.
+    bar: Option<ProgressBar>,
+    inner: RefCell<Inner>,
+}
+
+struct Inner {
+    tally: Tally,
+    began: Instant,
+    over: Duration,
+    /// The end of the longest wait that a row has been given.
+    waiting_until: Instant,
+    last_line: Instant,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub rows: usize,
+    pub success: usize,
+    pub stop: usize,
+    pub review: usize,
+    /// Those of the above that an earlier start of the run ended.
+    pub earlier: usize,
+}
+
+impl Tally {
+    pub fn left(&self) -> usize {
+        self.rows - self.success - self.stop - self.review
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {} rows succeeded", self.success, self.rows)?;
+        let others = [(self.stop, "failed"), (self.review, "to review"), (self.left(), "left")];
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+    }
+}
+
+impl Progress {
+    pub fn new(rows: usize, quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is fixed");
+        let (tally, now) = (Tally { rows, ..Tally::default() }, Instant::now());
+        Self {
+            bar: (!quiet).then(|| ProgressBar::new(rows as u64).with_style(style)),
+            inner: RefCell::new(Inner {
+                tally,
+                began: now,
+                over: Duration::ZERO,
+                waiting_until: now,
+                last_line: now,
+            }),
+        }
+    }
+
+    pub fn settled_earlier(&self, state: State) {
+        self.inner.borrow_mut().tally.earlier += 1;
+        self.ended(state);
+    }
+
+    pub fn begin(&self, over: Duration) {
+        let earlier = self.tally().earlier;
+        if earlier > 0 {
+            self.say(&format!("resuming: {earlier} rows have ended already, and are not sent again"));
+        }
+        let mut inner = self.inner.borrow_mut();
+        (inner.began, inner.last_line, inner.over) = (Instant::now(), Instant::now(), over);
+    }
+
+    pub fn ended(&self, state: State) {
+        let tally = &mut self.inner.borrow_mut().tally;
+        match state {
+            State::Success => tally.success += 1,
+            State::Review => tally.review += 1,
+            _ => tally.stop += 1,
+        }
+    }
+
+    pub fn deferred(&self, wait: Duration) {
+        let mut inner = self.inner.borrow_mut();
+        let wait = Duration::from(paceline_core::time::Span::from(wait));
+        inner.waiting_until = inner.waiting_until.max(Instant::now() + wait);
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.inner.borrow().tally
+    }
+
+    /// At the pace so far, and no sooner than `--over` and the known waits allow.
+    pub fn time_left(&self) -> Option<Duration> {
+        let Inner { tally, began, over, waiting_until, .. } = *self.inner.borrow();
+        let ended_now = tally.rows - tally.left() - tally.earlier;
+        let by_pace = began.elapsed().mul_f64(tally.left() as f64 / ended_now.max(1) as f64);
+        let at_least = waiting_until.max(began + over).saturating_duration_since(Instant::now());
+        (ended_now > 0 || !over.is_zero()).then(|| by_pace.max(at_least))
+    }
+
+    pub fn draw(&self) {
+        let Some(bar) = &self.bar else { return };
+        let tally = self.tally();
+        let mut line = tally.to_string();
+        let wait = self.inner.borrow().waiting_until.saturating_duration_since(Instant::now());
+        line.extend((wait > LONG_WAIT).then(|| format!("; rows wait until {}", clock_time(wait))));
+        line.extend(self.time_left().map(|left| format!("; ends about {}", clock_time(left))));
+        if !bar.is_hidden() {
+            bar.set_position((tally.rows - tally.left()) as u64);
+            bar.set_message(line);
+        } else if self.inner.borrow().last_line.elapsed() >= BETWEEN_LINES {
+            self.inner.borrow_mut().last_line = Instant::now();
+            self.say(&line);
+        }
+    }
+
+    pub fn say(&self, line: &str) {
+        // With standard error closed, the run is still worth finishing.
+        self.bar.iter().for_each(|bar| drop(bar.suspend(|| writeln!(std::io::stderr(), "{line}"))));
+    }
+
+    /// Wraps the results' destination, which may be the terminal that the bar is on.
+    pub fn beside<W: Write>(&self, out: W) -> Beside<W> {
+        Beside { bar: self.bar.clone().filter(|_| std::io::IsTerminal::is_terminal(&std::io::stdout())), out }
+    }
+
+    pub fn close(&self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+pub struct Beside<W> {
+    bar: Option<ProgressBar>,
+    out: W,
+}
+
+impl<W: Write> Write for Beside<W> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| self.out.write(bytes)),
+            None => self.out.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.out.flush()
+    }
+}
+
+/// The local time after `wait`, with its date if that is not today.
+pub fn clock_time(wait: Duration) -> String {
+    let now = ZonedDateTime::now();
+    let then = now.saturating_add(wait);
+    then.strftime(if then.date() == now.date() { "%H:%M:%S" } else { "%Y-%m-%d %H:%M" }).to_string()
+}

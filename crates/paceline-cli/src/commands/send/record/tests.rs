@@ -1,0 +1,78 @@
+#![allow(clippy::unwrap_used)]
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::super::batch::{Batch, Recipe};
+use super::*;
+
+const VERSION_1: &str = include_str!("../../../../tests/send/record-v1.jsonl");
+const ROWS: &str = "id\n1\n2\n3\n4\n";
+
+fn open(content: &str, rows: &str, start: Start) -> Result<(Record, tempfile::TempDir), String> {
+    let recipe = Recipe { body: Some("id={{id}}".into()), ..Recipe::default() };
+    let batch = Batch::new(rows.into(), &recipe, "/orders", "https://api.example.com")?;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("run"), content).unwrap();
+    Record::open(&folder.path().join("run"), start, &batch.identities).map(|record| (record, folder))
+}
+
+fn states(record: &Record) -> Vec<Option<State>> {
+    (0..4).map(|row| record.read(row).unwrap().map(|entry| entry.state)).collect()
+}
+
+#[test]
+fn a_record_of_version_1_gives_its_states_and_its_keys() {
+    let (record, _folder) = open(VERSION_1, ROWS, Start::ResumeOrNew).unwrap();
+    assert_eq!(states(&record), [Some(State::Success), Some(State::Stop), Some(State::Sending), None]);
+    let sending = record.read(2).unwrap().unwrap();
+    assert_eq!(
+        sending.doubt,
+        Some(Doubt { since_ms: 1_772_366_402_000, account: AccountId::DEFAULT, keyed: true })
+    );
+    assert_eq!(record.key(&sending), "6ac76208-0b56-41db-9b08-65e6e0d52a94");
+}
+
+#[test]
+fn a_crash_at_any_byte_leaves_a_record_that_can_be_resumed_and_written_to() {
+    let request = open(VERSION_1, ROWS, Start::Resume).unwrap().0.read(0).unwrap().unwrap().request;
+    let entry = Entry { request, state: State::Review, ..Entry::default() };
+    for length in (0..VERSION_1.len()).step_by(7) {
+        let (record, folder) = open(&VERSION_1[..length], ROWS, Start::Resume).unwrap();
+        record.write(&entry).unwrap();
+        let written = std::fs::read_to_string(folder.path().join("run")).unwrap();
+        assert_eq!(open(&written, ROWS, Start::Resume).unwrap().0.read(0).unwrap().as_ref(), Some(&entry));
+    }
+}
+
+#[test]
+fn only_rows_that_have_had_no_effect_may_change() {
+    let (record, _folder) = open(VERSION_1, "id\n1\nmended\n3\nother\nmore\n", Start::Resume).unwrap();
+    assert_eq!(states(&record), [Some(State::Success), None, Some(State::Sending), None]);
+    for (rows, expected) in
+        [("id\n9\n2\n3\n", "sent row 2"), ("id\n1\n2\n9\n", "sent row 4"), ("id\n1\n", "gone")]
+    {
+        let error = open(VERSION_1, rows, Start::Resume).err().unwrap();
+        assert!(error.contains(expected) && error.contains("--fresh"), "{error}");
+    }
+}
+
+#[test]
+fn a_damaged_or_newer_record_is_refused_until_it_is_forgotten() {
+    let newer = VERSION_1.replace("\"version\":1", "\"version\":2");
+    for (content, expected) in
+        [(newer, "newer Paceline"), (VERSION_1.replace("success", "#"), "damaged in line 3")]
+    {
+        assert!(open(&content, ROWS, Start::ResumeOrNew).err().unwrap().contains(expected));
+        assert_eq!(states(&open(&content, ROWS, Start::New).unwrap().0), [None; 4]);
+    }
+}
+
+#[test]
+fn a_record_is_its_owners_alone_and_open_in_one_place_at_a_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("runs/a.jsonl");
+    let _held = Record::open(&path, Start::Resume, &[]).unwrap();
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
+    assert!(Record::open(&path, Start::New, &[]).err().unwrap().contains("another process"));
+}

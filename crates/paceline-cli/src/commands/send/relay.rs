@@ -1,0 +1,206 @@
+//! Sending through a running gateway, which does the pacing and the retrying.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::RETRY_AFTER;
+use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
+use http_body_util::Full;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use paceline_core::AccountId;
+use paceline_core::call::{Call, Progress};
+use paceline_core::retry::{RetryPolicy, Safety};
+use paceline_core::time::{Span, Time};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::carrier::{Answer, Carrier, Passage, Step};
+use super::record::State;
+
+/// A gateway that has answered before is given this long to come back, as from a restart.
+const PATIENCE: Duration = Duration::from_secs(30);
+const BETWEEN_TRIES: Duration = Duration::from_secs(1);
+/// A row that waited longer than this in the gateway shows that enough are there.
+const QUEUED_MS: u32 = 20;
+/// Enough to keep the gateway's queue from running empty between two rows.
+const LEAST_AT_ONCE: usize = 2;
+
+pub struct Relay {
+    client: Client<HttpConnector, Full<Bytes>>,
+    gateway: Authority,
+    /// A row that waits in the gateway is in doubt if this process dies, so only as many are
+    /// handed over as it takes to keep the pace.
+    places: Semaphore,
+    place_count: Cell<usize>,
+    most_places: usize,
+    has_answered: Cell<bool>,
+    silent_since: Cell<Option<Instant>>,
+}
+
+impl Relay {
+    pub fn new(gateway: Authority, most_places: usize) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(Duration::from_secs(10)));
+        connector.set_keepalive(Some(PATIENCE));
+        Self {
+            client: Client::builder(TokioExecutor::new()).build(connector),
+            gateway,
+            places: Semaphore::new(LEAST_AT_ONCE),
+            place_count: Cell::new(LEAST_AT_ONCE),
+            most_places,
+            has_answered: Cell::new(false),
+            silent_since: Cell::new(None),
+        }
+    }
+
+    /// Asks what sending the row twice would do, which also shows that the gateway would take it.
+    async fn ask(&self, request: &Request<Bytes>) -> Result<Answer, String> {
+        let path = utf8_percent_encode(request.uri().path(), NON_ALPHANUMERIC);
+        let method = utf8_percent_encode(request.method().as_str(), NON_ALPHANUMERIC);
+        let url = format!("http://{}/_paceline/v1/safety?method={method}&path={path}", self.gateway);
+        let mut question = Request::get(url).body(Full::default()).map_err(|error| error.to_string())?;
+        let token = request.headers().get("paceline-token").cloned();
+        question.headers_mut().extend(token.map(|token| (HeaderName::from_static("paceline-token"), token)));
+        let exchange = async {
+            let response = self.client.request(question).await.map_err(|error| root_cause(&error))?;
+            Ok(Answer::read(response).await)
+        };
+        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.to_string()))
+    }
+
+    /// Returns the row's next step, and whether it had to queue in the gateway.
+    async fn hand_over(
+        &self,
+        request: Request<Bytes>,
+        safety: Safety,
+        row: &mut Passage<'_>,
+    ) -> Result<(Step, bool), String> {
+        let (mut head, body) = request.into_parts();
+        let policy = RetryPolicy { attempts: u32::MAX, ..RetryPolicy::default() };
+        let now = Time::ZERO + Span::LONGEST;
+        let (call, end) = Call::new(safety, None).resume(row.progress(), &policy, now);
+        if let Some(end) = end {
+            return Ok((Step::without_answer(row.failure(), end.reason.to_string()), true));
+        }
+        if let Some(key_expiry) = call.last_chance() {
+            let left = format!("{}ms", Duration::from(key_expiry - now).as_millis());
+            head.headers.extend(
+                HeaderValue::try_from(left).map(|it| (HeaderName::from_static("paceline-deadline"), it)),
+            );
+        }
+        head.headers.entry("paceline-priority").or_insert(HeaderValue::from_static("bulk"));
+        head.uri =
+            format!("http://{}{}", self.gateway, head.uri).parse().map_err(|_| "a row's URL is too long")?;
+
+        let (before, began) = (row.progress(), Instant::now());
+        row.write_ahead(AccountId::DEFAULT, safety == Safety::Read).await?;
+        let response = match self.client.request(Request::from_parts(head, Full::new(body))).await {
+            Ok(response) => response,
+            Err(error) => {
+                if !error.is_connect() {
+                    let doubt = (safety != Safety::Read).then(|| (began.elapsed(), AccountId::DEFAULT));
+                    row.advance(Progress { attempts: before.attempts.saturating_add(1), doubt });
+                }
+                row.write()?;
+                return Ok((self.silence(&root_cause(&error))?, true));
+            }
+        };
+        self.silent_since.set(None);
+        let headers = response.headers().clone();
+        let attempts = before.attempts.saturating_add(number(&headers, "paceline-attempts"));
+        row.advance(Progress { attempts, ..before });
+        let step = step_after(&headers, Answer::read(response).await, row);
+        let queued = matches!(step, Step::Later(_)) || number(&headers, "paceline-waited-ms") > QUEUED_MS;
+        Ok((step, queued))
+    }
+
+    fn silence(&self, cause: &str) -> Result<Step, String> {
+        let since = self.silent_since.get().unwrap_or_else(Instant::now);
+        self.silent_since.set(Some(since));
+        if self.has_answered.get() && since.elapsed() < PATIENCE {
+            return Ok(Step::Later(BETWEEN_TRIES));
+        }
+        Err(format!("no answer from the gateway at {}: {cause}; start `paceline serve`", self.gateway))
+    }
+}
+
+impl Carrier for Relay {
+    async fn carry(&self, mut request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
+        let Ok(place) = self.places.acquire().await else { return Ok(Step::Later(Duration::ZERO)) };
+        let answer = match self.ask(&request).await {
+            Ok(answer) if answer.cut.is_none() => answer,
+            Ok(_) => return self.silence("its answer was cut short"),
+            Err(cause) => return self.silence(&cause),
+        };
+        let facts: Value = serde_json::from_str(&answer.body).unwrap_or_default();
+        let key_header = facts["header"].as_str().and_then(|name| name.parse::<HeaderName>().ok());
+        let safety = match (facts["safety"].as_str(), facts["ttl_s"].as_u64(), facts["detail"].as_str()) {
+            (Some("read"), ..) => Safety::Read,
+            (Some("idempotent"), ..) => Safety::Idempotent,
+            (Some("keyed"), Some(ttl), _) if key_header.is_some() => Safety::Keyed(Duration::from_secs(ttl)),
+            (Some(_), ..) => Safety::Unsafe,
+            (None, _, Some(detail)) if facts["code"] == "bad_path" => {
+                return Ok(Step::without_answer(row.failure(), detail));
+            }
+            (None, _, Some(detail)) => {
+                return Err(format!("the gateway answered {}: {detail}", answer.status));
+            }
+            (None, ..) => return Err(format!("{} is not a Paceline gateway; check --gateway", self.gateway)),
+        };
+        self.has_answered.set(true);
+        if let Some(end) = key_header.and_then(|name| row.add_key(&name, request.headers_mut())) {
+            return Ok(end);
+        }
+
+        let (step, queued) = self.hand_over(request, safety, row).await?;
+        let count = self.place_count.get();
+        if queued && count > LEAST_AT_ONCE {
+            place.forget();
+            self.place_count.set(count - 1);
+        } else if !queued && count < self.most_places {
+            self.places.add_permits(1);
+            self.place_count.set(count + 1);
+        }
+        Ok(step)
+    }
+
+    fn stop(&self) {
+        self.places.close();
+    }
+}
+
+fn step_after(headers: &HeaderMap, answer: Answer, row: &Passage<'_>) -> Step {
+    let state = match headers.get("paceline-outcome").map(HeaderValue::as_bytes) {
+        Some(b"success") => return Step::Ended { state: State::Success, reason: None, answer: Some(answer) },
+        Some(b"defer") => {
+            return Step::Later(Duration::from_secs(number(headers, RETRY_AFTER.as_str()).max(1).into()));
+        }
+        // The gateway knows nothing of an attempt in doubt from before this call.
+        Some(b"stop") => row.failure(),
+        _ => State::Review,
+    };
+    let problem: Value = serde_json::from_str(&answer.body).unwrap_or_default();
+    let is_own = problem["type"].as_str().is_some_and(|kind| kind.starts_with("urn:paceline:error:"));
+    let reason = match problem["detail"].as_str().filter(|_| is_own) {
+        Some(detail) => detail.to_owned(),
+        None => format!("the provider answered {}", answer.status),
+    };
+    let has_providers_answer = !is_own || problem["provider"].is_object();
+    Step::Ended { state, reason: Some(reason), answer: has_providers_answer.then_some(answer) }
+}
+
+fn number(headers: &HeaderMap, name: &str) -> u32 {
+    let value = headers.get(name).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    value.map_or(0, |value| value.try_into().unwrap_or(u32::MAX))
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    crate::admin_client::root_cause(error).to_string()
+}

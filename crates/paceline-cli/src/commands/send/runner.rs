@@ -1,0 +1,124 @@
+//! Takes the rows of a batch through a carrier, a few at a time, and records how each ends.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::batch::Batch;
+use super::carrier::{Carrier, Passage, Step, now_ms};
+use super::progress::Progress;
+use super::record::{Entry, Record, State};
+use super::results::Results;
+use super::table::Row;
+
+/// Keeps a row that is told to come back at once from spinning.
+const LEAST_WAIT: Duration = Duration::from_millis(10);
+
+pub struct Runner<'a, C> {
+    pub batch: &'a Batch,
+    pub record: &'a Record,
+    pub carrier: &'a C,
+    pub progress: &'a Progress,
+    /// The most rows under way at once, those that wait included.
+    pub parallel: usize,
+    /// The span that the starts of the rows are spread over.
+    pub over: Duration,
+    /// Once cancelled, no more is sent, and the run ends when the requests in flight have.
+    pub stopping: &'a CancellationToken,
+}
+
+impl<C: Carrier> Runner<'_, C> {
+    /// An error also lets the requests in flight end, so that it puts none of them in doubt.
+    pub async fn run(&self, results: &mut Results) -> Result<(), String> {
+        let mut to_send = Vec::new();
+        for index in 0..self.batch.identities.len() {
+            let settled = self.record.index().settled(index);
+            to_send.push(settled.is_none());
+            if let Some(state) = settled {
+                self.progress.settled_earlier(state);
+                results.ended(index)?;
+            }
+        }
+        let (began, count) = (Instant::now(), to_send.iter().filter(|is_due| **is_due).count());
+        let rows = self.batch.table.rows().enumerate().filter(|(index, _)| to_send[*index]);
+        let start_of = |turn: usize| began + self.over.mul_f64(turn as f64 / count as f64);
+        let mut rows = rows.enumerate().map(|(turn, row)| (start_of(turn), row));
+        self.progress.begin(self.over);
+
+        let (mut under_way, mut trouble) = (FuturesUnordered::new(), None);
+        let (mut stop, mut has_stopped) = (pin!(self.stopping.cancelled()), false);
+        let mut redraw = interval(Duration::from_millis(500));
+        redraw.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            let room = if self.stopping.is_cancelled() { 0 } else { self.parallel - under_way.len() };
+            under_way
+                .extend(rows.by_ref().take(room).map(|(start, (index, row))| self.row(index, row, start)));
+            tokio::select! {
+                biased;
+                () = &mut stop, if !has_stopped => {
+                    has_stopped = true;
+                    self.carrier.stop();
+                }
+                _ = redraw.tick() => self.progress.draw(),
+                ended = under_way.next() => {
+                    let Some(ended) = ended else { return trouble.map_or(Ok(()), Err) };
+                    if let Err(cause) = ended.and_then(|index| index.map_or(Ok(()), |it| results.ended(it))) {
+                        trouble.get_or_insert(cause);
+                        self.stopping.cancel();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Gives back `index` if the row has ended, and `None` if the run stopped first.
+    async fn row(
+        &self,
+        index: usize,
+        row: Result<Row, String>,
+        start: Instant,
+    ) -> Result<Option<usize>, String> {
+        let request = self.batch.request(&row?)?;
+        let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
+        let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
+        let mut row = Passage::new(self.record, Entry { state: State::Waiting, ..entry });
+
+        let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));
+        let mut wait = Duration::from_millis(asked_for.try_into().unwrap_or(0));
+        self.stopping.run_until_cancelled(sleep_until(start)).await;
+        let (state, reason, answer) = loop {
+            if !wait.is_zero() {
+                self.progress.deferred(wait);
+                self.stopping.run_until_cancelled(sleep(wait)).await;
+            }
+            if self.stopping.is_cancelled() {
+                return Ok(None);
+            }
+            let attempts = row.entry.attempts;
+            match self.carrier.carry(request.clone(), &mut row).await? {
+                Step::Ended { state, reason, answer } => break (state, reason, answer),
+                Step::Later(later) => wait = later.max(LEAST_WAIT),
+            }
+            // A wait for a turn is the limiter's to remember. One that an answer asked for is the row's.
+            let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX).saturating_add(1);
+            row.entry.not_before_ms =
+                (row.entry.attempts > attempts).then(|| now_ms().saturating_add_unsigned(wait_ms));
+            row.write()?;
+            row.entry.not_before_ms = None;
+        };
+
+        let (status, body, cut) =
+            answer.map_or((None, None, None), |it| (Some(it.status), Some(it.body), it.cut));
+        let reason = reason.into_iter().chain(cut).reduce(|first, second| format!("{first}; {second}"));
+        self.record.write(&Entry { state, status, reason, body, ..row.entry })?;
+        self.progress.ended(state);
+        Ok(Some(index))
+    }
+}
+
+#[cfg(test)]
+mod tests;

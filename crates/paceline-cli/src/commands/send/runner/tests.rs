@@ -1,0 +1,201 @@
+//! The runner, the real limiter and the stub, in virtual time.
+
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body_util::Full;
+use paceline::{Attempt, Failure, Limiter, Options, Transport};
+use paceline_gateway::Outbound;
+use paceline_stub::{Limit, Reply, ReplyBody, Stub};
+use serde_json::Value;
+use tower_service::Service;
+
+use super::super::batch::Recipe;
+use super::super::direct;
+use super::super::record::Start;
+use super::super::results::Format;
+use super::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const TENTH: Duration = Duration::from_millis(100);
+
+/// Stands where the connection pool does.
+struct InProcess(Stub, Bytes);
+
+impl Transport for InProcess {
+    type Body = ReplyBody;
+
+    async fn send(&mut self, head: &Parts, _: &mut Attempt) -> Result<Response<ReplyBody>, Failure> {
+        self.0
+            .call(Request::from_parts(head.clone(), Full::new(self.1.clone())))
+            .await
+            .map_err(Failure::unknown)
+    }
+
+    fn body(&self) -> Option<&[u8]> {
+        Some(&self.1)
+    }
+
+    fn can_repeat(&self) -> bool {
+        true
+    }
+}
+
+impl Carrier for (Limiter, Stub) {
+    async fn carry(&self, request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
+        let (head, body) = request.into_parts();
+        let transport = InProcess(self.1.clone(), body);
+        direct::send(Outbound { limiter: &self.0, head, options: Options::new(), transport }, row).await
+    }
+
+    fn stop(&self) {
+        self.0.stop_waiting();
+    }
+}
+
+/// Writes, one for each row, that can be started again and again on one record.
+struct Job {
+    folder: tempfile::TempDir,
+    batch: Arc<Batch>,
+    stub: Stub,
+    over: Duration,
+}
+
+impl Job {
+    fn new(rows: usize, stub: paceline_stub::Builder) -> Self {
+        let text = (0..rows).fold("id\n".to_owned(), |text, id| text + &format!("{id}\n"));
+        let recipe = Recipe { body: Some(r#"{"id":{{id}}}"#.into()), ..Recipe::default() };
+        let batch = Arc::new(Batch::new(text, &recipe, "/items/{{id}}", "").unwrap());
+        Self { folder: tempfile::tempdir().unwrap(), batch, stub: stub.build(), over: Duration::ZERO }
+    }
+
+    async fn run(&self, settings: &str) -> Vec<Value> {
+        self.run_with(settings, &Progress::new(self.batch.identities.len(), true)).await
+    }
+
+    async fn run_with(&self, settings: &str, progress: &Progress) -> Vec<Value> {
+        let (batch, out) = (&self.batch, self.folder.path().join("out"));
+        let record = Arc::new(self.open_record());
+        let file = std::fs::File::create(&out).unwrap();
+        let mut results =
+            Results::start(Arc::clone(batch), Arc::clone(&record), Format::JsonLines, file).unwrap();
+        let carrier = &(Limiter::builder().toml(settings).build().unwrap(), self.stub.clone());
+        let (stopping, over) = (&CancellationToken::new(), self.over);
+        let runner = Runner { batch, record: &record, carrier, progress, parallel: 32, over, stopping };
+        runner.run(&mut results).await.unwrap();
+        results.finish().await.unwrap();
+        std::fs::read_to_string(out)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// A crashed run's writer holds the lock until its thread has seen the crash.
+    fn open_record(&self) -> Record {
+        let open = || Record::open(&self.folder.path().join("run"), Start::Resume, &self.batch.identities);
+        let tries = (0..6000).map(|_| open().inspect_err(|_| std::thread::sleep(Duration::from_millis(10))));
+        tries.flatten().next().unwrap()
+    }
+
+    /// Drops the run a tenth of a second or two after that many calls have arrived in all.
+    async fn crash_at(&self, arrivals: usize, settings: &str) {
+        let crash = async {
+            while self.stub.arrivals().len() < arrivals {
+                sleep(TENTH).await;
+            }
+            sleep(TENTH).await;
+        };
+        tokio::select! {
+            _ = self.run(settings) => panic!("the run ended before the crash"),
+            () = crash => {}
+        }
+    }
+}
+
+fn count(results: &[Value], outcome: &str) -> usize {
+    results.iter().filter(|result| result["outcome"] == outcome).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_rows_at_sixty_a_minute_finish_in_seventeen_minutes_with_no_refusal() {
+    for limit in [Limit::sliding(60, MINUTE), Limit::fixed(60, MINUTE)] {
+        let job = Job::new(1000, Stub::builder().limit(limit).latency(Duration::from_millis(200)));
+        let (began, progress) = (Instant::now(), Progress::new(1000, true));
+        let forecast = async {
+            sleep(2 * MINUTE).await;
+            2 * MINUTE + progress.time_left().unwrap()
+        };
+        let (results, forecast) = tokio::join!(job.run_with("limits = ['60/min']", &progress), forecast);
+        let took = began.elapsed();
+        println!("took {took:?}; after two minutes the forecast was {forecast:?}");
+        assert!(took <= 17 * MINUTE, "{took:?}");
+        assert!(took.abs_diff(forecast) < MINUTE / 4, "{forecast:?}");
+        assert_eq!((job.stub.refused(), job.stub.effects(), count(&results, "success")), (0, 1000, 1000));
+        assert!((0..1000).all(|id| results[id]["input"]["id"] == id.to_string().as_str()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_wait_past_max_wait_and_leave_the_bulk_lanes_reserve() {
+    let job = Job::new(40, Stub::builder().limit(Limit::sliding(20, 60 * MINUTE)));
+    let began = Instant::now();
+    let results = job.run("limits = ['20/hour']").await;
+    assert_eq!((job.stub.refused(), count(&results, "success")), (0, 40));
+    assert_eq!(job.stub.arrivals().iter().filter(|call| call.at < 60 * MINUTE).count(), 18);
+    assert!(began.elapsed() < 125 * MINUTE, "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_retry_after_is_waited_out_in_full_and_across_a_crash() {
+    let job = Job::new(1, Stub::builder().script([Reply::status(429).header("retry-after", "3600")]));
+    job.crash_at(1, "").await;
+    let results = job.run("").await;
+    assert_eq!((&results[0]["outcome"], &results[0]["attempts"]), (&"success".into(), &2.into()));
+    // The record keeps the calendar's time, which stands nearly still in a test.
+    assert!(job.stub.arrivals()[1].at >= 59 * MINUTE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_spreads_the_rows_evenly() {
+    let job = Job { over: 60 * MINUTE, ..Job::new(120, Stub::builder()) };
+    job.run("").await;
+    let seconds: Vec<u64> = job.stub.arrivals().iter().map(|it| it.at.as_secs_f64().round() as u64).collect();
+    assert_eq!(seconds, (0..120).map(|row| row * 30).collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn crashes_put_only_the_writes_in_flight_in_review_and_double_none() {
+    let job = Job::new(100, Stub::builder().latency(Duration::from_millis(400)));
+    for crash in 1..=5 {
+        job.crash_at(crash * 10, "limits = ['1/s']").await;
+    }
+    let results = job.run("limits = ['1/s']").await;
+    assert_eq!((count(&results, "success"), count(&results, "review"), job.stub.effects()), (95, 5, 100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_a_key_that_the_provider_honours_crashes_leave_nothing_in_review() {
+    let job =
+        Job::new(100, Stub::builder().latency(Duration::from_millis(400)).idempotency("Idempotency-Key"));
+    let settings = "limits = ['1/s']\nidempotency = { header = 'Idempotency-Key' }";
+    for crash in 1..=5 {
+        job.crash_at(crash * 10, settings).await;
+    }
+    assert_eq!((count(&job.run(settings).await, "success"), job.stub.effects()), (100, 100));
+    // Each repeat first meets its own earlier attempt, which is still in progress.
+    let statuses: Vec<_> = job.stub.arrivals().iter().map(|call| call.status).collect();
+    assert_eq!((statuses.len(), statuses.iter().filter(|it| **it == Some(409)).count()), (110, 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_was_configured_after_the_crash_does_not_make_a_repeat_safe() {
+    let job = Job::new(1, Stub::builder().script([Reply::never()]));
+    job.crash_at(1, "").await;
+    let results = job.run("idempotency = { header = 'Idempotency-Key' }").await;
+    assert_eq!((count(&results, "review"), job.stub.arrivals().len()), (1, 1));
+}

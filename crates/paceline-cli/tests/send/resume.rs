@@ -1,0 +1,74 @@
+//! Runs that are interrupted, repeated or started twice.
+
+use std::collections::BTreeSet;
+
+use paceline_stub::{Reply, Stub};
+
+use crate::support::{Provider, ms};
+use crate::{Sending, column, rows, send};
+
+fn url(provider: &Provider) -> String {
+    format!("{}/items/{{{{id}}}}", provider.url())
+}
+
+#[tokio::test]
+async fn killed_again_and_again_a_run_doubles_no_write() {
+    let (provider, folder) = (Provider::start(Stub::builder().latency(ms(20))).await, rows(200));
+    let args = ["--url", &url(&provider), "-X", "POST", "--limit", "100/s", "--parallel", "4", "--json"];
+    for kill in 1..=5 {
+        let _killed = Sending::start(&folder, &args);
+        provider.wait_for_arrivals(kill * 25).await;
+    }
+    let outcomes = column(&send(&folder, &args).await, "outcome");
+    let targets: BTreeSet<_> = provider.targets().into_iter().collect();
+    assert_eq!((outcomes.len(), targets.len()), (200, provider.arrivals().len()));
+    for (id, outcome) in (1..).zip(&outcomes) {
+        assert!(outcome == "review" || outcome == "success" && targets.contains(&format!("/items/{id}")));
+    }
+    assert!(outcomes.iter().filter(|outcome| *outcome == "review").count() <= 5 * 4);
+}
+
+#[tokio::test]
+async fn a_signal_lets_writes_in_flight_end_and_a_finished_run_is_new_work() {
+    let (provider, folder) = (Provider::start(Stub::builder().latency(ms(300))).await, rows(6));
+    let args = ["--url", &url(&provider), "-X", "POST", "--json"];
+    let sending = Sending::start(&folder, &[&args[..], &["--limit", "3/hour"]].concat());
+    provider.wait_for_arrivals(3).await;
+    sending.interrupt().await;
+    let output = sending.end().await;
+    assert!(
+        output.status == Some(1) && output.stderr.contains("3 of 6 rows succeeded, 3 left"),
+        "{output:?}"
+    );
+
+    assert_eq!(column(&send(&folder, &args).await, "outcome"), ["success"; 6]);
+    assert_eq!(provider.arrivals().len(), 6);
+    assert_eq!(send(&folder, &args).await.status, Some(0));
+    assert_eq!(provider.arrivals().len(), 12);
+}
+
+#[tokio::test]
+async fn under_one_id_only_rows_that_failed_are_sent_again() {
+    let provider = Provider::scripted([Reply::status(200), Reply::status(422), Reply::hang_up()]).await;
+    let folder = rows(3);
+    let args = ["--url", &url(&provider), "-X", "POST", "--parallel", "1", "--json", "--run-id", "monday"];
+    assert_eq!(column(&send(&folder, &args).await, "outcome"), ["success", "stop", "review"]);
+    folder.write("rows.csv", "id\n1\nmended\n3\n");
+    assert_eq!(column(&send(&folder, &args).await, "outcome"), ["success", "success", "review"]);
+    assert_eq!(provider.targets(), ["/items/1", "/items/2", "/items/3", "/items/mended"]);
+
+    folder.write("rows.csv", "id\nother\n");
+    assert_eq!(send(&folder, &args).await.status, Some(2));
+    assert_eq!(send(&folder, &[&args[..], &["--fresh"]].concat()).await.status, Some(0));
+}
+
+#[tokio::test]
+async fn two_runs_of_one_id_cannot_overlap() {
+    let (provider, folder) = (Provider::scripted([Reply::never()]).await, rows(1));
+    let args = ["--url", &url(&provider), "--run-id", "nightly"];
+    let _first = Sending::start(&folder, &args);
+    provider.wait_for_arrivals(1).await;
+    let second = send(&folder, &args).await;
+    assert!(second.status == Some(2) && second.stderr.contains("another process"), "{second:?}");
+    assert_eq!(provider.arrivals().len(), 1);
+}

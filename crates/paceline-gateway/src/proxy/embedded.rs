@@ -1,0 +1,61 @@
+//! The gateway's providers with no listener, for a command that makes its own calls.
+
+use bytes::Bytes;
+use http::Uri;
+use http::request::Parts;
+use paceline::{Limiter, Options, Transport};
+use paceline_core::config::Config;
+
+use super::{Entrance, Exchange, Prepared, Upload};
+use crate::problem::Problem;
+use crate::site::{DataFolder, Site};
+
+/// The limiters, keys and connections of a configuration. Dropping it saves the counts.
+pub struct Embedded {
+    site: Site,
+    entrance: Entrance,
+}
+
+/// Where a request goes, and how.
+pub struct Route<'a>(Prepared<'a>);
+
+/// All that [`Limiter::send`] needs for one call.
+pub struct Outbound<'a, T> {
+    pub limiter: &'a Limiter,
+    pub head: Parts,
+    pub options: Options,
+    pub transport: T,
+}
+
+impl Embedded {
+    pub fn start(config: &Config, data: &DataFolder) -> Result<Self, String> {
+        let only = config.providers.first().filter(|_| config.at_root);
+        let entrance = only.map_or(Entrance::All, |only| Entrance::Provider(only.name.clone()));
+        Ok(Self { site: Site::prepare(config, Some(data), None)?.commit(), entrance })
+    }
+
+    /// Reads `uri` and the `Paceline-*` headers as the gateway reads a caller's.
+    pub fn route<'a>(&'a self, uri: &'a Uri, head: &mut Parts) -> Result<Route<'a>, String> {
+        Prepared::new(&self.site, &self.entrance, None, uri, head).map(Route).map_err(Problem::into_detail)
+    }
+
+    /// Turns away every call that waits for a turn, or would have to.
+    pub fn stop_waiting(&self) {
+        self.site.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.site.providers.iter().for_each(|provider| provider.limiter.close());
+    }
+}
+
+impl Route<'_> {
+    /// `head` is the one that was routed.
+    pub fn outbound(&self, head: Parts, body: Bytes) -> Outbound<'_, impl Transport + Send> {
+        let Prepared { target, options, .. } = &self.0;
+        let transport = Exchange { target, upload: Upload::stored(body) };
+        Outbound { limiter: &target.provider.limiter, head, options: options.clone(), transport }
+    }
+}
