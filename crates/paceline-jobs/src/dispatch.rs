@@ -201,7 +201,7 @@ impl Jobs {
                 Some(oldest) => oldest.duration_since(horizon).unsigned_abs(),
                 None => retention,
             };
-            let wait = wait.max(retention.min(BETWEEN_PURGES));
+            let wait = wait.max(retention.clamp(Duration::from_secs(1), BETWEEN_PURGES));
             drop(timeout(wait, self.0.rebound.notified()).await);
         }
     }

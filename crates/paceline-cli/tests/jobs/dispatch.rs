@@ -79,6 +79,18 @@ async fn jobs_wait_out_pauses_longer_than_max_wait() {
 }
 
 #[tokio::test]
+async fn an_operators_pause_of_unknown_length_neither_stops_a_job_nor_strands_it() {
+    let provider = Provider::echo().await;
+    let gateway = Gateway::start(&provider.config("max_wait = '50ms'")).await;
+    gateway.admin("POST", "/v1/providers/api/pause").await;
+    gateway.post("/api/x", "").job("1").header("paceline-deadline", "1h").queued().await;
+    let forecast = time(&gateway.deferred("1").await["not_before"]);
+    assert!(forecast.duration_since(jiff::Timestamp::now()).as_secs() < 10, "{forecast}");
+    gateway.admin("POST", "/v1/providers/api/resume").await;
+    assert_eq!(standing(&gateway.settled("1").await), ("done", 1));
+}
+
+#[tokio::test]
 async fn ordered_jobs_go_one_at_a_time_even_through_a_retry() {
     let provider = Provider::start(Stub::builder().latency(ms(20)).script([Reply::status(503)])).await;
     let gateway = Gateway::start(&provider.config("retry.base = '300ms'")).await;

@@ -112,22 +112,35 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
         progress: run.progress,
         refusal: None,
     };
-    let sent = limiter.send(head, &options, &mut recorded).await;
-    if let Some(refusal) = recorded.refusal.filter(|_| recorded.progress == run.progress) {
-        return Ok(without_the_store(&refusal));
-    }
-    let error = match sent {
+    let error = match limiter.send(head, &options, &mut recorded).await {
         Ok((response, report)) => return Ok(Verdict::End(keep(&prepared, response, &report).await)),
         Err(error) => error,
     };
-    let (now, report) = (Timestamp::now(), error.report());
-    let progress = Progress::from_call(report.progress(), now);
-    match report.retry_after() {
-        Some(wait) if progress.attempts == run.progress.attempts => Ok(no_turn(wait, error.to_string())),
-        Some(wait) => Ok(Verdict::Wait { progress, until: later(now, wait), reason: error.to_string() }),
+    let now = Timestamp::now();
+    let mut progress = Progress::from_call(error.report().progress(), now);
+    let (wait, reason) = match (recorded.refusal, error.report().retry_after()) {
+        // The limiter counts the attempt that the store refused, though it was never made.
+        (Some(refusal), _) => {
+            progress.attempts = recorded.progress.attempts;
+            (WITHOUT_THE_STORE, refusal.to_string())
+        }
+        (None, Some(wait)) => (wait, why_it_waits(&error)),
         // Refused before its first step, as after a reload just now: the report lacks the earlier doubt.
-        None if progress.attempts < run.progress.attempts => Err(error.to_string()),
-        None => Ok(give_up(progress, error.to_string())),
+        (None, None) if progress.attempts < run.progress.attempts => return Err(error.to_string()),
+        (None, None) => return Ok(give_up(progress, error.to_string())),
+    };
+    Ok(match progress.attempts == run.progress.attempts {
+        true => no_turn(wait, reason),
+        false => Verdict::Wait { progress, until: later(now, wait), reason },
+    })
+}
+
+fn why_it_waits(error: &paceline::Error) -> String {
+    match (error.response(), error.report().reason()) {
+        (Some(answer), Some(basis)) => {
+            format!("the provider answered {}; the wait is set by {basis}", answer.status().as_u16())
+        }
+        _ => error.to_string(),
     }
 }
 

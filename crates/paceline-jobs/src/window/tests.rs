@@ -1,0 +1,96 @@
+use super::*;
+
+const LINE: Line = Line { lane: 1, account: 1, route: 1 };
+
+fn at(seconds: u64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+/// Makes every claim that is due, from a store that never runs out. Returns the jobs claimed.
+fn fill(window: &mut Window, now: Timestamp, bytes_each: usize) -> usize {
+    let mut jobs = 0;
+    while let Ok((line, room)) = window.next_claim(now) {
+        window.claimed(line, room.jobs, room.jobs * bytes_each, Some(now));
+        jobs += room.jobs;
+    }
+    jobs
+}
+
+#[test]
+fn a_line_keeps_a_few_jobs_queued_and_is_topped_up_as_they_go() {
+    let mut window = Window::default();
+    window.wake(LINE, at(0));
+    assert_eq!(fill(&mut window, at(0), 1), QUEUED_IN_A_LINE);
+    assert_eq!(window.next_claim(at(0)), Err(None));
+    (0..8).for_each(|_| window.began(LINE));
+    assert_eq!(fill(&mut window, at(0), 1), 8);
+}
+
+#[test]
+fn thousands_of_stuck_lines_hide_no_other_and_take_little_room() {
+    let mut window = Window::default();
+    (2..5002).for_each(|account| window.wake(Line { account, ..LINE }, at(0)));
+    assert!(fill(&mut window, at(0), 1) < 5000 + CROWDED_JOBS);
+    window.wake(LINE, at(1));
+    assert_eq!(window.next_claim(at(1)).unwrap().0, LINE);
+}
+
+#[test]
+fn a_provider_that_never_answers_cannot_take_the_whole_window() {
+    let (mut window, mut sending) = (Window::default(), 0);
+    window.wake(LINE, at(0));
+    while let jobs @ 1.. = fill(&mut window, at(0), 1) {
+        (0..jobs).for_each(|_| window.began(LINE));
+        sending += jobs;
+    }
+    assert_eq!(sending, SENDING_IN_A_LINE);
+    window.left(LINE, true, 1);
+    assert!(fill(&mut window, at(0), 1) > 0);
+}
+
+#[test]
+fn large_bodies_are_bounded_in_all() {
+    let mut window = Window::default();
+    (0..1000).for_each(|account| window.wake(Line { account, ..LINE }, at(0)));
+    assert_eq!(fill(&mut window, at(0), 8 << 20), MOST_BYTES / (8 << 20));
+}
+
+#[test]
+fn a_line_that_got_no_turn_rests_and_then_asks_with_one_job() {
+    let mut window = Window::default();
+    window.wake(LINE, at(0));
+    for _ in 0..fill(&mut window, at(0), 1) {
+        window.stall(LINE, at(3600), at(0));
+        window.left(LINE, false, 1);
+    }
+    assert_eq!(window.next_claim(at(0)), Err(Some(at(60))));
+    assert_eq!(fill(&mut window, at(60), 1), 1);
+    window.began(LINE);
+    assert_eq!(fill(&mut window, at(60), 1), QUEUED_IN_A_LINE);
+}
+
+#[test]
+fn a_job_that_arrives_during_a_claim_is_not_missed_and_an_empty_line_is_forgotten() {
+    let mut window = Window::default();
+    window.wake(LINE, at(0));
+    window.next_claim(at(0)).unwrap();
+    let line = window.expect(LINE);
+    window.arrived(line, Some(at(5)));
+    window.claimed(LINE, 0, 0, None);
+    assert_eq!(window.next_claim(at(0)), Err(Some(at(5))));
+
+    window.next_claim(at(5)).unwrap();
+    window.claimed(LINE, 0, 0, None);
+    assert!(window.lines.is_empty() && window.lines_in_account.is_empty());
+    assert_eq!(window.next_claim(at(5)), Err(None));
+}
+
+#[test]
+fn lines_are_bounded_and_lanes_stay_apart_even_then() {
+    let mut window = Window::default();
+    (1..5000).for_each(|route| _ = window.expect(Line { route, ..LINE }));
+    assert_eq!(window.lines.len(), LINES_IN_AN_ACCOUNT + 1);
+    (2..20_000).for_each(|account| _ = window.expect(Line { account, ..LINE }));
+    assert_eq!(window.lines.len(), MOST_LINES + 1);
+    assert_eq!(window.expect(Line { lane: 2, ..LINE }).lane, 2);
+}

@@ -1,0 +1,225 @@
+//! What every store must do.
+
+use paceline_jobs::store::{Action, Filter, Inserted, Room, Step};
+use paceline_jobs::{Line, NewJob, Progress, State, StoreError};
+
+use crate::{Home, LINE, answer, at, doubted, end, ids, job, ordered};
+
+/// Declares the suite for the [`Home`] that `$home` makes.
+macro_rules! suite {
+    ($home:expr) => {
+        crate::contract::suite! { $home =>
+            a_job_comes_back_as_it_was_stored
+            an_id_is_unique_for_its_caller
+            a_line_is_served_in_order_of_arrival_once_due
+            a_claim_keeps_to_its_room_and_its_line
+            claims_at_once_share_no_job
+            a_lapsed_lease_leaves_doubt_and_can_record_nothing
+            a_cancelled_job_cannot_be_sent_by_its_holder
+            only_the_first_of_an_ordering_key_can_be_claimed
+            a_stopped_job_is_not_retried_over_a_later_one
+            a_retry_starts_afresh_and_keeps_the_count
+            a_result_and_its_delivery_are_one_change
+            only_ended_jobs_are_purged
+            the_summary_follows_every_change
+            a_store_past_its_bound_refuses_only_new_jobs
+        }
+    };
+    ($home:expr => $($test:ident)*) => {$(
+        #[tokio::test]
+        async fn $test() {
+            crate::contract::$test(&$home).await;
+        }
+    )*};
+}
+pub(crate) use suite;
+
+pub async fn a_job_comes_back_as_it_was_stored(home: &impl Home) {
+    let stored = NewJob { progress: doubted(), deadline: Some(at(9)), ..job("a") };
+    let shown = home.open().await.add(stored.clone()).await;
+    let store = home.open().await;
+    let claimed = store.claim_only("a").await;
+    assert!(claimed.request == stored.request);
+    assert_eq!((&claimed.job, claimed.progress, claimed.deadline), (&shown, doubted(), Some(at(9))));
+    assert!(store.record(claimed.lease, end(State::Done)).await);
+    assert!(store.0.answer(shown.seq).await.unwrap() == Some(answer()));
+}
+
+pub async fn an_id_is_unique_for_its_caller(home: &impl Home) {
+    let store = home.open().await;
+    let first = store.add(job("a")).await;
+    let insert = async |job| store.0.insert(job, u64::MAX, at(1)).await.unwrap();
+    assert_eq!(insert(job("a")).await, Inserted::Repeat(first));
+    assert_eq!(insert(NewJob { fingerprint: [0; 32], ..job("a") }).await, Inserted::Conflict);
+    store.add(NewJob { caller: "other".into(), ..job("a") }).await;
+    assert_eq!(store.claim(0).await.len(), 2);
+}
+
+pub async fn a_line_is_served_in_order_of_arrival_once_due(home: &impl Home) {
+    let store = home.open().await;
+    store.add(NewJob { not_before: Some(at(10)), ..job("late") }).await;
+    store.add(job("retried")).await;
+    let wait = |binds| Step::Wait { progress: doubted(), not_before: Some(at(5)), binds, reason: None };
+    store.record(store.claim_only("retried").await.lease, wait(false)).await;
+    store.record(store.claim_only("retried").await.lease, wait(true)).await;
+    let claims = store.0.claim(LINE, Room { jobs: 9, bytes: 9 }, at(4)).await.unwrap();
+    assert_eq!((claims.jobs.len(), claims.next), (0, Some(at(5))));
+    store.add(job("new")).await;
+    assert_eq!(ids(&store.claim(10).await), ["late", "retried", "new"]);
+}
+
+pub async fn a_claim_keeps_to_its_room_and_its_line(home: &impl Home) {
+    let store = home.open().await;
+    let others = [Line { lane: -1, ..LINE }, Line { route: 4, ..LINE }, Line { account: 3, ..LINE }];
+    for line in others {
+        store.add(NewJob { line, ..job(&format!("{line:?}")) }).await;
+    }
+    for id in ["a", "b", "c", "d"] {
+        store.add(job(id)).await;
+    }
+    assert_eq!(store.0.lines().await.unwrap().len(), 4);
+    let claim = async |jobs, bytes| store.0.claim(LINE, Room { jobs, bytes }, at(0)).await.unwrap();
+    assert_eq!(ids(&claim(2, 1 << 20).await.jobs), ["a", "b"]);
+    let by_bytes = claim(9, 1).await;
+    assert_eq!((ids(&by_bytes.jobs), by_bytes.next.is_some()), (vec!["c"], true));
+    assert_eq!(claim(9, 1).await.next, None);
+    let mut lines = store.0.lines().await.unwrap();
+    lines.sort();
+    assert_eq!(lines, others);
+}
+
+pub async fn claims_at_once_share_no_job(home: &impl Home) {
+    let store = home.open().await;
+    for id in 0..10 {
+        store.add(job(&id.to_string())).await;
+    }
+    let (one, other) = tokio::join!(store.claim(0), store.claim(0));
+    assert_eq!(one.len() + other.len(), 10);
+}
+
+pub async fn a_lapsed_lease_leaves_doubt_and_can_record_nothing(home: &impl Home) {
+    let store = home.open().await;
+    store.add(job("a")).await;
+    let old = store.claim_only("a").await.lease;
+    assert!(store.record(old, Step::Sending(doubted())).await);
+    drop(store);
+
+    let store = home.open().await;
+    assert!(!store.record(old, end(State::Done)).await);
+    let claimed = store.claim_only("a").await;
+    assert_eq!((claimed.job.state, claimed.progress), (State::Waiting, doubted()));
+    assert!(!store.record(old, Step::Sending(doubted())).await);
+    assert!(store.record(claimed.lease, end(State::Done)).await);
+    assert!(!store.record(claimed.lease, end(State::Stopped)).await);
+}
+
+pub async fn a_cancelled_job_cannot_be_sent_by_its_holder(home: &impl Home) {
+    let store = home.open().await;
+    store.add(job("a")).await;
+    let lease = store.claim_only("a").await.lease;
+    store.record(lease, Step::Sending(doubted())).await;
+    assert!(store.change("a", Action::Cancel).await.is_err());
+    store.record(lease, Step::Unsent(Progress::default())).await;
+    assert_eq!(store.change("a", Action::Cancel).await.unwrap().state, State::Cancelled);
+    assert!(!store.record(lease, Step::Sending(doubted())).await);
+    drop(store);
+    assert!(home.open().await.claim(0).await.is_empty());
+}
+
+pub async fn only_the_first_of_an_ordering_key_can_be_claimed(home: &impl Home) {
+    let store = home.open().await;
+    for id in ["a", "b", "c", "d"] {
+        store.add(ordered(id)).await;
+    }
+    let lease = store.claim_only("a").await.lease;
+    store.change("b", Action::Cancel).await.unwrap();
+    assert!(store.claim(0).await.is_empty());
+    store.record(lease, end(State::Review)).await;
+    assert!(store.claim(0).await.is_empty());
+
+    store.change("a", Action::Resolve { happened: true }).await.unwrap();
+    let lease = store.claim_only("c").await.lease;
+    assert_eq!(store.0.record(lease, end(State::Stopped), at(0)).await.unwrap(), Some(vec![LINE]));
+    store.claim_only("d").await;
+}
+
+pub async fn a_stopped_job_is_not_retried_over_a_later_one(home: &impl Home) {
+    let store = home.open().await;
+    for id in ["a", "b"] {
+        store.add(ordered(id)).await;
+        store.record(store.claim_only(id).await.lease, end(State::Stopped)).await;
+    }
+    assert!(store.change("a", Action::Retry).await.is_err());
+    store.change("b", Action::Retry).await.unwrap();
+    store.add(ordered("c")).await;
+    store.claim_only("b").await;
+}
+
+pub async fn a_retry_starts_afresh_and_keeps_the_count(home: &impl Home) {
+    let store = home.open().await;
+    store.add(NewJob { keep_request: false, deadline: Some(at(1)), ..job("a") }).await;
+    store.record(store.claim_only("a").await.lease, end(State::Review)).await;
+    let retried = store.change("a", Action::Retry).await.unwrap();
+    assert!(store.0.answer(retried.seq).await.unwrap().is_none());
+    let claimed = store.claim_only("a").await;
+    assert_eq!((claimed.job.attempts, claimed.progress, claimed.deadline), (1, Progress::default(), None));
+
+    store.record(claimed.lease, end(State::Stopped)).await;
+    assert_eq!(store.job("a").await.unwrap().attempts, 2);
+    assert!(store.change("a", Action::Retry).await.unwrap_err().contains("erased"));
+}
+
+pub async fn a_result_and_its_delivery_are_one_change(home: &impl Home) {
+    let store = home.open().await;
+    store.add(NewJob { notify: Some("hook".into()), ..job("a") }).await;
+    let lines =
+        store.0.record(store.claim_only("a").await.lease, end(State::Done), at(0)).await.unwrap().unwrap();
+    drop(store);
+
+    let claims = home.open().await.0.claim(lines[0], Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap();
+    let event: serde_json::Value = serde_json::from_slice(&claims.jobs[0].request.body).unwrap();
+    assert_eq!(claims.jobs[0].job.provider, "webhook:hook");
+    assert_eq!([&event["type"], &event["data"]["response"]["body"]], ["job.done", "made"]);
+}
+
+pub async fn only_ended_jobs_are_purged(home: &impl Home) {
+    let store = home.open().await;
+    for (id, state) in [("review", State::Review), ("done", State::Done)] {
+        store.add(job(id)).await;
+        store.record(store.claim_only(id).await.lease, end(state)).await;
+    }
+    let done = store.job("done").await.unwrap();
+    assert_eq!(store.0.purge(at(0)).await.unwrap(), Some(at(0)));
+    assert_eq!(store.0.purge(at(1)).await.unwrap(), None);
+    assert!(store.job("review").await.is_some() && store.0.answer(done.seq).await.unwrap().is_none());
+    assert!(store.add(job("done")).await.seq > done.seq);
+}
+
+pub async fn the_summary_follows_every_change(home: &impl Home) {
+    let store = home.open().await;
+    store.add(job("done")).await;
+    store.record(store.claim_only("done").await.lease, end(State::Done)).await;
+    for (id, seconds) in [("old", 5), ("new", 6)] {
+        store.0.insert(job(id), u64::MAX, at(seconds)).await.unwrap();
+    }
+    let summary = async || {
+        let mut counts: Vec<_> =
+            store.0.summary().await.unwrap().iter().map(|it| (it.state, it.jobs, it.oldest)).collect();
+        counts.sort();
+        counts
+    };
+    assert_eq!(summary().await, [(State::Waiting, 2, at(5)), (State::Done, 1, at(0))]);
+    let newest = store.0.list(Filter::default(), 2).await.unwrap();
+    assert_eq!(newest.iter().map(|job| &job.id).collect::<Vec<_>>(), ["new", "old"]);
+    store.change("old", Action::Cancel).await.unwrap();
+    store.0.purge(at(9)).await.unwrap();
+    assert_eq!(summary().await, [(State::Waiting, 1, at(6))]);
+}
+
+pub async fn a_store_past_its_bound_refuses_only_new_jobs(home: &impl Home) {
+    let store = home.open().await;
+    store.add(job("a")).await;
+    assert!(matches!(store.0.insert(job("b"), 1, at(0)).await, Err(StoreError::Full(_))));
+    assert!(matches!(store.0.insert(job("a"), 1, at(0)).await, Ok(Inserted::Repeat(_))));
+    assert!(store.record(store.claim_only("a").await.lease, end(State::Done)).await);
+}

@@ -1,0 +1,52 @@
+//! The embedded store: the contract, and its file.
+
+use paceline_jobs::State;
+use paceline_jobs::store::Sqlite;
+use tempfile::TempDir;
+
+use crate::{Bench, Home, answer, doubted, end, ids, job};
+
+crate::contract::suite!(TempDir::new().unwrap());
+
+impl Home for TempDir {
+    async fn open(&self) -> Bench {
+        Bench(Box::new(Sqlite::open(self.path()).unwrap()))
+    }
+}
+
+fn holding(sql: &str) -> TempDir {
+    let home = TempDir::new().unwrap();
+    rusqlite::Connection::open(home.path().join("jobs.sqlite")).unwrap().execute_batch(sql).unwrap();
+    home
+}
+
+#[tokio::test]
+async fn a_store_of_the_first_format_is_read() {
+    let home = holding(include_str!("format-1.sql"));
+    let store = home.open().await;
+    let done = store.job("done").await.unwrap();
+    assert!(done.state == State::Done && store.0.answer(done.seq).await.unwrap() == Some(answer()));
+
+    let sending = store.claim_only("sending").await;
+    assert!(sending.request == job("").request && sending.progress == doubted());
+    store.record(sending.lease, end(State::Done)).await;
+    store.claim_only("behind").await;
+    assert_eq!(ids(&store.claim(60).await), ["later"]);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_as_it_is() {
+    let home = holding("PRAGMA user_version = 999; CREATE TABLE future (x)");
+    let file = || std::fs::read(home.path().join("jobs.sqlite")).unwrap();
+    let before = file();
+    assert!(Sqlite::open(home.path()).err().unwrap().to_string().contains("upgrade Paceline"));
+    assert_eq!(file(), before);
+}
+
+#[test]
+fn a_damaged_file_is_refused_and_left_as_it_is() {
+    let (home, content) = (TempDir::new().unwrap(), "not a database ".repeat(100));
+    std::fs::write(home.path().join("jobs.sqlite"), &content).unwrap();
+    assert!(Sqlite::open(home.path()).err().unwrap().to_string().contains("not a database"));
+    assert_eq!(std::fs::read_to_string(home.path().join("jobs.sqlite")).unwrap(), content);
+}
