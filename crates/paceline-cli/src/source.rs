@@ -15,8 +15,9 @@ pub struct Source {
     pub config: Option<PathBuf>,
     #[command(flatten)]
     single: Single,
-    /// Where counts and renewed tokens are kept [default: the platform's data folder]
-    #[arg(long, value_name = "FOLDER", env = "PACELINE_DATA")]
+    /// Where counts and renewed tokens are kept [default: the file's `data`, else $PACELINE_DATA, else
+    /// the platform's data folder]
+    #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
 }
 
@@ -79,7 +80,10 @@ impl Source {
     }
 
     pub fn data_folder(&self, configured: Option<PathBuf>) -> DataFolder {
-        let chosen = configured.or_else(|| self.data.clone());
+        // An image sets the variable for everyone, so the user's own file outranks it.
+        let from_variable =
+            || std::env::var_os("PACELINE_DATA").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let chosen = self.data.clone().or(configured).or_else(from_variable);
         let usual = || {
             dirs::data_local_dir().map_or_else(|| "paceline-data".into(), |folder| folder.join("paceline"))
         };
@@ -125,7 +129,12 @@ pub fn read_file(path: &Path) -> Result<Config, String> {
                 KeySource::OAuth(client) => {
                     secrets.extend(client.client_secret.iter_mut().chain(&mut client.refresh_token))
                 }
-                KeySource::Command { .. } => {}
+                KeySource::Command { program, .. } => {
+                    // A bare name is looked up in PATH.
+                    if let Some(name) = program.first_mut().filter(|name| name.contains('/')) {
+                        *name = folder.join(&*name).to_string_lossy().into_owned();
+                    }
+                }
             }
         }
     }

@@ -7,6 +7,7 @@ mod admin;
 mod api;
 mod guard;
 mod jobs;
+mod linger;
 mod oauth;
 mod problem;
 mod proxy;

@@ -65,6 +65,7 @@ pub struct Gateway {
     addresses: Vec<(Entrance, SocketAddr)>,
     admin_setting: Option<SocketAddr>,
     listen: SocketAddr,
+    own_ports: Vec<(Entrance, SocketAddr)>,
     admin: Option<SocketAddr>,
     connections: TaskTracker,
 }
@@ -98,6 +99,10 @@ impl Gateway {
         shared.jobs.start(JobSender(Arc::clone(&shared)));
         let gateway = Self {
             listen: listeners[0].1.1,
+            own_ports: listeners[1..]
+                .iter()
+                .map(|(entrance, (_, address))| (entrance.clone(), *address))
+                .collect(),
             admin: admin.as_ref().map(|(_, address)| *address),
             shared,
             data,
@@ -128,6 +133,12 @@ impl Gateway {
 
     pub fn listen(&self) -> SocketAddr {
         self.listen
+    }
+
+    /// Where a provider is served at the root path, if it has a `listen` of its own.
+    pub fn own_port(&self, provider: &str) -> Option<SocketAddr> {
+        let wanted = Entrance::Provider(provider.into());
+        self.own_ports.iter().find(|(entrance, _)| *entrance == wanted).map(|(_, address)| *address)
     }
 
     pub fn admin(&self) -> Option<SocketAddr> {
@@ -206,7 +217,7 @@ async fn accept<S, B>(
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(CALLER_TIMEOUT).max_header_size(MOST_HEADER_BYTES);
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let Ok((stream, _)) =
+        let Ok((mut stream, _)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
         else {
             // Out of descriptors, most likely. Calls that end will free some.
@@ -215,15 +226,17 @@ async fn accept<S, B>(
         };
         // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
         let _ = stream.set_nodelay(true);
-        let (connection, stopping) =
-            (http.serve_connection(TokioIo::new(stream), service.clone()), stopping.child_token());
+        let (http, service, stopping) = (http.clone(), service.clone(), stopping.child_token());
         connections.spawn(async move {
-            let mut connection = pin!(connection);
-            // A connection's errors are the caller's own doing, and it has gone.
-            if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
+            {
+                let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+                // A connection's errors are the caller's own doing, and it has gone.
+                if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+                    connection.as_mut().graceful_shutdown();
+                    let _ = connection.await;
+                }
             }
+            stopping.run_until_cancelled(crate::linger::close(stream)).await;
         });
     }
 }

@@ -19,6 +19,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let (config, data) = args.source.load().map_err(Failure::Usage)?;
     args.logging.start();
+    // Each held call keeps a connection, and shells start programs with as few as 256 descriptors.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files, which bounds the calls that can wait");
+    }
     let listen =
         |kind| signal(kind).map_err(|error| Failure::Work(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -57,6 +61,9 @@ fn announce(config: &Config, gateway: &Gateway) {
             provider.upstream,
             gateway.listen()
         );
+        if let Some(address) = gateway.own_port(&provider.name) {
+            tracing::info!(provider = provider.name, "also at http://{address}");
+        }
         for warning in provider.rules.warnings() {
             tracing::warn!(provider = provider.name, "{warning}");
         }

@@ -96,6 +96,11 @@ impl Transport for Exchange<'_> {
     type Body = Download;
 
     async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
+        if !self.upload.take_back() {
+            let cause =
+                "the request's body outgrew `max_replay_bytes`, so it cannot be repeated; send it again";
+            return Err(Failure::not_sent(cause).lasting());
+        }
         let Target { provider, authority, .. } = self.target;
         let destination = Destination { tls: provider.upstream.tls, authority };
         provider.pool.send(destination, head, || self.upload.replay(), Some(attempt)).await

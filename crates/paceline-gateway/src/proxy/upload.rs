@@ -12,11 +12,12 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use paceline::BoxError;
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::problem::{Code, Problem};
 
-/// A body this small is read before its call joins the queue, so that its size is known, unless it
-/// stalls for `GRACE`: its sender may be waiting for the provider.
+/// A body this small is read before its call joins the queue, and so is one of unstated length, which
+/// would otherwise be counted as the largest possible. That ends after `GRACE`: it may be a live stream.
 const SMALL: usize = 64 << 10;
 const GRACE: Duration = Duration::from_millis(50);
 /// How long a caller may be silent in a body that the gateway needs whole.
@@ -87,9 +88,11 @@ impl Upload {
             incomplete: false,
             reader: 0,
         };
-        let (enough, silence) = if needed_whole { (usize::MAX, PATIENCE) } else { (SMALL, GRACE) };
+        let enough = if needed_whole || declared.is_none() { usize::MAX } else { SMALL };
+        let grace_ends = Instant::now() + GRACE;
         while recording.has_room() && recording.source.is_some() && recording.recorded <= enough {
-            match tokio::time::timeout(silence, poll_fn(|cx| recording.poll_record(cx))).await {
+            let deadline = if needed_whole { Instant::now() + PATIENCE } else { grace_ends };
+            match timeout_at(deadline, poll_fn(|cx| recording.poll_record(cx))).await {
                 Ok(read) => read.map_err(cut_short)?,
                 Err(_) if needed_whole => return Err(cut_short("the caller went silent".into())),
                 Err(_) => break,
@@ -141,6 +144,15 @@ impl Upload {
             }
             Poll::Pending
         })
+    }
+
+    /// Stops earlier attempts from reading, and says whether all of the body can still be sent. Over
+    /// HTTP/2 a refused attempt reads on while its call waits, so [`Upload::can_repeat`] may have changed.
+    pub fn take_back(&self) -> bool {
+        if let (None, Some(recording)) = (&self.whole, &self.recording) {
+            recording.lock().reader += 1;
+        }
+        self.can_repeat()
     }
 
     /// The body for a new attempt.
@@ -273,3 +285,6 @@ impl Body for Replay {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -43,7 +43,8 @@ impl Rewriter {
             head.headers.get(CONTENT_ENCODING).map_or(Some(false), |it| (it == "gzip").then_some(true))?;
         let partial_or_empty =
             [StatusCode::NO_CONTENT, StatusCode::PARTIAL_CONTENT, StatusCode::NOT_MODIFIED];
-        if !is_json || partial_or_empty.contains(&head.status) {
+        let is_empty = head.headers.get(CONTENT_LENGTH).is_some_and(|length| length == "0");
+        if !is_json || is_empty || partial_or_empty.contains(&head.status) {
             return None;
         }
         let rewriter = Self::new(&mapping()?, is_gzip);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery};
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body::Body;
 use paceline::{Attempt, Failure};
 use parking_lot::Mutex;
@@ -65,6 +65,19 @@ impl Pool {
         destination: Destination<'_>,
         head: &Parts,
         body: impl Fn() -> Replay,
+        attempt: Option<&mut Attempt>,
+    ) -> Result<Response<Download>, Failure> {
+        // The limiter logs what it decides. Only here is the cause known to hold no URL.
+        let log =
+            |failure: &Failure| tracing::info!(host = %destination.authority, "an attempt failed: {failure}");
+        self.exchange(destination, head, body, attempt).await.inspect_err(log)
+    }
+
+    async fn exchange(
+        self: &Arc<Self>,
+        destination: Destination<'_>,
+        head: &Parts,
+        body: impl Fn() -> Replay,
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Response<Download>, Failure> {
         let key = (destination.tls, destination.authority.clone());
@@ -75,6 +88,12 @@ impl Pool {
             };
             let mut request = Request::new(body());
             (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), head.headers.clone());
+            // Google's and Microsoft's front ends answer 411 to a write of no stated length.
+            if request.body().is_end_stream()
+                && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
+            {
+                request.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+            }
             let sent = match &mut connection {
                 Connection::Http1(connection) => {
                     *request.uri_mut() = head.uri.clone();

@@ -1,0 +1,28 @@
+//! Closes a caller's connection without losing the answer (RFC 9112, section 9.6).
+//!
+//! A call can be refused before its body has been read. Closing a socket with unread bytes resets it,
+//! and a client that writes all of its request before it reads would see a broken pipe, not the refusal.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+const MOST_SILENCE: Duration = Duration::from_secs(2);
+const MOST_TIME: Duration = Duration::from_secs(30);
+
+/// Discards what the caller still sends, until it closes too.
+pub(crate) async fn close(mut stream: TcpStream) {
+    if stream.shutdown().await.is_err() {
+        return;
+    }
+    let mut discarded = Vec::with_capacity(16 << 10);
+    let discard = async {
+        while let Ok(Ok(1..)) = timeout(MOST_SILENCE, stream.read_buf(&mut discarded)).await {
+            discarded.clear();
+        }
+    };
+    // Whatever the caller does, the connection ends here.
+    let _ = timeout(MOST_TIME, discard).await;
+}
