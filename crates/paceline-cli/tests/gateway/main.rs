@@ -5,4 +5,19 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
+mod bodies;
+mod check;
+mod common;
+mod costs;
+mod guards;
+mod keys;
+mod lifecycle;
+mod limits;
+mod links;
+mod oauth;
+mod restart;
+mod retries;
 mod routing;
+mod throttles;
+mod tls;

@@ -50,9 +50,13 @@ impl Folder {
         text
     }
 
-    /// The binary, set to run here, keep its data in `data` here, and ignore the machine's settings.
     pub fn paceline(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
+        self.command(env!("CARGO_BIN_EXE_paceline"))
+    }
+
+    /// Set to run here, keep Paceline's data in `data` here, and ignore the machine's settings.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.0.path()).stdin(Stdio::null()).env("PACELINE_DATA", self.path("data"));
         for name in PROXY_VARIABLES.into_iter().chain(["PACELINE_LOG", "PACELINE_LOG_FORMAT"]) {
             command.env_remove(name).env_remove(name.to_lowercase());

@@ -17,9 +17,15 @@ pub struct Launch {
     pub folder: Folder,
     args: Vec<String>,
     env: Vec<(String, String)>,
+    ulimit: Option<String>,
 }
 
 impl Launch {
+    /// A bare `paceline serve`.
+    pub fn new() -> Self {
+        Self { folder: Folder::new(), args: Vec::new(), env: Vec::new(), ulimit: None }
+    }
+
     /// `listen` and `admin` are put before `config`, and the data folder is `data`.
     pub fn config(config: &str) -> Self {
         let launch = Self::new().args(&["--config", CONFIG]);
@@ -42,6 +48,11 @@ impl Launch {
         self
     }
 
+    /// Starts it from a shell that has run `ulimit` with these arguments.
+    pub fn ulimit(self, arguments: &str) -> Self {
+        Self { ulimit: Some(arguments.into()), ..self }
+    }
+
     /// Writes a file beside the configuration.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.folder.write(name, content);
@@ -55,16 +66,18 @@ impl Launch {
         gateway
     }
 
-    fn new() -> Self {
-        Self { folder: Folder::new(), args: Vec::new(), env: Vec::new() }
-    }
-
     fn write_config(&self, config: &str) {
         self.folder.write(CONFIG, format!("listen = '{FREE_PORT}'\nadmin = '{FREE_PORT}'\n{config}"));
     }
 
     fn spawn(&self) -> Child {
         let mut command = self.folder.paceline();
+        if let Some(arguments) = &self.ulimit {
+            let paceline = std::mem::replace(&mut command, self.folder.command("sh"));
+            command
+                .args(["-c", &format!(r#"ulimit {arguments} && exec "$0" "$@""#)])
+                .arg(paceline.get_program());
+        }
         command.arg("serve").args(&self.args).envs(self.env.iter().cloned());
         command.stderr(File::create(self.folder.path(LOG)).unwrap()).spawn().unwrap()
     }
