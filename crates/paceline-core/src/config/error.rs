@@ -42,8 +42,24 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Config
                 message = message.replacen(", expected", &format!(" (did you mean `{meant}`?), expected"), 1);
             }
         }
-        ConfigError::at(text, error.span(), message.replacen("unknown field", "unknown key", 1))
+        let message =
+            message.replacen("unknown field", "unknown key", 1).replacen("missing field", "missing key", 1);
+        let mut error = ConfigError::at(text, error.span(), message);
+        if let Some(remedy) = error.line.and_then(|line| pasted_by_mistake(text.lines().nth(line - 1)?)) {
+            error.message += &format!("; {remedy}");
+        }
+        error
     })
+}
+
+/// What comes along from a web page or a chat, and is hard to see in an editor.
+fn pasted_by_mistake(line: &str) -> Option<&'static str> {
+    let marks = [
+        ("\u{a0}", "the line has a no-break space: replace it with an ordinary one"),
+        ("“”‘’", "the line has curly quotes: replace them with straight ones"),
+        ("`", "the line has backticks: remove them"),
+    ];
+    marks.into_iter().find(|(marks, _)| line.contains(|c| marks.contains(c))).map(|(_, remedy)| remedy)
 }
 
 /// serde quotes a value of the wrong type, which may be a secret, and names types as Rust does.
