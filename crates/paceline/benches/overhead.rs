@@ -53,7 +53,9 @@ async fn uncontended() {
         let began = Instant::now();
         (0..CALLS).for_each(|_| assert!(black_box(theirs.check()).is_ok()));
         let (theirs, began) = (began.elapsed(), Instant::now());
-        (0..CALLS).for_each(|_| drop(black_box(Instant::now())));
+        for _ in 0..CALLS {
+            black_box(Instant::now());
+        }
         for (times, took) in times.iter_mut().zip([ours, theirs, began.elapsed()]) {
             times.push(took.as_secs_f64() * 1e9 / f64::from(CALLS));
         }
