@@ -17,9 +17,10 @@ const QUIET: Duration = Duration::from_secs(1);
 pub(super) struct Worker {
     room: Semaphore,
     /// `None` only while it is being dropped.
-    running: Option<(mpsc::Sender<Box<dyn Task>>, JoinHandle<()>)>,
+    running: Option<(Queue, JoinHandle<()>)>,
 }
 
+type Queue = mpsc::Sender<Box<dyn Task>>;
 type Tasks = Receiver<Box<dyn Task>>;
 
 trait Task: Send {
