@@ -13,6 +13,7 @@ pub mod calendar;
 pub mod call;
 pub mod config;
 pub mod cost;
+pub mod findings;
 mod id;
 pub mod ledger;
 pub mod limit;

@@ -64,6 +64,20 @@ impl fmt::Display for Seconds {
     }
 }
 
+/// Shows a number of seconds in the unit that suits it: `45 s`, `12 min`, `5 hours`.
+pub struct Roughly(pub f64);
+
+impl fmt::Display for Roughly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            ..120.0 => write!(f, "{:.0} s", self.0),
+            ..7200.0 => write!(f, "{:.0} min", self.0 / 60.0),
+            ..172_800.0 => write!(f, "{:.0} hours", self.0 / 3600.0),
+            _ => write!(f, "{:.0} days", self.0 / DAY),
+        }
+    }
+}
+
 /// Shows a number of calls a second in the unit that suits it: `48.5/s`, `12/min`.
 pub struct PerSecond(pub f64);
 

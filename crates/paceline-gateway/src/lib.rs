@@ -6,8 +6,10 @@
 mod admin;
 mod api;
 mod guard;
+mod insight;
 mod jobs;
 mod linger;
+mod metrics;
 mod oauth;
 mod problem;
 mod proxy;

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::jobs::{JobDesk, JobSender};
+use crate::metrics::spans;
 use crate::proxy::{self, Budget, Entrance};
 use crate::site::{DataFolder, Site};
 
@@ -85,6 +86,7 @@ impl Gateway {
             }
             admin => Some(admin?),
         };
+        spans::start().map_err(StartError::Config)?;
         let site = Site::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
         let jobs = JobDesk::open(config, &data).map_err(StartError::Config)?;
         let budget = Arc::new(Budget::new(site.body_budget()));
@@ -175,6 +177,8 @@ impl Gateway {
             () = hurry => {}
         }
         site.providers.iter().for_each(|provider| provider.limiter.close());
+        site.providers.iter().for_each(|provider| provider.insight.close());
+        spans::flush();
     }
 }
 

@@ -11,6 +11,7 @@ use paceline_core::AccountId;
 use paceline_core::config::{self, Config, Upstream};
 
 use crate::guard::Guard;
+use crate::insight::{Insight, Watch};
 use crate::jobs::Webhook;
 use crate::oauth::TokenClient;
 use crate::upstream::{Connector, Pool};
@@ -35,6 +36,7 @@ pub(crate) struct Provider {
     /// The `Host` of every request, unless each customer has its own.
     pub origin: Option<(http::uri::Authority, HeaderValue)>,
     pub limiter: Limiter,
+    pub insight: Arc<Insight>,
     pub pool: Arc<Pool>,
 }
 
@@ -113,6 +115,9 @@ impl Prepared {
             Setup::new(rules.clone(), Some(Arc::new(issuer.clone())), previous.as_deref())
                 .map_err(|error| error.to_string())
         };
+        let watch = Arc::new(Watch::new(name));
+        let builder = || Limiter::builder().name(name).observer(Arc::clone(&watch) as _);
+        let mut rollups = data.map(|data| data.path.join("rollups").join(format!("{stem}.json")));
         let limiter = match (running, data) {
             (Some(running), _) => {
                 self.changes.push((running.limiter.clone(), setup()?));
@@ -120,21 +125,25 @@ impl Prepared {
             }
             (None, Some(data)) => {
                 let file = data.path.join("ledgers").join(format!("{stem}.jsonl"));
-                match Limiter::builder().name(name).state_file(file).build_with(setup()?) {
+                match builder().state_file(file).build_with(setup()?) {
                     Err(error) if !data.chosen => {
                         tracing::warn!(provider = name, "counts will not survive a restart: {error}");
-                        Limiter::builder().name(name).build_with(setup()?)
+                        rollups = None;
+                        builder().build_with(setup()?)
                     }
                     built => built,
                 }
             }
-            (None, None) => Limiter::builder().name(name).build_with(setup()?),
+            (None, None) => builder().build_with(setup()?),
         };
+        let limiter = limiter.map_err(|error| error.to_string())?;
+        let kept = running.map(|running| Arc::clone(&running.insight));
         self.site.providers.push(Provider {
             name: name.clone(),
             origin: crate::upstream::origin(upstream, ""),
             upstream: upstream.clone(),
-            limiter: limiter.map_err(|error| error.to_string())?,
+            insight: kept.unwrap_or_else(|| Insight::new(watch, limiter.clone(), rollups)),
+            limiter,
             pool,
         });
         Ok(())
@@ -144,6 +153,7 @@ impl Prepared {
         for (limiter, setup) in self.changes {
             limiter.reconfigure(setup);
         }
+        self.site.providers.iter().for_each(|provider| provider.insight.activate());
         self.site
     }
 }

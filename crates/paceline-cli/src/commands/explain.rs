@@ -92,7 +92,7 @@ fn read_input(file: Option<&Path>) -> Result<Vec<u8>, Failure> {
 }
 
 /// Keeps a provider's text from steering the terminal. The escapes are JSON's, so JSON stays valid.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -41,7 +41,7 @@ pub(super) struct Gauge {
     refills_fully: bool,
     trickle: Trickle,
     /// Units a second, for a token bucket.
-    refill: Option<f64>,
+    pub refill: Option<f64>,
     pub level: Option<Level>,
     first_seen: Time,
     pub last_seen: Time,

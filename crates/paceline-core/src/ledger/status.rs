@@ -4,14 +4,21 @@ use serde::Serialize;
 
 use super::Ledger;
 use super::claim::{Hindrance, Scope};
+use crate::cost::Unit;
 use crate::id::AccountId;
+use crate::limit::{Limit, Rate, Shape};
+use crate::rules::Tariff;
 use crate::time::{Span, Time};
 use crate::units::PerSecond;
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ScopeStatus {
     #[serde(skip)]
     pub account_id: AccountId,
+    /// Every call of the account is counted here, whatever its route.
+    #[serde(skip)]
+    pub whole_account: bool,
     /// A configured account's name, or the start of a hash.
     pub account: String,
     pub scope: String,
@@ -25,13 +32,22 @@ pub struct ScopeStatus {
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct LimitStatus {
     pub limit: String,
     pub used: u64,
     pub capacity: u64,
+    /// For a calendar quota.
+    pub reset_s: Option<f64>,
+    #[serde(skip)]
+    pub rate: Rate,
+    /// As configured, before headroom and the provider's answers changed it.
+    #[serde(skip)]
+    pub written: Limit,
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct QuotaStatus {
     pub name: String,
     pub limit: Option<f64>,
@@ -40,11 +56,25 @@ pub struct QuotaStatus {
     pub window_s: Option<f64>,
     /// What something else is seen to spend of it.
     pub others_per_s: f64,
+    /// Where both its count and its window can be trusted.
+    #[serde(skip)]
+    pub rate: Option<Rate>,
+    #[serde(skip)]
+    pub unit: Unit,
 }
 
 impl Ledger {
     pub fn scope_count(&self) -> usize {
         self.meters.by_scope.len()
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        let accounts = self
+            .meters
+            .by_scope
+            .iter()
+            .filter(|(scope, _)| scope.group == Tariff::ACCOUNT && scope.account != AccountId::EVERYONE);
+        accounts.map(|(_, meter)| u64::from(meter.in_flight)).sum()
     }
 
     /// Such as `the account` or `the route GET /search`. It never holds a caller's text.
@@ -106,9 +136,13 @@ impl Ledger {
         let meter = self.meters.get(scope, &cx);
         let limits = meter.counters.iter_mut().zip(written).filter(|(counter, _)| counter.binds());
         let limits = limits.map(|(counter, limit)| LimitStatus {
-            limit: crate::limit::Limit { rate: counter.rate, ..limit.clone() }.to_string(),
+            limit: Limit { rate: counter.rate, ..limit.clone() }.to_string(),
             used: counter.taken(&cx),
             capacity: counter.capacity(),
+            reset_s: matches!(limit.shape, Shape::Calendar { .. })
+                .then(|| (counter.clear_at(cx.clock) - now).as_secs_f64()),
+            rate: counter.rate,
+            written: limit.clone(),
         });
         let quotas = meter.gauges.iter().map(|gauge| QuotaStatus {
             name: gauge.name.to_string(),
@@ -117,10 +151,18 @@ impl Ledger {
             reset_s: gauge.level.map(|level| (level.reset.latest - now).as_secs_f64()),
             window_s: gauge.stated_window.map(Span::as_secs_f64),
             others_per_s: gauge.neighbour_rate(),
+            rate: match (gauge.stated_window, gauge.limit.filter(|limit| *limit > 0.0), gauge.refill) {
+                (None, Some(limit), Some(refill)) => {
+                    Some(Rate::new(limit, Span::from_secs_f64(limit / refill)))
+                }
+                _ => gauge.rate(),
+            },
+            unit: gauge.unit,
         });
         let learner = meter.learner.as_deref();
         ScopeStatus {
             account_id: scope.account,
+            whole_account: scope.group == Tariff::ACCOUNT,
             account: scope.account.to_string(),
             scope: label,
             in_flight: meter.in_flight,

@@ -1,6 +1,7 @@
 //! The admin port. Each file holds the routes of one subject, and describes them for OpenAPI.
 
 mod control;
+mod dashboard;
 mod jobs;
 mod probes;
 mod status;
@@ -12,6 +13,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use http::header::HOST;
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -43,6 +45,7 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
         .merge(status::routes())
         .merge(control::routes())
         .merge(jobs::routes())
+        .merge(dashboard::routes())
         .split_for_parts();
     let (probes, probes_description) = probes::routes().split_for_parts();
     description.merge(probes_description);
@@ -62,7 +65,14 @@ async fn keep_pages_out(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    shared.site().guard.check_browser(request.headers(), true)?;
+    let guard = &shared.site().guard;
+    if request.uri().path() == "/" {
+        // A link in an alert may open the dashboard. The page holds no data, and cannot be framed.
+        let host = request.headers().get(HOST).map(|host| (HOST, host.clone()));
+        guard.check_browser(&host.into_iter().collect(), true)?;
+    } else {
+        guard.check_browser(request.headers(), true)?;
+    }
     Ok(next.run(request).await)
 }
 

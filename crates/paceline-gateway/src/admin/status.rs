@@ -1,31 +1,85 @@
-//! What the gateway is doing now.
+//! What the gateway is doing now, as JSON and as metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
-use serde::Serialize;
-use utoipa::ToSchema;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use http::header::CONTENT_TYPE;
+use paceline_jobs::store::Count;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::Routes;
+use super::{ProblemBody, Routes};
+use crate::insight::ProviderStatus;
+use crate::problem::{Code, Problem};
 use crate::server::Shared;
+use crate::site::{Provider, Site};
+
+/// A stalled disk must not hide everything else.
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(status))
+    Routes::new().routes(routes!(status)).routes(routes!(metrics))
 }
 
 #[derive(Serialize, ToSchema)]
 struct GatewayStatus {
-    #[schema(value_type = Object)]
-    providers: BTreeMap<String, paceline::host::Status>,
+    providers: BTreeMap<String, ProviderStatus>,
+    /// By provider and state. Null where the job store cannot be read.
+    jobs: Option<Vec<Count>>,
 }
 
-/// Who waits for what, and what each limit has left
-#[utoipa::path(get, path = "/v1/status", responses((status = OK, description = "The state now.", body = GatewayStatus)))]
-async fn status(State(shared): State<Arc<Shared>>) -> Json<GatewayStatus> {
-    let site = shared.site();
-    let providers = site.providers.iter().map(|it| (it.name.clone(), it.limiter.status())).collect();
-    Json(GatewayStatus { providers })
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Wanted {
+    /// Adds the last five minutes, second by second.
+    samples: Option<bool>,
+}
+
+/// Who waits for what, what each limit has left, and what to change
+#[utoipa::path(get, path = "/v1/status", params(Wanted), responses(
+    (status = OK, description = "The state now.", body = GatewayStatus),
+    (status = BAD_REQUEST, description = "The query is wrong.", body = ProblemBody, content_type = "application/problem+json"),
+))]
+async fn status(
+    State(shared): State<Arc<Shared>>,
+    wanted: Result<Query<Wanted>, QueryRejection>,
+) -> Result<Json<GatewayStatus>, Problem> {
+    let Query(wanted) =
+        wanted.map_err(|_| Problem::new(Code::BadRequest, "write `samples=true`, or leave it out"))?;
+    let (site, jobs) = (shared.site(), job_counts(&shared).await);
+    let all = survey(&site, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
+    let providers = all.map(|(provider, status)| (provider.name.clone(), status)).collect();
+    Ok(Json(GatewayStatus { providers, jobs }))
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", responses((status = OK, description = "Text format 0.0.4.", body = String)))]
+async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let (site, jobs) = (shared.site(), job_counts(&shared).await);
+    let page = crate::metrics::render(&survey(&site, jobs.as_deref(), false), jobs.as_deref());
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
+}
+
+async fn job_counts(shared: &Shared) -> Option<Vec<Count>> {
+    tokio::time::timeout(STORE_PATIENCE, shared.jobs.get().ok()?.summary()).await.ok()?.ok()
+}
+
+fn survey<'a>(
+    site: &'a Site,
+    jobs: Option<&[Count]>,
+    with_samples: bool,
+) -> Vec<(&'a Provider, ProviderStatus)> {
+    let status = |provider: &'a Provider| {
+        let mut counts = jobs.into_iter().flatten();
+        let in_review =
+            counts.find(|it| it.provider == provider.name && it.state == paceline_jobs::State::Review);
+        (provider, provider.insight.status(in_review.map_or(0, |count| count.jobs), with_samples))
+    };
+    site.providers.iter().map(status).collect()
 }

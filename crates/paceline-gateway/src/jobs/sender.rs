@@ -19,6 +19,7 @@ use paceline_jobs::{
 use tower_service::Service;
 
 use super::duplicate;
+use crate::metrics::spans::Trace;
 use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
 use crate::server::Shared;
 use crate::site::Site;
@@ -112,7 +113,8 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
         progress: run.progress,
         refusal: None,
     };
-    let error = match limiter.send(head, &options, &mut recorded).await {
+    prepared.target.provider.insight.watch().stir();
+    let error = match Trace::of(&head.headers).around(limiter.send(head, &options, &mut recorded)).await {
         Ok((response, report)) => return Ok(Verdict::End(keep(&prepared, response, &report).await)),
         Err(error) => error,
     };

@@ -21,6 +21,7 @@ pub(crate) use self::prepare::{Exchange, Prepared, for_caller};
 pub(crate) use self::target::Target;
 pub(crate) use self::upload::{Budget, Replay, Upload};
 use crate::jobs::Intake;
+use crate::metrics::spans::Trace;
 use crate::problem::{Problem, wants_plain_json};
 use crate::server::Shared;
 
@@ -80,9 +81,15 @@ pub(crate) async fn hold(
     mut exchange: Exchange<'_>,
 ) -> Result<Sent, Problem> {
     let cut_short = exchange.upload.read_ahead();
+    let provider = prepared.target.provider;
+    let (watch, trace) = (provider.insight.watch(), Trace::of(&head.headers));
+    watch.stir();
     tokio::select! {
         biased;
-        sent = prepared.target.provider.limiter.send(head, &prepared.options, &mut exchange) => Ok(sent),
+        sent = trace.around(provider.limiter.send(head, &prepared.options, &mut exchange)) => {
+            watch.ended(&sent);
+            Ok(sent)
+        }
         problem = cut_short => Err(problem),
     }
 }

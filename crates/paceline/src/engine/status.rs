@@ -14,6 +14,7 @@ const MOST_BOTTLENECKS_SHOWN: usize = 10;
 
 /// What a limiter has spent and learned, and who waits.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Status {
     /// An operator has paused it.
     pub paused: bool,
@@ -21,7 +22,10 @@ pub struct Status {
     pub queue: BTreeMap<String, usize>,
     /// What holds the most calls.
     pub waiting_for: Vec<Bottleneck>,
-    /// Its keys, by label.
+    /// Attempts whose response has not ended.
+    pub in_flight: u64,
+    /// Its keys, each with `key` (a label), `account`, `resting_s` and `problem`.
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Object>))]
     pub keys: Vec<KeyStatus>,
     /// How many scopes are counted in all.
     pub scope_count: usize,
@@ -31,6 +35,7 @@ pub struct Status {
 
 /// Something that calls wait for.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Bottleneck {
     /// One of `limit`, `concurrency`, `pause`, `quota`, `learned_rate` and `learned_concurrency`.
     pub kind: &'static str,
@@ -62,6 +67,7 @@ impl Engine {
                 waiting_for: bottlenecks.collect(),
                 paused: state.ledger.is_halted(),
                 queue: setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), depth(lane))).collect(),
+                in_flight: state.ledger.in_flight(),
                 keys: setup.keys.status(now),
                 scope_count: state.ledger.scope_count(),
                 scopes: state.ledger.status(MOST_SCOPES_SHOWN, now),

@@ -1,0 +1,155 @@
+//! `/v1/status` as text. Fields are looked up by name, so a gateway of another version is shown too.
+
+use jiff::Timestamp;
+use paceline_core::units::{PerSecond, Roughly};
+use serde_json::Value;
+
+const MOST_METERS: usize = 12;
+const MOST_REFUSALS: usize = 3;
+const BAR_WIDTH: usize = 10;
+
+pub(super) fn render(status: &Value) -> String {
+    let mut out = String::new();
+    for (name, provider) in status["providers"].as_object().into_iter().flatten() {
+        let pause = if provider["paused"] == true { " (paused by an operator)" } else { "" };
+        out += &format!("{}{name}{pause}\n", if out.is_empty() { "" } else { "\n" });
+        let sections = [
+            ("throughput", vec![throughput(&provider["traffic"])]),
+            ("queue", vec![queue(provider)]),
+            ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
+            ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
+            ("limits", meters(provider)),
+            ("keys", each(&provider["keys"]).filter_map(resting).collect()),
+            ("refusals", each(&provider["refusals"]).take(MOST_REFUSALS).map(refusal).collect()),
+            ("jobs", each(&status["jobs"]).filter(|it| it["provider"] == **name).map(jobs).collect()),
+            ("findings", each(&provider["findings"]).flat_map(finding).collect()),
+        ];
+        for (title, lines) in sections {
+            for (index, line) in lines.iter().enumerate() {
+                out += &format!("  {:<12}{line}\n", if index == 0 { title } else { "" });
+            }
+        }
+    }
+    out
+}
+
+fn throughput(traffic: &Value) -> String {
+    let rate = |name: &str| match number(&traffic[name]) {
+        0.0 => "0".to_owned(),
+        rate => PerSecond(rate).to_string(),
+    };
+    let share = traffic["limit_per_s"].as_f64().map_or_else(String::new, |limit| {
+        format!(" ({:.0}% of {})", 100.0 * number(&traffic["accepted_per_s"]) / limit, PerSecond(limit))
+    });
+    format!(
+        "{} accepted{share}, {} refused, {} failed",
+        rate("accepted_per_s"),
+        rate("refused_per_s"),
+        rate("failed_per_s")
+    )
+}
+
+fn queue(provider: &Value) -> String {
+    let lanes = provider["queue"].as_object().into_iter().flatten().filter(|(_, calls)| **calls != 0);
+    let lanes = lanes.map(|(lane, calls)| format!("{calls} {lane}")).collect::<Vec<_>>().join(", ");
+    format!("{}; {} in flight", if lanes.is_empty() { "empty" } else { &lanes }, provider["in_flight"])
+}
+
+fn waits(traffic: &Value) -> Option<String> {
+    let lanes = traffic["lane_wait_s"].as_object()?.iter();
+    lanes
+        .map(|(lane, wait)| format!("{lane} {:.2} s", number(wait)))
+        .reduce(|all, next| format!("{all}, {next}"))
+}
+
+fn bottleneck(it: &Value) -> String {
+    format!("{} for {}", it["calls"], text(&it["what"]))
+}
+
+/// The fullest first, each with a bar.
+fn meters(provider: &Value) -> Vec<String> {
+    let mut all: Vec<_> = each(&provider["scopes"]).flat_map(meters_of).collect();
+    all.sort_by(|a, b| b.0.unwrap_or(1.0).total_cmp(&a.0.unwrap_or(1.0)));
+    let line = |(share, words): &(Option<f64>, String)| {
+        let bar = share.map_or_else(String::new, |share| {
+            let filled = (share.clamp(0.0, 1.0) * BAR_WIDTH as f64).round() as usize;
+            format!("[{:.<BAR_WIDTH$}] ", "#".repeat(filled))
+        });
+        bar + words
+    };
+    let more = (all.len() > MOST_METERS).then(|| format!("and {} more; see --json", all.len() - MOST_METERS));
+    all.iter().take(MOST_METERS).map(line).chain(more).collect()
+}
+
+fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {
+    let resets = |it: &Value| match number(&it["reset_s"]) {
+        0.0 => String::new(),
+        seconds => format!(", resets in {}", Roughly(seconds)),
+    };
+    let mut all = Vec::new();
+    all.extend(scope["paused_s"].as_f64().map(|left| (None, format!("paused for {} more", Roughly(left)))));
+    all.extend(
+        scope["learned_rate_per_s"].as_f64().map(|rate| (None, format!("learned rate {}", PerSecond(rate)))),
+    );
+    for limit in each(&scope["limits"]) {
+        let (used, capacity) = (number(&limit["used"]), number(&limit["capacity"]));
+        all.push((
+            Some(used / capacity),
+            format!("{}: {used} of {capacity} used{}", text(&limit["limit"]), resets(limit)),
+        ));
+    }
+    for quota in each(&scope["quotas"]) {
+        let Some(left) = quota["remaining"].as_f64() else { continue };
+        let limit = quota["limit"].as_f64().filter(|limit| *limit > 0.0);
+        let of = limit.map_or_else(String::new, |limit| format!(" of {limit}"));
+        let words = format!("quota {}: {left:.0}{of} left{}", text(&quota["name"]), resets(quota));
+        all.push((limit.map(|limit| 1.0 - left / limit), words));
+    }
+    for (name, field) in [("concurrency", "concurrency"), ("learned concurrency", "learned_concurrency")] {
+        let in_flight = number(&scope["in_flight"]);
+        all.extend(
+            scope[field].as_f64().map(|cap| (Some(in_flight / cap), format!("{name}: {in_flight} of {cap}"))),
+        );
+    }
+    for (field, usual) in [("scope", "the account"), ("account", "default")] {
+        if scope[field] != usual {
+            all.iter_mut().for_each(|(_, words)| *words += &format!(" | {}", text(&scope[field])));
+        }
+    }
+    all
+}
+
+fn resting(key: &Value) -> Option<String> {
+    let left = Roughly(key["resting_s"].as_f64()?);
+    Some(format!("{} rests for {left}: {}", text(&key["key"]), text(&key["problem"])))
+}
+
+fn refusal(it: &Value) -> String {
+    let caller =
+        if it["caller"].is_string() { format!(", caller {}", text(&it["caller"])) } else { String::new() };
+    let (ago, account) = (Roughly(number(&it["ago_s"])), text(&it["account"]));
+    format!("{ago} ago, {}, account {account}{caller}: {}", it["status"], text(&it["explanation"]))
+}
+
+fn jobs(count: &Value) -> String {
+    let oldest = text(&count["oldest"]).parse::<Timestamp>().unwrap_or_else(|_| Timestamp::now());
+    let age = Roughly(Timestamp::now().duration_since(oldest).as_secs_f64().max(0.0));
+    format!("{} {}, the oldest stored {age} ago", count["jobs"], text(&count["state"]))
+}
+
+fn finding(it: &Value) -> [String; 2] {
+    [format!("! {}", text(&it["summary"])), format!("  {}", text(&it["advice"]))]
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_default()
+}
+
+/// On one line, so that a provider's text cannot pass for a line of ours.
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().replace('\n', " ")
+}

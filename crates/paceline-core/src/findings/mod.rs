@@ -1,0 +1,136 @@
+//! Findings: what an operator should change, decided from roll-ups and the ledger's state.
+//!
+//! The host feeds a [`History`] with samples, and asks [`find`] what they show.
+
+mod bottleneck;
+mod forecast;
+mod history;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod trends;
+
+use serde::Serialize;
+
+pub use self::history::{History, Hour, Sample, UnreadableRollups};
+pub use self::keys::KeyRecord;
+use crate::ledger::ScopeStatus;
+
+/// Something worth an operator's attention.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Finding {
+    /// Stable, for programs.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub code: Code,
+    /// What was seen.
+    pub summary: String,
+    /// What to change.
+    pub advice: String,
+}
+
+/// Alerts depend on these names, so none is ever renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Code {
+    JobsInReview,
+    KeyRefused,
+    QuotaRunningOut,
+    SharedKey,
+    UnusedQuota,
+    ConcurrencyBound,
+    WaitRising,
+    HourlySpike,
+}
+
+impl Code {
+    pub const ALL: [Self; 8] = [
+        Self::JobsInReview,
+        Self::KeyRefused,
+        Self::QuotaRunningOut,
+        Self::SharedKey,
+        Self::UnusedQuota,
+        Self::ConcurrencyBound,
+        Self::WaitRising,
+        Self::HourlySpike,
+    ];
+}
+
+impl From<Code> for &str {
+    fn from(code: Code) -> Self {
+        match code {
+            Code::JobsInReview => "jobs_in_review",
+            Code::KeyRefused => "key_refused",
+            Code::QuotaRunningOut => "quota_running_out",
+            Code::SharedKey => "shared_key",
+            Code::UnusedQuota => "unused_quota",
+            Code::ConcurrencyBound => "concurrency_bound",
+            Code::WaitRising => "wait_rising",
+            Code::HourlySpike => "hourly_spike",
+        }
+    }
+}
+
+/// All that is known of one provider.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    /// Seconds since the Unix epoch.
+    pub now: u64,
+    pub history: &'a History,
+    pub scopes: &'a [ScopeStatus],
+    /// The accounts that were refused of late.
+    pub keys: &'a [KeyRecord],
+    pub jobs_in_review: u64,
+}
+
+/// With thousands of accounts, the worst few of a kind say enough.
+const MOST_OF_A_KIND: usize = 3;
+
+/// The most pressing first.
+pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
+    let Evidence { now, history, scopes, keys, jobs_in_review } = evidence;
+    let mut found = Vec::from_iter(review(jobs_in_review));
+    found.extend(worst(keys.iter().filter_map(keys::refused)));
+    found.extend(worst(history.forecasts.running_out(scopes, now)));
+    found.extend(worst(scopes.iter().flat_map(keys::shared)));
+    found.extend(history.bottlenecks.find(now));
+    found.extend(trends::wait_rising(history.hours(), now));
+    found.extend(trends::hourly_spike(history.hours(), now));
+    found
+}
+
+/// Each finding comes with a measure of how bad it is.
+fn worst(candidates: impl Iterator<Item = (f64, Finding)>) -> impl Iterator<Item = Finding> {
+    let mut all: Vec<_> = candidates.collect();
+    all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    all.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding)
+}
+
+fn review(jobs: u64) -> Option<Finding> {
+    let subject = match jobs {
+        0 => return None,
+        1 => "1 job waits".to_owned(),
+        _ => format!("{jobs} jobs wait"),
+    };
+    Some(Finding {
+        code: Code::JobsInReview,
+        summary: format!("{subject} for review: the write may or may not have happened."),
+        advice: "Check at the provider, then resolve or retry each. Where a repeat is safe, set \
+                 `idempotency` or a route's `idempotent`, and Paceline retries by itself."
+            .into(),
+    })
+}
+
+/// Such as `the account acme` or `the route GET /search (account acme)`.
+fn place(scope: &ScopeStatus) -> String {
+    match (scope.account_id, scope.whole_account) {
+        (crate::AccountId::DEFAULT, _) => scope.scope.clone(),
+        (crate::AccountId::EVERYONE, true) => scope.account.clone(),
+        (_, true) => format!("the account {}", scope.account),
+        (_, false) => format!("{} ({})", scope.scope, scope.account),
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}

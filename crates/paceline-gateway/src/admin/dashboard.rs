@@ -1,0 +1,44 @@
+//! The dashboard's files, embedded as they are written. They hold no data: the page asks the API.
+
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+
+use super::Routes;
+
+/// Only this port's own files load, nothing inline runs, and no script can turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                      require-trusted-types-for 'script'; trusted-types 'none'";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 9] = [
+    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
+    ("/assets/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
+    ("/assets/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
+    ("/assets/format.js", SCRIPT, include_str!("dashboard/format.js")),
+    ("/assets/jobs.js", SCRIPT, include_str!("dashboard/jobs.js")),
+    ("/assets/main.js", SCRIPT, include_str!("dashboard/main.js")),
+    ("/assets/plot.js", SCRIPT, include_str!("dashboard/plot.js")),
+    ("/assets/provider.js", SCRIPT, include_str!("dashboard/provider.js")),
+];
+
+pub(super) fn routes() -> Routes {
+    FILES.into_iter().fold(Routes::new(), |routes, (path, media_type, text)| {
+        routes.route(path, get(async move || file(media_type, text)))
+    })
+}
+
+fn file(media_type: &'static str, text: &'static str) -> impl IntoResponse {
+    let headers = [
+        (CONTENT_TYPE, media_type),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "same-origin"),
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, text)
+}

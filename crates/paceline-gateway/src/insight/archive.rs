@@ -1,0 +1,43 @@
+//! The roll-ups' file. Trouble with it costs a finding at most, so it never stops the gateway.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use paceline_core::findings::History;
+
+pub(super) fn load(path: &Path) -> History {
+    let cause = match std::fs::read(path).map(|saved| History::restore(&saved)) {
+        Ok(Ok(history)) => return history,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return History::default(),
+        Err(error) => error.to_string(),
+        Ok(Err(error)) => error.to_string(),
+    };
+    let aside = path.with_extension("unreadable");
+    match std::fs::rename(path, &aside) {
+        Ok(()) => tracing::warn!(
+            "cannot use {}: {cause}; it is kept as {}, and trends start afresh",
+            path.display(),
+            aside.display()
+        ),
+        Err(_) => tracing::warn!("cannot use {}: {cause}; trends start afresh", path.display()),
+    }
+    History::default()
+}
+
+pub(super) fn save(path: &Path, text: &str) {
+    let replace = || -> io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    if let Err(error) = replace() {
+        tracing::warn!(
+            "cannot save {}: {error}; check the data folder's space and permissions",
+            path.display()
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! Metrics for Prometheus. Calls add to a [`Tally`]; everything else is read when it is scraped.
+
+mod jobs;
+mod page;
+mod scopes;
+#[cfg_attr(not(feature = "otlp"), path = "no_spans.rs")]
+pub(crate) mod spans;
+mod tally;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use paceline::host::Status;
+use paceline_core::findings::Code;
+use paceline_jobs::store::Count;
+
+use self::page::{Family, Page};
+pub(crate) use self::scopes::KnownQuotas;
+pub(crate) use self::tally::{AttemptResult, Tally};
+use crate::insight::ProviderStatus;
+use crate::site::Provider;
+
+const QUEUE_DEPTH: Family = ("queue_depth", "Calls waiting for their turn.");
+const WAITING: Family = ("waiting_calls", "Waiting calls, by what holds them.");
+const WAIT: Family = ("wait_seconds", "How long each attempt waited for its turn.");
+const IN_FLIGHT: Family = ("in_flight", "Attempts whose response has not ended.");
+const ATTEMPTS: Family = ("attempts_total", "Attempts, retries included, by how they ended.");
+const ATTEMPT_TIME: Family =
+    ("attempt_seconds", "From sending an attempt to its response's head or its failure.");
+const CALLS: Family = ("calls_total", "Held calls, by outcome. Jobs are counted apart.");
+const PAUSES: Family = ("pauses_total", "Pauses that followed a refusal.");
+const PAUSE_LEFT: Family = ("pause_remaining_seconds", "What is left of the longest pause after a refusal.");
+const PAUSED: Family = ("paused", "1 while an operator has paused the provider.");
+const KEYS_RESTING: Family = ("keys_resting", "Keys that are passed over because they do not work.");
+const FINDINGS: Family = ("findings", "Findings that stand now; the dashboard says what to change.");
+
+const HINDRANCES: [&str; 6] =
+    ["limit", "quota", "concurrency", "pause", "learned_rate", "learned_concurrency"];
+
+/// `jobs` is `None` where the job store cannot be read, and its series are then left out.
+pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[Count]>) -> String {
+    let mut page = Page::default();
+    if let Some(counts) = jobs {
+        jobs::jobs(&mut page, providers.iter().map(|(provider, _)| &*provider.name), counts);
+    }
+    for (provider, status) in providers {
+        page.provider.clone_from(&provider.name);
+        let (watch, setup) = (provider.insight.watch(), provider.limiter.setup());
+        traffic(&mut page, &watch.tally);
+        queue(&mut page, &status.limiter);
+        scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
+        scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &watch.quotas);
+        for code in Code::ALL {
+            let count = status.findings.iter().filter(|finding| finding.code == code).count();
+            page.gauge(FINDINGS, &[("finding", code.into())], count as f64);
+        }
+    }
+    page.into_text()
+}
+
+fn traffic(page: &mut Page, tally: &Tally) {
+    for (lane, waits) in tally.waits() {
+        page.histogram(WAIT, &[("lane", lane)], waits);
+    }
+    for result in AttemptResult::ALL {
+        page.counter(ATTEMPTS, &[("result", result.as_str())], tally.attempts(result));
+    }
+    for (outcome, count) in tally::OUTCOMES.iter().zip(&tally.outcomes) {
+        page.counter(CALLS, &[("outcome", outcome.as_str())], count.load(Relaxed));
+    }
+    page.histogram(ATTEMPT_TIME, &[], &tally.attempt_time);
+    page.counter(PAUSES, &[], tally.pauses.load(Relaxed));
+}
+
+fn queue(page: &mut Page, status: &Status) {
+    for (lane, calls) in &status.queue {
+        page.gauge(QUEUE_DEPTH, &[("lane", lane)], *calls as f64);
+    }
+    for kind in HINDRANCES {
+        let calls: usize = status.waiting_for.iter().filter(|it| it.kind == kind).map(|it| it.calls).sum();
+        page.gauge(WAITING, &[("reason", kind)], calls as f64);
+    }
+    page.gauge(IN_FLIGHT, &[], status.in_flight as f64);
+    page.gauge(PAUSED, &[], f64::from(status.paused));
+    page.gauge(PAUSE_LEFT, &[], status.scopes.iter().filter_map(|scope| scope.paused_s).fold(0.0, f64::max));
+    page.gauge(KEYS_RESTING, &[], status.keys.iter().filter(|key| key.resting_s.is_some()).count() as f64);
+}

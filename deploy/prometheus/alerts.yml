@@ -1,0 +1,105 @@
+# Alerts for Paceline. PacelineDown expects the scrape job to be named "paceline".
+groups:
+  - name: paceline
+    rules:
+      - alert: PacelineDown
+        expr: up{job="paceline"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          description: "Programs that call through it cannot reach their providers. Read its log."
+
+      - alert: PacelineCallsRefused
+        expr: |
+          sum without (result) (rate(paceline_attempts_total{result="refused"}[10m]))
+            / sum without (result) (rate(paceline_attempts_total[10m])) > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.provider }} refuses over 5% of attempts"
+          description: "Lower `limits`, or look for another user of the key. The dashboard explains the last refusals."
+
+      - alert: PacelineProviderFailing
+        expr: |
+          sum without (result) (rate(paceline_attempts_total{result=~"server_error|unknown|not_sent"}[5m]))
+            / sum without (result) (rate(paceline_attempts_total[5m])) > 0.25
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.provider }} fails over 25% of attempts"
+          description: "Check the provider's status page and the network."
+
+      - alert: PacelineUrgentCallsWait
+        expr: histogram_quantile(0.9, rate(paceline_wait_seconds_bucket{lane="urgent"}[10m])) > 5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Urgent calls to {{ $labels.provider }} wait over 5 s"
+          description: "Move work to a lower lane, or get a higher limit."
+
+      - alert: PacelineCallsDeferred
+        expr: |
+          sum without (outcome) (rate(paceline_calls_total{outcome="defer"}[10m]))
+            / sum without (outcome) (rate(paceline_calls_total[10m])) > 0.05
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 5% of calls to {{ $labels.provider }} are turned away"
+          description: "Raise `max_wait`, or send the work as jobs."
+
+      - alert: PacelineWritesInDoubt
+        expr: increase(paceline_calls_total{outcome="review"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A write to {{ $labels.provider }} may or may not have happened"
+          description: "Check at the provider, and set `idempotency` where it is honoured."
+
+      - alert: PacelineQuotaNearlySpent
+        expr: paceline_quota_remaining / paceline_quota_limit < 0.05 and paceline_quota_reset_seconds > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The quota {{ $labels.quota }} of {{ $labels.provider }} is nearly spent"
+          description: "Send work that can wait in the `bulk` lane, which leaves a reserve."
+
+      - alert: PacelineLeftPaused
+        expr: paceline_paused == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.provider }} is still paused by an operator"
+          description: "Resume it on the dashboard."
+
+      - alert: PacelineKeyNotWorking
+        expr: paceline_keys_resting > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A key of {{ $labels.provider }} does not work"
+          description: "`paceline status` names the key and its problem."
+
+      - alert: PacelineFinding
+        expr: paceline_findings{finding!="jobs_in_review"} > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.provider }} has the finding {{ $labels.finding }}"
+          description: "`paceline status` says what to change."
+
+      - alert: PacelineJobsNeedReview
+        expr: paceline_jobs{state="review"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs for {{ $labels.provider }} wait for review"
+          description: "Check at the provider, then resolve or retry each on the dashboard."
+
+      - alert: PacelineJobsWaitTooLong
+        # Raise this if you schedule jobs further ahead with Paceline-Not-Before.
+        expr: paceline_oldest_job_age_seconds{state="waiting"} > 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A job for {{ $labels.provider }} has waited for over a day"
+          description: "Look for a spent quota, or a job in review that it is ordered after."
