@@ -110,11 +110,6 @@ enum OneJob {
     Conflict(ProblemBody),
 }
 
-#[derive(IntoResponses)]
-#[response(status = OK, description = "How many jobs were changed.")]
-#[expect(dead_code, reason = "it only describes the answers")]
-struct ManyJobs(Tally);
-
 /// List jobs
 #[utoipa::path(get, path = "/v1/jobs", params(Selection, Paging), responses(
     (status = OK, description = "A page of jobs.", body = JobPage), Refusal,
@@ -166,7 +161,9 @@ async fn cancel_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Jo
 /// Send the jobs that match again
 ///
 /// `state` must be given.
-#[utoipa::path(post, path = "/v1/jobs/retry", params(Selection), responses(ManyJobs, Refusal))]
+#[utoipa::path(post, path = "/v1/jobs/retry", params(Selection), responses(
+    (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
+))]
 async fn retry_jobs(
     State(shared): Gateway,
     Parameters(selection): Parameters<Selection>,
@@ -177,7 +174,9 @@ async fn retry_jobs(
 /// End the review of the jobs that match
 ///
 /// `state` must be given.
-#[utoipa::path(post, path = "/v1/jobs/resolve", params(Selection, Finding), responses(ManyJobs, Refusal))]
+#[utoipa::path(post, path = "/v1/jobs/resolve", params(Selection, Finding), responses(
+    (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
+))]
 async fn resolve_jobs(
     State(shared): Gateway,
     Parameters(selection): Parameters<Selection>,
@@ -189,7 +188,9 @@ async fn resolve_jobs(
 /// Cancel the jobs that match
 ///
 /// `state` must be given.
-#[utoipa::path(post, path = "/v1/jobs/cancel", params(Selection), responses(ManyJobs, Refusal))]
+#[utoipa::path(post, path = "/v1/jobs/cancel", params(Selection), responses(
+    (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
+))]
 async fn cancel_jobs(
     State(shared): Gateway,
     Parameters(selection): Parameters<Selection>,
