@@ -49,12 +49,10 @@ impl Cost {
     pub const ONE_REQUEST: Self = Self { requests: 1, len: 0, others: [(Unit::REQUESTS, 0); OTHER_UNITS] };
 
     pub fn of(&self, unit: Unit) -> u64 {
-        self.get(unit).unwrap_or(0)
-    }
-
-    /// `None` where the cost does not mention `unit`, which is not the same as a stated zero.
-    pub fn get(&self, unit: Unit) -> Option<u64> {
-        self.iter().find(|(named, _)| *named == unit).map(|(_, amount)| amount)
+        if unit == Unit::REQUESTS {
+            return self.requests.into();
+        }
+        self.iter().find(|(named, _)| *named == unit).map_or(0, |(_, amount)| amount)
     }
 
     /// Requests come first.

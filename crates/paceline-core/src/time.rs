@@ -50,7 +50,9 @@ impl Span {
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self((self.0 as f64 * factor) as u64).min(Self::LONGEST)
+        // Through signed integers, which processors convert in one step.
+        let nanos = self.min(Self::LONGEST).0.cast_signed() as f64 * factor;
+        Self((nanos as i64).max(0).cast_unsigned()).min(Self::LONGEST)
     }
 }
 

@@ -40,7 +40,8 @@ async fn uncontended() {
     const CALLS: u32 = 200_000;
     let ours = Limiter::builder().limit("100000000/s").build().unwrap();
     let theirs = RateLimiter::direct(Quota::per_second(NonZeroU32::new(100_000_000).unwrap()));
-    let headers = HeaderMap::new();
+    let (headers, nothing) = (HeaderMap::new(), Arc::new(Mutex::new(tokio::time::Instant::now())));
+    let time = |began: Instant| began.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS);
     let (mut times, mut allocations) = ([Vec::new(), Vec::new(), Vec::new()], 0);
     // The first rounds fill the window's slices, which are then reused.
     for _ in 0..3 * ROUNDS {
@@ -48,24 +49,30 @@ async fn uncontended() {
         for _ in 0..CALLS {
             black_box(ours.acquire().await.unwrap().complete(StatusCode::OK, &headers, b"").outcome());
         }
-        let (ours, counted) = (began.elapsed(), region.change());
+        let (took, counted) = (time(began), region.change());
         allocations = counted.allocations + counted.reallocations;
+        times[0].push(took);
+
         let began = Instant::now();
         (0..CALLS).for_each(|_| assert!(black_box(theirs.check()).is_ok()));
-        let (theirs, began) = (began.elapsed(), Instant::now());
+        times[1].push(time(began));
+
+        // The least that any limiter needs whose permit is owned, and is timed at both of its ends.
+        let began = Instant::now();
         for _ in 0..CALLS {
-            black_box(Instant::now());
+            let permit = black_box(Arc::clone(&nothing));
+            *permit.lock() = tokio::time::Instant::now();
+            *black_box(&permit).lock() = tokio::time::Instant::now();
         }
-        for (times, took) in times.iter_mut().zip([ours, theirs, began.elapsed()]) {
-            times.push(took.as_secs_f64() * 1e9 / f64::from(CALLS));
-        }
+        times[2].push(time(began));
     }
-    let [ours, theirs, clock] = times.map(median);
+    let [ours, theirs, floor] = times.map(median);
     println!(
-        "uncontended: acquire and complete {ours:.0} ns, governor's check {theirs:.1} ns, ratio {:.1}; \
-         {allocations} allocations in {CALLS} calls; reading the clock takes {clock:.0} ns",
+        "acquire and complete: {ours:.0} ns, {:.1} times governor's check of {theirs:.1} ns",
         ours / theirs
     );
+    println!("an empty permit (two clock readings, two locks): {floor:.0} ns, {:.1} times", floor / theirs);
+    println!("allocations: {allocations} in {CALLS} calls");
 }
 
 /// The time that this thread has run, from Linux's scheduler.

@@ -89,6 +89,18 @@ impl Call {
         self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
     }
 
+    /// The first attempt of a call that need not wait, without the cost of a future.
+    pub fn admit_at_once(&mut self) -> Option<Attempt> {
+        let Classified { claim, cost, .. } = &self.classified;
+        let is_first = self.seq.is_none() && self.due.is_none();
+        let grant = is_first.then(|| self.engine.bypass(claim, cost, &mut self.seq))??;
+        self.engine
+            .observer
+            .as_ref()
+            .inspect(|observer| observer.waited(claim.lane, Default::default(), true));
+        Some(Attempt::new(Arc::clone(&self.engine), grant, self.progress.last_chance()))
+    }
+
     /// Waits out any backoff, and then for a turn.
     pub async fn admit(&mut self) -> Result<Attempt, Error> {
         let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));

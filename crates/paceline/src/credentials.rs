@@ -39,7 +39,11 @@ impl Call {
     pub async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Error> {
         self.add_idempotency_key(headers);
         loop {
-            let mut attempt = self.admit().await?;
+            // Boxed, so that a call which does not wait neither builds nor moves their state.
+            let mut attempt = match self.admit_at_once() {
+                Some(attempt) => attempt,
+                None => Box::pin(self.admit()).await?,
+            };
             if self.setup.rules.keys.is_empty() || Box::pin(self.add_key(&mut attempt, headers)).await? {
                 return Ok(attempt);
             }

@@ -26,8 +26,11 @@ impl Limiter {
     /// Like [`Limiter::acquire`], with the method and path that choose the routes, and with options.
     pub async fn acquire_for(&self, method: &Method, path: &str, options: &Options) -> Result<Permit, Error> {
         let path = path.split_once('?').map_or(path, |(path, _)| path);
-        let call = Call::begin(&self.engine, Request { method, path, headers: None, body: None }, options)?;
-        Permit::next(call, HeaderMap::new()).await
+        let mut call =
+            Call::begin(&self.engine, Request { method, path, headers: None, body: None }, options)?;
+        let mut headers = HeaderMap::new();
+        let attempt = call.next_attempt(&mut headers).await?;
+        Ok(Permit { attempt, call, headers, headers_taken: false })
     }
 }
 
@@ -43,11 +46,6 @@ pub struct Permit {
 }
 
 impl Permit {
-    async fn next(mut call: Call, mut headers: HeaderMap) -> Result<Self, Error> {
-        let attempt = call.next_attempt(&mut headers).await?;
-        Ok(Self { attempt, call, headers, headers_taken: false })
-    }
-
     /// The headers to add to the request: the provider's key, and the call's idempotency key, where
     /// those are configured. Unless this is called, a write is taken to have been sent without its key.
     pub fn headers(&mut self) -> &HeaderMap {
@@ -106,6 +104,7 @@ impl Permit {
         }
     }
 
+    #[inline]
     fn completion(self, decision: Decision) -> Completion {
         let repeats = decision.outcome == retry::Outcome::Retry;
         let report = self.call.report(decision);
@@ -133,8 +132,9 @@ impl Completion {
     /// If the outcome is [`Outcome::Retry`], waits as long as it should and gives the permit for
     /// the next attempt, which keeps the call's place in line. Otherwise gives `None`.
     pub async fn retry(self) -> Result<Option<Permit>, Error> {
-        let Some((call, headers)) = self.retry.map(|retry| *retry) else { return Ok(None) };
-        Permit::next(call, headers).await.map(Some)
+        let Some((mut call, mut headers)) = self.retry.map(|retry| *retry) else { return Ok(None) };
+        let attempt = call.next_attempt(&mut headers).await?;
+        Ok(Some(Permit { attempt, call, headers, headers_taken: false }))
     }
 }
 

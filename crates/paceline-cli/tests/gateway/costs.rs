@@ -3,7 +3,7 @@
 use paceline_stub::{Dialect, Limit, Stub};
 use serde_json::{Value, json};
 
-use crate::common::{SECOND, expect_problem, expect_text, gzip_reply, statuses, used, wait_for_queue};
+use crate::common::{HOUR, SECOND, expect_problem, expect_text, gzip_reply, statuses, used, wait_for_queue};
 use crate::support::{Call, Gateway, Provider};
 
 const TOKENS: &str = "limits = [{ rate = '1000/day', unit = 'tokens' }]";
@@ -102,5 +102,20 @@ async fn shopifys_reported_costs_pace_its_graphql_calls() {
         assert_eq!(products(&gateway).await.json()["data"]["shop"]["name"], "stub");
     }
 
+    assert_eq!(provider.refused(), 0);
+}
+
+#[tokio::test]
+async fn a_spent_shopify_bucket_defers_graphql_calls_and_not_rest_calls() {
+    let stub = Stub::builder().dialect(Dialect::ShopifyGraphql);
+    let provider =
+        Provider::start(stub.limit_on("/admin/api/2026-07/graphql", Limit::bucket(100, HOUR, 100))).await;
+    let gateway = Gateway::start(&provider.config("preset = 'shopify'")).await;
+
+    for status in [200, 200, 429] {
+        assert_eq!(products(&gateway).await.status, status);
+    }
+
+    assert_eq!(gateway.get("/api/admin/api/2026-07/shop.json").await.status, 200);
     assert_eq!(provider.refused(), 0);
 }

@@ -41,7 +41,7 @@ impl Endpoint {
             digits.clone().count() == segment.len() || digits.nth(3).is_some()
         };
         let mut names =
-            path.split('/').filter(|part| !part.is_empty()).map(|part| if is_id(part) { "" } else { part });
+            path.split(['/']).filter(|part| !part.is_empty()).map(|part| if is_id(part) { "" } else { part });
         let family = Id::of(names.next().unwrap_or_default());
         Self { exact: names.fold(family.and(method.as_str()), Id::and), family }
     }

@@ -149,7 +149,7 @@ impl Meter {
                 probe_sent,
                 others_in_flight: self.in_flight.saturating_sub(1),
                 busiest: self.busiest,
-                occupancy: cx.occupancy,
+                occupancy: cx.latency.occupancy(),
                 configured: paced
                     .map(|counter| counter.rate)
                     .min_by(|a, b| a.per_second().total_cmp(&b.per_second())),

@@ -27,7 +27,7 @@ const SLICES: u64 = 256;
 const MOST_MARKS: usize = 8192;
 /// Calls kept back to notice a refill that comes before the stated reset.
 const EARLY_SCOUTS: f64 = 4.0;
-/// The share of a token bucket kept back, which covers costs and users that we misjudge.
+/// The share of a token bucket kept back under steady demand, which covers costs and users that we misjudge.
 const BUCKET_RESERVE: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,7 +148,7 @@ impl Gauge {
         let mut by_reset = look.latest;
         if unanswered > 0 && self.last_sent >= look.earliest {
             // A call in flight may have taken what came free. Another follows only if it stays silent.
-            by_reset = by_reset.max(self.last_sent + cx.patience);
+            by_reset = by_reset.max(self.last_sent + cx.latency.patience());
         }
         if reserve > 0.0 && self.span() > Span::MINUTE {
             let reserved = self.limit.unwrap_or(0.0) * reserve;
@@ -170,7 +170,8 @@ impl Gauge {
     fn by_credit(&self, level: &Level, amount: f64, unanswered: f64, kept: f64, now: Time) -> Time {
         let limit = self.limit.unwrap_or(f64::MAX);
         if let Some(refill) = self.refill {
-            let needed = (amount + kept + (limit * BUCKET_RESERVE).floor()).min(limit) + unanswered;
+            let reserve = if self.is_in_demand(now) { (limit * BUCKET_RESERVE).floor() } else { 0.0 };
+            let needed = (amount + kept + reserve).min(limit) + unanswered;
             let wait = Span::from_secs_f64((needed - level.remaining) / refill);
             return if needed > limit { Time::UNKNOWN } else { level.heard + wait };
         }
@@ -241,7 +242,7 @@ impl Gauge {
     pub fn charge(&mut self, amount: u64, cx: &Context<'_>) {
         self.last_sent = cx.now;
         self.history.record(cx.now, amount, self.slice());
-        self.history.forget_before(cx.now - self.span() - self.span() - cx.patience, MOST_MARKS);
+        self.history.forget_before(cx.now - self.span() - self.span() - cx.latency.patience(), MOST_MARKS);
         if let Some(rate) = self.rate() {
             // Calls that go on credit are not paced, and must not push the pace far ahead.
             self.pace.next = self.pace.next.min(cx.now);

@@ -14,7 +14,7 @@ const MOST_MARGIN: Span = Span::secs(30);
 const WARM_UP: u32 = 4;
 const MEMORY: u32 = 64;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Latency {
     samples: u32,
     mean: f64,
@@ -56,8 +56,13 @@ impl Latency {
         self.caution = (self.caution + 0.5).min(3.0);
     }
 
-    pub fn mean(&self) -> Span {
+    fn mean(&self) -> Span {
         Span::from_secs_f64(self.mean)
+    }
+
+    /// How long to wait for an answer that others depend on, before sending another call.
+    pub fn patience(&self) -> Span {
+        self.mean().times(2.0) + Span::SECOND
     }
 
     pub fn occupancy(&self) -> Span {

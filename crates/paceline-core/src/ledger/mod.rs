@@ -77,6 +77,8 @@ struct Common {
     tariff: Arc<Tariff>,
     clock: WallClock,
     latency: Latency,
+    /// What `latency` implies, worked out once for each answer.
+    margin: Margin,
 }
 
 /// [`Common`] at one moment.
@@ -86,21 +88,16 @@ struct Context<'a> {
     tariff: &'a Tariff,
     clock: WallClock,
     margin: Margin,
-    /// How long to wait for an answer that others depend on, before sending another call.
-    patience: Span,
-    occupancy: Span,
+    latency: &'a Latency,
 }
 
 impl Common {
     fn at(&self, now: Time) -> Context<'_> {
-        Context {
-            now,
-            tariff: &self.tariff,
-            clock: self.clock,
-            margin: self.latency.margin(self.tariff.arrival_margin),
-            patience: self.latency.mean().times(2.0) + Span::SECOND,
-            occupancy: self.latency.occupancy(),
-        }
+        Context { now, tariff: &self.tariff, clock: self.clock, margin: self.margin, latency: &self.latency }
+    }
+
+    fn revise_margin(&mut self) {
+        self.margin = self.latency.margin(self.tariff.arrival_margin);
     }
 }
 
@@ -113,13 +110,16 @@ struct Meters {
 
 impl Meters {
     fn get(&mut self, scope: Scope, cx: &Context<'_>) -> &mut Meter {
-        self.by_scope.entry(scope).or_insert_with(|| {
-            let mut meter = Meter::new(cx.tariff.groups.get(&scope.group), cx);
-            if let Some(restart) = self.crashed {
-                meter.counters.iter_mut().for_each(|counter| counter.recover(restart, cx));
-            }
-            meter
-        })
+        self.by_scope.entry(scope).or_insert_with(|| Self::make(scope, self.crashed, cx))
+    }
+
+    #[cold]
+    fn make(scope: Scope, crashed: Option<Time>, cx: &Context<'_>) -> Meter {
+        let mut meter = Meter::new(cx.tariff.groups.get(&scope.group), cx);
+        if let Some(restart) = crashed {
+            meter.counters.iter_mut().for_each(|counter| counter.recover(restart, cx));
+        }
+        meter
     }
 }
 
@@ -127,7 +127,12 @@ impl Ledger {
     pub fn new(tariff: Arc<Tariff>, clock: WallClock) -> Self {
         Self {
             meters: Meters::default(),
-            common: Common { tariff, clock, latency: Latency::default() },
+            common: Common {
+                margin: Latency::default().margin(tariff.arrival_margin),
+                tariff,
+                clock,
+                latency: Latency::default(),
+            },
             directory: Directory::default(),
             provider_clock: ProviderClock::default(),
             pool: Vec::new(),
@@ -142,6 +147,7 @@ impl Ledger {
     /// Applies a changed configuration, keeping every count, pause and lesson.
     pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
         self.common.tariff = tariff;
+        self.common.revise_margin();
         let cx = self.common.at(now);
         for (scope, meter) in &mut self.meters.by_scope {
             meter.retune(cx.tariff.groups.get(&scope.group), &cx);
@@ -180,7 +186,8 @@ impl Ledger {
 
     /// The scopes that `claim` is charged to when `account` takes it. A named bucket comes last.
     pub fn scopes(&self, claim: &Claim, account: AccountId) -> Scopes {
-        let mut scopes: Scopes = claim.places.iter().map(|place| Scope::of(*place, account)).collect();
+        let mut scopes = Scopes::new();
+        claim.places.iter().for_each(|place| scopes.push(Scope::of(*place, account)));
         if let Some(group) = self.directory.bucket_of(claim.endpoint) {
             scopes.push(Scope { account, group, part: claim.places[claim.quotas].part });
         }
@@ -255,7 +262,7 @@ impl Ledger {
         }
         let mut longest = None;
         let mut events = Vec::new();
-        for scope in self.scopes(claim, account) {
+        for &scope in &self.scopes(claim, account) {
             if self.meters.by_scope.len() >= MOST_SCOPES && !self.meters.by_scope.contains_key(&scope) {
                 return Err(whole(scope, Hindrance::Full));
             }

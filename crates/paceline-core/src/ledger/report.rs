@@ -94,13 +94,14 @@ impl Ledger {
         grant.stage = Stage::Heard(now);
         let refusal = refusal_in(reading);
         grant.refused = refusal.is_some();
-        let (sent, cost) = (grant.sent, &grant.cost);
+        let (sent, cost, mut has_gauges) = (grant.sent, &grant.cost, false);
         for scope in &grant.scopes {
             self.update(*scope, now, |meter, cx, events| {
                 for counter in meter.counters.iter_mut().filter(|counter| cost.of(counter.unit) > 0) {
                     counter.confirm(cost.of(counter.unit), sent, grant.margin, now);
                 }
                 meter.unanswered.remove(cost);
+                has_gauges |= !meter.gauges.is_empty();
                 if refusal.is_none() {
                     meter.accept(cost.of(Unit::REQUESTS), sent, cx, events);
                 }
@@ -109,7 +110,9 @@ impl Ledger {
 
         let bucket = self.named_bucket(grant, reading);
         let quota_scope = bucket.unwrap_or(grant.scopes[grant.quotas]);
-        self.read_quotas(grant, quota_scope, reading, now);
+        if has_gauges || !reading.quotas.is_empty() {
+            self.read_quotas(grant, quota_scope, reading, now);
+        }
         match refusal {
             Some(reach) => {
                 let is_spent = |quota: &crate::signal::Quota| {
@@ -126,6 +129,7 @@ impl Ledger {
             }
             None => self.common.latency.record(now - sent),
         }
+        self.common.revise_margin();
         bucket.filter(|bucket| !grant.scopes.contains(bucket))
     }
 

@@ -89,7 +89,7 @@ impl Rules {
         };
         let mut claim = Claim {
             account: self.account(request, wishes)?,
-            places: self.places.iter().copied().collect(),
+            places: smallvec::SmallVec::from_slice(&self.places),
             refusals: 0,
             quotas: 0,
             endpoint: Endpoint::of(request.method, request.path),

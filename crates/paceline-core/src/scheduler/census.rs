@@ -16,7 +16,7 @@ struct LaneCensus {
     lane: Lane,
     calls: usize,
     bytes: usize,
-    /// In order of joining. Those that have left are cleared out only now and then.
+    /// Its calls from oldest to newest, some of which may have left. Listed only while shedding.
     tickets: Vec<Ticket>,
 }
 
@@ -30,17 +30,15 @@ impl Census {
         &mut self.lanes[index]
     }
 
-    pub fn join(&mut self, lane: Lane, ticket: Ticket, bytes: usize, still_waits: impl Fn(&Ticket) -> bool) {
+    pub fn join(&mut self, lane: Lane, ticket: Ticket, bytes: usize) {
         (self.calls, self.bytes) = (self.calls + 1, self.bytes + bytes);
         let census = self.lane_mut(lane);
         (census.calls, census.bytes) = (census.calls + 1, census.bytes + bytes);
-        if census.tickets.len() > 4 * census.calls + 64 {
-            census.tickets.retain(still_waits);
-            // A call that is retried joins again with the same ticket.
-            census.tickets.sort_unstable_by_key(|ticket| ticket.seq);
-            census.tickets.dedup();
+        if census.tickets.len() > 2 * census.calls {
+            census.tickets = Vec::new();
+        } else if !census.tickets.is_empty() {
+            census.tickets.push(ticket);
         }
-        census.tickets.push(ticket);
     }
 
     pub fn leave(&mut self, lane: Lane, bytes: usize) {
@@ -48,8 +46,7 @@ impl Census {
         let census = self.lane_mut(lane);
         (census.calls, census.bytes) = (census.calls - 1, census.bytes - bytes);
         if census.calls == 0 {
-            census.tickets.clear();
-            census.tickets.shrink_to(64);
+            census.tickets = Vec::new();
         }
     }
 
@@ -61,10 +58,15 @@ impl Census {
     }
 
     /// The newest call of the lowest lane, while the queue is over its bounds. It may have left already.
-    pub fn next_to_shed(&mut self, bounds: Bounds) -> Option<Ticket> {
+    pub fn next_to_shed(&mut self, bounds: Bounds, list: impl Fn(Lane) -> Vec<Ticket>) -> Option<Ticket> {
         let (too_many, too_large) = (self.calls > bounds.calls, self.bytes > bounds.bytes);
         let helps = |known: &&mut LaneCensus| (too_many && known.calls > 0) || (too_large && known.bytes > 0);
-        self.lanes.iter_mut().find(helps)?.tickets.pop()
+        let lowest = self.lanes.iter_mut().find(helps)?;
+        if lowest.tickets.is_empty() {
+            lowest.tickets = list(lowest.lane);
+            lowest.tickets.sort_unstable_by_key(|ticket| ticket.seq);
+        }
+        lowest.tickets.pop()
     }
 
     pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {

@@ -47,6 +47,10 @@ impl Flow {
         self.waiters.len()
     }
 
+    pub fn seqs(&self) -> impl Iterator<Item = u64> {
+        self.waiters.iter().map(|waiter| waiter.seq)
+    }
+
     pub fn is_last(&self, seq: u64) -> bool {
         self.waiters.back().is_some_and(|last| last.seq == seq)
     }

@@ -3,11 +3,9 @@
 //!
 //! Fairness is kept here and not for the whole provider, since calls compete only where they meet.
 
-use std::collections::{BTreeSet, HashMap};
-
-use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
+use super::few::Few;
 use crate::cost::{Totals, Unit};
 use crate::id::Id;
 use crate::ledger::Obstacle;
@@ -51,8 +49,8 @@ struct LaneQueue {
     lane: Lane,
     tag: f64,
     /// Tenants by when their turn comes. The second number keeps those with equal turns in order.
-    turns: BTreeSet<(u64, u64, Id)>,
-    tenants: HashMap<Id, Tenant, FixedState>,
+    turns: Few<(u64, u64), Id>,
+    tenants: Few<Id, Tenant>,
     turn: u64,
     arrivals: u64,
     totals: Totals,
@@ -61,8 +59,8 @@ struct LaneQueue {
 #[derive(Debug, Default)]
 struct Tenant {
     turn: (u64, u64),
-    /// Each flow's first call: its place in line, the flow, and its amount.
-    heads: BTreeSet<(u64, usize, u64)>,
+    /// Each flow's first call, by its place in line: the flow, and the call's amount.
+    heads: Few<u64, (usize, u64)>,
     totals: Totals,
 }
 
@@ -131,43 +129,45 @@ impl Gate {
     pub fn insert(&mut self, entry: Entry, totals: &Totals) {
         let queue = self.queue_mut(entry.lane);
         queue.totals.add_all(totals);
-        let tenant = queue.tenants.entry(entry.tenant).or_insert_with(|| {
+        if queue.tenants.get(entry.tenant).is_none() {
             queue.arrivals += 1;
             let turn = (queue.turn + entry.amount.max(1), queue.arrivals);
-            queue.turns.insert((turn.0, turn.1, entry.tenant));
-            Tenant { turn, ..Tenant::default() }
-        });
-        tenant.totals.add_all(totals);
-        tenant.heads.insert((entry.seq, entry.flow, entry.amount));
+            queue.turns.insert(turn, entry.tenant);
+            queue.tenants.insert(entry.tenant, Tenant { turn, ..Tenant::default() });
+        }
+        if let Some(tenant) = queue.tenants.get_mut(entry.tenant) {
+            tenant.totals.add_all(totals);
+            tenant.heads.insert(entry.seq, (entry.flow, entry.amount));
+        }
     }
 
     /// Replaces a flow's entry and totals after a call joined or left it. `None` removes the flow.
     pub fn update(&mut self, (old, old_totals): (Entry, &Totals), new: Option<(Entry, &Totals)>) {
         let queue = self.queue_mut(old.lane);
-        let Some(tenant) = queue.tenants.get_mut(&old.tenant) else { return };
+        let Some(tenant) = queue.tenants.get_mut(old.tenant) else { return };
         for totals in [&mut queue.totals, &mut tenant.totals] {
             new.inspect(|(_, added)| totals.add_all(added));
             totals.remove_all(old_totals);
         }
         if new.is_none_or(|(new, _)| new.seq != old.seq) {
-            tenant.heads.remove(&(old.seq, old.flow, old.amount));
-            tenant.heads.extend(new.map(|(new, _)| (new.seq, new.flow, new.amount)));
+            tenant.heads.remove(old.seq);
+            new.inspect(|(new, _)| tenant.heads.insert(new.seq, (new.flow, new.amount)));
         }
         if tenant.heads.is_empty() {
-            queue.turns.remove(&(tenant.turn.0, tenant.turn.1, old.tenant));
-            queue.tenants.remove(&old.tenant);
+            queue.turns.remove(tenant.turn);
+            queue.tenants.remove(old.tenant);
         }
     }
 
     pub fn flows(&self) -> impl Iterator<Item = usize> {
         let tenants = self.lanes.iter().flat_map(|queue| queue.tenants.values());
-        tenants.flat_map(|tenant| &tenant.heads).map(|(_, flow, _)| *flow)
+        tenants.flat_map(|tenant| tenant.heads.values()).map(|(flow, _)| *flow)
     }
 
     /// How much of `unit` goes before the newest call of a tenant, which costs `own`, if nothing else arrives.
     pub fn ahead(&self, lane: Lane, tenant: Id, unit: Unit, own: u64) -> u64 {
         let Some(queue) = self.queue(lane) else { return 0 };
-        let mine = queue.tenants.get(&tenant).map_or(0, |tenant| tenant.totals.of(unit));
+        let mine = queue.tenants.get(tenant).map_or(0, |tenant| tenant.totals.of(unit));
         let in_lane = match queue.tenants.len() {
             count if count > TENANTS_COUNTED => mine + count as u64 - 1,
             _ => queue.tenants.values().map(|tenant| tenant.totals.of(unit).min(mine)).sum(),
@@ -186,20 +186,20 @@ impl LaneQueue {
     }
 
     fn head(&self) -> Option<Entry> {
-        let &(.., tenant) = self.turns.first()?;
-        let &(seq, flow, amount) = self.tenants.get(&tenant)?.heads.first()?;
+        let (_, &tenant) = self.turns.first()?;
+        let (seq, &(flow, amount)) = self.tenants.get(tenant)?.heads.first()?;
         Some(Entry { flow, lane: self.lane, tenant, seq, amount })
     }
 
     fn send_to_back(&mut self, id: Id, amount: u64) {
         let alone = self.tenants.len() == 1;
-        let Some(tenant) = self.tenants.get_mut(&id) else { return };
+        let Some(tenant) = self.tenants.get_mut(id) else { return };
         self.turn = self.turn.max(tenant.turn.0);
         if !alone {
-            self.turns.remove(&(tenant.turn.0, tenant.turn.1, id));
+            self.turns.remove(tenant.turn);
             self.arrivals += 1;
             tenant.turn = (self.turn + amount.max(1), self.arrivals);
-            self.turns.insert((tenant.turn.0, tenant.turn.1, id));
+            self.turns.insert(tenant.turn, id);
         }
     }
 }

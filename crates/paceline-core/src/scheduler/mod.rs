@@ -5,6 +5,7 @@
 //! again. The cost of a grant therefore does not grow with the number of calls or accounts waiting.
 
 mod census;
+mod few;
 mod flow;
 mod gate;
 mod gates;
@@ -134,9 +135,7 @@ impl Scheduler {
         let flow =
             *self.by_key.entry(key).or_insert_with_key(|key| self.flows.insert(Flow::new(key.clone())));
         let ticket = Ticket { flow, seq: waiter.seq };
-        let still_waits =
-            |ticket: &Ticket| self.flows.get(ticket.flow).is_some_and(|flow| flow.get(ticket.seq).is_some());
-        self.census.join(claim.lane, ticket, waiter.bytes, still_waits);
+        self.census.join(claim.lane, ticket, waiter.bytes);
         self.change_flow(flow, |flow| flow.insert(waiter));
         if self.flows[flow].head().is_some_and(|head| head.seq == waiter.seq) {
             self.try_flow(ledger, flow, now);
@@ -149,7 +148,7 @@ impl Scheduler {
                 self.deny(ticket, Denial::QueueFull);
             }
         }
-        while let Some(shed) = self.census.next_to_shed(self.bounds) {
+        while let Some(shed) = self.census.next_to_shed(self.bounds, |lane| tickets_in(&self.flows, lane)) {
             self.deny(shed, Denial::QueueFull);
         }
         ticket
@@ -358,4 +357,9 @@ impl Scheduler {
             self.deny(ticket, denial);
         }
     }
+}
+
+fn tickets_in(flows: &Slab<Flow>, lane: Lane) -> Vec<Ticket> {
+    let flows = flows.iter().filter(|(_, flow)| flow.key.claim.lane == lane);
+    flows.flat_map(|(index, flow)| flow.seqs().map(move |seq| Ticket { flow: index, seq })).collect()
 }

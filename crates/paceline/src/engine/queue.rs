@@ -77,24 +77,26 @@ impl Queue {
 }
 
 impl Engine {
+    /// A grant at once, where nobody waits and there is room.
+    pub fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<Grant> {
+        self.with(|state, now| {
+            seq.get_or_insert_with(|| state.scheduler.next_seq());
+            state.scheduler.bypass(&mut state.ledger, claim, cost, now)
+        })
+    }
+
     /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
     /// line, and spends nothing.
     pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<Grant, Turned>, Span) {
         let Turn { claim, cost, bytes, .. } = turn;
-        let at_once = self.with(|state, now| {
+        let (seat, ticket, expiry, joined) = self.with(|state, now| {
             let seq = *turn.seq.get_or_insert_with(|| state.scheduler.next_seq());
-            state.scheduler.bypass(&mut state.ledger, claim, &cost, now).ok_or_else(|| {
-                let expiry =
-                    (now.max(turn.wait_from) + turn.max_wait).min(turn.last_chance.unwrap_or(Time::UNKNOWN));
-                let token = state.queue.seats.insert(Seat::Waiting(None));
-                let waiter = Waiter { token, seq, cost, expiry, bytes };
-                (token, state.scheduler.submit(&mut state.ledger, claim, waiter, now), expiry, now)
-            })
+            let expiry =
+                (now.max(turn.wait_from) + turn.max_wait).min(turn.last_chance.unwrap_or(Time::UNKNOWN));
+            let token = state.queue.seats.insert(Seat::Waiting(None));
+            let waiter = Waiter { token, seq, cost, expiry, bytes };
+            (token, state.scheduler.submit(&mut state.ledger, claim, waiter, now), expiry, now)
         });
-        let (seat, ticket, expiry, joined) = match at_once {
-            Ok(grant) => return (Ok(grant), Span::ZERO),
-            Err(waiting) => waiting,
-        };
 
         let mut place = Place { engine: self, seat: Some(seat), ticket };
         let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| place.poll(cx.waker()))).await;
