@@ -25,5 +25,5 @@ fuzz_target!(|saved: &[u8]| {
         ledger.finish(grant, None, now);
     }
     ledger.status(10, now);
-    assert!(Ledger::restore(&ledger.save_closed(), RULES.tariff.clone(), wall).is_ok());
+    assert!(Ledger::restore(&ledger.save_closed(now), RULES.tariff.clone(), wall).is_ok());
 });

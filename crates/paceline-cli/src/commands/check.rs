@@ -48,6 +48,8 @@ fn pace(limit: &Limit) -> &'static str {
 }
 
 fn in_words(limit: &Limit) -> String {
+    // Its name is in its group's label already.
+    let limit = &Limit { name: None, ..limit.clone() };
     let mut text = match (&limit.shape, pace(limit)) {
         (Shape::Bucket { burst }, _) => format!("{limit}, a token bucket with a burst of {burst}"),
         (_, "even") => format!("{limit}, pace even: one every {}", Seconds(limit.rate.time_for(1).into())),
@@ -56,7 +58,12 @@ fn in_words(limit: &Limit) -> String {
     if let Shape::Calendar { schedule, .. } = &limit.shape {
         text += &format!("; resets {schedule}");
     }
-    text + if limit.provisional { "; the provider's answers may raise it" } else { "" }
+    text += if limit.shared { "; for all accounts together" } else { "" };
+    text + if limit.provisional {
+        "; a first guess, until `limits` or the provider states another"
+    } else {
+        ""
+    }
 }
 
 fn as_text(config: &Config) -> String {

@@ -253,7 +253,8 @@ impl Counter {
 
     /// Lets what the provider states replace a first guess. Returns whether anything changed.
     pub fn revise(&mut self, quota: &Quota) -> bool {
-        let Some(limit) = quota.limit.filter(|limit| self.is_provisional() && *limit > 0.0) else {
+        let Some(limit) = quota.limit.filter(|limit| self.is_provisional() && (1e-6..=1e15).contains(limit))
+        else {
             return false;
         };
         let before = (self.rate, self.standing);
@@ -328,9 +329,12 @@ impl Counter {
         }
     }
 
-    /// For a clean stop, after which the saved copy is exact.
-    pub fn forgo_prepaid(&mut self) {
+    /// For a clean stop, after which the saved copy is exact. A held attempt may still be written.
+    pub fn close(&mut self, cx: &Context<'_>) {
         self.prepaid = 0;
+        if self.held > 0 {
+            self.release(self.held, cx);
+        }
     }
 
     pub fn taken(&mut self, cx: &Context<'_>) -> u64 {

@@ -25,7 +25,8 @@ impl Meter {
         events: &mut Vec<Event>,
     ) {
         self.revise_counters(quotas);
-        for quota in quotas {
+        // Some providers write zeros for "no limit". A true zero comes with a refusal, which pauses.
+        for quota in quotas.iter().filter(|quota| quota.limit != Some(0.0)) {
             let unit = Unit::named(&quota.unit);
             if unit == Unit::IN_FLIGHT {
                 self.stated_concurrency =

@@ -214,7 +214,7 @@ impl Gauge {
 
     fn by_age(&self, amount: u64, kept: f64, cx: &Context<'_>) -> Option<Time> {
         let rate = self.rate().filter(|_| self.refill.is_none() && cx.now >= self.shared_until)?;
-        let room = rate.count.saturating_sub(amount + kept as u64);
+        let room = rate.count.saturating_sub(amount).saturating_sub(kept as u64);
         let held_for = rate.period + cx.margin.within(rate.period) + self.slice();
         let time = self.history.last_with_over(room).map_or(cx.now, |sent| sent + held_for);
         let paced = self.level.is_some() || rate.period <= Span::MINUTE;
@@ -303,14 +303,9 @@ impl Gauge {
     }
 
     fn reset_of(&self, sighting: &Sighting<'_>, cx: &Context<'_>) -> Between {
-        // With no reset stated, the window bounds it. With neither, we look again as long after
-        // as the quota has been empty, which doubles the wait each time.
-        let empty_for = self
-            .level
-            .filter(|level| level.remaining < 1.0)
-            .map_or(Span::ZERO, |level| cx.now - level.refilled);
-        let unstated =
-            Between { earliest: cx.now, latest: cx.now + empty_for.clamp(Span::SECOND, Span::MINUTE) };
+        // With no reset stated, the window bounds it. With neither, we look again in a second,
+        // and a refusal's pause takes over from there.
+        let unstated = Between { earliest: cx.now, latest: cx.now + Span::SECOND };
         let full =
             self.refill.zip(self.limit).zip(sighting.quota.remaining).map(|((refill, limit), left)| {
                 let full = cx.now + Span::from_secs_f64((limit - left) / refill);

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::latency::Pace;
+use super::latency::{CATCH_UP, Pace};
 use crate::time::{Span, Time};
 
 /// A bracket this narrow is not worth another refusal.
@@ -135,10 +135,12 @@ impl RateSearch {
 
     pub fn charge(&mut self, amount: u64, now: Time) {
         let gap = Span::from_secs_f64(amount as f64 / self.rate);
-        if now <= self.pace.next + Span(gap.0 / 4).max(Span::millis(3)) {
+        let on_time = now <= self.pace.next + Span(gap.0 / 4).max(CATCH_UP);
+        self.pace.advance(now, gap);
+        // A pace that nobody waits for trails behind the present by all that it may catch up.
+        if on_time && self.pace.next + Span(CATCH_UP.0 / 2) >= now {
             self.held_back += amount;
         }
-        self.pace.advance(now, gap);
     }
 
     pub fn accepted(&mut self, amount: u64, sent: Time, now: Time) -> Progress {

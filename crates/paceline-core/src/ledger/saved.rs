@@ -84,9 +84,10 @@ impl Ledger {
     }
 
     /// A whole new file for a clean stop, which gives back what was written ahead.
-    pub fn save_closed(&mut self) -> Vec<u8> {
+    pub fn save_closed(&mut self, now: Time) -> Vec<u8> {
+        let cx = self.common.at(now);
         let counters = self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters);
-        counters.for_each(super::counter::Counter::forgo_prepaid);
+        counters.for_each(|counter| counter.close(&cx));
         let mut out = self.save_all();
         write(&mut out, &Line::Closed);
         out

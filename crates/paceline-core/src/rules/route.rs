@@ -55,8 +55,11 @@ impl Route {
         let id = Id::of("route").and(text).and(route.per.as_ref().map_or("", |per| per.get_ref()));
         let limits = route.limits.iter().map(|limit| (limit, false));
         let limits = limits.chain(route.initial_limits.iter().map(|limit| (limit, true)));
+        let for_each =
+            route.per.as_ref().map(|per| format!(" for each {}", per.get_ref().trim_start_matches("body:")));
+        let label = format!("the route {text}{}", for_each.unwrap_or_default());
         let places = tariff
-            .file((id, &format!("the route {text}")), limits, route.concurrency.map(|count| count.0))
+            .file((id, &label), limits, route.concurrency.map(|count| count.0))
             .map_err(|message| (Some(written.span()), message))?;
         let lane = route
             .priority

@@ -232,3 +232,42 @@ fn buckets_that_the_provider_names_are_paused_separately() {
     assert_eq!(desk.order(Span::secs(59)), [3]);
     assert_eq!(desk.order(Span::secs(2)), [2]);
 }
+
+#[test]
+fn a_limit_of_zero_on_a_success_holds_nothing_back() {
+    let mut desk = Desk::new("");
+    let first = desk.send("/");
+    desk.answer(first, 200, &quota("0", "0", "3600"));
+    desk.ask(5, "/", Wishes::default());
+    assert_eq!(desk.due().len(), 5);
+}
+
+/// Whatever a provider states, the ledger neither panics nor saves something that it cannot read.
+#[test]
+fn absurd_quotas_do_no_harm() {
+    let huge = "9".repeat(40);
+    let numbers = ["0", "1", "0.0000001", "7", "1790234999", "18446744073709551615", &huge];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let mut desk =
+            Desk::new("initial_limits = [{ rate = '2/s', burst = 40 }, '900/hour']\nheadroom = '5%'");
+        for _ in 0..12 {
+            desk.ask(2, "/", lane(random.choice(["bulk", "normal"]).unwrap()));
+            for (_, grant) in desk.due() {
+                let [limit, remaining, reset, window] = [0; 4].map(|_| random.choice(numbers).unwrap());
+                let mut headers = quota(limit, remaining, reset).to_vec();
+                let policy = format!("{limit};w={window}");
+                headers.extend([
+                    ("ratelimit-policy", &*policy),
+                    ("x-amzn-ratelimit-limit", limit),
+                    ("retry-after", window),
+                ]);
+                headers.retain(|_| random.bool());
+                desk.answer(grant, random.choice([200, 200, 429]).unwrap(), &headers);
+            }
+            desk.now += Span::secs(random.choice([0, 1, 100, 90_000]).unwrap());
+        }
+        let (saved, tariff) = (desk.ledger.save_all(), desk.rules.tariff.clone());
+        assert!(paceline_core::ledger::Ledger::restore(&saved, tariff, jiff::Timestamp::UNIX_EPOCH).is_ok());
+    }
+}

@@ -14,7 +14,9 @@ fn spend(desk: &mut Desk, file: &mut Vec<u8>, calls: usize) -> usize {
         let ticket = desk.ask(1, "/", Wishes::default());
         let granted = desk.due().pop();
         desk.scheduler.withdraw(&mut desk.ledger, ticket, desk.now);
-        file.extend(desk.ledger.needs_saving().then(|| desk.ledger.save_changes()).unwrap_or_default());
+        if desk.ledger.needs_saving() {
+            file.extend(desk.ledger.save_changes());
+        }
         granted.map(|(_, grant)| desk.answer(grant, 200, &[])).is_some()
     });
     sent.count()
@@ -46,7 +48,7 @@ fn a_crash_never_overspends_and_wastes_less_than_a_block() {
 fn a_clean_stop_wastes_nothing() {
     let mut desk = Desk::new("limits = ['1000/day']");
     spend(&mut desk, &mut Vec::new(), 13);
-    let file = desk.ledger.save_closed();
+    let file = desk.ledger.save_closed(desk.now);
     restart(&mut desk, &file, Span::SECOND);
     assert_eq!(spend(&mut desk, &mut Vec::new(), 1000), 987);
 }
@@ -98,5 +100,17 @@ fn a_reload_keeps_what_was_spent_under_a_changed_limit() {
         desk.rules = rules(&format!("limits = [{limit}]"));
         desk.ledger.retune(desk.rules.tariff.clone(), desk.now);
         assert_eq!(spend(&mut desk, &mut Vec::new(), 20), left, "{limit}");
+    }
+}
+
+#[test]
+fn an_attempt_that_is_held_at_a_clean_stop_counts_and_then_ages() {
+    let mut desk = Desk::new("limits = ['1/hour']");
+    let mut connecting = desk.send("/");
+    desk.ledger.hold(&mut connecting, desk.now);
+    let file = desk.ledger.save_closed(desk.now);
+    for (after, sent) in [(60, 0), (3700, 1)] {
+        restart(&mut desk, &file, Span::secs(after));
+        assert_eq!(spend(&mut desk, &mut Vec::new(), 1), sent);
     }
 }

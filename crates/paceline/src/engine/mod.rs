@@ -188,7 +188,8 @@ impl Engine {
     pub fn close(&self) {
         let state = &mut *self.state.lock();
         // The store stays, so a call that still slips through makes the file say "crashed" again.
-        if let Some(Err(error)) = state.store.as_mut().map(|store| store.replace(&state.ledger.save_closed()))
+        if let Some(Err(error)) =
+            state.store.as_mut().map(|store| store.replace(&state.ledger.save_closed(self.clock.now())))
         {
             tracing::error!(provider = self.name, %error, "cannot save counts");
         }

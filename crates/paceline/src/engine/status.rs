@@ -25,7 +25,6 @@ pub struct Status {
     /// Attempts whose response has not ended.
     pub in_flight: u64,
     /// Its keys, each with `key` (a label), `account`, `resting_s` and `problem`.
-    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Object>))]
     pub keys: Vec<KeyStatus>,
     /// How many scopes are counted in all.
     pub scope_count: usize,

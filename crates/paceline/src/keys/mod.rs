@@ -64,6 +64,7 @@ pub(crate) enum Remedy {
 
 /// One key's health. It never holds the key.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct KeyStatus {
     /// Where it comes from.
     pub key: String,
