@@ -271,3 +271,27 @@ fn absurd_quotas_do_no_harm() {
         assert!(paceline_core::ledger::Ledger::restore(&saved, tariff, jiff::Timestamp::UNIX_EPOCH).is_ok());
     }
 }
+
+#[test]
+fn a_remainder_that_stays_the_same_is_no_reason_to_go_before_the_reset() {
+    let mut desk = Desk::new("");
+    for remaining in ["5", "5", "0", "0", "0"] {
+        let grant = desk.send("/");
+        desk.answer(grant, 200, &quota("100", remaining, "30"));
+        if remaining == "0" {
+            let ticket = desk.ask(1, "/", Wishes::default());
+            assert_eq!(desk.order(Span::secs(29)), [0; 0]);
+            desk.scheduler.withdraw(&mut desk.ledger, ticket, desk.now);
+        }
+        desk.now += Span::SECOND;
+    }
+}
+
+#[test]
+fn bulk_leaves_a_reserve_of_a_quota_with_no_stated_reset() {
+    let mut desk = Desk::new("");
+    let first = desk.send("/");
+    desk.answer(first, 200, &[("x-limit-per-day", "1000"), ("x-remaining-today", "105")]);
+    desk.ask(20, "/", lane("bulk"));
+    assert_eq!(desk.order(Span::secs(600)).len(), 5);
+}

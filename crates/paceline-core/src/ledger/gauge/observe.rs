@@ -1,0 +1,147 @@
+//! How a gauge takes in an answer.
+
+use super::{Gauge, Level, Sighting};
+use crate::cost::Unit;
+use crate::ledger::Context;
+use crate::ledger::reset::Between;
+use crate::time::{Span, Time};
+
+impl Gauge {
+    /// Merges an answer in. Returns whether the ledger should be saved.
+    pub fn observe(&mut self, sighting: &Sighting<'_>, cx: &Context<'_>) -> bool {
+        let Sighting { quota, sent, amount, unanswered, .. } = *sighting;
+        self.stated_window =
+            quota.window.map(Span::from).filter(|window| *window > Span::ZERO).or(self.stated_window);
+        self.longest_reset =
+            self.longest_reset.max(quota.reset.map_or(Span::ZERO, |reset| reset.after.into()));
+        self.longest_reset = self.longest_reset.min(cx.tariff.max_pause);
+        // Each stated refill is a lower bound on the true one.
+        self.refill = quota.refill.filter(|rate| *rate > 0.0).into_iter().chain(self.refill).reduce(f64::max);
+        self.refill = self.refill.filter(|_| self.limit.is_some());
+        let previous_sighting = std::mem::replace(&mut self.last_seen, cx.now);
+        self.answered += amount as f64;
+        let Some(remaining) = quota.remaining else { return false };
+
+        let before = self.level;
+        let level = self.merge(remaining, self.reset_of(sighting, cx), sighting, cx);
+        self.level = Some(level);
+        let refilled = before.is_none_or(|before| before.refilled != level.refilled);
+        if level.remaining < amount as f64
+            || (self.is_in_demand(cx.now) && level.remaining <= self.limit.unwrap_or(0.0) / 4.0)
+        {
+            self.ran_out = Some(cx.now);
+        }
+
+        // Estimated costs and a bucket's refill would both pass for a neighbour.
+        if self.unit == Unit::REQUESTS && self.refill.is_none() {
+            let in_sight = !refilled && before.is_some_and(|before| before.remaining > 0.0);
+            let watched = if in_sight { cx.now - previous_sighting } else { Span::ZERO };
+            let low = level.remaining + self.answered;
+            self.neighbour.observe(low, low + unanswered as f64, watched, self.span());
+        }
+        self.look_for_strangers(remaining, sent, cx);
+
+        let block = (self.limit.unwrap_or(0.0) / 100.0).max(1.0);
+        let outdated = (self.saved_remaining - level.remaining).abs() >= block.min(level.remaining.max(1.0));
+        let worth_saving =
+            level.reset.latest - cx.now > Span::MINUTE || level.remaining < 1.0 && self.span() > Span::SECOND;
+        if outdated && worth_saving {
+            self.saved_remaining = level.remaining;
+        }
+        outdated && worth_saving
+    }
+
+    fn reset_of(&self, sighting: &Sighting<'_>, cx: &Context<'_>) -> Between {
+        // With no reset stated, the window bounds it. With neither, we look again in a second,
+        // and a refusal's pause takes over from there. Looks at a reserve are rarer, since they spend it.
+        let has_left = sighting.quota.remaining.is_some_and(|left| left >= sighting.amount.max(1) as f64);
+        let look_after = if has_left { self.span().times(0.01).max(Span::SECOND) } else { Span::SECOND };
+        let unstated = Between { earliest: cx.now, latest: cx.now + look_after };
+        let full =
+            self.refill.zip(self.limit).zip(sighting.quota.remaining).map(|((refill, limit), left)| {
+                let full = cx.now + Span::from_secs_f64((limit - left) / refill);
+                Between { earliest: full, latest: full }
+            });
+        let mut reset = sighting.reset.or(full).unwrap_or(unstated);
+        if let Some(window) = self.stated_window.filter(|_| self.refill.is_none()) {
+            let bound = cx.margin.arrived(window, sighting.sent, cx.now) + window;
+            let within_window =
+                sighting.quota.reset.is_some_and(|reset| Span::from(reset.after) <= window + Span::SECOND);
+            if within_window || (sighting.reset.is_none() && window <= Span::MINUTE) {
+                reset.latest = if within_window { reset.latest.min(bound) } else { bound };
+            }
+        }
+        reset.latest = reset.latest.min(cx.now + cx.tariff.max_pause);
+        Between { earliest: reset.earliest.min(reset.latest), ..reset }
+    }
+
+    /// Answers come out of order. Of two that were in flight together, the lower remainder is
+    /// the later one, unless the resets show that a window ended between them.
+    fn merge(&mut self, remaining: f64, reset: Between, sighting: &Sighting<'_>, cx: &Context<'_>) -> Level {
+        let sent = sighting.sent;
+        let fresh = Level { remaining, heard: cx.now, reset, refilled: sent };
+        let Some(old) = self.level else { return fresh };
+        let same_reset = old.reset.intersection(reset).filter(|_| sighting.reset.is_some());
+        if remaining < old.remaining {
+            if sent < old.heard && (reset.latest < old.reset.earliest || sent < old.refilled) {
+                let may_be_newer =
+                    same_reset.is_some() && sent + cx.margin.within(self.span()) > old.refilled;
+                let unseen = if may_be_newer { sighting.amount as f64 } else { 0.0 };
+                return Level { remaining: (old.remaining - unseen).max(remaining), ..old };
+            }
+            let reset = same_reset.filter(|same| same.latest > sent).unwrap_or(reset);
+            return Level { reset, refilled: old.refilled, ..fresh };
+        }
+        let after_reset = sent >= old.reset.latest || reset.earliest > old.reset.latest;
+        if sent < old.heard && !after_reset {
+            return old;
+        }
+        self.note_refill(&old, &fresh, sighting);
+        if remaining < 1.0 { Level { refilled: old.refilled, ..fresh } } else { fresh }
+    }
+
+    /// Learns how the quota comes back, from an answer that shows that some has.
+    fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>) {
+        let Some(limit) = self.limit.filter(|_| sighting.reset.is_some() && self.refill.is_none()) else {
+            return;
+        };
+        let promptly = sighting.sent < old.reset.latest.max(old.heard) + self.span();
+        let nearly_full = new.remaining + sighting.amount as f64 >= 0.9 * limit;
+        self.refills_fully |= promptly && nearly_full && old.remaining <= 0.25 * limit;
+        // A new window that opens nearly spent is a weighted counter's: the last one is still fading.
+        let opened_spent = sighting.sent >= old.reset.earliest
+            && new.reset.earliest > sighting.sent + self.span().times(0.75)
+            && new.remaining <= 0.25 * limit
+            && !nearly_full
+            && self.answered >= 0.5 * limit
+            && self.history.since(sighting.sent - self.span().times(0.25)) as f64 <= (0.25 * limit).max(1.0);
+        if new.remaining <= 0.25 * limit && new.reset.earliest <= new.heard {
+            self.neighbour.rolls_until = new.reset.latest;
+        }
+        // An unchanged remainder may only mean that the call was free, as GitHub's 304s are.
+        let rose = new.remaining > old.remaining || self.trickle.is_likely();
+        if rose && new.heard < old.reset.earliest && sighting.amount > 0 {
+            self.trickle.seen();
+        } else if opened_spent && self.neighbour_rate() == 0.0 {
+            self.trickle.suspected();
+        }
+    }
+
+    /// Compares what the provider has counted with the most that our own calls can explain.
+    fn look_for_strangers(&mut self, remaining: f64, sent: Time, cx: &Context<'_>) {
+        let Some(limit) = self.limit else { return };
+        let (span, slack) = (self.span(), cx.margin.within(self.span()) + self.slice());
+        let ours = self.history.since(sent - span - slack).saturating_sub(self.history.since(sent + slack));
+        let strangers = (limit - remaining - ours as f64).floor().max(0.0);
+        if strangers > 0.0 {
+            self.shared_until = cx.now + span;
+        }
+        // At first the strangers may be our own earlier run, which spends no more.
+        if self.unit == Unit::REQUESTS
+            && self.stated_window.is_some()
+            && sent > self.first_seen + span + slack
+        {
+            self.neighbour.window_rate = strangers / span.as_secs_f64();
+        }
+    }
+}
