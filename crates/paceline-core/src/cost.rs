@@ -52,7 +52,12 @@ impl Cost {
         if unit == Unit::REQUESTS {
             return self.requests.into();
         }
-        self.iter().find(|(named, _)| *named == unit).map_or(0, |(_, amount)| amount)
+        self.get(unit).unwrap_or(0)
+    }
+
+    /// `None` where the cost does not mention `unit`, which is not the same as a stated zero.
+    pub fn get(&self, unit: Unit) -> Option<u64> {
+        self.iter().find(|(named, _)| *named == unit).map(|(_, amount)| amount)
     }
 
     /// Requests come first.
