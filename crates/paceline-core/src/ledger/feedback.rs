@@ -150,6 +150,7 @@ impl Meter {
                 probe_sent,
                 others_in_flight: self.in_flight.saturating_sub(1),
                 busiest: self.busiest,
+                margin: cx.margin,
                 occupancy: cx.latency.occupancy(),
                 configured: paced
                     .map(|counter| counter.rate)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cap_search::CapSearch;
 use super::history::History;
+use super::latency::Margin;
 use super::notice::Event;
 use super::pause::Episode;
 use super::rate_search::{Bracket, Progress, RateSearch};
@@ -34,6 +35,7 @@ pub(super) struct Aftermath<'a> {
     pub busiest: u32,
     /// How long a call usually holds its slot.
     pub occupancy: Span,
+    pub margin: Margin,
     /// The configured limit that already spaces calls, if any.
     pub configured: Option<Rate>,
 }
@@ -62,7 +64,7 @@ impl Learner {
             Some(_) if bracket.accepted == 0 => return None,
             Some(search) => search.refused(bracket, now),
             None if convincing || (repeated && bracket.accepted > 0) => {
-                self.rate = Some(RateSearch::begin(bracket, now))
+                self.rate = Some(RateSearch::begin(bracket, repeated, now))
             }
             None => {
                 self.rate = after.configured.is_none().then(|| RateSearch::ramp(bracket, now));
@@ -149,7 +151,7 @@ fn bracket(after: &Aftermath<'_>) -> Bracket {
     };
     let documented = after.configured.filter(fits).map(|rate| rate.period);
     let (likely, at_most) = match documented {
-        Some(window) => (0.98 * over(count, window), over(count, window)),
+        Some(window) => (over(count, after.margin.paced(window)), over(count, after.margin.paced(window))),
         None => (over(count, longest), over(count, shortest)),
     };
     Bracket {
@@ -157,6 +159,7 @@ fn bracket(after: &Aftermath<'_>) -> Bracket {
         at_most,
         accepted: count,
         blip,
+        window: documented,
         paused: after.probe_sent - episode.began,
         refusals: episode.refusals,
     }

@@ -30,6 +30,8 @@ pub(super) struct Bracket {
     pub accepted: u64,
     /// One refusal after many successes, and no more: it may not be about rate at all.
     pub blip: bool,
+    /// The configured window, where what was seen fits it.
+    pub window: Option<Span>,
     /// What the episode cost.
     pub paused: Span,
     pub refusals: u32,
@@ -49,6 +51,8 @@ pub(super) struct RateSearch {
     /// Blips never take the rate far below this.
     anchor: f64,
     window_count: u64,
+    window: Option<Span>,
+    floor_is_proven: bool,
     changed: Time,
     /// Since the last change: units accepted, and units that this pace held back.
     accepted: u64,
@@ -72,14 +76,17 @@ impl RateSearch {
         Self { believed: false, ceiling: None, step: 1.0, ..Self::at(rate, (rate / 8.0) as u64, now) }
     }
 
-    pub fn begin(bracket: Bracket, now: Time) -> Self {
+    /// `repeated` means that an earlier episode bears this one out.
+    pub fn begin(bracket: Bracket, repeated: bool, now: Time) -> Self {
         let likely = bracket.likely.max(SLOWEST);
         let ceiling = bracket.at_most.clamp(likely, 2.0 * likely);
-        Self {
-            rate: (likely * ceiling).sqrt(),
-            ceiling: Some(ceiling),
-            ..Self::at(likely, bracket.accepted, now)
+        let mut search = Self::at(likely, bracket.accepted, now);
+        (search.rate, search.ceiling, search.window) =
+            ((likely * ceiling).sqrt(), Some(ceiling), bracket.window);
+        if repeated && bracket.window.is_some() {
+            search.confirm(bracket);
         }
+        search
     }
 
     fn at(rate: f64, window_count: u64, now: Time) -> Self {
@@ -92,6 +99,8 @@ impl RateSearch {
             confirmed: false,
             anchor: rate,
             window_count,
+            window: None,
+            floor_is_proven: false,
             changed: now,
             accepted: 0,
             held_back: 0,
@@ -104,7 +113,8 @@ impl RateSearch {
     pub fn refused(&mut self, bracket: Bracket, now: Time) {
         let refused_rate = self.rate;
         let was_testing = self.ceiling.is_some_and(|ceiling| refused_rate >= ceiling);
-        if self.floor < refused_rate && self.floor < 2.0 * bracket.at_most {
+        self.window = bracket.window.or(self.window);
+        if self.floor < refused_rate && (self.floor_is_proven || self.floor < 2.0 * bracket.at_most) {
             self.rate = self.floor;
         } else {
             // A rate that used to work, or the first estimate, is too high.
@@ -116,21 +126,32 @@ impl RateSearch {
                 // A provider that stayed closed has shown its count. Otherwise the window is as long as before.
                 let scaled = (self.window_count as f64 * self.rate / refused_rate) as u64;
                 let stayed_closed = bracket.paused >= Span::SECOND;
-                self.window_count = if stayed_closed { scaled.min(bracket.accepted) } else { scaled };
+                self.window_count =
+                    if stayed_closed { self.window_count.min(bracket.accepted) } else { scaled };
             }
-            self.floor = self.rate;
+            (self.floor, self.floor_is_proven) = (self.rate, false);
         }
         if self.confirmed && was_testing {
             self.patience = (2 * self.patience).min(MOST_PATIENCE);
         }
         let ceiling =
             self.ceiling.filter(|ceiling| *ceiling > self.rate).unwrap_or(refused_rate).min(refused_rate);
-        let calm = (self.rate * bracket.paused.as_secs_f64() / TIME_LOST)
-            .max(f64::from(bracket.refusals) / CALLS_REFUSED);
-        self.calm_left = (calm as u64).max(2 * self.window_count).saturating_mul(self.patience.into());
-        (self.ceiling, self.confirmed) = (Some(ceiling), true);
-        self.step = first_step(self.window_count);
+        // A count that was seen whole in a known window needs no search above it.
+        self.ceiling = Some(bracket.window.map_or(ceiling, |_| ceiling.min(bracket.at_most.max(self.rate))));
+        self.confirm(bracket);
         self.restart(now);
+    }
+
+    fn confirm(&mut self, bracket: Bracket) {
+        let by_time = self.rate * bracket.paused.as_secs_f64() / TIME_LOST;
+        let calm = by_time.max(f64::from(bracket.refusals) / CALLS_REFUSED) as u64;
+        self.calm_left = calm.max(2 * self.count()).saturating_mul(self.patience.into());
+        (self.confirmed, self.step) = (true, first_step(self.count()));
+    }
+
+    /// About how many calls one window holds at this pace.
+    fn count(&self) -> u64 {
+        self.window.map_or(self.window_count, |window| (self.rate * window.as_secs_f64()).ceil() as u64)
     }
 
     pub fn charge(&mut self, amount: u64, now: Time) {
@@ -146,7 +167,7 @@ impl RateSearch {
     pub fn accepted(&mut self, amount: u64, sent: Time, now: Time) -> Progress {
         self.accepted += if sent >= self.changed { amount } else { 0 };
         // A window's count and a quarter: a pace that is too high would have been refused by now.
-        if self.accepted < self.window_count + self.window_count / 4 + 2 {
+        if self.accepted < self.count() + self.count() / 4 + 2 {
             return Progress::Unchanged;
         }
         let tested = 2 * self.held_back >= self.accepted;
@@ -155,7 +176,7 @@ impl RateSearch {
         if !tested {
             return if self.ceiling.is_none() { Progress::Lifted } else { Progress::Unchanged };
         }
-        (self.floor, self.anchor) = (self.rate, self.rate);
+        (self.floor, self.floor_is_proven, self.anchor) = (self.rate, true, self.rate);
         match self.ceiling {
             Some(ceiling) if ceiling > CLOSE_ENOUGH * self.rate => self.rate = (self.rate * ceiling).sqrt(),
             Some(_) if self.calm_left > 0 => return Progress::Unchanged,

@@ -282,8 +282,9 @@ fn a_remainder_that_stays_the_same_is_no_reason_to_go_before_the_reset() {
             let ticket = desk.ask(1, "/", Wishes::default());
             assert_eq!(desk.order(Span::secs(29)), [0; 0]);
             desk.scheduler.withdraw(&mut desk.ledger, ticket, desk.now);
+            desk.now += Span::SECOND;
         }
-        desk.now += Span::SECOND;
+        desk.now += Span::millis(10);
     }
 }
 
