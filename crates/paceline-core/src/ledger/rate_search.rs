@@ -117,19 +117,7 @@ impl RateSearch {
         if self.floor < refused_rate && (self.floor_is_proven || self.floor < 2.0 * bracket.at_most) {
             self.rate = self.floor;
         } else {
-            // A rate that used to work, or the first estimate, is too high.
-            self.rate = bracket.likely.clamp(0.25 * refused_rate, 0.95 * refused_rate).max(SLOWEST);
-            if bracket.blip {
-                self.rate = self.rate.max(0.75 * self.anchor).min(refused_rate);
-            } else {
-                self.anchor = self.rate;
-                // A provider that stayed closed has shown its count. Otherwise the window is as long as before.
-                let scaled = (self.window_count as f64 * self.rate / refused_rate) as u64;
-                let stayed_closed = bracket.paused >= Span::SECOND;
-                self.window_count =
-                    if stayed_closed { self.window_count.min(bracket.accepted) } else { scaled };
-            }
-            (self.floor, self.floor_is_proven) = (self.rate, false);
+            self.cut(bracket);
         }
         if self.confirmed && was_testing {
             self.patience = (2 * self.patience).min(MOST_PATIENCE);
@@ -140,6 +128,27 @@ impl RateSearch {
         self.ceiling = Some(bracket.window.map_or(ceiling, |_| ceiling.min(bracket.at_most.max(self.rate))));
         self.confirm(bracket);
         self.restart(now);
+    }
+
+    /// A rate that used to work, or the first estimate, is too high.
+    fn cut(&mut self, bracket: Bracket) {
+        let (refused_rate, count) = (self.rate, self.window_count);
+        self.rate = bracket.likely.clamp(0.25 * refused_rate, 0.95 * refused_rate).max(SLOWEST);
+        if bracket.blip {
+            self.rate = self.rate.max(0.75 * self.anchor).min(refused_rate);
+        } else {
+            self.anchor = self.rate;
+        }
+        self.window_count = if bracket.paused >= Span::SECOND {
+            // A provider that stayed closed has shown its count.
+            count.min(bracket.accepted)
+        } else if self.floor_is_proven {
+            // The rate passed its proof and failed all the same, so proofs were shorter than the window.
+            bracket.accepted.clamp(count, count.saturating_mul(2))
+        } else {
+            (count as f64 * self.rate / refused_rate) as u64
+        };
+        (self.floor, self.floor_is_proven) = (self.rate, false);
     }
 
     fn confirm(&mut self, bracket: Bracket) {
