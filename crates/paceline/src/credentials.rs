@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderValue, Uri};
 use paceline_core::AccountId;
 use paceline_core::retry::{Basis, Decision, Ending, Outcome, Reason, Safety};
-use paceline_core::signal::Reading;
+use paceline_core::signal::{Cause, Reading};
 
 use crate::call::Call;
 use crate::engine::Attempt;
@@ -81,10 +81,17 @@ impl Call {
         }
     }
 
-    /// Concludes an attempt that was answered. A 401 had no effect, so another key may be tried at once.
+    /// Concludes an attempt that was answered. A 401, or a refusal for lack of credit, had no effect,
+    /// so another key may be tried at once.
     pub fn answered(&mut self, attempt: &mut Attempt, reading: &Reading, repeatable: bool) -> Decision {
-        if let Some(key) = self.credentials.key.take().filter(|_| reading.status == 401) {
-            let remedy = self.engine.setup().keys.rejected(&key, attempt, self.credentials.renewed);
+        let is_dry = reading.throttle.is_some_and(|throttle| throttle.cause == Cause::Incurable);
+        if let Some(key) = self.credentials.key.take().filter(|_| reading.status == 401 || is_dry) {
+            let keys = &self.engine.setup().keys;
+            let remedy = if is_dry {
+                keys.run_dry(&key, attempt)
+            } else {
+                keys.rejected(&key, attempt, self.credentials.renewed)
+            };
             self.credentials.renewed |= remedy == Remedy::Renew;
             if repeatable && self.may_try(remedy) {
                 self.skip(attempt, Ending::Answered(reading));

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::{Span, Time};
 
+const THINNED_AT: usize = 32;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct History {
     /// Moments of sending, each with the total before it.
@@ -45,18 +47,29 @@ impl History {
         }
     }
 
-    /// Drops the mark that says least, so that the recent past and the starts of bursts stay sharp.
-    pub fn thin(&mut self, now: Time, most_marks: usize) {
-        while self.marks.len() > most_marks {
-            let loss = |index: usize| {
-                let (earlier, mark) = (self.marks[index - 1], self.marks[index]);
-                let (gap, age) = ((mark.0 - earlier.0).0 as f32, (now - mark.0).0 as f32 + 1.0);
-                gap / age + (mark.1 - earlier.1) as f32 / (self.total - mark.1 + 1) as f32
-            };
-            let least =
-                (1..self.marks.len()).map(|index| (loss(index), index)).min_by(|a, b| a.0.total_cmp(&b.0));
-            self.marks.remove(least.map_or(0, |(_, index)| index));
+    /// Once it is full, drops the quarter of its marks that say least, so that the recent past and
+    /// the starts of bursts stay sharp.
+    pub fn thin(&mut self, now: Time) {
+        if self.marks.len() < THINNED_AT {
+            return;
         }
+        let marks = self.marks.make_contiguous();
+        // Of each two neighbours, one may go. The first mark stays.
+        let mut losses: [(f32, usize); THINNED_AT / 2 - 1] = std::array::from_fn(|pair| {
+            let loss = |index: usize| {
+                let (earlier, mark) = (marks[index - 1], marks[index]);
+                let (gap, age) = ((mark.0 - earlier.0).0 as f32, (now - mark.0).0 as f32 + 1.0);
+                (gap / age + (mark.1 - earlier.1) as f32 / (self.total - mark.1 + 1) as f32, index)
+            };
+            std::cmp::min_by(loss(2 * pair + 1), loss(2 * pair + 2), |a, b| a.0.total_cmp(&b.0))
+        });
+        losses.select_nth_unstable_by(THINNED_AT / 4, |a, b| a.0.total_cmp(&b.0));
+        let mut dropped = losses[..THINNED_AT / 4].iter().fold(0_u64, |bits, (_, index)| bits | 1 << index);
+        self.marks.retain(|_| {
+            let keep = dropped & 1 == 0;
+            dropped >>= 1;
+            keep
+        });
     }
 
     pub fn clear(&mut self) {

@@ -15,6 +15,7 @@ use crate::time::{Span, Time};
 const ENOUGH_ACCEPTED: u64 = 10;
 /// A second episode within this many accepted calls is no accident.
 const SOON_AFTER: u64 = 100;
+const STREAK_FOR_A_TINY_LIMIT: u32 = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Learner {
@@ -22,6 +23,8 @@ pub(super) struct Learner {
     pub cap: Option<CapSearch>,
     /// How many more accepted calls make the last episode a thing of the past.
     suspicion: u64,
+    /// How many episodes have followed one another so closely.
+    streak: u32,
     cap_ruled_out: bool,
 }
 
@@ -45,6 +48,7 @@ impl Learner {
         let episode = after.episode;
         let bracket = bracket(after);
         let repeated = std::mem::replace(&mut self.suspicion, SOON_AFTER.max(3 * bracket.accepted)) > 0;
+        self.streak = if repeated { self.streak.saturating_add(1) } else { 1 };
         if self.looks_crowded(after, bracket)
             && (repeated || episode.refusals > 1 || episode.said_concurrency)
         {
@@ -59,13 +63,17 @@ impl Learner {
             (self.cap, self.cap_ruled_out) = (None, true);
         }
 
-        let convincing = bracket.accepted >= ENOUGH_ACCEPTED && episode.refusals > 1;
+        // A few calls between two refusals look like a tiny limit, and are more often a bad moment.
+        let convincing = match bracket.accepted {
+            0 => false,
+            _ if bracket.window.is_some() && repeated => true,
+            1..ENOUGH_ACCEPTED => self.streak >= STREAK_FOR_A_TINY_LIMIT,
+            _ => repeated || episode.refusals > 1,
+        };
         match self.rate.as_mut().filter(|search| search.believed) {
             Some(_) if bracket.accepted == 0 => return None,
             Some(search) => search.refused(bracket, now),
-            None if convincing || (repeated && bracket.accepted > 0) => {
-                self.rate = Some(RateSearch::begin(bracket, repeated, now))
-            }
+            None if convincing => self.rate = Some(RateSearch::begin(bracket, repeated, now)),
             None => {
                 self.rate = after.configured.is_none().then(|| RateSearch::ramp(bracket, now));
                 return None;

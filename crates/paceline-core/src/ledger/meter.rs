@@ -13,7 +13,6 @@ use crate::cost::{Cost, Totals, Unit};
 use crate::rules::Group;
 use crate::time::{Span, Time};
 
-const HISTORY_MARKS: usize = 24;
 const HISTORY_SLICE: Span = Span::millis(10);
 /// How long a learned limit outlives its last use.
 const LEARNING_KEPT: Span = Span::secs(7 * 86_400);
@@ -215,7 +214,7 @@ impl Meter {
             self.unsaved |= search.pace.next > cx.now + Span::SECOND;
         }
         self.history.record(cx.now, requests, HISTORY_SLICE);
-        self.history.thin(cx.now, HISTORY_MARKS);
+        self.history.thin(cx.now);
         self.pause.as_mut().map(|pause| pause.probe = Some(cx.now)).is_some()
     }
 

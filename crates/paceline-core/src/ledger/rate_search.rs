@@ -73,7 +73,7 @@ pub(super) enum Progress {
 impl RateSearch {
     pub fn ramp(bracket: Bracket, now: Time) -> Self {
         let rate = bracket.likely.max(RAMP_START);
-        Self { believed: false, ceiling: None, step: 1.0, ..Self::at(rate, (rate / 8.0) as u64, now) }
+        Self { believed: false, ceiling: None, ..Self::at(rate, (rate / 8.0) as u64, now) }
     }
 
     /// `repeated` means that an earlier episode bears this one out.
@@ -104,7 +104,8 @@ impl RateSearch {
             changed: now,
             accepted: 0,
             held_back: 0,
-            step: first_step(window_count),
+            // A refusal costs the same however bold the test, and the ceiling may never have been one.
+            step: 1.0,
             patience: 1,
             calm_left: 0,
         }
@@ -123,7 +124,7 @@ impl RateSearch {
             self.patience = (2 * self.patience).min(MOST_PATIENCE);
         }
         let ceiling =
-            self.ceiling.filter(|ceiling| *ceiling > self.rate).unwrap_or(refused_rate).min(refused_rate);
+            self.ceiling.filter(|ceiling| *ceiling >= self.rate).unwrap_or(refused_rate).min(refused_rate);
         // A count that was seen whole in a known window needs no search above it.
         self.ceiling = Some(bracket.window.map_or(ceiling, |_| ceiling.min(bracket.at_most.max(self.rate))));
         self.confirm(bracket);

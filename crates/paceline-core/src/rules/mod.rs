@@ -175,6 +175,38 @@ impl Rules {
                 route.pattern.as_str()
             ));
         }
+        for limit in self.groups().flat_map(|group| &group.limits) {
+            let known = ["requests", "tokens", "input-tokens", "output-tokens", "points"];
+            let is_slip = |meant: &&str| {
+                *meant != limit.unit_name && strsim::damerau_levenshtein(meant, &limit.unit_name) <= 2
+            };
+            if let Some(meant) = known.into_iter().find(is_slip) {
+                let unit = &limit.unit_name;
+                warnings.push(format!("the limit {limit} counts only calls that state a cost in `{unit}`; did you mean `{meant}`?"));
+            }
+        }
+        for route in &self.routes {
+            let groups = self
+                .places
+                .iter()
+                .chain(&route.places)
+                .filter_map(|place| self.tariff.groups.get(&place.group));
+            let costs_more = |limit: &&Limit| {
+                route
+                    .cost
+                    .iter()
+                    .flat_map(|cost| &cost.0)
+                    .any(|(unit, amount)| *unit == limit.unit() && *amount > limit.capacity())
+            };
+            if let Some(limit) =
+                groups.flat_map(|group| &group.limits).filter(|limit| !limit.provisional).find(costs_more)
+            {
+                let route = route.pattern.as_str();
+                warnings.push(format!(
+                    "the route {route} costs more than the limit {limit} ever allows; lower its `cost`"
+                ));
+            }
+        }
         warnings
     }
 }

@@ -1,7 +1,9 @@
 //! Calls with the same claim. They meet the same obstacles, so they wait and move as one line.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
+use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
 use super::{Waiter, Why};
@@ -14,6 +16,12 @@ use crate::time::Time;
 pub(super) struct FlowKey {
     pub claim: Claim,
     pub units: SmallVec<[Unit; 4]>,
+}
+
+impl FlowKey {
+    pub fn hash_code(&self) -> u64 {
+        FixedState::default().hash_one(self)
+    }
 }
 
 #[derive(Debug)]
@@ -60,8 +68,10 @@ impl Flow {
     }
 
     fn position(&self, seq: u64) -> Result<usize, usize> {
+        // Calls nearly always join at one end and leave at the other.
         match (self.waiters.front(), self.waiters.back()) {
             (Some(first), _) if first.seq == seq => Ok(0),
+            (_, Some(last)) if last.seq == seq => Ok(self.waiters.len() - 1),
             (_, Some(last)) if last.seq < seq => Err(self.waiters.len()),
             _ => self.waiters.binary_search_by_key(&seq, |waiter| waiter.seq),
         }

@@ -13,6 +13,7 @@ mod gates;
 use std::collections::{HashMap, VecDeque};
 
 use foldhash::fast::FixedState;
+use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -75,7 +76,8 @@ pub type Answer = (usize, Result<Grant, Denial>);
 pub struct Scheduler {
     bounds: Bounds,
     flows: Slab<Flow>,
-    by_key: HashMap<FlowKey, usize, FixedState>,
+    /// Places in `flows`, which hold the keys. A table this small stays in the cache.
+    by_key: HashTable<usize>,
     gates: Gates,
     census: Census,
     answers: VecDeque<Answer>,
@@ -132,8 +134,7 @@ impl Scheduler {
 
         let spent = waiter.cost.iter().filter(|(unit, amount)| *amount > 0 || *unit == Unit::REQUESTS);
         let key = FlowKey { claim: claim.clone(), units: spent.map(|(unit, _)| unit).collect() };
-        let flow =
-            *self.by_key.entry(key).or_insert_with_key(|key| self.flows.insert(Flow::new(key.clone())));
+        let flow = self.flow_for(key);
         let ticket = Ticket { flow, seq: waiter.seq };
         self.census.join(claim.lane, ticket, waiter.bytes);
         self.change_flow(flow, |flow| flow.insert(waiter));
@@ -152,6 +153,15 @@ impl Scheduler {
             self.deny(shed, Denial::QueueFull);
         }
         ticket
+    }
+
+    fn flow_for(&mut self, key: FlowKey) -> usize {
+        let hash = key.hash_code();
+        self.by_key.find(hash, |flow| self.flows[*flow].key == key).copied().unwrap_or_else(|| {
+            let flow = self.flows.insert(Flow::new(key));
+            self.by_key.insert_unique(hash, flow, |flow| self.flows[*flow].key.hash_code());
+            flow
+        })
     }
 
     /// The next answer. Call it until it gives none, then again at [`Scheduler::next_wake`] or after a report.
@@ -327,7 +337,10 @@ impl Scheduler {
         let waiter = self.change_flow(ticket.flow, |flow| flow.remove(ticket.seq))?;
         self.census.leave(self.flows[ticket.flow].key.claim.lane, waiter.bytes);
         if self.flows[ticket.flow].head().is_none() {
-            self.by_key.remove(&self.flows.remove(ticket.flow).key);
+            let hash = self.flows.remove(ticket.flow).key.hash_code();
+            if let Ok(entry) = self.by_key.find_entry(hash, |flow| *flow == ticket.flow) {
+                entry.remove();
+            }
         }
         Some(waiter)
     }

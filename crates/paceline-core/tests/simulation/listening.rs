@@ -296,3 +296,15 @@ fn bulk_leaves_a_reserve_of_a_quota_with_no_stated_reset() {
     desk.ask(20, "/", lane("bulk"));
     assert_eq!(desk.order(Span::secs(600)).len(), 5);
 }
+
+#[test]
+fn two_stray_refusals_do_not_slow_what_follows() {
+    let mut desk = Desk::new("");
+    for status in [200, 200, 429, 200, 429] {
+        let grant = desk.send("/");
+        desk.answer(grant, status, &[("retry-after", "10")]);
+        desk.now += if status == 429 { Span::secs(10) } else { Span::millis(200) };
+    }
+    desk.ask(50, "/", Wishes::default());
+    assert_eq!(desk.order(Span::secs(2)).len(), 50);
+}

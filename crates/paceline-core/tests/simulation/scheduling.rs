@@ -319,3 +319,12 @@ fn no_call_is_lost_in_a_random_tangle_of_routes_lanes_and_keys() {
         assert_eq!(ended, (0..400).collect::<Vec<_>>(), "seed {seed}");
     }
 }
+
+#[test]
+fn a_misspelt_unit_and_a_route_that_can_never_go_are_warned_of() {
+    let settings =
+        "limits = ['100/hour', { rate = '9/s', unit = 'token' }]\nroutes = [{ match = '/big', cost = 500 }]";
+    let warnings = Desk::new(settings).rules.warnings();
+    assert!(warnings[0].ends_with("did you mean `tokens`?"), "{warnings:?}");
+    assert!(warnings[1].starts_with("the route /big costs more than the limit 100/hour"), "{warnings:?}");
+}

@@ -17,6 +17,8 @@ use crate::engine::Attempt;
 
 /// How long a key that got 401 is passed over, while there are others.
 const REST: Span = Span::secs(300);
+/// The same for a key with no credit. It is shorter, since the request may have been at fault.
+const DRY_REST: Span = Span::secs(60);
 /// Token endpoints have limits too, so one that has just failed or been asked is left alone this long.
 const BETWEEN_FETCHES: Span = Span::secs(5);
 
@@ -181,6 +183,17 @@ impl Keyring {
             state.problem = Some("the provider answered 401; check or replace it".into());
         }
         self.rest(slot, attempt, REST);
+        self.alternative(attempt)
+    }
+
+    /// The provider says that waiting will not help `key`, as when it has no credit. Another may do.
+    pub fn run_dry(&self, key: &Key, attempt: &Attempt) -> Remedy {
+        if self.slots.len() == 1 {
+            return Remedy::None;
+        }
+        key.slot.state.lock().problem =
+            Some("the provider refused it for good; check its credit and plan".into());
+        self.rest(&key.slot, attempt, DRY_REST);
         self.alternative(attempt)
     }
 

@@ -94,3 +94,15 @@ fn a_wrong_setting_names_its_line_and_the_remedy() {
     assert!(error.starts_with("line 2: unknown key `limts` (did you mean `limits`?)"), "{error}");
     assert!(Limiter::builder().limit("ten").build().unwrap_err().to_string().contains("such as \"10/s\""));
 }
+
+#[tokio::test]
+async fn a_key_with_no_credit_rests_and_the_call_takes_another() {
+    let limiter =
+        builder("keys = [{ command = ['echo', 'dry'] }, { command = ['echo', 'good'] }]").build().unwrap();
+    let mut permit = limiter.acquire().await.unwrap();
+    assert_eq!(permit.headers()["authorization"], "Bearer dry");
+    let no_credit = br#"{"error":{"code":"insufficient_quota"}}"#;
+    let completion = permit.complete(StatusCode::TOO_MANY_REQUESTS, &HeaderMap::new(), no_credit);
+    assert_eq!(completion.retry().await.unwrap().unwrap().headers()["authorization"], "Bearer good");
+    assert_eq!(limiter.acquire().await.unwrap().headers()["authorization"], "Bearer good");
+}
