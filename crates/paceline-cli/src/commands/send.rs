@@ -17,6 +17,7 @@ mod runner;
 mod table;
 mod template;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -117,6 +118,7 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     let progress = Progress::new(batch.identities.len(), args.quiet);
     if args.dry_run {
         let record = Index::peek(&path, start, &batch.identities).map_err(Failure::Usage)?;
+        warn_of_repeat(&record, &id);
         let rows = dry_run::show(&batch, &destination, &record, args.format()).map_err(Failure::Work)?;
         let time = dry_run::least_time(&destination, rows).max(args.over.unwrap_or_default());
         let time = if time.is_zero() { String::new() } else { format!(", in at least {}", Seconds(time)) };
@@ -125,6 +127,7 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     }
 
     let record = Record::open(&path, start, &batch.identities).map_err(Failure::Usage)?;
+    warn_of_repeat(&record.index(), &id);
     let run = Run { args: &args, batch: Arc::new(batch), record: Arc::new(record), progress };
     let ended = match &destination.way {
         Way::Gateway(address) => run.through(&Relay::new(address.clone(), args.parallel.into())).await,
@@ -154,6 +157,18 @@ fn usual_id(file: &Path, recipe: &Recipe) -> String {
     format!("run-{:012x}", hash >> 80)
 }
 
+/// Whoever runs a file again after failures may well expect only those to be sent. A quiet run says it too.
+fn warn_of_repeat(record: &Index, id: &str) {
+    if let Some(last) = record.replaced.filter(|last| last.stop + last.review > 0) {
+        // With standard error closed, the run is still worth making.
+        let _ = writeln!(
+            std::io::stderr(),
+            "in the last run of this file, {last}\n\
+             this is a new run, which sends every row again; --run-id {id} would repeat only the rows that failed"
+        );
+    }
+}
+
 struct Run<'a> {
     args: &'a Args,
     batch: Arc<Batch>,
@@ -168,7 +183,7 @@ impl Run<'_> {
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let stopping = CancellationToken::new();
-        let signalled_twice = async {
+        let mut signalled_twice = async || {
             loop {
                 tokio::select! {
                     _ = terminate.recv() => {}
@@ -182,29 +197,37 @@ impl Run<'_> {
                 stopping.cancel();
             }
         };
-        tokio::select! {
-            ended = self.send_all(carrier, &stopping) => ended,
-            () = signalled_twice => Err("stopped with requests in flight".into()),
-        }
-    }
-
-    async fn send_all(&self, carrier: &impl Carrier, stopping: &CancellationToken) -> Result<(), String> {
         let Self { args, batch, record, progress } = self;
-        if let Some(delay) = args.jitter.map(|most| most.mul_f64(fastrand::f64())) {
-            progress.say(&format!("starting at {}", clock_time(delay)));
-            stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
-        }
         let out = progress.beside(std::io::stdout());
         let mut results = Results::start(Arc::clone(batch), Arc::clone(record), args.format(), out)?;
-        let (parallel, over) = (args.parallel.into(), args.over.unwrap_or_default());
-        let ran =
-            Runner { batch, record, carrier, progress, parallel, over, stopping }.run(&mut results).await;
-        results.finish().await.and(ran)?;
+        let ran = tokio::select! {
+            ran = self.send_all(carrier, &stopping, &mut results) => ran,
+            () = signalled_twice() => Err("stopped with requests in flight".into()),
+        };
+        tokio::select! {
+            written = results.finish() => written.and(ran)?,
+            () = signalled_twice() => return Err("stopped before all results were written".into()),
+        }
         match progress.tally().left() {
             // Only now, so that results which could not be written can still be had without new work.
             0 => record.finish().await,
             _ => record.flush().await.and(Err("interrupted".into())),
         }
+    }
+
+    async fn send_all(
+        &self,
+        carrier: &impl Carrier,
+        stopping: &CancellationToken,
+        results: &mut Results,
+    ) -> Result<(), String> {
+        let Self { args, batch, record, progress } = self;
+        if let Some(delay) = args.jitter.map(|most| most.mul_f64(fastrand::f64())) {
+            progress.say(&format!("starting at {}", clock_time(delay)));
+            stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
+        }
+        let (parallel, over) = (args.parallel.into(), args.over.unwrap_or_default());
+        Runner { batch, record, carrier, progress, parallel, over, stopping }.run(results).await
     }
 }
 
@@ -213,7 +236,12 @@ fn conclusion(tally: Tally, ended: Result<(), String>, id: &str) -> Result<Strin
         return Err(format!("{cause}\n{tally}; run the same command again to resume"));
     }
     let advice = [
-        (tally.stop, format!("\nto send only the rows that failed, run it again with --run-id {id}")),
+        (
+            tally.stop + tally.review,
+            format!(
+                "\nto send only the rows that failed, run it again with --run-id {id}; without it, every row is sent again"
+            ),
+        ),
         (
             tally.review,
             "\nrows in review may or may not have had their effect; check them at the provider".into(),

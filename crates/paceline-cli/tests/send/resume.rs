@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use paceline_stub::{Reply, Stub};
 
-use crate::support::{Provider, ms};
+use crate::support::{Provider, ms, until};
 use crate::{Sending, column, rows, send};
 
 fn url(provider: &Provider) -> String {
@@ -71,4 +71,44 @@ async fn two_runs_of_one_id_cannot_overlap() {
     let second = send(&folder, &args).await;
     assert!(second.status == Some(2) && second.stderr.contains("another process"), "{second:?}");
     assert_eq!(provider.arrivals().len(), 1);
+}
+
+#[tokio::test]
+async fn an_interrupted_run_prints_the_rows_that_ended_behind_one_that_did_not() {
+    for (signals, first) in [(1, Reply::status(500)), (2, Reply::never())] {
+        let reply = move |target: &str| if target == "/items/1" { first.clone() } else { Reply::status(200) };
+        let stub = Stub::builder().respond(move |call| reply(&call.target));
+        let (provider, folder) = (Provider::start(stub).await, rows(4));
+        let settings = provider.config("retry = { base = '30s', cap = '30s' }");
+        folder.write("paceline.toml", settings);
+        let args = ["--url", "/api/items/{{id}}", "-X", "PUT", "--json", "--run-id", "r"];
+        let sending = Sending::start(&folder, &[&args[..], &["--data", "kept"]].concat());
+        let record = || std::fs::read_to_string(folder.path("kept/runs/r.jsonl")).unwrap_or_default();
+        provider.wait_for_arrivals(4).await;
+        until("three rows to end", async || record().matches("success").count() == 3).await;
+        for _ in 0..signals {
+            sending.interrupt().await;
+        }
+        let output = sending.end().await;
+        assert!(output.stderr.contains("3 of 4 rows succeeded, 1 left"), "{output:?}");
+        assert_eq!(column(&output, "row"), [3, 4, 5], "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_run_says_that_the_last_one_left_rows_to_review() {
+    let (provider, folder) = (Provider::scripted([Reply::hang_up()]).await, rows(2));
+    let args = ["--url", &url(&provider), "-X", "POST", "--parallel", "1", "--quiet"];
+    let first = send(&folder, &args).await.stderr;
+    let id = first.split_once("--run-id ").unwrap().1.split(';').next().unwrap();
+    let resumed = send(&folder, &[&args[..], &["--run-id", id]].concat()).await.stderr;
+    assert!(resumed.contains(id) && !resumed.contains("last run"), "{resumed}");
+
+    for flags in [&["--dry-run"][..], &[]] {
+        let again = send(&folder, &[&args[..], flags].concat()).await.stderr;
+        assert!(again.contains("last run of this file, 1 of 2 rows succeeded, 1 to review"), "{again}");
+        assert!(again.contains(&format!("--run-id {id} ")), "{again}");
+    }
+    assert_eq!(provider.arrivals().len(), 4);
+    assert_eq!(send(&folder, &args).await.stderr, "");
 }

@@ -14,6 +14,7 @@ use paceline_core::AccountId;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Identity, digest};
+use super::progress::Tally;
 
 const VERSION: u32 = 1;
 
@@ -91,6 +92,8 @@ pub struct Index {
     end: u64,
     salt: Option<String>,
     finished: bool,
+    /// How the finished run ended that this one takes the place of.
+    pub replaced: Option<Tally>,
     /// A write failed, and may have left half a line.
     broken: bool,
 }
@@ -202,6 +205,12 @@ impl Index {
         self.rows[row].map(|it| it.state).filter(|state| matches!(state, State::Success | State::Review))
     }
 
+    fn tally(&self) -> Tally {
+        let count = |state| self.rows.iter().flatten().filter(|row| row.state == state).count();
+        let [success, stop, review] = [State::Success, State::Stop, State::Review].map(count);
+        Tally { rows: self.rows.len(), success, stop, review, earlier: 0 }
+    }
+
     fn empty(rows: usize) -> Self {
         Self { rows: vec![None; rows], ..Self::default() }
     }
@@ -214,7 +223,7 @@ impl Index {
         let mut index =
             Self::scan(file).map_err(|cause| format!("{} {cause}, or {REMEDY}", path.display()))?;
         if index.finished && start == Start::ResumeOrNew {
-            return Ok(Self::empty(rows.len()));
+            return Ok(Self { replaced: Some(index.tally()), ..Self::empty(rows.len()) });
         }
         for (at, latest) in index.rows.iter_mut().enumerate() {
             let changed = latest.take_if(|it| rows.get(at).is_none_or(|row| row.request != it.request));

@@ -24,8 +24,8 @@ pub struct Results {
     ended: Vec<bool>,
     /// The first row that has not ended.
     next: usize,
-    /// One message for each row that may be written.
-    go_on: mpsc::Sender<()>,
+    /// The rows to write, in rising order.
+    go_on: mpsc::Sender<usize>,
     writer: JoinHandle<Result<(), String>>,
 }
 
@@ -36,7 +36,7 @@ impl Results {
         format: Format,
         out: impl Write + Send + 'static,
     ) -> Result<Self, String> {
-        let (ended, (go_on, permits)) = (vec![false; batch.identities.len()], mpsc::channel());
+        let (ended, (go_on, due)) = (vec![false; batch.identities.len()], mpsc::channel());
         let write_all = move || {
             let (mut out, columns) = (BufWriter::new(out), &batch.table.columns);
             if format == Format::Csv {
@@ -44,7 +44,8 @@ impl Results {
                 let inputs = columns.iter().map(|column| format!("input.{column}"));
                 write_csv(&mut out, fixed.into_iter().chain(inputs)).map_err(unwritable)?;
             }
-            for ((index, row), ()) in batch.table.rows().enumerate().zip(permits) {
+            let mut rows = batch.table.rows().enumerate();
+            for (index, row) in due.iter().map_while(|index| rows.find(|(at, _)| *at == index)) {
                 let (row, entry) = (row?, record.read(index)?.unwrap_or_default());
                 let written = match format {
                     Format::Csv => write_csv(&mut out, fields(&row, entry)),
@@ -62,15 +63,17 @@ impl Results {
     pub fn ended(&mut self, index: usize) -> Result<(), String> {
         self.ended[index] = true;
         while self.ended.get(self.next) == Some(&true) {
-            self.go_on.send(()).map_err(|_| "the results cannot be written")?;
+            self.go_on.send(self.next).map_err(|_| "the results cannot be written")?;
             self.next += 1;
         }
         Ok(())
     }
 
-    /// Waits until the rows before the first that has not ended are written.
+    /// Waits until every row that has ended is written, also those behind one that has not.
     pub async fn finish(self) -> Result<(), String> {
-        let Self { go_on, writer, .. } = self;
+        let Self { ended, next, go_on, writer } = self;
+        // It fails only if the writer has, which says why below.
+        let _ = (next..ended.len()).filter(|index| ended[*index]).try_for_each(|index| go_on.send(index));
         drop(go_on);
         let joined = tokio::task::spawn_blocking(move || writer.join().ok()).await;
         joined.ok().flatten().unwrap_or_else(|| Err("the results cannot be written".into()))
