@@ -162,3 +162,31 @@ async fn auto_carries_a_writes_key_attempts_and_doubt_into_its_job() {
     assert_eq!(arrivals[0].headers["idempotency-key"], arrivals[1].headers["idempotency-key"]);
     assert!(arrivals[1].at - arrivals[0].at >= ms(1000));
 }
+
+#[tokio::test]
+async fn a_job_that_would_start_after_its_deadline_is_refused() {
+    let gateway = Gateway::start(&Provider::echo().await.config("")).await;
+    let job = |start| {
+        let call = gateway.get("/api/x").job("1").header("paceline-deadline", "1h");
+        call.header("paceline-not-before", start)
+    };
+    let spread = |span| job("30min").header("paceline-spread", span);
+    for (call, name) in [(job("2h"), "Paceline-Not-Before"), (spread("31min"), "Paceline-Spread")] {
+        let refused = call.await;
+        assert_eq!(refused.status, 400);
+        assert!(refused.text().contains(name) && refused.text().contains("Paceline-Deadline"), "{refused:?}");
+    }
+    spread("30min").queued().await;
+}
+
+#[tokio::test]
+async fn a_job_in_a_long_pause_says_only_what_it_waits_for() {
+    let provider = Provider::scripted([Reply::status(429).header("retry-after", "3600")]).await;
+    let gateway = Gateway::start(&provider.config("")).await;
+    for (id, start) in [("refused", "the provider answered 429"), ("behind", "it waits for ")] {
+        gateway.get("/api/x").job(id).queued().await;
+        let job = gateway.deferred(id).await;
+        let reason = job["reason"].as_str().unwrap();
+        assert!(reason.starts_with(start) && !reason.contains("max"), "{reason}");
+    }
+}

@@ -38,7 +38,9 @@ async fn jobs_are_listed_by_filter_and_page_and_show_no_secret() {
     let second = list(&format!("limit=2&before={}", first["next"])).await;
     assert_eq!((ids(&second), &second["next"]), (vec!["r1", "r0"], &Value::Null));
     assert_eq!(ids(&list("state=waiting&provider=api").await), ["w1", "w0"]);
-    assert!(ids(&list("provider=other").await).is_empty() && ids(&list("caller=other").await).is_empty());
+    assert!(
+        ids(&list("state=done&provider=api").await).is_empty() && ids(&list("caller=other").await).is_empty()
+    );
 
     let counts = first["counts"].as_array().unwrap().iter().map(|it| json!([it["state"], it["jobs"]]));
     assert_eq!(counts.collect::<Value>(), json!([["review", 3], ["waiting", 2]]));
@@ -67,7 +69,7 @@ async fn the_command_lists_shows_and_changes_jobs() {
     assert!(run("resolve r0").stdout.contains("state       done"));
     assert!(run("resolve r1 --as stopped").stdout.contains("state       stopped"));
     assert_eq!(run("retry --state review").stdout, "1 changed, 0 left alone\n");
-    assert_eq!(run("cancel --state waiting --provider other").stdout, "0 changed, 0 left alone\n");
+    assert_eq!(run("cancel --state waiting --caller other").stdout, "0 changed, 0 left alone\n");
     assert_eq!(standing(&gateway.settled("r2").await), ("done", 2));
     assert_eq!(run("cancel --state waiting").stdout, "2 changed, 0 left alone\n");
     assert_eq!(provider.arrivals().len(), 4);
@@ -88,4 +90,15 @@ async fn a_stopped_job_can_be_retried_only_if_it_held_no_credentials() {
     let tally = gateway.admin("POST", "/v1/jobs/retry?state=stopped").await.json();
     assert_eq!((tally["changed"].as_u64(), tally["skipped"].as_u64()), (Some(1), Some(1)));
     assert_eq!(standing(&gateway.settled("plain").await), ("done", 2));
+}
+
+#[tokio::test]
+async fn a_misspelt_provider_is_an_error_that_lists_the_providers() {
+    let gateway = Gateway::start(&Provider::echo().await.config("")).await;
+    for action in ["list", "cancel", "retry", "resolve"] {
+        let run = |name| jobs_command(&gateway, &format!("{action} --state review --provider {name}"));
+        let (typo, idle) = (run("typo"), run("api"));
+        assert!(typo.status != Some(0) && typo.stderr.contains("one of: api"), "{typo:?}");
+        assert_eq!(idle.status, Some(0), "{idle:?}");
+    }
 }

@@ -1,12 +1,13 @@
 //! Looking into jobs, and retrying, resolving or cancelling them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Path, Query, State};
 use http::request::Parts;
 use paceline_jobs::store::{Action, Count, Filter};
-use paceline_jobs::{Job, State as JobState, Tally};
+use paceline_jobs::{Job, State as JobState, Tally, WEBHOOK_PREFIX};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, IntoResponses, ToSchema};
@@ -120,7 +121,7 @@ async fn list_jobs(
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<JobPage>, Problem> {
     let (store, limit) = (shared.jobs.get()?, paging.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE));
-    let mut jobs = store.list(selection.into(), limit + 1).await?;
+    let mut jobs = store.list(selection.checked(&shared).await?, limit + 1).await?;
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].seq);
     jobs.truncate(limit);
     Ok(Json(JobPage { jobs, next, counts: store.summary().await? }))
@@ -212,14 +213,27 @@ async fn change_all(shared: &Shared, selection: Selection, action: Action) -> Re
             "say which jobs are meant with `state`, as in ?state=review",
         ));
     };
-    let tally = shared.jobs.get()?.change_all(selection.into(), action).await?;
+    let tally = shared.jobs.get()?.change_all(selection.checked(shared).await?, action).await?;
     tracing::info!(jobs = tally.changed, from = %state, ?action, "jobs were changed by an operator");
     Ok(Json(tally))
 }
 
-impl From<Selection> for Filter {
-    fn from(Selection { state, provider, caller, before }: Selection) -> Self {
-        Self { id: None, state, provider, caller, before }
+impl Selection {
+    /// A misspelt provider would match no job, and pass for one with nothing to do.
+    async fn checked(self, shared: &Shared) -> Result<Filter, Problem> {
+        let Self { state, provider, caller, before } = self;
+        if let Some(name) = &provider {
+            let (stored, site) = (shared.jobs.get()?.summary().await?, shared.site());
+            let mut known: BTreeSet<_> = stored.into_iter().map(|count| count.provider).collect();
+            known.extend(site.providers.iter().map(|provider| provider.name.clone()));
+            known.extend(site.webhooks.keys().map(|webhook| format!("{WEBHOOK_PREFIX}{webhook}")));
+            if !known.contains(name) {
+                let known = Vec::from_iter(known).join(", ");
+                let detail = format!("that provider is not configured and has no jobs; name one of: {known}");
+                return Err(Problem::new(Code::BadRequest, detail));
+            }
+        }
+        Ok(Filter { id: None, state, provider, caller, before })
     }
 }
 

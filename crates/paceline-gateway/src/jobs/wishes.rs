@@ -56,12 +56,16 @@ impl Wishes {
         let now = Timestamp::now();
         let not_before = text("paceline-not-before")?.map(|text| moment(text, now)).transpose()?;
         let (spread, order) = (duration("paceline-spread")?, bytes("paceline-order").map(<[u8]>::to_vec));
+        let deadline = duration("paceline-deadline")?.map(|wait| later(now, wait));
+        if let Some(deadline) = deadline {
+            check_start(not_before, spread, deadline, now)?;
+        }
         Ok(Some(Self {
             // Only the store can keep a start time, or a place behind other jobs.
             tries_holding: is_auto && not_before.is_none() && spread.is_none() && order.is_none(),
             id: text("paceline-job-id")?.map(checked_id).transpose()?,
             notify: text("paceline-notify")?.map(str::to_owned),
-            deadline: duration("paceline-deadline")?.map(|wait| later(now, wait)),
+            deadline,
             order,
             not_before,
             spread,
@@ -81,6 +85,25 @@ impl Wishes {
 /// The value is never quoted back: it could be a key, put in the wrong header.
 pub(super) fn wrong(name: &str, remedy: &str) -> Problem {
     Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"))
+}
+
+/// The whole spread must fit, or a job's id would decide whether it is ever sent.
+fn check_start(
+    not_before: Option<Timestamp>,
+    spread: Option<Duration>,
+    deadline: Timestamp,
+    now: Timestamp,
+) -> Result<(), Problem> {
+    let cause = if not_before.is_some_and(|start| start >= deadline) {
+        "Paceline-Not-Before is not before"
+    } else if spread.is_some_and(|spread| later(not_before.unwrap_or(now), spread) > deadline) {
+        "Paceline-Spread ends after"
+    } else {
+        return Ok(());
+    };
+    let detail =
+        format!("{cause} Paceline-Deadline, which counts from now; start sooner, or give a longer deadline");
+    Err(Problem::new(Code::BadHeader, detail))
 }
 
 fn checked_id(id: &str) -> Result<String, Problem> {
