@@ -168,3 +168,12 @@ fn the_limiter_gives_up_on_a_slow_answer() {
     .is("/total/review", 3)
     .is("/finished_s", 1.0);
 }
+
+#[test]
+fn the_limit_that_deferred_calls_wait_for_is_named_as_what_binds() {
+    let limits = "limits = ['5/s', '1000/day']";
+    simulate(limits, &format!("duration = '48h'\nprovider.{limits}\nwork = [{{ calls = 1500 }}]"))
+        .is("/total/done", 1500)
+        .is("/waiting_for/0/what", "the limit 1000/day of the account, with calls deferred")
+        .within("/waiting_for/0/time_percent", 95.0..);
+}

@@ -16,8 +16,8 @@ use super::work::Work;
 
 pub struct Record {
     pub timeline: Timeline,
-    /// Deferred calls that have yet to come back.
-    pub away: u32,
+    /// Deferred calls that have yet to come back, by what they wait for.
+    away: BTreeMap<String, u32>,
     lanes: Vec<Lane>,
     work: Vec<Entry>,
     open: u32,
@@ -59,7 +59,7 @@ impl Record {
         };
         Self {
             timeline: Timeline::new(used.len()),
-            away: 0,
+            away: BTreeMap::new(),
             lanes: used.iter().map(|(name, _)| Lane { name: (*name).to_owned(), waiting: 0 }).collect(),
             work: work.iter().map(entry).collect(),
             open: 0,
@@ -100,6 +100,17 @@ impl Record {
         entry.setbacks.entry(outcome.as_str()).or_insert_with(|| why().unwrap_or_default());
     }
 
+    pub fn went_away(&mut self, for_what: &str) {
+        *self.away.entry(for_what.into()).or_default() += 1;
+    }
+
+    pub fn came_back(&mut self, for_what: &str) {
+        match self.away.get_mut(for_what) {
+            Some(calls @ 2..) => *calls -= 1,
+            _ => drop(self.away.remove(for_what)),
+        }
+    }
+
     pub fn closed(
         &mut self,
         kind: usize,
@@ -136,12 +147,16 @@ impl Record {
         if self.lanes.iter().all(|lane| lane.waiting == 0) {
             return;
         }
-        let deferred =
-            (self.away > 0).then(|| ("deferred", "the time at which deferred calls come back".to_owned()));
+        let deferred = self.away.keys().map(|what| ("deferred", format!("{what}, with calls deferred")));
         let holding = holding().into_iter().map(|bottleneck| (bottleneck.kind, bottleneck.what));
         // A learned rate's words change with its figure, and several accounts give the same words.
-        let identity =
-            |kind, what: &String| (kind, if kind == "learned_rate" { String::new() } else { what.clone() });
+        let identity = |kind, what: &String| match kind {
+            "learned_rate" => (kind, String::new()),
+            "deferred" if !what.starts_with("the limit") => {
+                (kind, what.replace(|it: char| it.is_ascii_digit() || it == '.', ""))
+            }
+            _ => (kind, what.clone()),
+        };
         let distinct: BTreeMap<_, _> =
             holding.chain(deferred).map(|(kind, what)| (identity(kind, &what), what)).collect();
         for (identity, what) in distinct {

@@ -15,6 +15,7 @@ use paceline::host::Setup;
 use paceline::{Attempt, Limiter, Outcome, Transport};
 use paceline_core::AccountId;
 use paceline_core::cost::Cost;
+use paceline_gateway::awaited;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -238,7 +239,7 @@ impl Caller {
             let misread = report.outcome() == Outcome::Success && wire.was_refused;
             let outcome = if misread { Outcome::Stop } else { report.outcome() };
             if outcome != Outcome::Success {
-                let why = || match error {
+                let why = || match &error {
                     Some(error) => Some(error.to_string()),
                     None if misread => Some(MISREAD.into()),
                     None => report.reason(),
@@ -250,9 +251,11 @@ impl Caller {
                 world.state().record.closed(self.kind, outcome, now - began, wire.spent, now - world.began);
                 return outcome;
             }
-            world.state().record.away += 1;
+            let for_what = error.as_ref().and_then(awaited);
+            let for_what = for_what.as_deref().unwrap_or("the time at which to try again");
+            world.state().record.went_away(for_what);
             sleep(report.retry_after().unwrap_or(REST).max(TICK)).await;
-            world.state().record.away -= 1;
+            world.state().record.came_back(for_what);
         }
     }
 }
