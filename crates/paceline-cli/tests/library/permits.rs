@@ -53,6 +53,17 @@ async fn an_abandoned_permit_frees_its_slot_and_stays_counted() {
 }
 
 #[tokio::test]
+async fn a_ttl_may_be_a_number_of_seconds() {
+    let gateway = gateway("").await;
+    for (ttl, seconds) in [(json!(90), 90.0), (json!(1.5), 1.5), (json!("2min"), 120.0)] {
+        assert_eq!(post(&gateway, PERMITS, json!({ "ttl": ttl })).await.json()["ttlSeconds"], seconds);
+    }
+    for ttl in [json!(-1), json!(3601), json!(1e300), json!(true)] {
+        assert_eq!(post(&gateway, PERMITS, json!({ "ttl": ttl })).await.status, 400, "{ttl}");
+    }
+}
+
+#[tokio::test]
 async fn a_permit_belongs_to_its_caller() {
     let callers = "callers.a.token.env = 'A'\ncallers.b.token.env = 'B'\n";
     let config = format!("{callers}{}", Provider::echo().await.config(""));

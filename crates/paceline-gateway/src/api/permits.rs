@@ -11,7 +11,7 @@ use paceline::{Completion, Limiter, Outcome, Permit};
 use paceline_core::units::parse_duration;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
 use super::decide::Question;
@@ -52,7 +52,7 @@ struct Wanted {
     provider: Option<String>,
     method: Option<String>,
     path: Option<String>,
-    ttl: Option<String>,
+    ttl: Option<Value>,
 }
 
 /// `POST /permits`
@@ -64,15 +64,20 @@ pub(super) async fn acquire(
     let wrong = |detail: &str| Problem::new(Code::BadRequest, detail);
     let wanted: Wanted = if body.is_empty() { Ok(Wanted::default()) } else { serde_json::from_slice(body) }
         .map_err(|_| {
-        wrong("send a JSON object whose members are among the strings `provider`, `method`, `path` and `ttl`")
+        wrong("send a JSON object whose members are among `ttl` and the strings `provider`, `method` and `path`")
     })?;
     let provider =
         context.provider(wanted.provider.as_deref())?.ok_or_else(|| wrong("name the `provider`"))?;
     let method = wanted.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
     let method = method.map_err(|_| wrong("`method` is wrong; give one such as \"GET\""))?;
-    let ttl =
-        wanted.ttl.map_or(Some(USUAL_TTL), |ttl| parse_duration(&ttl).ok().filter(|ttl| *ttl <= LONGEST_TTL));
-    let ttl = ttl.ok_or_else(|| wrong("`ttl` is wrong; give a duration up to an hour, such as \"90s\""))?;
+    let ttl = match wanted.ttl {
+        None => Some(USUAL_TTL),
+        Some(Value::String(text)) => parse_duration(&text).ok(),
+        Some(other) => other.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+    };
+    let ttl = ttl
+        .filter(|ttl| *ttl <= LONGEST_TTL)
+        .ok_or_else(|| wrong("`ttl` is wrong; give up to an hour, as 90 (seconds) or \"90s\""))?;
     if context.shared.permits.0.lock().len() >= MOST_PERMITS {
         return Err(Problem::new(
             Code::QueueFull,
