@@ -5,7 +5,6 @@
 
 mod admin;
 mod api;
-mod awaited;
 mod guard;
 mod insight;
 mod jobs;
@@ -19,7 +18,6 @@ mod server;
 mod site;
 mod upstream;
 
-pub use awaited::awaited;
 pub use proxy::{Embedded, Outbound};
 pub use server::{Gateway, StartError};
 pub use site::{DataFolder, check};

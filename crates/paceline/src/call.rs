@@ -229,13 +229,21 @@ impl Call {
 
     pub fn error(&self, kind: ErrorKind, message: String, report: Report) -> Error {
         let may_have_been_sent = self.may_have_been_sent;
-        Error(Box::new(Details { kind, message, report, may_have_been_sent, response: None, source: None }))
+        Error(Box::new(Details {
+            kind,
+            message,
+            report,
+            may_have_been_sent,
+            response: None,
+            source: None,
+            waiting_for: None,
+        }))
     }
 
     fn turned_away(&self, turned: Turned) -> Error {
         let rules = &self.setup.rules;
-        let (kind, wait, mut message) = match turned {
-            Turned::Late { wait, for_what, by_deadline } => {
+        let (kind, wait, mut message) = match &turned {
+            &Turned::Late { wait, ref for_what, by_deadline } => {
                 let bound = match by_deadline {
                     true => "its deadline".to_owned(),
                     false => format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait)),
@@ -277,6 +285,10 @@ impl Call {
             wait,
             reason: None,
         };
-        self.error(kind, message, report)
+        let mut error = self.error(kind, message, report);
+        if let Turned::Late { for_what, .. } = turned {
+            error.0.waiting_for = Some(for_what);
+        }
+        error
     }
 }

@@ -19,6 +19,7 @@ pub(crate) struct Details {
     pub may_have_been_sent: bool,
     pub response: Option<http::Response<Bytes>>,
     pub source: Option<BoxError>,
+    pub waiting_for: Option<String>,
 }
 
 /// The kinds of [`Error`].
@@ -55,6 +56,7 @@ impl Error {
             may_have_been_sent: false,
             response: None,
             source: None,
+            waiting_for: None,
         }))
     }
 
@@ -71,6 +73,12 @@ impl Error {
     /// False only if no attempt can have reached the provider and been acted on.
     pub fn may_have_been_sent(&self) -> bool {
         self.0.may_have_been_sent
+    }
+
+    /// What a call that got no turn was waiting for, such as `the limit 5/s of the account`.
+    #[doc(hidden)]
+    pub fn waiting_for(&self) -> Option<&str> {
+        self.0.waiting_for.as_deref()
     }
 
     /// The provider's answer that asked for too long a wait, with up to 64 KiB of its body, decoded.

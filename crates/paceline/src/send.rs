@@ -136,7 +136,7 @@ where
     let (head, body) = response.into_parts();
     let mut body = Peeked::new(body);
     let text = match call.setup.rules.dialect.inspects(head.status.as_u16()) {
-        true => body.peek(&head).await,
+        true => Box::pin(body.peek(&head)).await,
         false => Bytes::new(),
     };
     let reading = call.read(head.status, &head.headers, &text);

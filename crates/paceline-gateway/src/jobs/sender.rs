@@ -19,7 +19,6 @@ use paceline_jobs::{
 use tower_service::Service;
 
 use super::duplicate;
-use crate::awaited::awaited;
 use crate::metrics::spans::Trace;
 use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
 use crate::server::Shared;
@@ -143,7 +142,7 @@ fn why_it_waits(error: &paceline::Error) -> String {
         (Some(answer), Some(basis)) => {
             format!("the provider answered {}; the wait is set by {basis}", answer.status().as_u16())
         }
-        _ => awaited(error).map_or_else(|| error.to_string(), |what| format!("it waits for {what}")),
+        _ => error.waiting_for().map_or_else(|| error.to_string(), |what| format!("it waits for {what}")),
     }
 }
 

@@ -15,7 +15,6 @@ use paceline::host::Setup;
 use paceline::{Attempt, Limiter, Outcome, Transport};
 use paceline_core::AccountId;
 use paceline_core::cost::Cost;
-use paceline_gateway::awaited;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -251,7 +250,7 @@ impl Caller {
                 world.state().record.closed(self.kind, outcome, now - began, wire.spent, now - world.began);
                 return outcome;
             }
-            let for_what = error.as_ref().and_then(awaited);
+            let for_what = error.as_ref().and_then(paceline::Error::waiting_for).map(str::to_owned);
             let for_what = for_what.as_deref().unwrap_or("the time at which to try again");
             world.state().record.went_away(for_what);
             sleep(report.retry_after().unwrap_or(REST).max(TICK)).await;
