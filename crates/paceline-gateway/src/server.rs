@@ -88,7 +88,7 @@ impl Gateway {
         };
         spans::start().map_err(StartError::Config)?;
         let site = Site::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
-        let jobs = JobDesk::open(config, &data).map_err(StartError::Config)?;
+        let jobs = JobDesk::open(config, &data).await.map_err(StartError::Config)?;
         let budget = Arc::new(Budget::new(site.body_budget()));
         let shared = Arc::new(Shared {
             site: RwLock::new(Arc::new(site)),

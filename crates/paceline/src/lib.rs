@@ -126,6 +126,6 @@ pub mod host {
     pub use paceline_core::call::Progress;
 
     pub use crate::engine::{Bottleneck, Setup, Status};
-    pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret};
+    pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret, read_url};
     pub use crate::observe::{Attempted, Observer};
 }

@@ -3,8 +3,11 @@
 mod error;
 mod jobs;
 mod keys;
+mod postgres;
 mod preset;
+mod redis;
 mod settings;
+mod store_url;
 mod upstream;
 mod values;
 
@@ -19,9 +22,12 @@ use toml::Spanned;
 pub use self::error::{ConfigError, from_toml};
 pub use self::jobs::{DuplicateCheck, JobSettings, URL_COMPONENT, Webhook};
 pub use self::keys::{ClientAuth, Key, KeyHeader, KeySource, OAuth, Secret};
+pub use self::postgres::Postgres;
 pub use self::preset::{Preset, ReadFile};
+pub use self::redis::{Redis, Servers, WhenLost};
 pub(crate) use self::settings::RouteSettings;
 pub use self::settings::Settings;
+pub use self::store_url::StoreUrl;
 pub use self::upstream::Upstream;
 use self::values::HostName;
 pub(crate) use self::values::Timeout;
@@ -34,6 +40,8 @@ pub struct Config {
     /// `None` where the file does not say, and the default port is taken only if it is free.
     pub admin: Option<SocketAddr>,
     pub data: Option<PathBuf>,
+    pub redis: Option<Redis>,
+    pub postgres: Option<Postgres>,
     pub allowed_hosts: Vec<String>,
     pub callers: Vec<Caller>,
     pub providers: Vec<Provider>,
@@ -67,6 +75,8 @@ struct File {
     listen: Option<Spanned<Address>>,
     admin: Option<Spanned<Address>>,
     data: Option<PathBuf>,
+    redis: Option<Redis>,
+    postgres: Option<Postgres>,
     #[serde(default)]
     allowed_hosts: Vec<HostName>,
     #[serde(default)]
@@ -111,6 +121,8 @@ impl Config {
             listen: listen.map(|address| Spanned::new(0..0, address)),
             admin: admin.map(|address| Spanned::new(0..0, address)),
             data: None,
+            redis: None,
+            postgres: None,
             allowed_hosts: Vec::new(),
             callers: BTreeMap::new(),
             jobs: JobSettings::default(),
@@ -153,6 +165,8 @@ impl Config {
             listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
             admin: file.admin.map(|address| address.into_inner().0),
             data: file.data,
+            redis: file.redis,
+            postgres: file.postgres,
             allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),
             callers: callers.collect::<Result<_, _>>()?,
             providers,

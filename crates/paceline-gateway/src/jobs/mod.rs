@@ -28,7 +28,7 @@ pub(crate) struct JobDesk(Result<Jobs, StoreError>);
 
 impl JobDesk {
     /// A folder that the user chose must work. Without the default one, held calls are still served.
-    pub fn open(config: &Config, data: &DataFolder) -> Result<Self, String> {
+    pub async fn open(config: &Config, data: &DataFolder) -> Result<Self, String> {
         match Sqlite::open(&data.path.join("jobs")) {
             Ok(store) => Ok(Self(Ok(Jobs::new(store, bounds(config.jobs))))),
             Err(error) if data.chosen => Err(error.to_string()),

@@ -12,7 +12,7 @@ use paceline_core::time::{Span, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-pub use self::source::{Issued, Issuer, read_secret};
+pub use self::source::{Issued, Issuer, read_secret, read_url};
 use crate::engine::Attempt;
 
 /// How long a key that got 401 is passed over, while there are others.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use paceline_core::config::{OAuth, Secret};
+use paceline_core::config::{OAuth, Secret, StoreUrl};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -23,6 +23,14 @@ pub trait Issuer: Send + Sync {
         &'a self,
         client: &'a OAuth,
     ) -> Pin<Box<dyn Future<Output = Result<Issued, String>> + Send + 'a>>;
+}
+
+/// The URL of a shared store, which must not be logged.
+pub fn read_url(url: &StoreUrl) -> Result<String, String> {
+    match url {
+        StoreUrl::Written(url) => Ok(url.clone()),
+        StoreUrl::Kept(secret) => read_secret(secret),
+    }
 }
 
 /// Reads a secret, without the line ending or byte-order mark that an editor may have added.

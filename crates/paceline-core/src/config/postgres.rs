@@ -1,0 +1,11 @@
+//! The `postgres` setting: jobs shared by several gateways.
+
+use serde::Deserialize;
+
+use super::store_url::StoreUrl;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(transparent)]
+pub struct Postgres {
+    pub url: StoreUrl,
+}

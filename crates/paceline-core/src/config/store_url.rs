@@ -1,0 +1,33 @@
+//! Where a shared store is. Its URL may hold a password, so it is never shown.
+
+use std::fmt;
+
+use super::keys::{Secret, SecretTable};
+use super::values::{Written, deserialize_as_written};
+
+deserialize_as_written!(StoreUrl);
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum StoreUrl {
+    Written(String),
+    Kept(Secret),
+}
+
+impl Written for StoreUrl {
+    const EXPECTED: &'static str = "a URL, or { env = \"NAME\" } or { file = \"PATH\" } that holds one";
+    type Table = SecretTable;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(Self::Written(text.trim().to_owned()))
+    }
+
+    fn from_table(table: SecretTable) -> Result<Self, String> {
+        Secret::from_table(table).map(Self::Kept)
+    }
+}
+
+impl fmt::Debug for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("StoreUrl")
+    }
+}
