@@ -1,0 +1,92 @@
+// One contender against one scenario, in a process of its own. Prints the figures as JSON.
+import { randomUUID } from "node:crypto";
+import { contenders } from "./contenders.mjs";
+import { call, serve, sleep } from "./local.mjs";
+
+/** @typedef {{ used: number, refused: number, refusals: number, failed: number, urgentMs?: number }} Figures */
+
+const OVERDUE_MS = 15_000;
+
+const [file, name, contender] = process.argv.slice(2);
+/** @type {import("./scenarios.mjs").Scenario} */
+const scenario = (await import(file)).scenarios[name];
+const { real, seconds = 20, workers = 50, delayMs = [5, 25], slowMs = 0 } = scenario;
+
+// The wire delays each request and each response, and records what the provider answered.
+// An accepted call gets its own body back, reversed, which only the wire can have done.
+const provider = await scenario.provider();
+const delay = () => sleep(delayMs[0] + Math.random() * (delayMs[1] - delayMs[0]));
+/** @param {string} text */
+const reversed = (text) => [...text].reverse().join("");
+/** @type {number[]} */
+const accepted = [];
+let refused = 0;
+const wire = await serve(async (request, response) => {
+  const body = `${Buffer.concat(await request.toArray())}`;
+  await delay();
+  const arrival = performance.now();
+  const answer = await call(provider, request.url);
+  if (answer.status === 200) accepted.push(arrival);
+  else refused++;
+  if (answer.status === 200 && slowMs) await sleep(slowMs);
+  await delay();
+  delete answer.headers["content-length"];
+  response.writeHead(answer.status, answer.headers).end(answer.status === 200 ? reversed(body) : answer.body);
+});
+
+const send = await contenders[contender](scenario, wire);
+if (!send) {
+  console.log("null");
+  process.exit();
+}
+
+const began = performance.now();
+const settled = began + (seconds * 1000) / 4;
+/** @type {Promise<number>[]} */
+const urgentCalls = [];
+let failed = 0;
+/** @type {(headers: Record<string, string>, worker: number) => Promise<void>} */
+const work = async (headers, worker) => {
+  const body = randomUUID();
+  const response = await Promise.race([send({ method: "POST", headers, body }, worker), sleep(OVERDUE_MS)]);
+  if (response?.status === 200 && `${response.body}` === reversed(body)) return;
+  failed++;
+  await sleep(100);
+};
+for (let worker = 0; worker < workers; worker++) {
+  (async () => {
+    for (;;) await work(scenario.urgent ? { "paceline-priority": "bulk" } : {}, worker);
+  })();
+}
+if (scenario.neighbour) setInterval(() => call(wire, "/items"), 1000 / scenario.neighbour);
+if (scenario.urgent) {
+  setInterval(() => {
+    const sent = performance.now();
+    const took = work({ "paceline-priority": "urgent" }, 0).then(() => performance.now() - sent);
+    if (sent > settled) urgentCalls.push(took);
+  }, 1000 / scenario.urgent);
+}
+await sleep(seconds * 1000);
+
+// The rate is taken over spans of whole quotas, which is fair to bursty and to even senders alike.
+// A sender that stalls at either end is caught by the plain count, less one quota of tolerance.
+const times = accepted.filter((time) => time > settled).sort((a, b) => a - b);
+const span = real.limit * Math.max(1, Math.floor(times.length / real.limit / 2));
+const gaps = times.slice(span).map((time, index) => time - times[index]);
+/** @param {number} extra */
+const plainRate = (extra) => (times.length + extra) / (performance.now() - settled);
+const rate = gaps.length
+  ? Math.min((span * gaps.length) / gaps.reduce((a, b) => a + b), plainRate(real.limit))
+  : plainRate(0);
+const urgent = (await Promise.all([...urgentCalls])).sort((a, b) => a - b);
+
+console.log(
+  JSON.stringify({
+    used: (100 * rate * 1000 * real.seconds) / real.limit,
+    refused: (100 * refused) / Math.max(1, refused + accepted.length),
+    refusals: refused,
+    failed,
+    urgentMs: urgent[Math.floor(urgent.length * 0.95)],
+  }),
+);
+process.exit();
