@@ -8,6 +8,8 @@ mod api;
 mod guard;
 mod insight;
 mod jobs;
+#[cfg(test)]
+mod jumble;
 mod linger;
 mod metrics;
 mod oauth;

@@ -130,7 +130,8 @@ mod tests {
     use super::*;
 
     fn read(fields: &[(&'static str, &str)]) -> Result<Option<Wishes>, Problem> {
-        let field = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+        let field =
+            |(name, value): &(&str, &str)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap());
         Wishes::read(&fields.iter().map(field).collect::<HeaderMap>())
     }
 
@@ -165,5 +166,21 @@ mod tests {
         assert!(
             !read(&[("paceline-mode", "AUTO"), ("paceline-order", "sku-9")]).unwrap().unwrap().tries_holding
         );
+    }
+
+    #[test]
+    fn any_start_that_is_taken_can_be_stored() {
+        let times = ["9999-12-30T22:00:00Z", "-009999-01-02T02:00:00Z", "Mon, 1 Jan 1900 00:00:60 +2359"];
+        let pieces = [&times[..], &["3650d", "1", "h", "ms", "+01:00", "[UTC]"]].concat();
+        for text in crate::jumble::jumbles(&pieces) {
+            for name in NEED_A_JOB.into_iter().chain(["paceline-deadline", "paceline-job-id"]) {
+                let fields = [("paceline-mode", "job"), (name, &text), ("paceline-spread", "1h")];
+                let start = read(&fields).ok().flatten().and_then(|wishes| wishes.start("id"));
+                assert!(
+                    start.is_none_or(|it| Timestamp::from_millisecond(it.as_millisecond()).is_ok()),
+                    "{text}"
+                );
+            }
+        }
     }
 }

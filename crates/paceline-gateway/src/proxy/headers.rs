@@ -75,3 +75,24 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
         headers.remove(name);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_they_hold_our_headers_are_refused_or_removed() {
+        let names = ["paceline-cost", "paceline-deadline", "paceline-priority", "connection", "upgrade"];
+        for text in crate::jumble::jumbles(&["tokens", "=", "5", "s", "3650d", ",", "close", "paceline-cost"])
+        {
+            for name in names.into_iter().chain(["x-stainless-read-timeout"]) {
+                let mut headers = HeaderMap::from_iter([(
+                    HeaderName::from_static(name),
+                    text.as_bytes().try_into().unwrap(),
+                )]);
+                let is_taken = take_options(&mut headers).is_ok();
+                assert!(!is_taken || headers.is_empty() == names.contains(&name), "{name}: {text}");
+            }
+        }
+    }
+}

@@ -113,4 +113,15 @@ mod tests {
             assert!(!climbs(path), "{path}");
         }
     }
+
+    #[test]
+    fn no_path_hides_a_parent_segment() {
+        for path in crate::jumble::jumbles(&["/", ".", "%2e", "%2F", "%25", "%ff", "%5c", ";", "a"]) {
+            let (first, rest) = first_segment(&path);
+            assert!(!first.contains('/') && path.ends_with(rest), "{path}");
+            for parent in ["/../", "/%2e%2e/", "/.%252e;/"] {
+                assert!(climbs(&[&path, parent, &path].concat()), "{path}");
+            }
+        }
+    }
 }

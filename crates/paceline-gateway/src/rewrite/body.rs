@@ -162,4 +162,18 @@ mod tests {
             assert_eq!(String::from_utf8(out).unwrap(), expected, "in chunks of {size}");
         }
     }
+
+    #[test]
+    fn any_text_is_rewritten_alike_in_pieces_and_whole() {
+        let pieces =
+            ["\"https://api.example.com/v2", r#""https:\/\/api.example.com\/v2"#, "\"https:", "\"", "\\"];
+        for text in crate::jumble::jumbles(&pieces) {
+            let [whole, by_bytes, by_sevens] = [usize::MAX, 1, 7].map(|size| {
+                let mut rewriter = Rewriter::new(&mapping(), false);
+                let out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|it| rewriter.replace(it)).collect();
+                [out, rewriter.held].concat()
+            });
+            assert!(whole == by_bytes && whole == by_sevens, "{text}");
+        }
+    }
 }

@@ -51,8 +51,10 @@ impl Mapping {
         };
         let rest = path.strip_prefix(&self.base_path).filter(ends_here)?;
         let root = if self.prefix.is_empty() && !rest.starts_with('/') { "/" } else { "" };
-        // At the root path, a rest such as `//other.example` would otherwise name another host.
-        let gateway = if rest.starts_with("//") { &self.gateway } else { gateway };
+        // At the root path, a rest such as `//other.example` would otherwise name another host. To
+        // `fetch` and browsers, a backslash there is a slash and a tab is nothing.
+        let names_a_host = rest.strip_prefix('/').is_some_and(|it| it.starts_with(['/', '\\', '\t']));
+        let gateway = if names_a_host { &self.gateway } else { gateway };
         Some([gateway, &self.prefix, root, rest].concat())
     }
 
@@ -139,5 +141,22 @@ mod tests {
         let expected =
             r#"<http://gw:1/shop/a?f=a,b>; rel="next"; title="\"</v2/x>", </shop/z>, <https://cdn.test/v2"#;
         assert_eq!(mapping().link_list(list), expected);
+    }
+
+    #[test]
+    fn no_link_is_rewritten_to_another_host() {
+        let pieces =
+            ["https://api.example.com", "//api.example.com", ":443", "/v2", "/v2/", "?", "@", "<", ">", "a"];
+        let at_root = || Mapping { prefix: String::new(), ..mapping() };
+        for text in crate::jumble::jumbles(&pieces) {
+            for url in [mapping(), at_root()].iter().filter_map(|mapping| mapping.url(&text)) {
+                let stays = url.starts_with("http://gw:1/")
+                    || url.starts_with('/') && !url[1..].trim_start_matches('\t').starts_with(['/', '\\']);
+                assert!(stays, "{text} became {url}");
+            }
+            let mut headers = HeaderMap::from_iter([(LINK, text.as_bytes().try_into().unwrap())]);
+            links(&mut headers, || Some(mapping()));
+            assert!(text.contains("/v2") || headers[LINK] == text, "{text}");
+        }
     }
 }

@@ -99,3 +99,19 @@ pub fn gateway_address(text: &str) -> Result<Authority, &'static str> {
     let authority = address.parse().ok().filter(|_| !address.contains('@'));
     authority.ok_or("write a plain http URL with no path, such as http://127.0.0.1:8429")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_url_lets_a_row_choose_the_host() {
+        let pieces = ["https://", "://", "a.test", "/", "?", "#", "@", "{{a}}", "é", "日"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let url: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let Ok((origin, path)) = split(&url) else { continue };
+            assert!(path.starts_with('/') && origin.is_none_or(|origin| !origin.contains('{')), "{url}");
+        }
+    }
+}

@@ -76,3 +76,17 @@ fn a_record_is_its_owners_alone_and_open_in_one_place_at_a_time() {
     assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
     assert!(Record::open(&path, Start::New, &[]).err().unwrap().contains("another process"));
 }
+
+#[test]
+fn a_record_with_any_damage_is_refused_or_can_be_read() {
+    let splices = ["", "9", "-", "18446744073709551615", "null", "\"", "\n", "{\"finished\":true}\n"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let (mut text, start) = (VERSION_1.to_owned(), random.usize(..VERSION_1.len() - 3));
+        text.replace_range(start..start + random.usize(..3), splices[random.usize(..splices.len())]);
+        match open(&text, ROWS, Start::Resume) {
+            Ok((record, _folder)) => assert!(states(&record)[3].is_none(), "{text}"),
+            Err(error) => assert!(error.contains("--fresh"), "{error}"),
+        }
+    }
+}
