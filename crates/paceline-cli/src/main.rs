@@ -8,7 +8,7 @@ mod source;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Keeps calls to third-party APIs under their rate limits.
 #[derive(Parser)]
@@ -39,6 +39,9 @@ enum Command {
     Send(Box<commands::send::Args>),
     /// Run an API that really enforces rate limits, for tests
     Stub(commands::stub::Args),
+    /// Make shell completions, man pages, or the JSON Schema of the configuration
+    #[command(subcommand)]
+    Generate(commands::generate::Args),
 }
 
 /// Why a command did not succeed. The text names the cause and the remedy.
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Simulate(args) => commands::simulate::run(args),
         Command::Send(args) => block_on(commands::send::run(*args)),
         Command::Stub(args) => block_on(commands::stub::run(args)),
+        Command::Generate(args) => commands::generate::run(args, Cli::command()),
     };
     let (message, status) = match result {
         Ok(()) => return ExitCode::SUCCESS,

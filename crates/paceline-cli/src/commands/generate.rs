@@ -1,0 +1,57 @@
+//! `paceline generate`: what a package installs beside the binary.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap_complete::Shell;
+
+use crate::Failure;
+
+/// Written by hand, since most values have a short and a long form. A test holds it to the parser.
+const SCHEMA: &str = include_str!("generate/schema.json");
+
+#[derive(clap::Subcommand)]
+pub enum Args {
+    /// Print the completions for a shell
+    Completions {
+        /// The shell that will load them
+        shell: Shell,
+    },
+    /// Write a man page for each command
+    Man {
+        /// Where the pages go, such as ~/.local/share/man/man1
+        #[arg(value_hint = clap::ValueHint::DirPath)]
+        folder: PathBuf,
+    },
+    /// Print the JSON Schema of the configuration file, for editors
+    Schema,
+}
+
+pub fn run(args: Args, cli: clap::Command) -> Result<(), Failure> {
+    match args {
+        Args::Completions { shell } => print(&completions(shell, cli)),
+        Args::Man { folder } => write_man_pages(&folder, cli),
+        Args::Schema => print(SCHEMA.as_bytes()),
+    }
+}
+
+/// Gathered in memory, because the generator panics where a write fails.
+fn completions(shell: Shell, mut cli: clap::Command) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut cli, env!("CARGO_BIN_NAME"), &mut script);
+    script
+}
+
+fn write_man_pages(folder: &Path, cli: clap::Command) -> Result<(), Failure> {
+    std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(cli, folder)).map_err(|error| {
+        Failure::Work(format!("cannot write to {}: {error}; name another folder", folder.display()))
+    })
+}
+
+fn print(text: &[u8]) -> Result<(), Failure> {
+    let written = std::io::stdout().write_all(text);
+    written.map_err(|error| Failure::Work(format!("cannot write the result: {error}")))
+}
+
+#[cfg(test)]
+mod tests;
