@@ -1,18 +1,17 @@
 //! Calls the admin port of a running gateway.
 
-use std::error::Error;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{Method, Request, Uri};
+use http::{Method, Request};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Failure;
+use crate::client::{BaseUrl, explain, token_in};
+use crate::{Failure, variables};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_ANSWER_BYTES: usize = 256 << 20;
@@ -20,7 +19,7 @@ const MOST_ANSWER_BYTES: usize = 256 << 20;
 /// The `--admin` flag, for a command to flatten into its own.
 #[derive(clap::Args)]
 pub struct Admin {
-    /// The gateway's admin port
+    /// The gateway's admin port; its token, if it has one, is read from PACELINE_ADMIN_TOKEN
     #[arg(
         long = "admin",
         value_name = "URL",
@@ -29,18 +28,14 @@ pub struct Admin {
         value_parser = base_url,
         global = true
     )]
-    url: String,
+    url: BaseUrl,
+    /// A private CA to trust besides the platform's, in PEM form [default: $PACELINE_CA_FILE]
+    #[arg(long, value_name = "FILE", global = true)]
+    ca_file: Option<PathBuf>,
 }
 
-/// Also takes an address as the `admin` setting has it, with no scheme.
-fn base_url(text: &str) -> Result<String, String> {
-    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    match url.parse::<Uri>() {
-        Ok(uri) if uri.scheme_str() == Some("http") && uri.query().is_none() && !url.contains('@') => {
-            Ok(url.trim_end_matches('/').to_owned())
-        }
-        _ => Err("write a plain http URL, such as http://127.0.0.1:8430".into()),
-    }
+fn base_url(text: &str) -> Result<BaseUrl, &'static str> {
+    BaseUrl::parse(text).ok_or("write an http or https URL, such as http://127.0.0.1:8430")
 }
 
 impl Admin {
@@ -67,24 +62,25 @@ impl Admin {
     /// The body of a successful answer. Any other becomes a failure in the gateway's own words.
     pub async fn bytes(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Bytes, Failure> {
         let url = &self.url;
-        let request = Request::builder()
+        let client = url.client(self.ca_file.as_deref()).map_err(Failure::Usage)?;
+        let token = token_in(variables::ADMIN_TOKEN).map_err(Failure::Usage)?;
+        let request = token
+            .into_iter()
+            .fold(Request::builder(), |it, token| it.header("paceline-token", token))
             .method(method)
             .uri(format!("{url}{path}"))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::from(body.map(Value::to_string).unwrap_or_default()))
             .map_err(|error| Failure::Usage(format!("cannot ask for {path}: {error}")))?;
         let exchange = async {
-            let client = Client::builder(TokioExecutor::new()).build_http::<Full<Bytes>>();
             let (head, body) = client.request(request).await?.into_parts();
             let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await?.to_bytes();
             Ok::<_, paceline::BoxError>((head.status, body))
         };
         let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
         let (status, body) = answer.map_err(|error| {
-            Failure::Work(format!(
-                "no answer from {url}: {}; start `paceline serve`, or give its admin port with --admin",
-                root_cause(&*error)
-            ))
+            let remedy = "start `paceline serve`, or give its admin port with --admin";
+            Failure::Work(format!("no answer from {url}: {}", explain(&*error, remedy)))
         })?;
         if status.is_success() {
             return Ok(body);
@@ -95,8 +91,4 @@ impl Admin {
             None => format!("{url} answered {status}; check that it is Paceline's admin port"),
         }))
     }
-}
-
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
-    error.source().map_or(error, root_cause)
 }

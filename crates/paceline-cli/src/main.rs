@@ -1,9 +1,11 @@
 //! The `paceline` command.
 
 mod admin_client;
+mod client;
 mod commands;
 mod log;
 mod source;
+mod variables;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

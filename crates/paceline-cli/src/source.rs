@@ -1,10 +1,15 @@
-//! Where a gateway's configuration comes from: a file, or flags for one provider.
+//! Where a gateway's configuration comes from: a file, or flags for one provider, and the environment.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use paceline_core::config::{Address, Config, Count, KeySource, Secret, Settings, Upstream};
+use paceline_core::config::{
+    Address, Config, Count, Given, Key, KeySource, Secret, Servers, Settings, StoreUrl, Upstream,
+};
 use paceline_core::limit::Rate;
 use paceline_gateway::DataFolder;
+
+use crate::variables;
 
 pub const USUAL_FILE: &str = "paceline.toml";
 
@@ -15,6 +20,9 @@ pub struct Source {
     pub config: Option<PathBuf>,
     #[command(flatten)]
     single: Single,
+    /// A private CA to trust besides the platform's, in PEM form
+    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    pub ca_file: Option<PathBuf>,
     /// Where counts and renewed tokens are kept [default: the file's `data`, else $PACELINE_DATA, else
     /// the platform's data folder]
     #[arg(long, value_name = "FOLDER")]
@@ -37,41 +45,65 @@ struct Single {
     /// The most calls in flight at once
     #[arg(long, value_name = "CALLS", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
-    /// A private CA to trust besides the platform's, in PEM form
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
     /// Where callers connect [default: 127.0.0.1:8429]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Address>,
     /// The admin port [default: 127.0.0.1:8430]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<Address>,
+    #[arg(skip)]
+    key: Option<Key>,
 }
 
 impl Source {
+    /// For `serve` and `check`. Other commands call what their flags name, which must not get a key or
+    /// a limit that the environment has for the gateway's provider.
+    pub fn load_gateway(&self) -> Result<(Config, DataFolder), String> {
+        let mut source = self.clone();
+        if source.config.is_none() && !source.has_provider_flags() {
+            source.config = variables::path("PACELINE_CONFIG");
+        }
+        if source.config.is_none() && !source.means_usual_file() {
+            source.single.take_variables()?;
+        }
+        source.load_with(variables::given()?)
+    }
+
     pub fn load(&self) -> Result<(Config, DataFolder), String> {
-        let Single { upstream, preset, limit, concurrency, ca_file, listen, admin } = &self.single;
-        let is_single = upstream.is_some() || preset.is_some();
-        let has_flags = !limit.is_empty()
-            || concurrency.is_some()
-            || ca_file.is_some()
-            || listen.is_some()
-            || admin.is_some();
+        self.load_with(Given::default())
+    }
+
+    fn load_with(&self, given: Given) -> Result<(Config, DataFolder), String> {
         let config = match &self.config {
-            Some(path) => read_file(path)?,
-            None if is_single => self.single.config()?,
-            None if !has_flags && Path::new(USUAL_FILE).exists() => read_file(Path::new(USUAL_FILE))?,
+            Some(path) => read_file_with(path, given)?,
+            None if self.single.names_provider() => self.single_config(given)?,
+            None if self.means_usual_file() => read_file_with(Path::new(USUAL_FILE), given)?,
             None => return Err("say what to serve: --upstream URL, --preset NAME, or --config FILE".into()),
         };
         let data = self.data_folder(config.data.clone());
         Ok((config, data))
     }
 
+    fn has_provider_flags(&self) -> bool {
+        let Single { limit, concurrency, listen, admin, .. } = &self.single;
+        self.single.names_provider()
+            || !limit.is_empty()
+            || concurrency.is_some()
+            || self.ca_file.is_some()
+            || listen.is_some()
+            || admin.is_some()
+    }
+
+    fn means_usual_file(&self) -> bool {
+        !self.has_provider_flags() && Path::new(USUAL_FILE).exists()
+    }
+
     /// Takes the upstream from a URL where no flag names one. A preset's routes lie below its base path.
     pub fn for_url(&self, origin: &str, path: &str) -> Self {
         let mut source = self.clone();
         if self.config.is_none() && self.single.upstream.is_none() {
-            let preset = self.single.config().ok().and_then(|mut config| config.providers.pop());
+            let preset =
+                self.single_config(Given::default()).ok().and_then(|mut config| config.providers.pop());
             let base =
                 preset.map(|it| it.upstream.base_path).filter(|base| path.starts_with(&format!("{base}/")));
             source.single.upstream = Some(format!("{origin}{}", base.unwrap_or_default()));
@@ -80,30 +112,49 @@ impl Source {
     }
 
     pub fn data_folder(&self, configured: Option<PathBuf>) -> DataFolder {
-        // An image sets the variable for everyone, so the user's own file outranks it.
-        let from_variable =
-            || std::env::var_os("PACELINE_DATA").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let chosen = self.data.clone().or(configured).or_else(from_variable);
+        let chosen = self.data.clone().or(configured).or_else(|| variables::path("PACELINE_DATA"));
         let usual = || {
             dirs::data_local_dir().map_or_else(|| "paceline-data".into(), |folder| folder.join("paceline"))
         };
         DataFolder { chosen: chosen.is_some(), path: chosen.unwrap_or_else(usual) }
     }
+
+    fn single_config(&self, given: Given) -> Result<Config, String> {
+        let Single { upstream, preset, limit, concurrency, listen, admin, key } = &self.single;
+        let mut settings = Settings {
+            // Parsed here and not by clap, which would print a URL with a password in it.
+            upstream: upstream.as_deref().map(str::parse::<Upstream>).transpose()?,
+            limits: (!limit.is_empty()).then(|| limit.iter().map(|rate| (*rate).into()).collect()),
+            concurrency: concurrency.map(Count),
+            ca_file: self.ca_file.clone(),
+            keys: key.clone().map(|key| vec![key]),
+            ..Settings::default()
+        };
+        preset.as_deref().inspect(|name| settings.set_preset(name));
+        let given = Given { listen: listen.or(given.listen), admin: admin.or(given.admin), ..given };
+        Config::single(settings, given, &|path| read(Path::new(path))).map_err(|error| error.to_string())
+    }
 }
 
 impl Single {
-    fn config(&self) -> Result<Config, String> {
-        let mut settings = Settings {
-            // Parsed here and not by clap, which would print a URL with a password in it.
-            upstream: self.upstream.as_deref().map(str::parse::<Upstream>).transpose()?,
-            limits: (!self.limit.is_empty()).then(|| self.limit.iter().map(|rate| (*rate).into()).collect()),
-            concurrency: self.concurrency.map(Count),
-            ca_file: self.ca_file.clone(),
-            ..Settings::default()
-        };
-        self.preset.as_deref().inspect(|name| settings.set_preset(name));
-        Config::single(settings, self.listen, self.admin, &|path| read(Path::new(path)))
-            .map_err(|error| error.to_string())
+    fn names_provider(&self) -> bool {
+        self.upstream.is_some() || self.preset.is_some()
+    }
+
+    fn take_variables(&mut self) -> Result<(), String> {
+        let named = (variables::one("PACELINE_UPSTREAM")?, variables::one("PACELINE_PRESET")?);
+        if !self.names_provider() {
+            (self.upstream, self.preset) = named;
+        } else if named != (None, None) {
+            // The key and the limits are another provider's.
+            return Ok(());
+        }
+        self.key = variables::secret("PACELINE_KEY").map(Key::from);
+        if self.limit.is_empty() {
+            self.limit = variables::list("PACELINE_LIMIT")?;
+        }
+        self.concurrency = self.concurrency.or(variables::one("PACELINE_CONCURRENCY")?.map(NonZeroU32::get));
+        Ok(())
     }
 }
 
@@ -114,13 +165,32 @@ pub fn read(path: &Path) -> Result<String, String> {
     })
 }
 
-/// Paths in the file are relative to its folder, so it means the same from wherever it is run.
 pub fn read_file(path: &Path) -> Result<Config, String> {
+    read_file_with(path, Given::default())
+}
+
+/// Paths in the file are relative to its folder, so it means the same from wherever it is run.
+fn read_file_with(path: &Path, given: Given) -> Result<Config, String> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let parsed = Config::parse(&read(path)?, &|name| read(&folder.join(name)));
+    let parsed = Config::parse_with(&read(path)?, given, &|name| read(&folder.join(name)));
     let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;
     let mut paths: Vec<&mut PathBuf> = config.data.iter_mut().collect();
     let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();
+    secrets.extend(&mut config.admin_token);
+    paths.extend(config.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]));
+    let mut urls: Vec<&mut StoreUrl> = config.postgres.iter_mut().map(|postgres| &mut postgres.url).collect();
+    if let Some(redis) = &mut config.redis {
+        paths.extend(&mut redis.ca_file);
+        secrets.extend(&mut redis.password);
+        match &mut redis.servers {
+            Servers::One(url) => urls.push(url),
+            Servers::Sentinel { sentinels: several, .. } | Servers::Cluster(several) => urls.extend(several),
+        }
+    }
+    secrets.extend(urls.into_iter().filter_map(|url| match url {
+        StoreUrl::Kept(secret) => Some(secret),
+        StoreUrl::Written(_) => None,
+    }));
     for rules in config.providers.iter_mut().map(|provider| &mut provider.rules) {
         paths.extend(&mut rules.ca_file);
         for key in &mut rules.keys {

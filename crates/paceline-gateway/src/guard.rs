@@ -1,71 +1,117 @@
 //! Who may call. The gateway holds keys, so a web page in the user's browser must not reach it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::header::{HOST, ORIGIN};
 use http::{HeaderMap, HeaderName};
-use paceline_core::config::Caller;
+use paceline::host::read_secret;
+use paceline_core::config::{Caller, Config, KeyHeader, Secret};
 use sha2::{Digest, Sha256};
 
 use crate::problem::{Code, Problem};
 
 const TOKEN: HeaderName = HeaderName::from_static("paceline-token");
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const MOST_TOKEN_BYTES: usize = 512;
+
+/// Tokens are compared by their hashes, so the time that takes tells nothing of them.
+type Hash = [u8; 32];
 
 pub(crate) struct Guard {
     allowed_hosts: Vec<String>,
-    /// Tokens are compared by their hashes, so the time that takes tells nothing of them.
-    callers: Vec<([u8; 32], Caller)>,
+    callers: Vec<(Hash, Arc<Caller>)>,
+    admin: Option<Hash>,
+    /// Where the providers' SDKs put a key.
+    key_headers: Vec<KeyHeader>,
+    /// What comes before the host in the origin of the gateway's own pages.
+    own_scheme: String,
 }
 
 impl Guard {
-    pub fn new(allowed_hosts: &[String], tokens: Vec<(String, Caller)>) -> Result<Self, String> {
-        let mut callers: Vec<([u8; 32], Caller)> = Vec::new();
-        for (token, caller) in tokens {
-            let hash = Sha256::digest(token).into();
-            if let Some((_, other)) = callers.iter().find(|(known, _)| *known == hash) {
-                return Err(format!(
-                    "the callers `{}` and `{}` have one token; give each its own",
-                    other.name, caller.name
-                ));
+    pub fn new(config: &Config) -> Result<Self, String> {
+        let admin = config.admin_token.as_ref().map(read_token).transpose();
+        let mut guard = Self {
+            allowed_hosts: config.allowed_hosts.iter().map(|host| without_port(host).to_owned()).collect(),
+            callers: Vec::new(),
+            admin: admin.map_err(|cause| format!("`admin_token`: {cause}"))?,
+            key_headers: vec![KeyHeader::default()],
+            own_scheme: format!("{}://", config.scheme()),
+        };
+        for caller in &config.callers {
+            let name = &caller.name;
+            let hash = read_token(&caller.token).map_err(|cause| format!("the caller `{name}`: {cause}"))?;
+            if let Some(other) = guard.holder(hash).map(|other| &other.name) {
+                return Err(format!("the callers `{other}` and `{name}` have one token; give each its own"));
             }
-            callers.push((hash, caller));
+            if guard.admin == Some(hash) {
+                return Err(format!("the caller `{name}` has the admin token; give each its own"));
+            }
+            guard.callers.push((hash, Arc::new(caller.clone())));
         }
-        Ok(Self {
-            allowed_hosts: allowed_hosts.iter().map(|host| without_port(host).to_owned()).collect(),
-            callers,
-        })
+        for header in config.providers.iter().map(|provider| &provider.rules.key_header) {
+            if !guard.key_headers.contains(header) {
+                guard.key_headers.push(header.clone());
+            }
+        }
+        Ok(guard)
     }
 
-    /// The caller's identity, where tokens are configured. A page cannot know a token, so one is proof enough.
-    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<&Caller>, Problem> {
+    /// The caller's identity, where tokens are configured. A page cannot know a token, so one is proof
+    /// enough. A key's header that holds a token is removed, before anything can forward or store it.
+    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Arc<Caller>>, Problem> {
         if self.callers.is_empty() {
             return self.check_browser(headers, false).map(|()| None);
         }
-        let hash: Option<[u8; 32]> = headers.get(TOKEN).map(|token| Sha256::digest(token).into());
-        let caller = self.callers.iter().find(|(known, _)| Some(*known) == hash).map(|(_, caller)| caller);
+        let mut in_place_of_key = None;
+        for header in &self.key_headers {
+            if let Some(caller) = find_token(headers, header, |hash| self.holder(hash)) {
+                headers.remove(&header.name);
+                in_place_of_key = in_place_of_key.or(Some(caller));
+            }
+        }
+        let caller = headers.get(TOKEN).map_or(in_place_of_key, |token| self.holder(hash(token)));
         caller.map(Some).ok_or_else(|| {
-            Problem::new(
-                Code::Unauthorized,
-                "send the token of a configured caller in the Paceline-Token header",
-            )
+            let detail =
+                "send the token of a configured caller in the Paceline-Token header, or as the API key";
+            Problem::new(Code::Unauthorized, detail)
         })
     }
 
-    pub fn caller(&self, name: &str) -> Option<&Caller> {
+    /// For all of the admin port that shows or changes anything.
+    pub fn admit_operator(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let Some(admin) = self.admin else { return self.check_browser(headers, true) };
+        let is_admin = |hash| (hash == admin).then_some(());
+        let found = headers.get(TOKEN).and_then(|token| is_admin(hash(token)));
+        found.or_else(|| find_token(headers, &self.key_headers[0], is_admin)).ok_or_else(|| {
+            let detail = "send the admin token as `Authorization: Bearer …`; commands read it from \
+                          PACELINE_ADMIN_TOKEN";
+            Problem::new(Code::Unauthorized, detail)
+        })
+    }
+
+    /// A link in an alert may open the dashboard. Its files hold no data, and cannot be framed.
+    pub fn admit_to_page(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        if self.admin.is_some() { Ok(()) } else { self.check_host(headers) }
+    }
+
+    pub fn caller(&self, name: &str) -> Option<&Arc<Caller>> {
         self.callers.iter().map(|(_, caller)| caller).find(|caller| caller.name == name)
     }
 
+    fn holder(&self, hash: Hash) -> Option<&Arc<Caller>> {
+        self.callers.iter().find(|(known, _)| *known == hash).map(|(_, caller)| caller)
+    }
+
     /// `own_pages` lets in requests from pages that this same port served.
-    pub fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<(), Problem> {
-        // A page can point a name of its own at 127.0.0.1, but it cannot change the Host that is sent.
-        let host = headers.get(HOST).map(|host| host.to_str().unwrap_or_default());
-        if host.is_some_and(|host| !self.knows_host(without_port(host))) {
-            let detail =
-                "that Host is not loopback; call 127.0.0.1 or localhost, or add the name to `allowed_hosts`";
-            return Err(Problem::new(Code::HostNotAllowed, detail));
-        }
-        let is_own = |origin: &[u8]| own_pages && origin.strip_prefix(b"http://") == host.map(str::as_bytes);
+    fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<(), Problem> {
+        self.check_host(headers)?;
+        let host = || headers.get(HOST).map(|host| host.as_bytes());
+        let is_own = |origin: &[u8]| {
+            own_pages && origin.strip_prefix(self.own_scheme.as_bytes()).is_some_and(|it| Some(it) == host())
+        };
         let foreign_origin = headers.get(ORIGIN).is_some_and(|origin| !is_own(origin.as_bytes()));
         let foreign_site = headers
             .get(FETCH_SITE)
@@ -78,11 +124,52 @@ impl Guard {
         Ok(())
     }
 
+    /// A page can point a name of its own at 127.0.0.1, but it cannot change the Host that is sent.
+    fn check_host(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let host = headers.get(HOST).map(|host| without_port(host.to_str().unwrap_or_default()));
+        if host.is_some_and(|host| !self.knows_host(host)) {
+            let detail =
+                "that Host is not loopback; call 127.0.0.1 or localhost, or add the name to `allowed_hosts`";
+            return Err(Problem::new(Code::HostNotAllowed, detail));
+        }
+        Ok(())
+    }
+
     fn knows_host(&self, host: &str) -> bool {
         host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
             || host.eq_ignore_ascii_case("localhost")
             || self.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
     }
+}
+
+fn hash(token: impl AsRef<[u8]>) -> Hash {
+    Sha256::digest(token).into()
+}
+
+fn read_token(secret: &Secret) -> Result<Hash, String> {
+    let token = read_secret(secret)?;
+    if token.len() > MOST_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let remedy = "`openssl rand -hex 32` makes one";
+        return Err(format!("a token is one word of up to {MOST_TOKEN_BYTES} ASCII characters; {remedy}"));
+    }
+    Ok(hash(token))
+}
+
+/// SDKs differ even for one provider, so a token counts in the key's place, after any scheme, and as
+/// either half of Basic credentials.
+fn find_token<T>(headers: &HeaderMap, header: &KeyHeader, holder: impl Fn(Hash) -> Option<T>) -> Option<T> {
+    let holder = |text: &[u8]| (text.len() <= MOST_TOKEN_BYTES).then(|| holder(hash(text)))?;
+    headers.get_all(&header.name).iter().map(|value| value.as_bytes()).find_map(|value| {
+        let last_word = value.rsplit(|byte| *byte == b' ').next()?;
+        let in_template = || holder(header.key_in(value).filter(|key| *key != last_word)?);
+        let in_basic = || {
+            value.get(..6).filter(|scheme| scheme.eq_ignore_ascii_case(b"basic "))?;
+            let mut credentials = [0; 2 * MOST_TOKEN_BYTES];
+            let length = STANDARD_PAD_INDIFFERENT.decode_slice(last_word, &mut credentials).ok()?;
+            credentials[..length].splitn(2, |byte| *byte == b':').find_map(holder)
+        };
+        holder(last_word).or_else(in_template).or_else(in_basic)
+    })
 }
 
 fn without_port(host: &str) -> &str {

@@ -11,6 +11,7 @@ mod jobs;
 #[cfg(test)]
 mod jumble;
 mod linger;
+mod listener;
 mod metrics;
 mod oauth;
 mod problem;
@@ -18,8 +19,10 @@ mod proxy;
 mod rewrite;
 mod server;
 mod site;
+mod tls;
 mod upstream;
 
 pub use proxy::{Embedded, Outbound};
 pub use server::{Gateway, StartError};
 pub use site::{DataFolder, check};
+pub use tls::client_tls;

@@ -5,15 +5,14 @@
 
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 const MOST_SILENCE: Duration = Duration::from_secs(2);
 const MOST_TIME: Duration = Duration::from_secs(30);
 
 /// Discards what the caller still sends, until it closes too.
-pub(crate) async fn close(mut stream: TcpStream) {
+pub(crate) async fn close(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
     if stream.shutdown().await.is_err() {
         return;
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use paceline::{ErrorKind, Outcome, Report};
 use serde_json::{Value, json};
@@ -102,6 +102,8 @@ struct Details {
     proxy_error: &'static str,
     detail: String,
     report: Option<Report>,
+    /// When to come back, for a call that is deferred before it reaches a limiter.
+    put_off_for: Option<Duration>,
     /// The provider's answer that this one stands in for.
     answer: Option<Response<Bytes>>,
 }
@@ -115,8 +117,16 @@ impl Problem {
             proxy_error,
             detail: detail.into(),
             report: None,
+            put_off_for: None,
             answer: None,
         }))
+    }
+
+    /// For a bound of the gateway's own, which any call that ends will ease.
+    pub fn no_room(detail: impl Into<String>) -> Self {
+        let mut problem = Self::new(Code::QueueFull, detail);
+        problem.0.put_off_for = Some(Duration::from_secs(1));
+        problem
     }
 
     pub fn of_error(error: &paceline::Error, review_status: Option<u16>) -> Self {
@@ -162,7 +172,10 @@ impl Problem {
 
     /// `plain_json` is for callers that accept JSON and not problem+json.
     pub fn into_response(self, plain_json: bool) -> Response<Bytes> {
-        let Details { code, status, proxy_error, detail, report, answer } = *self.0;
+        let Details { code, status, proxy_error, detail, report, put_off_for, answer } = *self.0;
+        let needs_token = code == Code::Unauthorized;
+        let outcome = if put_off_for.is_some() { Outcome::Defer } else { Outcome::Stop };
+        let outcome = report.as_ref().map_or(outcome, Report::outcome).as_str();
         let (code, _, title, _) = code.facts();
         let message = format!("Paceline: {detail}");
         // SDKs look for their own provider's shape of error, and show nothing if it is missing.
@@ -172,7 +185,7 @@ impl Problem {
             "status": status,
             "code": code,
             "detail": detail,
-            "outcome": report.as_ref().map_or(Outcome::Stop, Report::outcome).as_str(),
+            "outcome": outcome,
             "message": message,
             "error": { "code": code, "type": code, "message": message },
             "errors": [{ "code": code, "message": message }],
@@ -192,7 +205,7 @@ impl Problem {
                 headers.keys().filter(|name| name.as_str().starts_with("content-")).cloned().collect();
             describing.into_iter().for_each(|name| drop(headers.remove(name)));
         }
-        if let Some(wait) = report.as_ref().and_then(Report::retry_after) {
+        if let Some(wait) = report.as_ref().and_then(Report::retry_after).or(put_off_for) {
             body["retryAfter"] = whole_seconds(wait).into();
             headers.insert(RETRY_AFTER, whole_seconds(wait).into());
         }
@@ -200,6 +213,11 @@ impl Problem {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
         headers.extend(HeaderValue::try_from(proxy_status).ok().map(|value| (PROXY_STATUS, value)));
         stamp(&mut headers, report.as_ref());
+        headers.insert(OUTCOME, HeaderValue::from_static(outcome));
+        if needs_token {
+            // Not Basic: a browser would remember that, and add it to the requests of any page.
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"paceline\""));
+        }
 
         let mut response = Response::new(Bytes::from(body.to_string()));
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);

@@ -1,33 +1,20 @@
-//! Listeners and connections: starting, reloading and draining.
+//! A gateway's life: starting, reloading and draining.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use paceline::BoxError;
-use paceline_core::config::Config;
+use http::{Request, Response};
+use paceline_core::config::{Config, Postgres, Redis};
 use parking_lot::RwLock;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::jobs::{JobDesk, JobSender};
+use crate::listener::{CallerBody, Connections, Handler, Listener, Seats};
 use crate::metrics::spans;
-use crate::proxy::{self, Budget, Entrance};
+use crate::proxy::{self, Answer, Budget, Entrance};
 use crate::site::{DataFolder, Site};
-
-/// Past this, or past the 100 fields that hyper allows, a request is answered 431.
-const MOST_HEADER_BYTES: usize = 64 << 10;
-/// For a request's head, and for an idle connection. It is longer than common clients keep theirs,
-/// so they close first and never send a write into a connection that we are closing.
-const CALLER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Waiting calls get this long to be sent after a stop is asked for, and calls in flight until
 /// `DRAIN` to end. Both fit in the 30 seconds that Kubernetes allows before it kills.
@@ -61,10 +48,7 @@ impl Shared {
 /// A running gateway.
 pub struct Gateway {
     shared: Arc<Shared>,
-    data: DataFolder,
-    /// As configured, to tell whether a reload would need other listeners.
-    addresses: Vec<(Entrance, SocketAddr)>,
-    admin_setting: Option<SocketAddr>,
+    fixed: Fixed,
     listen: SocketAddr,
     own_ports: Vec<(Entrance, SocketAddr)>,
     admin: Option<SocketAddr>,
@@ -74,10 +58,10 @@ pub struct Gateway {
 impl Gateway {
     /// Serves nothing unless everything in the configuration can be used.
     pub async fn start(config: &Config, data: DataFolder) -> Result<Self, StartError> {
-        let addresses = entrances(config);
+        let (callers_seats, admin_seats) = Seats::for_callers_and_admin();
         let mut listeners = Vec::new();
-        for (entrance, address) in &addresses {
-            listeners.push((entrance.clone(), bind(*address)?));
+        for (entrance, address) in entrances(config) {
+            listeners.push((entrance, bind(address)?));
         }
         let admin = match bind(config.admin.unwrap_or(Config::DEFAULT_ADMIN)) {
             Err(error) if config.admin.is_none() => {
@@ -100,35 +84,27 @@ impl Gateway {
 
         shared.jobs.start(JobSender(Arc::clone(&shared)));
         let gateway = Self {
-            listen: listeners[0].1.1,
+            listen: listeners[0].1.address,
             own_ports: listeners[1..]
                 .iter()
-                .map(|(entrance, (_, address))| (entrance.clone(), *address))
+                .map(|(entrance, listener)| (entrance.clone(), listener.address))
                 .collect(),
-            admin: admin.as_ref().map(|(_, address)| *address),
-            shared,
-            data,
-            addresses,
-            admin_setting: config.admin,
+            admin: admin.as_ref().map(|listener| listener.address),
+            shared: Arc::clone(&shared),
+            fixed: Fixed::of(config, &data),
             connections: TaskTracker::new(),
         };
-        for (entrance, (listener, _)) in listeners {
-            let door = Arc::new((Arc::clone(&gateway.shared), entrance));
-            let service = service_fn(move |request| {
-                let door = Arc::clone(&door);
-                async move { Ok::<_, Infallible>(proxy::handle(&door.0, &door.1, request).await) }
-            });
-            tokio::spawn(accept(
-                listener,
-                service,
-                gateway.shared.stopping.clone(),
-                gateway.connections.clone(),
-            ));
+        let (stopping, open) = (shared.stopping.clone(), gateway.connections.clone());
+        let connections = Connections { seats: callers_seats, stopping, open };
+        for (entrance, listener) in listeners {
+            let port = CallersPort { shared: Arc::clone(&shared), entrance };
+            tokio::spawn(listener.serve(port, Arc::clone(&shared), connections.clone()));
         }
-        if let Some((listener, _)) = admin {
+        if let Some(listener) = admin {
             // It serves through the drain, so that readiness can say no.
-            let service = TowerToHyperService::new(crate::admin::router(Arc::clone(&gateway.shared)));
-            tokio::spawn(accept(listener, service, CancellationToken::new(), TaskTracker::new()));
+            let (stopping, open) = Default::default();
+            let router = crate::admin::router(Arc::clone(&shared));
+            tokio::spawn(listener.serve(router, shared, Connections { seats: admin_seats, stopping, open }));
         }
         Ok(gateway)
     }
@@ -149,10 +125,8 @@ impl Gateway {
 
     /// Applies a new configuration whole, or not at all. Counts, queues and connections are kept.
     pub fn reload(&self, config: &Config, data: &DataFolder) -> Result<(), String> {
-        if entrances(config) != self.addresses || config.admin != self.admin_setting || *data != self.data {
-            return Err(
-                "`listen`, `admin` and `data` cannot change in a reload; restart to change them".into()
-            );
+        if let Some(setting) = self.fixed.difference(&Fixed::of(config, data)) {
+            return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
         let site = Site::prepare(config, Some(data), Some(&self.shared.site()))?.commit();
         self.shared.budget.resize(site.body_budget());
@@ -192,55 +166,54 @@ fn entrances(config: &Config) -> Vec<(Entrance, SocketAddr)> {
     std::iter::once((main, config.listen)).chain(own).collect()
 }
 
-fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
-    let listen = || {
-        let socket = if address.is_ipv4() {
-            tokio::net::TcpSocket::new_v4()
-        } else {
-            tokio::net::TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(cfg!(unix))?;
-        socket.bind(address)?;
-        // Held calls each keep a connection, and a batch opens thousands at once.
-        let listener = socket.listen(4096)?;
-        listener.local_addr().map(|address| (listener, address))
-    };
-    listen().map_err(|error| StartError::Listen(address, error))
+fn bind(address: SocketAddr) -> Result<Listener, StartError> {
+    Listener::bind(address).map_err(|error| StartError::Listen(address, error))
 }
 
-async fn accept<S, B>(
-    listener: TcpListener,
-    service: S,
-    stopping: CancellationToken,
-    connections: TaskTracker,
-) where
-    S: Service<http::Request<Incoming>, Response = http::Response<B>, Future: Send> + Clone + Send + 'static,
-    S::Error: Into<BoxError>,
-    B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
-{
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(CALLER_TIMEOUT).max_header_size(MOST_HEADER_BYTES);
-    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
-        let Ok((mut stream, _)) =
-            accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
-        else {
-            // Out of descriptors, most likely. Calls that end will free some.
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
-        let _ = stream.set_nodelay(true);
-        let (http, service, stopping) = (http.clone(), service.clone(), stopping.child_token());
-        connections.spawn(async move {
-            {
-                let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
-                // A connection's errors are the caller's own doing, and it has gone.
-                if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = connection.await;
-                }
-            }
-            stopping.run_until_cancelled(crate::linger::close(stream)).await;
-        });
+struct CallersPort {
+    shared: Arc<Shared>,
+    entrance: Entrance,
+}
+
+impl Handler for CallersPort {
+    type Body = Answer;
+
+    fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Answer>> + Send {
+        proxy::handle(&self.shared, &self.entrance, request)
+    }
+}
+
+/// The settings that only a restart can change.
+struct Fixed {
+    entrances: Vec<(Entrance, SocketAddr)>,
+    admin: Option<SocketAddr>,
+    has_tls: bool,
+    data: DataFolder,
+    redis: Option<Redis>,
+    postgres: Option<Postgres>,
+}
+
+impl Fixed {
+    fn of(config: &Config, data: &DataFolder) -> Self {
+        Self {
+            entrances: entrances(config),
+            admin: config.admin,
+            has_tls: config.tls.is_some(),
+            data: data.clone(),
+            redis: config.redis.clone(),
+            postgres: config.postgres.clone(),
+        }
+    }
+
+    fn difference(&self, other: &Self) -> Option<&'static str> {
+        let settings = [
+            (self.entrances != other.entrances, "`listen`"),
+            (self.admin != other.admin, "`admin`"),
+            (self.has_tls != other.has_tls, "whether there is `tls`"),
+            (self.data != other.data, "`data`"),
+            (self.redis != other.redis, "`redis`"),
+            (self.postgres != other.postgres, "`postgres`"),
+        ];
+        settings.into_iter().find_map(|(differs, setting)| differs.then_some(setting))
     }
 }

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use paceline::Limiter;
-use paceline::host::{Setup, read_secret};
+use paceline::host::Setup;
 use paceline_core::AccountId;
-use paceline_core::config::{self, Config, Upstream};
+use paceline_core::config::{self, Caller, Config, Upstream};
 
 use crate::guard::Guard;
 use crate::insight::{Insight, Watch};
 use crate::jobs::Webhook;
+use crate::listener::Terms;
 use crate::oauth::TokenClient;
+use crate::problem::{Code, Problem};
 use crate::upstream::{Connector, Pool};
 
 /// Where counts and renewed tokens are kept.
@@ -27,6 +29,7 @@ pub struct DataFolder {
 pub(crate) struct Site {
     pub providers: Vec<Provider>,
     pub guard: Guard,
+    pub terms: Arc<Terms>,
     pub webhooks: BTreeMap<String, Webhook>,
 }
 
@@ -57,18 +60,12 @@ impl Site {
         data: Option<&DataFolder>,
         running: Option<&Self>,
     ) -> Result<Prepared, String> {
-        let token = |caller: &config::Caller| {
-            let token = read_secret(&caller.token)
-                .map_err(|cause| format!("the caller `{}`: {cause}", caller.name))?;
-            Ok((token, caller.clone()))
-        };
-        let guard = Guard::new(
-            &config.allowed_hosts,
-            config.callers.iter().map(token).collect::<Result<_, String>>()?,
-        )?;
+        let guard = Guard::new(config)?;
+        let tls = config.tls.as_ref().map(crate::tls::acceptor).transpose()?;
+        let terms = Arc::new(Terms { tls, timeout: config.caller_timeout });
         let webhooks = Webhook::all(config)?;
         let mut prepared =
-            Prepared { site: Self { providers: Vec::new(), guard, webhooks }, changes: Vec::new() };
+            Prepared { site: Self { providers: Vec::new(), guard, terms, webhooks }, changes: Vec::new() };
         for provider in &config.providers {
             let same_host = |it: &&Provider| it.upstream.host() == provider.upstream.host();
             let running = running.and_then(|site| site.provider(&provider.name)).filter(same_host);
@@ -81,6 +78,20 @@ impl Site {
 
     pub fn provider(&self, name: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.name == name)
+    }
+
+    /// The provider of that name, if there is one. It is an error if the caller may not use it.
+    pub fn provider_for(&self, caller: Option<&Caller>, name: &str) -> Result<Option<&Provider>, Problem> {
+        match self.provider(name) {
+            Some(_) if caller.is_some_and(|caller| !caller.may_use(name)) => {
+                Err(Problem::new(Code::Forbidden, format!("add `{name}` to this caller's `providers`")))
+            }
+            provider => Ok(provider),
+        }
+    }
+
+    pub fn providers_of(&self, caller: Option<&Caller>) -> impl Iterator<Item = &Provider> {
+        self.providers.iter().filter(move |provider| caller.is_none_or(|it| it.may_use(&provider.name)))
     }
 
     /// For the bodies of waiting calls, and as much again for those in flight.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use paceline_core::AccountId;
 use paceline_core::call as progress;
+use paceline_core::config::Caller;
 use paceline_core::retry::{self, Decision, Ending, Safety};
 use paceline_core::rules::{Classified, Misfit, Request};
 use paceline_core::signal::Reading;
@@ -26,7 +27,7 @@ pub(crate) struct Call {
     /// The memory that it holds while it waits.
     pub bytes: usize,
     pub credentials: Credentials,
-    caller: Option<Arc<str>>,
+    caller: Option<Arc<Caller>>,
     seq: Option<u64>,
     waited: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
@@ -183,7 +184,7 @@ impl Call {
     fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
         if let Some(observer) = &self.engine.observer {
             let (account, caller, lane) =
-                (attempt.account, self.caller.as_deref(), self.classified.claim.lane);
+                (attempt.account, self.caller.as_ref().map(|it| &*it.name), self.classified.claim.lane);
             observer.attempted(&Attempted { account, caller, lane, ending, took: took.into(), decision });
         }
     }

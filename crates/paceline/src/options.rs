@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_core::call::Progress;
+use paceline_core::config::Caller;
 use paceline_core::cost::Unit;
 use paceline_core::rules::Wishes;
 
@@ -25,7 +26,7 @@ pub struct Options {
     customer: Option<Text>,
     tenant: Option<Text>,
     pub(crate) deadline: Option<Duration>,
-    pub(crate) caller: Option<Arc<str>>,
+    pub(crate) caller: Option<Arc<Caller>>,
     pub(crate) durable: Option<Progress>,
 }
 
@@ -67,8 +68,8 @@ impl Options {
     }
 
     #[doc(hidden)]
-    pub fn caller(self, name: impl Into<Arc<str>>) -> Self {
-        Self { caller: Some(name.into()), ..self }
+    pub fn caller(self, caller: Option<Arc<Caller>>) -> Self {
+        Self { caller, ..self }
     }
 
     /// For a call that is kept elsewhere between its attempts. It goes on from `progress`, and where
@@ -89,9 +90,11 @@ impl Options {
     }
 
     pub(crate) fn wishes(&self) -> Wishes<'_> {
+        let caller = self.caller.as_deref();
         Wishes {
             priority: self.priority.as_deref(),
-            usual_priority: self.usual_priority.as_deref(),
+            usual_priority: self.usual_priority.as_deref().or_else(|| caller?.priority.as_deref()),
+            max_priority: caller.and_then(|caller| caller.max_priority.as_deref()),
             cost: &self.cost,
             account: self.account.as_deref(),
             customer: self.customer.as_deref(),

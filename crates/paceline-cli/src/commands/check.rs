@@ -15,7 +15,7 @@ use crate::source::Source;
 #[derive(clap::Args)]
 pub struct Args {
     /// The configuration file, as with --config
-    #[arg(conflicts_with_all = ["config", "single"])]
+    #[arg(conflicts_with_all = ["config", "single", "ca_file"])]
     file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<(), Failure> {
     args.source.config = args.file.or(args.source.config);
-    let (config, _) = args.source.load().map_err(Failure::Usage)?;
+    let (config, _) = args.source.load_gateway().map_err(Failure::Usage)?;
     paceline_gateway::check(&config).map_err(Failure::Usage)?;
     let text = if args.json { format!("{:#}\n", as_json(&config)) } else { as_text(&config) };
     std::io::stdout()
@@ -35,7 +35,7 @@ pub fn run(mut args: Args) -> Result<(), Failure> {
 }
 
 fn url(config: &Config, provider: &Provider) -> String {
-    format!("http://{}/{}", config.listen, if config.at_root { "" } else { &provider.name })
+    format!("{}://{}/{}", config.scheme(), config.listen, if config.at_root { "" } else { &provider.name })
 }
 
 /// How the limit is kept: `even`, `free`, or `burst` for a token bucket.
@@ -97,6 +97,13 @@ fn as_text(config: &Config) -> String {
         }
         rules.warnings().iter().for_each(|warning| line(format_args!("  warning: {warning}")));
     }
+    for caller in &config.callers {
+        let providers = caller.providers.as_ref().map_or("every provider".into(), |names| names.join(", "));
+        let lanes =
+            caller.max_priority.as_ref().map_or("any lane".into(), |lane| format!("lanes up to {lane}"));
+        line(format_args!("caller {}: {providers}; {lanes}", caller.name));
+    }
+    config.warnings().iter().for_each(|warning| line(format_args!("warning: {warning}")));
     out + "The configuration is valid.\n"
 }
 
@@ -122,5 +129,5 @@ fn as_json(config: &Config) -> Value {
             "warnings": provider.rules.warnings(),
         })
     };
-    json!({ "providers": config.providers.iter().map(provider).collect::<Vec<_>>() })
+    json!({ "providers": config.providers.iter().map(provider).collect::<Vec<_>>(), "warnings": config.warnings() })
 }

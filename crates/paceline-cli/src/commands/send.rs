@@ -22,7 +22,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::uri::Authority;
 use paceline_core::units::{Seconds, parse_duration};
 use paceline_gateway::Embedded;
 use tokio::signal::unix::{SignalKind, signal};
@@ -38,6 +37,7 @@ use self::results::{Format, Results};
 use self::runner::Runner;
 use self::table::Table;
 use crate::Failure;
+use crate::client::BaseUrl;
 use crate::log::Logging;
 use crate::source::Source;
 
@@ -47,9 +47,9 @@ pub struct Args {
     file: PathBuf,
     #[command(flatten)]
     recipe: Recipe,
-    /// Send through a running gateway, such as http://127.0.0.1:8429
+    /// Send through a running gateway, such as http://127.0.0.1:8429; a token is read from PACELINE_TOKEN
     #[arg(long, value_name = "URL", value_parser = gateway_address, conflicts_with_all = ["config", "single"])]
-    gateway: Option<Authority>,
+    gateway: Option<BaseUrl>,
     /// The lane of the rows [default: bulk]
     #[arg(long, value_name = "LANE")]
     priority: Option<String>,
@@ -130,7 +130,10 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     warn_of_repeat(&record.index(), &id);
     let run = Run { args: &args, batch: Arc::new(batch), record: Arc::new(record), progress };
     let ended = match &destination.way {
-        Way::Gateway(address) => run.through(&Relay::new(address.clone(), args.parallel.into())).await,
+        Way::Gateway(address) => {
+            let relay = Relay::new(address.clone(), args.source.ca_file.as_deref(), args.parallel.into());
+            run.through(&relay.map_err(Failure::Usage)?).await
+        }
         Way::Alone(config) => {
             let embedded = Embedded::start(config, &destination.data).map_err(Failure::Usage)?;
             run.through(&embedded).await

@@ -17,12 +17,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let (config, data) = args.source.load().map_err(Failure::Usage)?;
+    let (config, data) = args.source.load_gateway().map_err(Failure::Usage)?;
     args.logging.start();
-    // Each held call keeps a connection, and shells start programs with as few as 256 descriptors.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files, which bounds the calls that can wait");
-    }
     let listen =
         |kind| signal(kind).map_err(|error| Failure::Work(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -53,27 +49,29 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn announce(config: &Config, gateway: &Gateway) {
+    let scheme = config.scheme();
     for provider in &config.providers {
         let prefix = if config.at_root { String::new() } else { format!("/{}", provider.name) };
         tracing::info!(
             provider = provider.name,
-            "serving {} at http://{}{prefix}",
+            "serving {} at {scheme}://{}{prefix}",
             provider.upstream,
             gateway.listen()
         );
         if let Some(address) = gateway.own_port(&provider.name) {
-            tracing::info!(provider = provider.name, "also at http://{address}");
+            tracing::info!(provider = provider.name, "also at {scheme}://{address}");
         }
         for warning in provider.rules.warnings() {
             tracing::warn!(provider = provider.name, "{warning}");
         }
     }
-    let admin = gateway.admin().map(|address| format!("http://{address}"));
-    tracing::info!(listen = %format_args!("http://{}", gateway.listen()), admin = admin.map(tracing::field::display), "ready");
+    config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    let admin = gateway.admin().map(|address| format!("{scheme}://{address}"));
+    tracing::info!(listen = %format_args!("{scheme}://{}", gateway.listen()), admin = admin.map(tracing::field::display), "ready");
 }
 
 fn reload(source: &Source, gateway: &Gateway) {
-    match source.load().and_then(|(config, data)| gateway.reload(&config, &data)) {
+    match source.load_gateway().and_then(|(config, data)| gateway.reload(&config, &data)) {
         Ok(()) => tracing::info!("reloaded"),
         Err(error) => tracing::error!("not reloaded, and nothing has changed: {error}"),
     }

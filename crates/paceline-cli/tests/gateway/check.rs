@@ -108,6 +108,10 @@ fn a_wrong_top_level_setting_is_named_too() {
         ("allowed_hosts = ['http://paceline']", "such as \"paceline\""),
         ("callers.app = { token = { file = 'key' }, providers = ['shop'] }", "one of: api"),
         ("callers.app = { token = { file = 'key' }, priority = 'high' }", "urgent"),
+        ("callers.app = { token = { file = 'key' }, max_priority = 'high' }", "urgent"),
+        ("callers.app = { token.file = 'key', priority = 'urgent', max_priority = 'bulk' }", "lower one"),
+        ("caller_timeout = 0", "above zero"),
+        ("tls = true", "{ cert = "),
         ("[provider.shop]", "did you mean `providers`?"),
         ("[providers.'my shop']", "letters, digits"),
         ("[providers.shop]", "has no upstream"),
@@ -148,6 +152,7 @@ fn a_secret_in_the_wrong_place_is_never_echoed() {
     let at_the_top = [
         ("callers.app = 'HUSH'", "{ env = \"NAME\" }"),
         ("callers.app.token = 'HUSH'", "{ env = \"NAME\" }"),
+        ("admin_token = 'HUSH'", "{ env = \"NAME\" }"),
         ("providers.shop = 'http://127.0.0.1:1/?key=HUSH'", "a table"),
         ("providers.shop.upstream = 'http://a:HUSH@127.0.0.1:1'", "`keys`"),
         ("providers.shop.upstream = 'http://127.0.0.1:1/?key=HUSH'", "only its base"),
@@ -168,6 +173,33 @@ fn what_the_configuration_names_must_be_usable() {
     for (setting, remedy) in cases {
         expect_refusal(&format!("{API}{setting}"), remedy);
     }
+}
+
+#[test]
+fn tokens_must_be_single_words_and_each_its_holders_own() {
+    let cases = [
+        ("callers.a.token.file = 'key'\ncallers.b.token.file = 'key'", "`a` and `b` have one token"),
+        ("callers.a.token.file = 'key'\nadmin_token.file = 'key'", "`a` has the admin token"),
+        ("admin_token.file = 'paceline.toml'", "one word"),
+        ("admin_token.env = 'PACELINE_UNSET'", "`admin_token`: the variable PACELINE_UNSET"),
+    ];
+    for (setting, remedy) in cases {
+        expect_refusal(&format!("{setting}\n{API}"), remedy);
+    }
+}
+
+#[test]
+fn listening_beyond_loopback_takes_tokens_or_a_word_that_the_network_is_trusted() {
+    let cases = [
+        ("listen = '0.0.0.0:8429'\nallowed_hosts = ['paceline']", "warning: whoever can reach"),
+        ("listen = '[::]:8429'\ncallers.app.token.file = 'key'", "warning: tokens cross the network"),
+        ("admin = '0.0.0.0:8430'\nadmin_token.file = 'key'", "warning: tokens cross the network"),
+    ];
+    for (setting, warning) in cases {
+        expect_text(&check(&format!("{setting}\n{API}")).stdout, &[warning, "is valid"]);
+    }
+    let guarded = "allowed_hosts = ['paceline']\ncallers.app.token.file = 'key'";
+    expect_refusal(&format!("{guarded}\nadmin = '0.0.0.0:8430' # here\n{API}"), "`admin_token`");
 }
 
 #[test]

@@ -88,6 +88,9 @@ async fn a_bad_reload_is_reported_and_changes_nothing() {
         (config("9/fortnight"), "line 6"),
         (config("9/day") + &missing_key, "absent"),
         (config("9/day") + "listen = '127.0.0.1:0'", "restart"),
+        (format!("redis = 'redis://127.0.0.1:1'\n{}", config("9/day")), "`redis` cannot change"),
+        (format!("postgres = 'postgres://127.0.0.1:1'\n{}", config("9/day")), "`postgres` cannot change"),
+        (format!("tls = {{ cert = 'a', key = 'b' }}\n{}", config("9/day")), "`tls` cannot change"),
     ];
 
     for (config, cause) in cases {

@@ -2,7 +2,7 @@ use paceline_stub::Reply;
 use serde_json::json;
 
 use crate::browser::{Browser, ENTER};
-use crate::support::{Gateway, Provider};
+use crate::support::{Gateway, Launch, Provider};
 use crate::{MARKUP, job_in_review, queue_up, with_quota};
 
 async fn dashboard(gateway: &Gateway) -> Browser {
@@ -122,4 +122,26 @@ async fn a_link_from_another_site_opens_the_page_but_reaches_no_data() {
         assert_eq!(linked(method, target).await.status, 403, "{target}");
     }
     assert_eq!(gateway.admin("GET", "/").header("host", "rebound.example").await.status, 403);
+}
+
+#[tokio::test]
+async fn it_asks_for_the_admin_token_and_keeps_it_for_the_tab() {
+    let provider = Provider::echo().await;
+    let gateway = Launch::config(&provider.config("")).env("PACELINE_ADMIN_TOKEN", "root-1").start().await;
+    let browser = Browser::open(&format!("http://{}/", gateway.admin)).await;
+    let is_shown =
+        async |id: &str| browser.evaluate(&format!("!document.getElementById('{id}').hidden")).await == true;
+    crate::until("the question", async || is_shown("sign-in").await).await;
+    assert!(!is_shown("wrong-token").await);
+
+    browser.press("#token", &format!("guess{ENTER}")).await;
+    crate::until("the refusal", async || is_shown("wrong-token").await).await;
+    browser.press("#token", &format!("root-1{ENTER}")).await;
+    browser.press("[data-action=pause]", ENTER).await;
+    browser.sees(".card header", "Paused").await;
+
+    browser.command("/refresh", json!({})).await;
+    browser.sees("#connection", "Live").await;
+    assert!(!is_shown("sign-in").await);
+    assert_eq!(browser.evaluate("location.search + document.cookie").await, "");
 }

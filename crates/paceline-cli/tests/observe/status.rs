@@ -62,7 +62,7 @@ async fn the_wrong_port_or_url_is_explained() {
     let callers_port = gateway.folder().run(&["status", "--admin", &gateway.url("")]);
     assert!(callers_port.status == Some(1) && callers_port.stderr.contains("404"), "{callers_port:?}");
     let scheme = gateway.folder().run(&["status", "--admin", &format!("ftp://{}", gateway.admin)]);
-    assert!(scheme.status == Some(2) && scheme.stderr.contains("plain http URL"), "{scheme:?}");
+    assert!(scheme.status == Some(2) && scheme.stderr.contains("http or https URL"), "{scheme:?}");
     assert_eq!(gateway.admin("GET", "/v1/status?samples=lots").await.json()["code"], "bad_request");
 }
 

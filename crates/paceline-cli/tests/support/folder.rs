@@ -57,8 +57,13 @@ impl Folder {
     /// Set to run here, keep Paceline's data in `data` here, and ignore the machine's settings.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("PACELINE_"))
+        {
+            command.env_remove(name);
+        }
         command.current_dir(self.0.path()).stdin(Stdio::null()).env("PACELINE_DATA", self.path("data"));
-        for name in PROXY_VARIABLES.into_iter().chain(["PACELINE_LOG", "PACELINE_LOG_FORMAT"]) {
+        for name in PROXY_VARIABLES {
             command.env_remove(name).env_remove(name.to_lowercase());
         }
         command

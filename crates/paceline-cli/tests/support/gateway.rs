@@ -193,7 +193,7 @@ impl Gateway {
         })
         .await;
         let line = self.lines_with("admin").into_iter().find(is_ready).unwrap();
-        let mut addresses = line.split("http://").skip(1).map(|rest| rest.split(['"', ' ']).next().unwrap());
+        let mut addresses = line.split("://").skip(1).map(|rest| rest.split(['"', ' ']).next().unwrap());
         self.listen = addresses.next().unwrap().parse().unwrap();
         self.admin = addresses.next().unwrap().parse().unwrap();
     }

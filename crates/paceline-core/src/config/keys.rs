@@ -120,6 +120,13 @@ impl KeySource {
     }
 }
 
+impl From<Secret> for Key {
+    fn from(secret: Secret) -> Self {
+        let source = KeySource::Fixed(secret);
+        Self { label: source.label(), source, account: None }
+    }
+}
+
 impl Key {
     pub fn account_name(&self) -> String {
         self.account.clone().unwrap_or_else(|| self.label.clone())
@@ -191,6 +198,12 @@ impl KeyHeader {
         let mut value = HeaderValue::try_from(self.template.replace("{key}", key)).ok()?;
         value.set_sensitive(true);
         Some(value)
+    }
+
+    /// What stands in the key's place, in a value of this form.
+    pub fn key_in<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
+        let (before, after) = self.template.split_once("{key}")?;
+        value.strip_prefix(before.as_bytes())?.strip_suffix(after.as_bytes())
     }
 }
 

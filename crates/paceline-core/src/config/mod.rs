@@ -1,5 +1,6 @@
 //! The configuration file: read, checked and turned into [`Rules`].
 
+mod access;
 mod error;
 mod jobs;
 mod keys;
@@ -15,10 +16,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use self::access::{Caller, Tls};
+use self::access::{CallerTable, check_admin_exposure, check_exposure};
 pub use self::error::{ConfigError, from_toml};
 pub use self::jobs::{DuplicateCheck, JobSettings, URL_COMPONENT, Webhook};
 pub use self::keys::{ClientAuth, Key, KeyHeader, KeySource, OAuth, Secret};
@@ -29,9 +33,8 @@ pub(crate) use self::settings::RouteSettings;
 pub use self::settings::Settings;
 pub use self::store_url::StoreUrl;
 pub use self::upstream::Upstream;
-use self::values::HostName;
 pub(crate) use self::values::Timeout;
-pub use self::values::{Address, Count, Period, Share};
+pub use self::values::{Address, Count, HostName, Period, Share};
 use crate::rules::Rules;
 
 #[derive(Clone, Debug)]
@@ -44,6 +47,9 @@ pub struct Config {
     pub postgres: Option<Postgres>,
     pub allowed_hosts: Vec<String>,
     pub callers: Vec<Caller>,
+    pub admin_token: Option<Secret>,
+    pub tls: Option<Tls>,
+    pub caller_timeout: Duration,
     pub providers: Vec<Provider>,
     pub jobs: JobSettings,
     pub webhooks: BTreeMap<String, Webhook>,
@@ -51,14 +57,18 @@ pub struct Config {
     pub at_root: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub name: String,
-    pub token: Secret,
-    /// `None` allows all.
-    pub providers: Option<Vec<String>>,
-    /// The lane of calls that name none.
-    pub priority: Option<String>,
+/// The gateway's own settings as flags and variables give them. Each stands in for a key that the file lacks.
+#[derive(Clone, Default)]
+pub struct Given {
+    pub listen: Option<Address>,
+    pub admin: Option<Address>,
+    pub allowed_hosts: Vec<HostName>,
+    /// Of one caller, named `default`, who may use everything.
+    pub token: Option<Secret>,
+    pub admin_token: Option<Secret>,
+    pub tls: Option<Tls>,
+    pub redis: Option<Redis>,
+    pub postgres: Option<Postgres>,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +79,7 @@ pub struct Provider {
     pub rules: Rules,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     listen: Option<Spanned<Address>>,
@@ -81,6 +91,9 @@ struct File {
     allowed_hosts: Vec<HostName>,
     #[serde(default)]
     callers: BTreeMap<String, CallerTable>,
+    admin_token: Option<Secret>,
+    tls: Option<Tls>,
+    caller_timeout: Option<Timeout>,
     #[serde(default)]
     providers: BTreeMap<Spanned<String>, Settings>,
     #[serde(default)]
@@ -89,12 +102,27 @@ struct File {
     webhooks: BTreeMap<String, Webhook>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table, such as { token = { env = \"NAME\" } }")]
-struct CallerTable {
-    token: Secret,
-    providers: Option<Vec<Spanned<String>>>,
-    priority: Option<Spanned<String>>,
+impl File {
+    fn or(mut self, given: Given) -> Self {
+        self.listen = self.listen.or(given.listen.map(unwritten));
+        self.admin = self.admin.or(given.admin.map(unwritten));
+        self.admin_token = self.admin_token.or(given.admin_token);
+        self.tls = self.tls.or(given.tls);
+        self.redis = self.redis.or(given.redis);
+        self.postgres = self.postgres.or(given.postgres);
+        if self.allowed_hosts.is_empty() {
+            self.allowed_hosts = given.allowed_hosts;
+        }
+        if self.callers.is_empty() {
+            self.callers.extend(given.token.map(|token| ("default".into(), token.into())));
+        }
+        self
+    }
+}
+
+/// A value that has no line.
+fn unwritten<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
 }
 
 /// A cause, and where in the file it lies.
@@ -104,33 +132,30 @@ impl Config {
     pub const DEFAULT_LISTEN: SocketAddr = loopback(8429);
     pub const DEFAULT_ADMIN: SocketAddr = loopback(8430);
 
+    /// Longer than common clients keep an idle connection, so that they close it first and never send
+    /// a write into one that is closing.
+    const DEFAULT_CALLER_TIMEOUT: Duration = Duration::from_secs(120);
+
     pub fn parse(text: &str, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
-        Self::check(from_toml(text)?, read_file)
-            .map_err(|(span, message)| ConfigError::at(text, span, message))
+        Self::parse_with(text, Given::default(), read_file)
+    }
+
+    pub fn parse_with(text: &str, given: Given, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        Self::check(from_toml::<File>(text)?.or(given), read_file)
+            .map_err(|(span, message)| ConfigError::at(text, span.filter(|span| !span.is_empty()), message))
     }
 
     /// One provider at the root path, as the command line describes it.
-    pub fn single(
-        settings: Settings,
-        listen: Option<Address>,
-        admin: Option<Address>,
-        read_file: ReadFile<'_>,
-    ) -> Result<Self, ConfigError> {
-        let name = Spanned::new(0..0, "default".to_owned());
-        let file = File {
-            listen: listen.map(|address| Spanned::new(0..0, address)),
-            admin: admin.map(|address| Spanned::new(0..0, address)),
-            data: None,
-            redis: None,
-            postgres: None,
-            allowed_hosts: Vec::new(),
-            callers: BTreeMap::new(),
-            jobs: JobSettings::default(),
-            webhooks: BTreeMap::new(),
-            providers: BTreeMap::from([(name, settings)]),
-        };
+    pub fn single(settings: Settings, given: Given, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        let providers = BTreeMap::from([(unwritten("default".into()), settings)]);
+        let file = File { providers, ..File::default() }.or(given);
         let config = Self::check(file, read_file).map_err(|(_, message)| ConfigError::new(message))?;
         Ok(Self { at_root: true, ..config })
+    }
+
+    /// Of every listener.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     fn check(file: File, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
@@ -142,6 +167,7 @@ impl Config {
         let mut taken =
             vec![file.listen.as_ref().map_or(Self::DEFAULT_LISTEN, |address| address.get_ref().0)];
         if let Some(admin) = &file.admin {
+            check_admin_exposure(admin.get_ref().0, file.admin_token.is_some(), admin.span())?;
             take_port(&mut taken, admin.get_ref().0, admin.span())?;
         }
         let mut providers = Vec::new();
@@ -157,9 +183,6 @@ impl Config {
         if let Some(listen) = &file.listen {
             check_exposure(listen.get_ref().0, guarded, listen.span())?;
         }
-        if let Some(admin) = file.admin.as_ref().filter(|admin| !admin.get_ref().0.ip().is_loopback()) {
-            return Err((Some(admin.span()), "the admin port has no login; keep it on 127.0.0.1".into()));
-        }
         let callers = file.callers.into_iter().map(|(name, table)| Caller::check(name, table, &providers));
         Ok(Self {
             listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
@@ -169,6 +192,9 @@ impl Config {
             postgres: file.postgres,
             allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),
             callers: callers.collect::<Result<_, _>>()?,
+            admin_token: file.admin_token,
+            tls: file.tls,
+            caller_timeout: file.caller_timeout.map_or(Self::DEFAULT_CALLER_TIMEOUT, |timeout| timeout.0),
             providers,
             jobs: file.jobs,
             webhooks: file.webhooks,
@@ -187,15 +213,6 @@ fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr, span: Range<usize
     }
     taken.push(address);
     Ok(())
-}
-
-fn check_exposure(address: SocketAddr, guarded: bool, span: Range<usize>) -> Result<(), Flaw> {
-    if guarded || address.ip().is_loopback() {
-        return Ok(());
-    }
-    let remedy =
-        "listen on 127.0.0.1, or configure `callers` with tokens, or `allowed_hosts` on a trusted network";
-    Err((Some(span), format!("{address} would let other machines spend your keys; {remedy}")))
 }
 
 impl Provider {
@@ -226,37 +243,6 @@ impl Provider {
     }
 }
 
-impl Caller {
-    fn check(name: String, table: CallerTable, known: &[Provider]) -> Result<Self, Flaw> {
-        let names = || known.iter().map(|provider| provider.name.as_str());
-        if let Some(wrong) =
-            table.providers.iter().flatten().find(|wanted| names().all(|name| name != wanted.get_ref()))
-        {
-            let names = names().collect::<Vec<_>>().join(", ");
-            return Err((
-                Some(wrong.span()),
-                format!("there is no provider `{wrong}`; write one of: {names}"),
-            ));
-        }
-        let providers: Option<Vec<_>> =
-            table.providers.map(|names| names.into_iter().map(Spanned::into_inner).collect());
-        let caller = Self { name, token: table.token, providers, priority: None };
-        let Some(priority) = table.priority else { return Ok(caller) };
-        for provider in known.iter().filter(|provider| caller.may_use(&provider.name)) {
-            provider
-                .rules
-                .lanes
-                .find(priority.get_ref())
-                .map_err(|message| (Some(priority.span()), message))?;
-        }
-        Ok(Self { priority: Some(priority.into_inner()), ..caller })
-    }
-
-    pub fn may_use(&self, provider: &str) -> bool {
-        self.providers.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == provider))
-    }
-}
-
 impl Settings {
     /// Reads the keys of one provider's table, written at the top level.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
@@ -264,7 +250,7 @@ impl Settings {
     }
 
     pub fn set_preset(&mut self, name: &str) {
-        self.preset = Some(Spanned::new(0..0, name.to_owned()));
+        self.preset = Some(unwritten(name.to_owned()));
     }
 
     /// `text` is what the settings were read from, for the line of an error.

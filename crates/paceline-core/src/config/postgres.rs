@@ -9,3 +9,9 @@ use super::store_url::StoreUrl;
 pub struct Postgres {
     pub url: StoreUrl,
 }
+
+impl Postgres {
+    pub fn at(url: StoreUrl) -> Self {
+        Self { url }
+    }
+}

@@ -53,29 +53,45 @@ pub(super) struct RedisTable {
     when_lost: WhenLost,
 }
 
+impl Redis {
+    /// One server, with the usual settings.
+    pub fn at(url: StoreUrl) -> Self {
+        Self::of(Servers::One(url), RedisTable::default())
+    }
+
+    fn of(servers: Servers, table: RedisTable) -> Self {
+        let RedisTable { username, password, ca_file, prefix, when_lost, .. } = table;
+        let prefix = prefix.unwrap_or_else(|| "paceline".into());
+        Self { servers, username, password, ca_file, prefix, when_lost }
+    }
+}
+
 impl Written for Redis {
     const EXPECTED: &'static str =
         "a URL such as \"redis://127.0.0.1:6379\", or a table with `url`, `sentinels` or `cluster`";
     type Table = RedisTable;
 
     fn from_text(text: &str) -> Result<Self, String> {
-        Self::from_table(RedisTable { url: Some(StoreUrl::from_text(text)?), ..RedisTable::default() })
+        StoreUrl::from_text(text).map(Self::at)
     }
 
-    fn from_table(table: RedisTable) -> Result<Self, String> {
-        let servers = match (table.url, table.sentinels, table.master, table.cluster) {
-            (Some(url), None, None, None) => Servers::One(url),
-            (None, Some(sentinels), Some(master), None) if !sentinels.is_empty() => {
-                Servers::Sentinel { sentinels, master }
-            }
-            (None, None, None, Some(nodes)) if !nodes.is_empty() => Servers::Cluster(nodes),
-            _ => return Err("write one of: `url`; `sentinels` (URLs) with `master`; `cluster` (URLs)".into()),
-        };
-        let prefix = table.prefix.unwrap_or_else(|| "paceline".into());
-        if prefix.contains(['{', '}']) {
+    fn from_table(mut table: RedisTable) -> Result<Self, String> {
+        let servers =
+            match (table.url.take(), table.sentinels.take(), table.master.take(), table.cluster.take()) {
+                (Some(url), None, None, None) => Servers::One(url),
+                (None, Some(sentinels), Some(master), None) if !sentinels.is_empty() => {
+                    Servers::Sentinel { sentinels, master }
+                }
+                (None, None, None, Some(nodes)) if !nodes.is_empty() => Servers::Cluster(nodes),
+                _ => {
+                    return Err(
+                        "write one of: `url`; `sentinels` (URLs) with `master`; `cluster` (URLs)".into()
+                    );
+                }
+            };
+        if table.prefix.as_ref().is_some_and(|prefix| prefix.contains(['{', '}'])) {
             return Err("Redis Cluster gives braces a meaning; write a `prefix` without them".into());
         }
-        let RedisTable { username, password, ca_file, when_lost, .. } = table;
-        Ok(Self { servers, username, password, ca_file, prefix, when_lost })
+        Ok(Self::of(servers, table))
     }
 }

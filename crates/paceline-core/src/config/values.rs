@@ -110,7 +110,16 @@ impl Written for Timeout {
 }
 
 /// What a `Host` field may hold.
-pub(super) struct HostName(pub String);
+#[derive(Clone, Debug)]
+pub struct HostName(pub String);
+
+impl FromStr for HostName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::from_text(text.trim())
+    }
+}
 
 impl Written for HostName {
     const EXPECTED: &'static str = "one host's name or address, such as \"paceline\"";

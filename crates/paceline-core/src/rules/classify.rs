@@ -28,6 +28,8 @@ pub struct Wishes<'a> {
     pub priority: Option<&'a str>,
     /// The lane where neither the call nor a route names one.
     pub usual_priority: Option<&'a str>,
+    /// The highest lane, whatever names another.
+    pub max_priority: Option<&'a str>,
     pub cost: &'a [(Unit, u64)],
     pub account: Option<&'a str>,
     /// The customer's label, where each has a host. Each is counted apart.
@@ -87,6 +89,8 @@ impl Rules {
             (None, Some(lane), _) => lane,
             (None, None, None) => self.lanes.normal(),
         };
+        let highest = wishes.max_priority.map(named_lane).transpose()?;
+        let lane = highest.filter(|highest| lane.outranks(*highest)).unwrap_or(lane);
         let mut claim = Claim {
             account: self.account(request, wishes)?,
             places: smallvec::SmallVec::from_slice(&self.places),

@@ -21,6 +21,11 @@ impl Lane {
     pub fn reserve(self) -> f64 {
         f64::from(self.reserve) / 1e4
     }
+
+    /// Of two lanes with one weight, the higher may spend more of a long limit.
+    pub fn outranks(self, other: Self) -> bool {
+        self.weight > other.weight || (self.weight == other.weight && self.reserve < other.reserve)
+    }
 }
 
 #[derive(Clone, Debug)]

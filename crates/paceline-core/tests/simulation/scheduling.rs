@@ -7,8 +7,15 @@ use paceline_core::time::Span;
 
 use crate::desk::{Desk, lane, reading};
 
-const ANY: Wishes<'static> =
-    Wishes { priority: None, usual_priority: None, cost: &[], account: None, customer: None, tenant: None };
+const ANY: Wishes<'static> = Wishes {
+    priority: None,
+    usual_priority: None,
+    max_priority: None,
+    cost: &[],
+    account: None,
+    customer: None,
+    tenant: None,
+};
 
 fn count_in(order: &[usize], numbers: std::ops::Range<usize>) -> usize {
     order.iter().filter(|number| numbers.contains(number)).count()

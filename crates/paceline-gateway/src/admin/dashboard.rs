@@ -14,7 +14,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
@@ -24,6 +24,7 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/assets/main.js", SCRIPT, include_str!("dashboard/main.js")),
     ("/assets/plot.js", SCRIPT, include_str!("dashboard/plot.js")),
     ("/assets/provider.js", SCRIPT, include_str!("dashboard/provider.js")),
+    ("/assets/token.js", SCRIPT, include_str!("dashboard/token.js")),
 ];
 
 pub(super) fn routes() -> Routes {

@@ -13,10 +13,12 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use http::header::HOST;
+use tower_service::Service;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
+use crate::listener::{CallerBody, Handler};
 use crate::problem::{Code, Problem};
 use crate::server::Shared;
 
@@ -45,8 +47,9 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
         .merge(status::routes())
         .merge(control::routes())
         .merge(jobs::routes())
-        .merge(dashboard::routes())
         .split_for_parts();
+    require_token(&mut description);
+    let (page, _) = dashboard::routes().split_for_parts();
     let (probes, probes_description) = probes::routes().split_for_parts();
     description.merge(probes_description);
     guarded
@@ -54,26 +57,47 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
         .fallback(async || {
             Problem::new(Code::NotFound, "the admin port has no such route; /openapi.json lists them")
         })
-        .layer(middleware::from_fn_with_state(Arc::clone(&shared), keep_pages_out))
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), admit_operator))
+        .merge(page.route_layer(middleware::from_fn_with_state(Arc::clone(&shared), admit_to_page)))
         // Probes say nothing that needs guarding, and come with any Host.
         .merge(probes)
         .with_state(shared)
 }
 
-async fn keep_pages_out(
+fn require_token(description: &mut utoipa::openapi::OpenApi) {
+    const NAME: &str = "admin_token";
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme(NAME, bearer);
+    // The empty requirement is for a gateway that has no token.
+    description.security =
+        Some(vec![SecurityRequirement::new(NAME, [""; 0]), SecurityRequirement::default()]);
+}
+
+async fn admit_operator(
     State(shared): State<Arc<Shared>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let guard = &shared.site().guard;
-    if request.uri().path() == "/" {
-        // A link in an alert may open the dashboard. The page holds no data, and cannot be framed.
-        let host = request.headers().get(HOST).map(|host| (HOST, host.clone()));
-        guard.check_browser(&host.into_iter().collect(), true)?;
-    } else {
-        guard.check_browser(request.headers(), true)?;
-    }
+    shared.site().guard.admit_operator(request.headers())?;
     Ok(next.run(request).await)
+}
+
+async fn admit_to_page(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    shared.site().guard.admit_to_page(request.headers())?;
+    Ok(next.run(request).await)
+}
+
+impl Handler for Router {
+    type Body = axum::body::Body;
+
+    async fn answer(&self, request: Request<CallerBody>) -> Response {
+        let Ok(response) = self.clone().call(request).await;
+        response
+    }
 }
 
 impl IntoResponse for Problem {

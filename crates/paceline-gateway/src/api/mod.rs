@@ -4,16 +4,18 @@ mod decide;
 mod permits;
 mod safety;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
 use paceline_core::config::Caller;
 use serde_json::Value;
 
 pub(crate) use self::permits::Permits;
+use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
 use crate::proxy::Entrance;
 use crate::server::Shared;
@@ -32,13 +34,13 @@ pub(crate) struct Context<'a> {
     pub site: &'a Site,
     pub entrance: &'a Entrance,
     /// `None` where no tokens are configured.
-    pub caller: Option<&'a Caller>,
+    pub caller: Option<&'a Arc<Caller>>,
 }
 
 pub(crate) async fn handle(
     context: Context<'_>,
     head: Parts,
-    body: Incoming,
+    body: CallerBody,
 ) -> Result<Response<Bytes>, Problem> {
     let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
     let segments: Vec<&str> = path.trim_end_matches('/').split('/').collect();
@@ -60,28 +62,22 @@ pub(crate) async fn handle(
 impl<'a> Context<'a> {
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
     pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Provider>, Problem> {
-        let may_use = |provider: &&Provider| self.caller.is_none_or(|caller| caller.may_use(&provider.name));
-        let allowed = || self.site.providers.iter().filter(may_use);
+        let caller = self.caller.map(Arc::as_ref);
+        let allowed = || self.site.providers_of(caller);
         let name = match (name, self.entrance) {
             (Some(name), _) => name,
             (None, Entrance::Provider(name)) => name,
             (None, Entrance::All) => return Ok(allowed().next().filter(|_| allowed().count() == 1)),
         };
-        match self.site.provider(name) {
-            Some(provider) if may_use(&provider) => Ok(Some(provider)),
-            Some(_) => {
-                Err(Problem::new(Code::Forbidden, format!("add `{name}` to this caller's `providers`")))
-            }
-            None => {
-                let names = allowed().map(|provider| provider.name.as_str()).collect::<Vec<_>>().join(", ");
-                Err(Problem::new(Code::UnknownProvider, format!("`provider` must be one of: {names}")))
-            }
-        }
+        self.site.provider_for(caller, name)?.map(Some).ok_or_else(|| {
+            let names = allowed().map(|provider| provider.name.as_str()).collect::<Vec<_>>().join(", ");
+            Problem::new(Code::UnknownProvider, format!("`provider` must be one of: {names}"))
+        })
     }
 }
 
 /// A request's whole body, within a bound on its size and on the time that it may take.
-pub(crate) async fn read_body(body: Incoming) -> Result<Bytes, Problem> {
+pub(crate) async fn read_body(body: CallerBody) -> Result<Bytes, Problem> {
     let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MOST_BODY_BYTES).collect()).await;
     let detail = match read {
         Ok(Ok(body)) => return Ok(body.to_bytes()),

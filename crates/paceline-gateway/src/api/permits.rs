@@ -79,14 +79,10 @@ pub(super) async fn acquire(
         .filter(|ttl| *ttl <= LONGEST_TTL)
         .ok_or_else(|| wrong("`ttl` is wrong; give up to an hour, as 90 (seconds) or \"90s\""))?;
     if context.shared.permits.0.lock().len() >= MOST_PERMITS {
-        return Err(Problem::new(
-            Code::QueueFull,
-            format!("{MOST_PERMITS} permits are out; report or delete them"),
-        ));
+        return Err(Problem::no_room(format!("{MOST_PERMITS} permits are out; report or delete them")));
     }
 
-    let options = take_options(&mut headers)?;
-    let options = crate::proxy::for_caller(options, context.caller);
+    let options = take_options(&mut headers)?.caller(context.caller.cloned());
     let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
     context.shared.permits.hand_out(permit, Terms { id, caller, limiter: provider.limiter.clone(), ttl })

@@ -30,8 +30,7 @@ pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>,
     let wrong =
         || Problem::new(Code::BadRequest, "give the call's method and path: ?method=POST&path=/shop/orders");
     let (method, path) = read().ok_or_else(wrong)?;
-    let target = Target::of(context.site, context.entrance, &path)?;
-    context.provider(Some(&target.provider.name))?;
+    let target = Target::of(context.site, context.entrance, context.caller.map(AsRef::as_ref), &path)?;
 
     let rules = &target.provider.limiter.setup().rules;
     Ok(json_response(&match (of(rules, &method, target.path), &rules.idempotency) {

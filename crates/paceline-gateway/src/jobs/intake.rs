@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Response};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use jiff::Timestamp;
 use paceline::{ErrorKind, Transport};
 use paceline_core::retry::Safety;
@@ -18,6 +17,7 @@ use paceline_jobs::{Line, NewJob, Progress, Request, digest, later};
 use super::results;
 use super::wishes::{Wishes, wrong};
 use crate::api::Context;
+use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
 use crate::proxy::{self, Answer, Entrance, Exchange, Prepared, Sent, Upload};
 
@@ -51,7 +51,7 @@ impl Intake {
         context: Context<'_>,
         prepared: Prepared<'_>,
         mut head: Parts,
-        body: Incoming,
+        body: CallerBody,
     ) -> Result<Response<Answer>, Problem> {
         let (jobs, most_bytes) = (context.shared.jobs.get()?, prepared.setup.rules.max_replay_bytes);
         let upload = Upload::receive(body, most_bytes, &context.shared.budget, true).await?;

@@ -11,16 +11,16 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 use paceline::{Outcome, Report};
 
 pub(crate) use self::answer::{Answer, Passed};
 pub use self::embedded::{Embedded, Outbound};
 pub(crate) use self::headers::{strip_hop_by_hop, take_options};
-pub(crate) use self::prepare::{Exchange, Prepared, for_caller};
+pub(crate) use self::prepare::{Exchange, Prepared};
 pub(crate) use self::target::Target;
 pub(crate) use self::upload::{Budget, Replay, Upload};
 use crate::jobs::Intake;
+use crate::listener::CallerBody;
 use crate::metrics::spans::Trace;
 use crate::problem::{Problem, wants_plain_json};
 use crate::server::Shared;
@@ -40,7 +40,7 @@ pub(crate) enum Entrance {
 pub(crate) async fn handle(
     shared: &Shared,
     entrance: &Entrance,
-    request: Request<Incoming>,
+    request: Request<CallerBody>,
 ) -> Response<Answer> {
     let plain_json = wants_plain_json(request.headers());
     let answered = forward(shared, entrance, request).await;
@@ -51,11 +51,11 @@ pub(crate) async fn handle(
 async fn forward(
     shared: &Shared,
     entrance: &Entrance,
-    request: Request<Incoming>,
+    request: Request<CallerBody>,
 ) -> Result<Response<Answer>, Problem> {
     let site = shared.site();
     let (mut head, body) = request.into_parts();
-    let caller = site.guard.admit(&head.headers)?;
+    let caller = site.guard.admit(&mut head.headers)?;
     let context = crate::api::Context { shared, site: &site, entrance, caller };
     if head.uri.path().starts_with(crate::api::PREFIX) {
         let response = Box::pin(crate::api::handle(context, head, body)).await?;

@@ -31,18 +31,12 @@ impl<'a> Prepared<'a> {
     pub fn new(
         site: &'a Site,
         entrance: &Entrance,
-        caller: Option<&Caller>,
+        caller: Option<&Arc<Caller>>,
         uri: &'a Uri,
         head: &mut Parts,
     ) -> Result<Self, Problem> {
-        let target = Target::of(site, entrance, uri)?;
+        let target = Target::of(site, entrance, caller.map(Arc::as_ref), uri)?;
         let provider = target.provider;
-        if caller.is_some_and(|caller| !caller.may_use(&provider.name)) {
-            return Err(Problem::new(
-                Code::Forbidden,
-                format!("add `{}` to this caller's `providers`", provider.name),
-            ));
-        }
         if head.method == Method::TRACE {
             return Err(Problem::new(
                 Code::BadRequest,
@@ -50,7 +44,7 @@ impl<'a> Prepared<'a> {
             ));
         }
 
-        let options = for_caller(headers::take_options(&mut head.headers)?, caller);
+        let options = headers::take_options(&mut head.headers)?.caller(caller.cloned());
         let options =
             target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
         head.uri = target.upstream_uri()?;
@@ -78,12 +72,6 @@ impl<'a> Prepared<'a> {
             };
         Response::from_parts(head, body)
     }
-}
-
-/// Adds what the configuration says of the caller.
-pub(crate) fn for_caller(options: Options, caller: Option<&Caller>) -> Options {
-    let Some(caller) = caller else { return options };
-    caller.priority.clone().into_iter().fold(options.caller(caller.name.as_str()), Options::usual_priority)
 }
 
 /// A call's attempts, as the limiter asks for them.

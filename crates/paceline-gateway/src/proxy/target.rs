@@ -2,6 +2,7 @@
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
+use paceline_core::config::Caller;
 use percent_encoding::percent_decode_str;
 
 use super::Entrance;
@@ -15,13 +16,20 @@ pub(crate) struct Target<'a> {
     pub customer: Option<&'a str>,
     pub authority: Authority,
     pub host: HeaderValue,
+    /// The gateway's own.
+    pub scheme: &'static str,
     /// The rest of the path, as the caller spelled it.
     pub path: &'a str,
     query: Option<&'a str>,
 }
 
 impl<'a> Target<'a> {
-    pub fn of(site: &'a Site, entrance: &Entrance, uri: &'a Uri) -> Result<Self, Problem> {
+    pub fn of(
+        site: &'a Site,
+        entrance: &Entrance,
+        caller: Option<&Caller>,
+        uri: &'a Uri,
+    ) -> Result<Self, Problem> {
         if uri.authority().is_some() || !uri.path().starts_with('/') {
             let detail = "Paceline is not a forward proxy; set the client's base URL to the gateway instead";
             return Err(Problem::new(Code::BadPath, detail));
@@ -30,9 +38,9 @@ impl<'a> Target<'a> {
             Entrance::All => first_segment(uri.path()),
             Entrance::Provider(name) => (name.as_str(), uri.path()),
         };
-        let provider = site.provider(name).ok_or_else(|| {
+        let provider = site.provider_for(caller, name)?.ok_or_else(|| {
             let names =
-                site.providers.iter().map(|it| format!("/{}/", it.name)).collect::<Vec<_>>().join(", ");
+                site.providers_of(caller).map(|it| format!("/{}/", it.name)).collect::<Vec<_>>().join(", ");
             Problem::new(
                 Code::UnknownProvider,
                 format!("the path must start with a provider's name: {names}"),
@@ -62,7 +70,16 @@ impl<'a> Target<'a> {
             ));
         }
         let prefix = &uri.path()[..uri.path().len() - path.len()];
-        Ok(Self { provider, prefix, customer, authority, host, path, query: uri.query() })
+        Ok(Self {
+            provider,
+            prefix,
+            customer,
+            authority,
+            host,
+            scheme: site.terms.scheme(),
+            path,
+            query: uri.query(),
+        })
     }
 
     /// The path and query to send, byte for byte as they came, below the upstream's base.

@@ -9,19 +9,17 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 use paceline::BoxError;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
 
 /// A body this small is read before its call joins the queue, and so is one of unstated length, which
 /// would otherwise be counted as the largest possible. That ends after `GRACE`: it may be a live stream.
 const SMALL: usize = 64 << 10;
 const GRACE: Duration = Duration::from_millis(50);
-/// How long a caller may be silent in a body that the gateway needs whole.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The bytes of all recorded bodies together.
 pub(crate) struct Budget {
@@ -53,7 +51,7 @@ pub(crate) struct Upload {
 
 pub(crate) struct Recording {
     /// `None` once it has ended.
-    source: Option<Incoming>,
+    source: Option<CallerBody>,
     declared: Option<u64>,
     chunks: Vec<Bytes>,
     recorded: usize,
@@ -68,7 +66,7 @@ pub(crate) struct Recording {
 impl Upload {
     /// With `needed_whole`, waits for all of a body that fits within `limit`.
     pub async fn receive(
-        source: Incoming,
+        source: CallerBody,
         limit: usize,
         budget: &Arc<Budget>,
         needed_whole: bool,
@@ -91,16 +89,14 @@ impl Upload {
         let enough = if needed_whole || declared.is_none() { usize::MAX } else { SMALL };
         let grace_ends = Instant::now() + GRACE;
         while recording.has_room() && recording.source.is_some() && recording.recorded <= enough {
-            let deadline = if needed_whole { Instant::now() + PATIENCE } else { grace_ends };
-            match timeout_at(deadline, poll_fn(|cx| recording.poll_record(cx))).await {
-                Ok(read) => read.map_err(cut_short)?,
-                Err(_) if needed_whole => return Err(cut_short("the caller went silent".into())),
-                Err(_) => break,
-            }
+            let read = poll_fn(|cx| recording.poll_record(cx));
+            let read = if needed_whole { Ok(read.await) } else { timeout_at(grace_ends, read).await };
+            let Ok(read) = read else { break };
+            read.map_err(cut_short)?;
         }
         if recording.source.is_some() && recording.budget.is_spent() {
             let detail = "the gateway's memory for request bodies is full; send less at once, or raise `max_queue_bytes`";
-            return Err(Problem::new(Code::QueueFull, detail));
+            return Err(Problem::no_room(detail));
         }
         let whole = (recording.source.is_none() && recording.recorded <= limit).then(|| recording.join());
         let size = match (&whole, declared) {

@@ -30,7 +30,7 @@ impl Mapping {
         Some(Self {
             origins: [usual, with_port],
             base_path: upstream.base_path.clone(),
-            gateway: format!("http://{}", Authority::try_from(callers_host?.as_bytes()).ok()?),
+            gateway: format!("{}://{}", target.scheme, Authority::try_from(callers_host?.as_bytes()).ok()?),
             prefix: target.prefix.to_owned(),
         })
     }

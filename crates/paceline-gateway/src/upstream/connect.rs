@@ -12,7 +12,6 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use paceline::Failure;
 use paceline_core::units::Seconds;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -31,11 +30,12 @@ pub(crate) struct Connector {
 
 impl Connector {
     pub fn new(needs_tls: bool, ca_file: Option<&Path>, timeout: Duration) -> Result<Self, String> {
-        let private_roots = ca_file.map(read_roots).transpose()?.unwrap_or_default();
-        let tls = needs_tls.then(|| tls_connector(private_roots.clone())).transpose();
-        let tls = tls.map_err(|error| {
-            format!("cannot set up TLS: {error}; install ca-certificates, or set `ca_file`")
-        })?;
+        let private_roots = crate::tls::private_roots(ca_file)?;
+        let tls = needs_tls.then(|| crate::tls::trusting(private_roots.clone())).transpose()?;
+        let tls = tls.map(|mut config| {
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Arc::new(config).into()
+        });
         Ok(Self { tls, private_roots, proxies: Matcher::from_env(), timeout })
     }
 
@@ -117,27 +117,4 @@ impl Destination<'_> {
             Uri::builder().scheme(scheme).authority(self.authority.clone()).path_and_query(path).build();
         uri.map_err(|error| Failure::not_sent(error).lasting())
     }
-}
-
-fn read_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let roots = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match roots.map_err(|error| format!("cannot read `ca_file` {}: {error}", path.display()))? {
-        roots if roots.is_empty() => {
-            Err(format!("`ca_file` {} holds no certificate; give one in PEM form", path.display()))
-        }
-        roots => Ok(roots),
-    }
-}
-
-fn tls_connector(private_roots: Vec<CertificateDer<'static>>) -> Result<TlsConnector, rustls::Error> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let verifier =
-        rustls_platform_verifier::Verifier::new_with_extra_roots(private_roots, Arc::clone(&provider))?;
-    let builder =
-        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    // "Dangerous" is rustls's name for any verifier but its own. This one checks as the platform does.
-    let mut config =
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
 }

@@ -1,9 +1,9 @@
 //! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
 
-use http::uri::Authority;
 use paceline_core::config::{Config, Provider};
 use paceline_gateway::DataFolder;
 
+use crate::client::BaseUrl;
 use crate::source::Source;
 
 pub struct Destination {
@@ -16,13 +16,13 @@ pub struct Destination {
 }
 
 pub enum Way {
-    Gateway(Authority),
+    Gateway(BaseUrl),
     /// With only the provider that is used, so that no other's keys need to be at hand.
     Alone(Box<Config>),
 }
 
 impl Destination {
-    pub fn of(url: &str, gateway: Option<&Authority>, source: &Source) -> Result<Self, String> {
+    pub fn of(url: &str, gateway: Option<&BaseUrl>, source: &Source) -> Result<Self, String> {
         let (origin, mut path) = split(url.trim())?;
         if let Some(gateway) = gateway {
             if origin.is_some() {
@@ -30,7 +30,7 @@ impl Destination {
                     "with --gateway, --url is the path that you would call on it, such as /shop/items".into(),
                 );
             }
-            let (way, base) = (Way::Gateway(gateway.clone()), (format!("http://{gateway}"), 0));
+            let (way, base) = (Way::Gateway(gateway.clone()), (gateway.to_string(), 0));
             return Ok(Self { way, path, base, data: source.data_folder(None) });
         }
 
@@ -56,6 +56,7 @@ impl Destination {
 
         let base = (provider.upstream.to_string(), prefix.len());
         config.providers = vec![provider];
+        (config.admin_token, config.tls) = (None, None);
         config.callers.clear();
         config.webhooks.clear();
         Ok(Self { way: Way::Alone(Box::new(config)), path, base, data })
@@ -94,10 +95,9 @@ fn rest_of(text: &str, start: &str) -> Option<String> {
     text.strip_prefix(start).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])).map(str::to_owned)
 }
 
-pub fn gateway_address(text: &str) -> Result<Authority, &'static str> {
-    let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
-    let authority = address.parse().ok().filter(|_| !address.contains('@'));
-    authority.ok_or("write a plain http URL with no path, such as http://127.0.0.1:8429")
+pub fn gateway_address(text: &str) -> Result<BaseUrl, &'static str> {
+    let url = BaseUrl::parse(text).filter(|url| !url.has_path());
+    url.ok_or("write an http or https URL with no path, such as http://127.0.0.1:8429")
 }
 
 #[cfg(test)]

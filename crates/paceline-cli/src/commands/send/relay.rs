@@ -1,16 +1,13 @@
 //! Sending through a running gateway, which does the pacing and the retrying.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
-use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use paceline_core::AccountId;
 use paceline_core::call::{Call, Progress};
 use paceline_core::retry::{RetryPolicy, Safety};
@@ -22,6 +19,8 @@ use tokio::time::Instant;
 
 use super::carrier::{Answer, Carrier, Passage, Step};
 use super::record::State;
+use crate::client::{BaseUrl, Client, explain, token_in};
+use crate::variables;
 
 /// A gateway that has answered before is given this long to come back, as from a restart.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,10 +29,12 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 const QUEUED_MS: u32 = 20;
 /// Enough to keep the gateway's queue from running empty between two rows.
 const LEAST_AT_ONCE: usize = 2;
+const START_IT: &str = "start `paceline serve`";
 
 pub struct Relay {
-    client: Client<HttpConnector, Full<Bytes>>,
-    gateway: Authority,
+    client: Client,
+    gateway: BaseUrl,
+    token: Option<HeaderValue>,
     /// A row that waits in the gateway is in doubt if this process dies, so only as many are
     /// handed over as it takes to keep the pace.
     places: Semaphore,
@@ -44,35 +45,32 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(gateway: Authority, most_places: usize) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(Duration::from_secs(10)));
-        connector.set_keepalive(Some(PATIENCE));
-        Self {
-            client: Client::builder(TokioExecutor::new()).build(connector),
+    pub fn new(gateway: BaseUrl, ca_file: Option<&Path>, most_places: usize) -> Result<Self, String> {
+        Ok(Self {
+            client: gateway.client(ca_file)?,
+            token: token_in(variables::TOKEN)?,
             gateway,
             places: Semaphore::new(LEAST_AT_ONCE),
             place_count: Cell::new(LEAST_AT_ONCE),
             most_places,
             has_answered: Cell::new(false),
             silent_since: Cell::new(None),
-        }
+        })
     }
 
     /// Asks what sending the row twice would do, which also shows that the gateway would take it.
     async fn ask(&self, request: &Request<Bytes>) -> Result<Answer, String> {
         let path = utf8_percent_encode(request.uri().path(), NON_ALPHANUMERIC);
         let method = utf8_percent_encode(request.method().as_str(), NON_ALPHANUMERIC);
-        let url = format!("http://{}/_paceline/v1/safety?method={method}&path={path}", self.gateway);
+        let url = format!("{}/_paceline/v1/safety?method={method}&path={path}", self.gateway);
         let mut question = Request::get(url).body(Full::default()).map_err(|error| error.to_string())?;
         let token = request.headers().get("paceline-token").cloned();
         question.headers_mut().extend(token.map(|token| (HeaderName::from_static("paceline-token"), token)));
         let exchange = async {
-            let response = self.client.request(question).await.map_err(|error| root_cause(&error))?;
+            let response = self.client.request(question).await.map_err(|error| explain(&error, START_IT))?;
             Ok(Answer::read(response).await)
         };
-        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.to_string()))
+        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(explain(&late, START_IT)))
     }
 
     /// Returns the row's next step, and whether it had to queue in the gateway.
@@ -96,8 +94,7 @@ impl Relay {
             );
         }
         head.headers.entry("paceline-priority").or_insert(HeaderValue::from_static("bulk"));
-        head.uri =
-            format!("http://{}{}", self.gateway, head.uri).parse().map_err(|_| "a row's URL is too long")?;
+        head.uri = format!("{}{}", self.gateway, head.uri).parse().map_err(|_| "a row's URL is too long")?;
 
         let (before, began) = (row.progress(), Instant::now());
         row.write_ahead(AccountId::DEFAULT, safety == Safety::Read).await?;
@@ -109,7 +106,7 @@ impl Relay {
                     row.advance(Progress { attempts: before.attempts.saturating_add(1), doubt });
                 }
                 row.write()?;
-                return Ok((self.silence(&root_cause(&error))?, true));
+                return Ok((self.silence(&explain(&error, START_IT))?, true));
             }
         };
         self.silent_since.set(None);
@@ -127,16 +124,19 @@ impl Relay {
         if self.has_answered.get() && since.elapsed() < PATIENCE {
             return Ok(Step::Later(BETWEEN_TRIES));
         }
-        Err(format!("no answer from the gateway at {}: {cause}; start `paceline serve`", self.gateway))
+        Err(format!("no answer from the gateway at {}: {cause}", self.gateway))
     }
 }
 
 impl Carrier for Relay {
     async fn carry(&self, mut request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
         let Ok(place) = self.places.acquire().await else { return Ok(Step::Later(Duration::ZERO)) };
+        if let Some(token) = &self.token {
+            request.headers_mut().entry("paceline-token").or_insert_with(|| token.clone());
+        }
         let answer = match self.ask(&request).await {
             Ok(answer) if answer.cut.is_none() => answer,
-            Ok(_) => return self.silence("its answer was cut short"),
+            Ok(_) => return self.silence(&format!("its answer was cut short; {START_IT}")),
             Err(cause) => return self.silence(&cause),
         };
         let facts: Value = serde_json::from_str(&answer.body).unwrap_or_default();
@@ -199,8 +199,4 @@ fn step_after(headers: &HeaderMap, answer: Answer, row: &Passage<'_>) -> Step {
 fn number(headers: &HeaderMap, name: &str) -> u32 {
     let value = headers.get(name).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     value.map_or(0, |value| value.try_into().unwrap_or(u32::MAX))
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    crate::admin_client::root_cause(error).to_string()
 }

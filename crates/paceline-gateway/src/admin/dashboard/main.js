@@ -3,6 +3,7 @@
 import { ask, byId, el, show } from "./dom.js";
 import { actOnJobs, jobsCard } from "./jobs.js";
 import { providerCard } from "./provider.js";
+import { askForToken, onToken, tokenHeaders } from "./token.js";
 
 /**
  * @typedef {object} Status
@@ -12,6 +13,8 @@ import { providerCard } from "./provider.js";
 
 const EVERY_MS = 1000;
 const TIMEOUT_MS = 10_000;
+
+class Unauthorized extends Error {}
 
 /** Counts refreshes, so that a slow answer cannot replace a newer one. */
 let latest = 0;
@@ -29,6 +32,7 @@ document.addEventListener("click", async ({ target }) => {
   }
   await refresh();
 });
+onToken(refresh);
 refresh();
 
 async function refresh() {
@@ -44,9 +48,15 @@ async function refresh() {
     if (mine !== latest) return;
     show(byId("providers"), Object.entries(providers).map(([name, provider]) => providerCard(name, provider)));
     show(byId("jobs"), jobCards);
+    askForToken(false);
     connected("");
   } catch (error) {
     if (mine !== latest) return;
+    if (error instanceof Unauthorized) {
+      for (const id of ["providers", "jobs", "connection"]) show(byId(id), []);
+      askForToken(true);
+      return;
+    }
     connected(describe(error));
   }
   timer = setTimeout(refresh, EVERY_MS);
@@ -80,10 +90,12 @@ async function act(data) {
  * @param {string} path
  */
 async function api(method, path) {
-  const response = await fetch(path, { method, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(path, { method, headers: tokenHeaders(), signal }).catch(() => {
     throw new Error("the gateway does not answer; check that it is running");
   });
   if (response.ok) return response.json();
+  if (response.status === 401) throw new Unauthorized("the admin token has changed");
   const problem = await response.json().catch(() => ({}));
   throw new Error(problem.detail ?? `the gateway answered ${response.status}`);
 }

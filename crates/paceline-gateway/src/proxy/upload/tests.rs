@@ -18,7 +18,7 @@ async fn upload(chunks: &str) -> (Upload, DuplexStream) {
         .await
         .unwrap();
     let budget = Arc::new(Budget::new(usize::MAX));
-    (Upload::receive(response.await.unwrap().into_body(), LIMIT, &budget, false).await.unwrap(), wire)
+    (Upload::receive(response.await.unwrap().into_body().into(), LIMIT, &budget, false).await.unwrap(), wire)
 }
 
 fn last_chunk(size: usize) -> String {

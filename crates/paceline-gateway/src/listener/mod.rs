@@ -1,0 +1,189 @@
+//! Callers' connections, from their acceptance to their close.
+
+mod patience;
+mod seats;
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use paceline::BoxError;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::patience::CallerBody;
+use self::patience::{Patience, Watched};
+use self::seats::Seat;
+pub(crate) use self::seats::Seats;
+use crate::linger;
+use crate::problem::{Code, Problem, wants_plain_json};
+use crate::server::Shared;
+
+/// Past this, or past the 100 fields that hyper allows, a request is answered 431.
+const MOST_HEADER_BYTES: usize = 64 << 10;
+/// For a connection that only gets a refusal to send its request and read that.
+const REFUSAL_TIME: Duration = Duration::from_secs(2);
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// What answers the requests of a port.
+pub(crate) trait Handler: Send + Sync + 'static {
+    type Body: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static;
+
+    fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Self::Body>> + Send;
+}
+
+/// What the configuration says of a connection. Each keeps the terms that it was accepted under.
+pub(crate) struct Terms {
+    pub tls: Option<TlsAcceptor>,
+    pub timeout: Duration,
+}
+
+impl Terms {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+}
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// The connections of one or more listeners.
+#[derive(Clone)]
+pub(crate) struct Connections {
+    pub seats: Arc<Seats>,
+    pub stopping: CancellationToken,
+    pub open: TaskTracker,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        // Held calls each keep a connection, and a batch opens thousands at once.
+        let socket = socket.listen(4096)?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    pub async fn serve(self, handler: impl Handler, shared: Arc<Shared>, connections: Connections) {
+        let (handler, Connections { seats, stopping, open }) = (Arc::new(handler), connections);
+        while let Some((stream, seat)) = stopping.run_until_cancelled(self.accept(&seats)).await {
+            // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
+            let _ = stream.set_nodelay(true);
+            let (terms, stopping) = (Arc::clone(&shared.site().terms), stopping.child_token());
+            let handler = Arc::clone(&handler);
+            open.spawn(async move {
+                match seat {
+                    Seat::Served(_seat) => attend(stream, &*handler, &terms, &stopping).await,
+                    Seat::Refused(_seat) => {
+                        let refusal = Box::pin(attend(stream, &NoSeat, &terms, &stopping));
+                        let _ = tokio::time::timeout(REFUSAL_TIME, refusal).await;
+                    }
+                }
+            });
+        }
+    }
+
+    async fn accept(&self, seats: &Seats) -> (TcpStream, Seat) {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, _)) => return (stream, seats.take().await),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // Out of descriptors, most likely. Calls that end will free some.
+                Err(error) => {
+                    seats.warn(format_args!("cannot accept a connection: {error}"));
+                    tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
+                }
+            }
+        }
+    }
+}
+
+/// A connection's errors are the caller's own doing, and it has gone, so none is reported.
+async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stopping: &CancellationToken) {
+    let patience = Patience::new();
+    let exchanges = async {
+        let stream = patience.watch(stream);
+        let mut stream = match &terms.tls {
+            None => Either::Left(stream),
+            Some(tls) => Either::Right(Box::pin(stopping.run_until_cancelled(secure(stream, tls))).await??),
+        };
+        {
+            let service = service_fn(|request: Request<Incoming>| {
+                let in_hand = patience.take_request();
+                async move {
+                    let response = handler.answer(request.map(|body| in_hand.request_body(body))).await;
+                    Ok::<_, Infallible>(response.map(|body| in_hand.answer_body(body)))
+                }
+            });
+            let mut connection = pin!(http().serve_connection(TokioIo::new(&mut stream), service));
+            if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+        stopping.run_until_cancelled(linger::close(&mut stream)).await
+    };
+    tokio::select! {
+        biased;
+        _ = exchanges => {}
+        awaited = patience.run_out(terms.timeout) => {
+            tracing::debug!("closed a connection that {awaited} within `caller_timeout`");
+        }
+    }
+}
+
+fn http() -> http1::Builder {
+    let mut http = http1::Builder::new();
+    http.header_read_timeout(None).max_header_size(MOST_HEADER_BYTES);
+    http
+}
+
+async fn secure<'a>(mut stream: Watched<'a>, tls: &TlsAcceptor) -> Option<Box<TlsStream<Watched<'a>>>> {
+    /// How a TLS handshake begins (RFC 8446, section 5.1).
+    const HANDSHAKE: u8 = 22;
+    if stream.first_byte().await? == HANDSHAKE {
+        return tls.accept(stream).await.ok().map(Box::new);
+    }
+    // A TLS alert would mean nothing to a client that speaks plain HTTP.
+    let detail = "this port speaks TLS; call it with https://";
+    let body = Problem::new(Code::BadRequest, detail).into_response(false).into_body();
+    let head = "HTTP/1.1 400 Bad Request\r\ncontent-type: application/problem+json\r\nconnection: close";
+    let head = format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), &body].concat()).await.ok()?;
+    linger::close(&mut stream).await;
+    None
+}
+
+/// Answers a connection for which there is no seat.
+struct NoSeat;
+
+impl Handler for NoSeat {
+    type Body = Full<Bytes>;
+
+    async fn answer(&self, request: Request<CallerBody>) -> Response<Self::Body> {
+        let detail = "the gateway has all the connections that its limit on open files allows; \
+                      call again shortly, or raise that limit";
+        let mut response = Problem::no_room(detail).into_response(wants_plain_json(request.headers()));
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response.map(Full::new)
+    }
+}
