@@ -73,11 +73,12 @@ impl Source {
         self.load_with(Given::default())
     }
 
+    /// `given` is for a gateway with no file. A file may count on variables, so it always gets them.
     fn load_with(&self, given: Given) -> Result<(Config, DataFolder), String> {
         let config = match &self.config {
-            Some(path) => read_file_with(path, given)?,
+            Some(path) => read_file(path)?,
             None if self.single.names_provider() => self.single_config(given)?,
-            None if self.means_usual_file() => read_file_with(Path::new(USUAL_FILE), given)?,
+            None if self.means_usual_file() => read_file(Path::new(USUAL_FILE))?,
             None => return Err("say what to serve: --upstream URL, --preset NAME, or --config FILE".into()),
         };
         let data = self.data_folder(config.data.clone());
@@ -165,14 +166,10 @@ pub fn read(path: &Path) -> Result<String, String> {
     })
 }
 
-pub fn read_file(path: &Path) -> Result<Config, String> {
-    read_file_with(path, Given::default())
-}
-
 /// Paths in the file are relative to its folder, so it means the same from wherever it is run.
-fn read_file_with(path: &Path, given: Given) -> Result<Config, String> {
+pub fn read_file(path: &Path) -> Result<Config, String> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let parsed = Config::parse_with(&read(path)?, given, &|name| read(&folder.join(name)));
+    let parsed = Config::parse_with(&read(path)?, variables::given()?, &|name| read(&folder.join(name)));
     let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;
     let mut paths: Vec<&mut PathBuf> = config.data.iter_mut().collect();
     let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();

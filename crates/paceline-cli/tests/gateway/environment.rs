@@ -90,3 +90,15 @@ async fn the_key_of_the_variables_goes_to_no_host_that_a_flag_names() {
 
     assert_eq!(fields(&provider, "authorization"), ["", ""]);
 }
+
+#[test]
+fn a_file_that_counts_on_a_token_in_the_environment_serves_other_commands_too() {
+    let folder = Folder::new();
+    folder.write("paceline.toml", FILE.replace("1001", "'0.0.0.0:1001'"));
+    folder.write("rows.csv", "id\n1\n");
+
+    let send = ["send", "rows.csv", "--url", "/file/{{id}}", "--dry-run"];
+    let output = Output::of(folder.paceline().args(send).env("PACELINE_TOKEN", "t-1"));
+
+    assert_eq!(output.status, Some(0), "{output:?}");
+}
