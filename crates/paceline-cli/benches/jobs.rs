@@ -1,13 +1,17 @@
 //! Durable jobs, measured on the real binary.
 //!
-//! `cargo bench -p paceline-cli --bench jobs -- [acknowledge|backlog|kills] [JOBS]`
+//! `cargo bench -p paceline-cli --bench jobs -- [acknowledge|backlog|kills|fleet] [JOBS]`
 //!
 //! The data goes to the temporary folder, so point `TMPDIR` at the disk that is to be measured.
 
 #![allow(clippy::unwrap_used)]
 
+#[path = "../tests/jobs/fleet_run.rs"]
+mod fleet_run;
 #[path = "../tests/jobs/kill_run.rs"]
 mod kill_run;
+#[path = "../../paceline-jobs/tests/store/server.rs"]
+mod server;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
@@ -18,7 +22,8 @@ use std::time::{Duration, Instant};
 use paceline_stub::Stub;
 use tokio::task::JoinSet;
 
-use crate::kill_run::KillRun;
+use crate::fleet_run::FleetRun;
+use crate::kill_run::{KillRun, Tally};
 use crate::support::{Call, Connection, Folder, Gateway, Output, Provider};
 
 const CALLERS: usize = 64;
@@ -32,13 +37,15 @@ async fn main() -> ExitCode {
         Some("acknowledge") => acknowledge(jobs(50_000)).await,
         Some("backlog") => backlog(jobs(1_000_000)).await,
         Some("kills") => kills(jobs(5000)).await,
+        Some("fleet") => fleet(jobs(5000)).await,
         None => {
             acknowledge(50_000).await;
             backlog(1_000_000).await;
             kills(5000).await;
+            fleet(5000).await;
         }
         Some(_) => {
-            eprintln!("write acknowledge, backlog or kills, and then perhaps a number of jobs");
+            eprintln!("write acknowledge, backlog, kills or fleet, and then perhaps a number of jobs");
             return ExitCode::from(2);
         }
     }
@@ -111,16 +118,25 @@ async fn backlog(jobs: usize) {
 async fn kills(jobs: usize) {
     for keyed in [true, false] {
         let run = KillRun { jobs, kills: 20, keyed, seed: 20 };
-        let tally = run.run().await;
-        println!(
-            "{jobs} {} writes, {} kills: none lost, none with two effects; {} done ({} after a repeat), {} in review",
-            if keyed { "keyed" } else { "unkeyed" },
-            run.kills,
-            tally.done,
-            tally.repeated,
-            tally.review
-        );
+        report(jobs, keyed, &format!("{} kills", run.kills), &run.run().await);
     }
+}
+
+/// Three gateways that share their jobs through PostgreSQL.
+async fn fleet(jobs: usize) {
+    for keyed in [true, false] {
+        let run = FleetRun { jobs, kills: 10, keyed, seed: 20 };
+        let mishaps = format!("three gateways, {0} kills, {0} freezes and a crash of PostgreSQL", run.kills);
+        report(jobs, keyed, &mishaps, &run.run().await);
+    }
+}
+
+fn report(jobs: usize, keyed: bool, mishaps: &str, Tally { done, review, repeated }: &Tally) {
+    let kind = if keyed { "keyed" } else { "unkeyed" };
+    println!(
+        "{jobs} {kind} writes, {mishaps}: none lost, none with two effects; {done} done ({repeated} after a \
+         repeat), {review} in review"
+    );
 }
 
 /// Each caller keeps one connection, and waits for each acknowledgement before its next job.

@@ -175,7 +175,12 @@ pub fn read_file(path: &Path) -> Result<Config, String> {
     let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();
     secrets.extend(&mut config.admin_token);
     paths.extend(config.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]));
-    let mut urls: Vec<&mut StoreUrl> = config.postgres.iter_mut().map(|postgres| &mut postgres.url).collect();
+    let mut urls: Vec<&mut StoreUrl> = Vec::new();
+    if let Some(postgres) = &mut config.postgres {
+        urls.push(&mut postgres.url);
+        paths.extend(&mut postgres.ca_file);
+        secrets.extend(postgres.password.iter_mut().chain(&mut postgres.encryption_keys));
+    }
     if let Some(redis) = &mut config.redis {
         paths.extend(&mut redis.ca_file);
         secrets.extend(&mut redis.password);

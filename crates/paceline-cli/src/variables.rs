@@ -27,7 +27,10 @@ pub fn given() -> Result<Given, String> {
         admin_token: token(ADMIN_TOKEN),
         tls,
         redis: secret("PACELINE_REDIS").map(|url| Redis::at(StoreUrl::Kept(url))),
-        postgres: secret("PACELINE_POSTGRES").map(|url| Postgres::at(StoreUrl::Kept(url))),
+        postgres: secret("PACELINE_POSTGRES").map(|url| Postgres {
+            encryption_keys: Vec::from_iter(secret("PACELINE_ENCRYPTION_KEY")),
+            ..Postgres::at(StoreUrl::Kept(url))
+        }),
     })
 }
 

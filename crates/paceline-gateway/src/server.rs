@@ -128,6 +128,7 @@ impl Gateway {
         if let Some(setting) = self.fixed.difference(&Fixed::of(config, data)) {
             return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
+        self.shared.jobs.check_reload(config)?;
         let site = Site::prepare(config, Some(data), Some(&self.shared.site()))?.commit();
         self.shared.budget.resize(site.body_budget());
         *self.shared.site.write() = Arc::new(site);

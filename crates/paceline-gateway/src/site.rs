@@ -51,6 +51,7 @@ pub(crate) struct Prepared {
 
 /// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
 pub fn check(config: &Config) -> Result<(), String> {
+    crate::jobs::JobDesk::check(config)?;
     Site::prepare(config, None, None).map(drop)
 }
 

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use paceline_core::AccountId;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use crate::handle::Jobs;
 use crate::job::{Doubt, Ending, Job, Line, Progress, Request, later};
-use crate::store::{Claimed, Claims, Lease, Room, Step, StoreError};
+use crate::store::{Claimed, Claims, Lease, News, Room, Step, StoreError};
 
 /// The wait before a store that has failed is asked again.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
@@ -60,6 +61,16 @@ struct Held {
 }
 
 impl Checkpoint {
+    /// See [`Jobs::now`].
+    pub fn now(&self) -> Timestamp {
+        self.0.jobs.now()
+    }
+
+    /// False if another gateway may have the job by now, so that nothing more may be written for it.
+    pub fn is_held(&self) -> bool {
+        self.0.jobs.0.store.holds(self.0.lease)
+    }
+
     /// Records an attempt after `progress`, and returns the progress with it. After an error the
     /// attempt must not be written.
     pub async fn sending(
@@ -71,7 +82,7 @@ impl Checkpoint {
         if !began.swap(true, Ordering::Relaxed) {
             jobs.with_window(|window| window.began(*line));
         }
-        let doubt = progress.doubt.or(account.map(|account| Doubt { since: Timestamp::now(), account }));
+        let doubt = progress.doubt.or(account.map(|account| Doubt { since: self.now(), account }));
         let progress = Progress { attempts: progress.attempts + 1, doubt };
         self.record(Step::Sending(progress)).await.map(|()| progress)
     }
@@ -82,7 +93,7 @@ impl Checkpoint {
     }
 
     async fn record(&self, step: Step) -> Result<(), StoreError> {
-        let recorded = self.0.jobs.0.store.record(self.0.lease, step, Timestamp::now()).await?;
+        let recorded = self.0.jobs.0.store.record(self.0.lease, step, self.now()).await?;
         recorded.map(drop).ok_or_else(|| StoreError::Failed("the job was cancelled or taken over".into()))
     }
 }
@@ -101,9 +112,9 @@ impl<S> Sender for S where
 impl Jobs {
     /// Sends jobs through `sender`, and removes old ones, until [`Jobs::stop`].
     pub fn start(&self, sender: impl Sender) {
-        let (dispatch, purge) = (self.clone().dispatch(sender), self.clone().purge());
-        self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(dispatch));
-        self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(purge));
+        let jobs = self.clone();
+        let work = async move { tokio::join!(jobs.dispatch(sender), jobs.follow_news(), jobs.purge()) };
+        self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(work));
     }
 
     /// Takes no more jobs, gives back those that have not had their turn, and waits for the rest.
@@ -111,13 +122,40 @@ impl Jobs {
         self.0.stopping.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
+        self.0.store.close().await;
     }
 
-    async fn dispatch(self, sender: impl Sender) {
-        let lines = self.persist(|| self.0.store.lines()).await.unwrap_or_default();
-        self.wake(lines);
+    /// Learns of the jobs that were stored before this process began, and of what others do.
+    async fn follow_news(&self) {
+        let mut news = vec![News::Missed];
         loop {
-            let now = Timestamp::now();
+            for item in news {
+                match item {
+                    News::Due(line, due) => self.expect_jobs([(line, due)]),
+                    News::Settled(job) => self.bell(job).notify_waiters(),
+                    News::Cancelled(job) => {
+                        self.recall(job);
+                        self.bell(job).notify_waiters();
+                    }
+                    News::Missed => {
+                        let lines = persist(&self.0.stopping, || self.0.store.lines()).await;
+                        self.expect_jobs(lines.unwrap_or_default());
+                        self.0.bells.iter().for_each(Notify::notify_waiters);
+                    }
+                }
+            }
+            news = self.0.store.news().await;
+        }
+    }
+
+    fn expect_jobs(&self, lines: impl IntoIterator<Item = (Line, Timestamp)>) {
+        let now = self.now();
+        self.with_window(|window| lines.into_iter().for_each(|(line, due)| window.wake(line, due.max(now))));
+    }
+
+    async fn dispatch(&self, sender: impl Sender) {
+        loop {
+            let now = self.now();
             let next = self.0.window.lock().next_claim(now);
             match next {
                 Ok((line, room)) => drop(self.0.tasks.spawn(self.clone().claim(line, room, sender.clone()))),
@@ -131,13 +169,13 @@ impl Jobs {
     }
 
     async fn claim(self, line: Line, room: Room, sender: impl Sender) {
-        let claims = self.0.store.claim(line, room, Timestamp::now()).await.unwrap_or_else(|error| {
+        let claims = self.0.store.claim(line, room, self.now()).await.unwrap_or_else(|error| {
             tracing::error!("jobs are held up: {error}");
-            Claims { jobs: Vec::new(), next: Some(later(Timestamp::now(), AFTER_A_FAILURE)) }
+            Claims { jobs: Vec::new(), next: Some(later(self.now(), AFTER_A_FAILURE)) }
         });
         let bytes = claims.jobs.iter().map(|claimed| claimed.request.size()).sum();
         // Behind the lines that have waited longer.
-        let next = claims.next.map(|next| next.max(Timestamp::now()));
+        let next = claims.next.map(|next| next.max(self.now()));
         self.with_window(|window| window.claimed(line, claims.jobs.len(), bytes, next));
         for claimed in claims.jobs {
             self.0.tasks.spawn(self.clone().carry(line, claimed, sender.clone()));
@@ -153,7 +191,7 @@ impl Jobs {
         let run = Run { job, request, progress, deadline, checkpoint: Checkpoint(Arc::clone(&held)) };
         let verdict = self.send(run, sender, &held).await;
 
-        let now = Timestamp::now();
+        let now = self.now();
         let wait = |progress, not_before, binds, reason| Step::Wait { progress, not_before, binds, reason };
         let (step, due) = match verdict {
             Some(Verdict::End(ending)) => (Step::End(ending), None),
@@ -166,19 +204,26 @@ impl Jobs {
             }
             None => (wait(progress, None, false, None), Some(now)),
         };
-        let gained = self.persist(|| self.0.store.record(lease, step.clone(), Timestamp::now())).await;
+        // What an attempt did is known only here, so it is worth holding up a stop for.
+        let began = held.began.load(Ordering::Relaxed);
+        let give_up = if began { CancellationToken::new() } else { self.0.stopping.clone() };
+        let gained = persist(&give_up, || self.0.store.record(lease, step.clone(), self.now())).await;
+        if let (Some(None), Step::End(Ending { answer: Some(answer), .. })) = (&gained, &step) {
+            let status = answer.status.as_u16();
+            tracing::warn!(job = id, status, "a job's lease had ended before its answer could be recorded");
+        }
         self.wake(gained.flatten().unwrap_or_default());
         self.with_window(|window| {
             due.into_iter().for_each(|due| window.wake(line, due));
-            window.left(line, held.began.load(Ordering::Relaxed), bytes);
+            window.left(line, began, bytes);
         });
-        self.bell(&id).notify_waiters();
+        self.bell(lease.job).notify_waiters();
     }
 
     /// `None` if the job was recalled before its turn came.
     async fn send(&self, run: Run, mut sender: impl Sender, held: &Held) -> Option<Verdict> {
         let recall: CancellationToken = self.0.stopping.child_token();
-        self.0.recalls.lock().insert(held.lease.job, recall.clone());
+        self.0.recalls.lock().insert(held.lease, recall.clone());
         let mut sending = pin!(async move {
             let Ok(()) = poll_fn(|cx| sender.poll_ready(cx)).await;
             let Ok(verdict) = sender.call(run).await;
@@ -188,15 +233,15 @@ impl Jobs {
             None if held.began.load(Ordering::Relaxed) => Some(sending.await),
             verdict => verdict,
         };
-        self.0.recalls.lock().remove(&held.lease.job);
+        self.0.recalls.lock().remove(&held.lease);
         verdict
     }
 
-    async fn purge(self) {
+    async fn purge(&self) {
         loop {
             let retention = self.0.bounds.lock().retention;
-            let horizon = Timestamp::now().checked_sub(retention).unwrap_or(Timestamp::MIN);
-            let wait = match self.persist(|| self.0.store.purge(horizon)).await.flatten() {
+            let horizon = self.now().checked_sub(retention).unwrap_or(Timestamp::MIN);
+            let wait = match persist(&self.0.stopping, || self.0.store.purge(horizon)).await.flatten() {
                 Some(oldest) if oldest.as_millisecond() < horizon.as_millisecond() => continue,
                 Some(oldest) => oldest.duration_since(horizon).unsigned_abs(),
                 None => retention,
@@ -205,20 +250,20 @@ impl Jobs {
             drop(timeout(wait, self.0.rebound.notified()).await);
         }
     }
+}
 
-    /// Asks until the store answers, as when a full disk has been cleared, or until a stop.
-    async fn persist<T, F>(&self, ask: impl Fn() -> F) -> Option<T>
-    where
-        F: Future<Output = Result<T, StoreError>>,
-    {
-        let mut is_logged = false;
-        loop {
-            match ask().await {
-                Ok(answer) => return Some(answer),
-                Err(_) if std::mem::replace(&mut is_logged, true) => {}
-                Err(error) => tracing::error!("jobs are held up: {error}"),
-            }
-            self.0.stopping.run_until_cancelled(sleep(AFTER_A_FAILURE)).await?;
+/// Asks until the store answers, as when a full disk has been cleared or a server is back.
+async fn persist<T, F>(give_up: &CancellationToken, ask: impl Fn() -> F) -> Option<T>
+where
+    F: Future<Output = Result<T, StoreError>>,
+{
+    let mut is_logged = false;
+    loop {
+        match ask().await {
+            Ok(answer) => return Some(answer),
+            Err(_) if std::mem::replace(&mut is_logged, true) => {}
+            Err(error) => tracing::error!("jobs are held up: {error}"),
         }
+        give_up.run_until_cancelled(sleep(AFTER_A_FAILURE)).await?;
     }
 }

@@ -1,7 +1,6 @@
 //! What callers and operators do with jobs.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +14,10 @@ use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
 use crate::job::{Answer, Job, Line, NewJob, State};
-use crate::store::{Action, Count, Filter, Inserted, Store, StoreError};
+use crate::store::{Action, Count, Filter, Inserted, Lease, Store, StoreError};
 use crate::window::Window;
 
-/// Long polls share this many bells by the hash of their job's id, so they need no map. One that is
+/// Long polls share this many bells by their job's number, so they need no map. One that is
 /// woken for another job looks, and waits on.
 const BELLS: usize = 4096;
 /// The jobs changed in one transaction, few enough that new jobs are not kept waiting.
@@ -37,10 +36,10 @@ pub(crate) struct Inner {
     pub window: Mutex<Window>,
     pub replan: Notify,
     /// For each job in the window, takes it out of its limiter's queue.
-    pub recalls: Mutex<HashMap<i64, CancellationToken>>,
+    pub recalls: Mutex<BTreeMap<Lease, CancellationToken>>,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
-    bells: (RandomState, Vec<Notify>),
+    pub bells: Vec<Notify>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +73,7 @@ impl Jobs {
             recalls: Mutex::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            bells: (RandomState::new(), (0..BELLS).map(|_| Notify::new()).collect()),
+            bells: (0..BELLS).map(|_| Notify::new()).collect(),
         }))
     }
 
@@ -85,10 +84,15 @@ impl Jobs {
         self.with_window(Window::unstall);
     }
 
+    /// The store's time. Every time that is stored, or compared with a stored one, comes from here.
+    pub fn now(&self) -> Timestamp {
+        self.0.store.now()
+    }
+
     /// Returns once the job is on disk.
     pub async fn submit(&self, mut job: NewJob) -> Result<Inserted, StoreError> {
         self.to_the_end(|jobs| async move {
-            let (now, most_bytes) = (Timestamp::now(), jobs.0.bounds.lock().bytes);
+            let (now, most_bytes) = (jobs.now(), jobs.0.bounds.lock().bytes);
             job.line = jobs.0.window.lock().expect(job.line);
             let (line, due) = (job.line, job.not_before.map_or(now, |time| time.max(now)));
             let inserted = jobs.0.store.insert(job, most_bytes, now).await;
@@ -108,14 +112,19 @@ impl Jobs {
     pub async fn find(&self, caller: &str, id: &str, patience: Duration) -> Result<Option<Job>, StoreError> {
         let filter = Filter { id: Some(id.into()), caller: Some(caller.into()), ..Filter::default() };
         let end = Instant::now() + patience;
+        let mut known = None;
         loop {
-            let rung = self.bell(id).notified();
+            // The first look only finds the bell, which must be listened to before a look that counts.
+            let rung = known.map(|seq| self.bell(seq).notified());
             let job = self.list(filter.clone(), 1).await?.pop();
             let is_active = job.as_ref().is_some_and(|job| job.state.is_active());
             if !is_active || Instant::now() >= end || self.0.stopping.is_cancelled() {
                 return Ok(job);
             }
-            self.0.stopping.run_until_cancelled(timeout_at(end, rung)).await;
+            known = job.map(|job| job.seq);
+            if let Some(rung) = rung {
+                self.0.stopping.run_until_cancelled(timeout_at(end, rung)).await;
+            }
         }
     }
 
@@ -132,12 +141,12 @@ impl Jobs {
     pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>, StoreError> {
         let seqs = jobs.iter().map(|job| job.seq).collect();
         self.to_the_end(|jobs| async move {
-            let changes = jobs.0.store.change(seqs, action, Timestamp::now()).await?;
+            let changes = jobs.0.store.change(seqs, action, jobs.now()).await?;
             for job in changes.jobs.iter().flatten() {
-                if let (State::Cancelled, Some(recall)) = (job.state, jobs.0.recalls.lock().get(&job.seq)) {
-                    recall.cancel();
+                if job.state == State::Cancelled {
+                    jobs.recall(job.seq);
                 }
-                jobs.bell(&job.id).notify_waiters();
+                jobs.bell(job.seq).notify_waiters();
             }
             jobs.wake(changes.lines);
             Ok(changes.jobs)
@@ -176,12 +185,16 @@ impl Jobs {
     }
 
     pub(crate) fn wake(&self, lines: Vec<Line>) {
-        let now = Timestamp::now();
+        let now = self.now();
         self.with_window(|window| lines.into_iter().for_each(|line| window.wake(line, now)));
     }
 
-    pub(crate) fn bell(&self, id: &str) -> &Notify {
-        let (hasher, bells) = &self.0.bells;
-        &bells[hasher.hash_one(id) as usize % BELLS]
+    pub(crate) fn recall(&self, job: i64) {
+        let leases = Lease { job, fence: i64::MIN }..=Lease { job, fence: i64::MAX };
+        self.0.recalls.lock().range(leases).for_each(|(_, recall)| recall.cancel());
+    }
+
+    pub(crate) fn bell(&self, job: i64) -> &Notify {
+        &self.0.bells[job as usize % BELLS]
     }
 }

@@ -82,6 +82,15 @@ impl State {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Done | Self::Stopped | Self::Cancelled)
     }
+
+    /// An attempt under way is doubted only in case of a crash.
+    pub(crate) fn shows_doubt(self) -> bool {
+        self != Self::Sending
+    }
+
+    pub(crate) fn allows_retry(self, keeps_request: bool) -> bool {
+        self == Self::Review || (self == Self::Stopped && keeps_request)
+    }
 }
 
 impl fmt::Display for State {
@@ -122,7 +131,7 @@ pub struct NewJob {
 }
 
 /// Jobs that wait for the same things. A line is served in order, and holds back no other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Line {
     /// Stands for the provider and lane.
     pub lane: i64,

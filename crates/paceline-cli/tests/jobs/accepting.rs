@@ -2,13 +2,14 @@
 
 use paceline_stub::{Reply, Stub};
 
-use crate::support::{Call, Gateway, Launch, Provider, ms};
+use super::{launch, start};
+use crate::support::{Call, Launch, Provider, ms};
 use crate::{KEYED, standing, time};
 
 #[tokio::test]
 async fn a_job_is_acknowledged_sent_and_its_answer_kept() {
     let provider = Provider::scripted([Reply::status(201).header("x-request-id", "r1").body("made")]).await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     let accepted = gateway.post("/api/orders", "{}").header("paceline-mode", "job").await;
     assert_eq!(accepted.summary(), (202, "queued", 0));
     let location = accepted.header("location");
@@ -26,7 +27,7 @@ async fn a_job_is_acknowledged_sent_and_its_answer_kept() {
 #[tokio::test]
 async fn the_request_arrives_byte_for_byte_at_a_name_or_at_the_root() {
     let provider = Provider::echo().await;
-    let named = Gateway::start(&provider.config("")).await;
+    let named = start(&provider.config("")).await;
     let root = Launch::flags(&["--upstream", &provider.url()]).start().await;
     let body = b"\xff\x00\r\n".as_slice();
     for (gateway, prefix) in [(&named, "/api"), (&root, "")] {
@@ -45,7 +46,7 @@ async fn the_request_arrives_byte_for_byte_at_a_name_or_at_the_root() {
 #[tokio::test]
 async fn one_id_is_one_job_and_another_request_cannot_take_it() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     let order = |token: u32| {
         gateway.post("/api/orders", "one").header("authorization", &token.to_string()).job("a b/%")
     };
@@ -65,7 +66,7 @@ async fn one_id_is_one_job_and_another_request_cannot_take_it() {
 async fn callers_have_their_own_ids_and_cannot_see_each_others_jobs() {
     let provider = Provider::echo().await;
     let callers = "callers.a.token.env = 'A'\ncallers.b.token.env = 'B'\n";
-    let launch = Launch::config(&format!("{callers}{}", provider.config("")));
+    let launch = launch(&format!("{callers}{}", provider.config("")));
     let gateway = launch.env("A", "token-of-a").env("B", "token-of-b").start().await;
     let later = |body| gateway.post("/api/x", body).job("1").header("paceline-not-before", "1h");
     later("a").header("paceline-token", "token-of-a").queued().await;
@@ -84,7 +85,7 @@ async fn callers_have_their_own_ids_and_cannot_see_each_others_jobs() {
 #[tokio::test]
 async fn a_job_that_could_never_be_sent_is_refused_at_once() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("limits = ['5/s']\nmax_replay_bytes = '1KiB'")).await;
+    let gateway = start(&provider.config("limits = ['5/s']\nmax_replay_bytes = '1KiB'")).await;
     let long_id = "x".repeat(201);
     for (name, value, code) in [
         ("paceline-mode", "later", "bad_header"),
@@ -104,7 +105,7 @@ async fn a_job_that_could_never_be_sent_is_refused_at_once() {
 #[tokio::test]
 async fn a_poll_that_runs_out_shows_the_job_waiting_and_cancelling_ends_one() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     gateway.get("/api/x").job("1").header("paceline-not-before", "1h").queued().await;
     let began = std::time::Instant::now();
     assert_eq!(gateway.get("/_paceline/v1/jobs/1/response?wait=200ms").await.summary(), (202, "queued", 0));
@@ -122,7 +123,7 @@ async fn a_poll_that_runs_out_shows_the_job_waiting_and_cancelling_ends_one() {
 async fn an_answer_whose_body_is_lost_is_done_and_never_passed_off_as_whole() {
     let replies = [Reply::status(200).body("half").then_cut(), Reply::status(200).body(vec![b'x'; 2000])];
     let provider = Provider::scripted(replies).await;
-    let gateway = Gateway::start(&provider.config("max_replay_bytes = '1KiB'")).await;
+    let gateway = start(&provider.config("max_replay_bytes = '1KiB'")).await;
     for (id, cause) in [("cut", "cut short"), ("large", "max_replay_bytes")] {
         gateway.post("/api/x", "").job(id).queued().await;
         assert_eq!(standing(&gateway.settled(id).await), ("done", 1));
@@ -135,7 +136,7 @@ async fn an_answer_whose_body_is_lost_is_done_and_never_passed_off_as_whole() {
 async fn auto_holds_a_call_that_can_go_and_stores_one_that_must_wait() {
     let provider =
         Provider::scripted([Reply::status(200), Reply::status(429).header("retry-after", "3600")]).await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     let auto = |id| gateway.post("/api/x", "").job(id).header("paceline-mode", "auto");
     assert_eq!(auto("now").await.summary(), (200, "success", 1));
 
@@ -153,7 +154,7 @@ async fn auto_holds_a_call_that_can_go_and_stores_one_that_must_wait() {
 async fn auto_carries_a_writes_key_attempts_and_doubt_into_its_job() {
     let busy = Reply::status(503).header("retry-after", "1");
     let provider = Provider::start(Stub::builder().idempotency("Idempotency-Key").script([busy])).await;
-    let gateway = Gateway::start(&provider.config(&format!("{KEYED}\nmax_wait = '100ms'"))).await;
+    let gateway = start(&provider.config(&format!("{KEYED}\nmax_wait = '100ms'"))).await;
     let job = gateway.post("/api/x", "").job("1").header("paceline-mode", "auto").queued().await;
     assert_eq!((standing(&job), job["in_doubt"].as_bool()), (("waiting", 1), Some(true)));
 
@@ -165,7 +166,7 @@ async fn auto_carries_a_writes_key_attempts_and_doubt_into_its_job() {
 
 #[tokio::test]
 async fn a_job_that_would_start_after_its_deadline_is_refused() {
-    let gateway = Gateway::start(&Provider::echo().await.config("")).await;
+    let gateway = start(&Provider::echo().await.config("")).await;
     let job = |start| {
         let call = gateway.get("/api/x").job("1").header("paceline-deadline", "1h");
         call.header("paceline-not-before", start)
@@ -182,7 +183,7 @@ async fn a_job_that_would_start_after_its_deadline_is_refused() {
 #[tokio::test]
 async fn a_job_in_a_long_pause_says_only_what_it_waits_for() {
     let provider = Provider::scripted([Reply::status(429).header("retry-after", "3600")]).await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     for (id, start) in [("refused", "the provider answered 429"), ("behind", "it waits for ")] {
         gateway.get("/api/x").job(id).queued().await;
         let job = gateway.deferred(id).await;

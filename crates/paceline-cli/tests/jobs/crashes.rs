@@ -2,8 +2,8 @@
 
 use paceline_stub::{Reply, Stub};
 
-use crate::kill_run::KillRun;
-use crate::support::{Gateway, Provider, ms};
+use super::{configured, start};
+use crate::support::{Provider, ms};
 use crate::{KEYED, QUICK_RETRIES, standing};
 
 #[tokio::test]
@@ -16,7 +16,7 @@ async fn a_job_that_was_being_sent_is_repeated_only_where_that_is_safe() {
         ("GET", "", ("done", 2)),
     ] {
         let provider = Provider::scripted([Reply::never()]).await;
-        let mut gateway = Gateway::start(&provider.config(settings)).await;
+        let mut gateway = start(&provider.config(settings)).await;
         gateway.call(method, "/api/x").job("1").queued().await;
         provider.wait_for_arrivals(1).await;
         assert_eq!(standing(&gateway.job("1").await), ("sending", 1));
@@ -32,10 +32,10 @@ async fn a_job_that_was_being_sent_is_repeated_only_where_that_is_safe() {
 #[tokio::test]
 async fn a_key_that_is_configured_later_does_not_make_an_earlier_write_safe() {
     let provider = Provider::scripted([Reply::never()]).await;
-    let mut gateway = Gateway::start(&provider.config("")).await;
+    let mut gateway = start(&provider.config("")).await;
     gateway.post("/api/x", "").job("1").queued().await;
     provider.wait_for_arrivals(1).await;
-    gateway.reload(&provider.config(&format!("{KEYED}\n{QUICK_RETRIES}"))).await;
+    gateway.reload(&configured(&provider.config(&format!("{KEYED}\n{QUICK_RETRIES}")))).await;
     gateway.restart().await;
     assert_eq!(standing(&gateway.settled("1").await), ("review", 1));
 }
@@ -43,7 +43,7 @@ async fn a_key_that_is_configured_later_does_not_make_an_earlier_write_safe() {
 #[tokio::test]
 async fn a_stop_lets_attempts_finish_and_leaves_no_job_in_doubt() {
     let provider = Provider::start(Stub::builder().latency(ms(300))).await;
-    let mut gateway = Gateway::start(&provider.config("concurrency = 1")).await;
+    let mut gateway = start(&provider.config("concurrency = 1")).await;
     for id in ["1", "2", "3"] {
         gateway.post("/api/x", "").job(id).queued().await;
     }
@@ -54,13 +54,4 @@ async fn a_stop_lets_attempts_finish_and_leaves_no_job_in_doubt() {
         assert_eq!(standing(&gateway.settled(id).await), ("done", 1));
     }
     assert_eq!(provider.effects(), 3);
-}
-
-#[tokio::test]
-async fn kills_at_random_moments_lose_and_double_nothing() {
-    for keyed in [true, false] {
-        // The run asserts its own promises; this is that it was a real trial of them.
-        let tally = KillRun { jobs: 300, kills: 4, keyed, seed: 1 }.run().await;
-        assert!(tally.repeated + tally.review > 0, "no kill met a write in flight: {tally:?}");
-    }
 }

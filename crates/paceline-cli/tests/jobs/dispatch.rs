@@ -2,13 +2,14 @@
 
 use paceline_stub::{Limit, Reply, Stub};
 
-use crate::support::{Call, Gateway, Provider, ms, until};
+use super::{configured, start};
+use crate::support::{Call, Provider, ms, until};
 use crate::{QUICK_RETRIES, standing, time};
 
 #[tokio::test]
 async fn a_job_is_not_sent_before_its_time() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     let began = jiff::Timestamp::now();
     gateway.get("/api/x").job("1").header("paceline-not-before", "400ms").queued().await;
     provider.wait_for_arrivals(1).await;
@@ -18,7 +19,7 @@ async fn a_job_is_not_sent_before_its_time() {
 #[tokio::test]
 async fn jobs_and_held_calls_share_one_limit() {
     let provider = Provider::start(Stub::builder().limit(Limit::sliding(12, ms(1000)))).await;
-    let gateway = Gateway::start(&provider.config("limits = ['10/s']")).await;
+    let gateway = start(&provider.config("limits = ['10/s']")).await;
     let jobs = (0..12).map(|id| gateway.get("/api/job").job(&id.to_string()));
     Call::all(jobs.chain((0..12).map(|_| gateway.get("/api/held")))).await;
     provider.wait_for_arrivals(24).await;
@@ -28,7 +29,7 @@ async fn jobs_and_held_calls_share_one_limit() {
 #[tokio::test]
 async fn an_urgent_job_passes_a_backlog() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("concurrency = 1")).await;
+    let gateway = start(&provider.config("concurrency = 1")).await;
     gateway.admin("POST", "/v1/providers/api/pause").await;
     let job =
         |id: &str, lane| gateway.get(&format!("/api/x?{lane}")).job(id).header("paceline-priority", lane);
@@ -49,7 +50,7 @@ async fn a_paused_account_or_route_hides_no_other_and_its_jobs_spend_no_attempts
     };
     let provider = Provider::start(Stub::builder().respond(answer)).await;
     let route = "[[providers.api.routes]]\nmatch = '/slow'\nlimits = ['1/hour']";
-    let gateway = Gateway::start(&provider.config(route)).await;
+    let gateway = start(&provider.config(route)).await;
     let job = |id: &str, account, path| gateway.get(path).job(id).header("paceline-account", account);
     job("refused", "paused", "/api/x?refuse").queued().await;
     assert_eq!(standing(&gateway.deferred("refused").await), ("waiting", 1));
@@ -68,7 +69,7 @@ async fn a_paused_account_or_route_hides_no_other_and_its_jobs_spend_no_attempts
 #[tokio::test]
 async fn jobs_wait_out_pauses_longer_than_max_wait() {
     let provider = Provider::scripted([Reply::status(429).header("retry-after", "1")]).await;
-    let gateway = Gateway::start(&provider.config("max_wait = '50ms'\nretry.attempts = 2")).await;
+    let gateway = start(&provider.config("max_wait = '50ms'\nretry.attempts = 2")).await;
     gateway.post("/api/first", "").job("first").queued().await;
     until("the refusal", async || gateway.job("first").await["reason"].is_string()).await;
     gateway.post("/api/second", "").job("second").queued().await;
@@ -81,7 +82,7 @@ async fn jobs_wait_out_pauses_longer_than_max_wait() {
 #[tokio::test]
 async fn an_operators_pause_of_unknown_length_neither_stops_a_job_nor_strands_it() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("max_wait = '50ms'")).await;
+    let gateway = start(&provider.config("max_wait = '50ms'")).await;
     gateway.admin("POST", "/v1/providers/api/pause").await;
     gateway.post("/api/x", "").job("1").header("paceline-deadline", "1h").queued().await;
     let forecast = time(&gateway.deferred("1").await["not_before"]);
@@ -93,7 +94,7 @@ async fn an_operators_pause_of_unknown_length_neither_stops_a_job_nor_strands_it
 #[tokio::test]
 async fn ordered_jobs_go_one_at_a_time_even_through_a_retry() {
     let provider = Provider::start(Stub::builder().latency(ms(20)).script([Reply::status(503)])).await;
-    let gateway = Gateway::start(&provider.config("retry.base = '300ms'")).await;
+    let gateway = start(&provider.config("retry.base = '300ms'")).await;
     for (id, lane) in [("1", "bulk"), ("2", "normal"), ("3", "urgent")] {
         let put = gateway.call("PUT", &format!("/api/stock?{id}")).job(id);
         put.header("paceline-order", "sku-9").header("paceline-priority", lane).queued().await;
@@ -106,7 +107,7 @@ async fn ordered_jobs_go_one_at_a_time_even_through_a_retry() {
 #[tokio::test]
 async fn a_job_stops_when_its_attempts_or_its_time_run_out() {
     let provider = Provider::start(Stub::builder().respond(|_| Reply::status(503).body("down"))).await;
-    let gateway = Gateway::start(&provider.config(QUICK_RETRIES)).await;
+    let gateway = start(&provider.config(QUICK_RETRIES)).await;
     gateway.get("/api/x").job("failing").queued().await;
     assert_eq!(standing(&gateway.settled("failing").await), ("stopped", 5));
     let answer = gateway.get("/_paceline/v1/jobs/failing/response").await;
@@ -122,7 +123,7 @@ async fn a_job_stops_when_its_attempts_or_its_time_run_out() {
 #[tokio::test]
 async fn a_cancelled_job_that_was_queued_for_its_turn_is_never_sent() {
     let provider = Provider::echo().await;
-    let gateway = Gateway::start(&provider.config("concurrency = 1")).await;
+    let gateway = start(&provider.config("concurrency = 1")).await;
     gateway.admin("POST", "/v1/providers/api/pause").await;
     for id in ["first", "cancelled", "last"] {
         gateway.get(&format!("/api/x?{id}")).job(id).queued().await;
@@ -138,14 +139,14 @@ async fn a_cancelled_job_that_was_queued_for_its_turn_is_never_sent() {
 #[tokio::test]
 async fn a_job_is_never_sent_to_a_host_other_than_its_own() {
     let (sandbox, production) = (Provider::echo().await, Provider::echo().await);
-    let gateway = Gateway::start(&sandbox.config("limits = ['1/hour']")).await;
+    let gateway = start(&sandbox.config("limits = ['1/hour']")).await;
     gateway.get("/api/spender").await;
     gateway.post("/api/x", "").job("1").queued().await;
     assert!(time(&gateway.deferred("1").await["not_before"]) > jiff::Timestamp::now());
 
-    gateway.reload(&production.config("")).await;
+    gateway.reload(&configured(&production.config(""))).await;
     until("the reason", async || gateway.job("1").await.to_string().contains("no provider")).await;
-    gateway.reload(&sandbox.config("")).await;
+    gateway.reload(&configured(&sandbox.config(""))).await;
     assert_eq!(standing(&gateway.settled("1").await), ("done", 1));
     assert_eq!(production.arrivals().len(), 0);
 }

@@ -53,37 +53,31 @@ impl KillRun {
             gateway.restart().await;
         }
         assert_eq!(submit(gateway.listen, unacknowledged.into()).await, Vec::<usize>::new());
-        let is_active = |count: &Value| count["state"] == "waiting" || count["state"] == "sending";
-        until("the jobs to end", async || {
-            let page = gateway.admin("GET", "/v1/jobs?limit=1").await.json();
-            !page["counts"].as_array().unwrap().iter().any(is_active)
-        })
-        .await;
-        self.check(&all_jobs(&gateway).await, &provider)
+        check(&ended_jobs(&gateway).await, &provider, self.jobs, self.keyed)
     }
+}
 
-    fn check(&self, jobs: &[Value], provider: &Provider) -> Tally {
-        assert_eq!(jobs.len(), self.jobs, "acknowledged jobs are lost");
-        // An effect is an arrival with no key, or with a key not seen before.
-        let mut effects = HashMap::<String, HashSet<String>>::new();
-        for (index, arrival) in provider.arrivals().into_iter().enumerate() {
-            let key = arrival.headers.get("idempotency-key").map(|key| key.to_str().unwrap().to_owned());
-            effects.entry(arrival.target).or_default().insert(key.unwrap_or(index.to_string()));
-        }
-        let mut tally = Tally::default();
-        for job in jobs {
-            let effects =
-                effects.get(&format!("/orders?{}", job["id"].as_str().unwrap())).map_or(0, HashSet::len);
-            match (job["state"].as_str().unwrap(), effects) {
-                ("done", 1) => tally.done += 1,
-                ("review", 0 | 1) if !self.keyed => tally.review += 1,
-                _ => panic!("a job had {effects} effects and ended as {job}"),
-            }
-            tally.repeated += usize::from(job["attempts"] != 1);
-        }
-        assert!((tally.done as u64..=self.jobs as u64).contains(&provider.effects()));
-        tally
+pub fn check(jobs: &[Value], provider: &Provider, acknowledged: usize, keyed: bool) -> Tally {
+    assert_eq!(jobs.len(), acknowledged, "acknowledged jobs are lost");
+    // An effect is an arrival with no key, or with a key not seen before.
+    let mut effects = HashMap::<String, HashSet<String>>::new();
+    for (index, arrival) in provider.arrivals().into_iter().enumerate() {
+        let key = arrival.headers.get("idempotency-key").map(|key| key.to_str().unwrap().to_owned());
+        effects.entry(arrival.target).or_default().insert(key.unwrap_or(index.to_string()));
     }
+    let mut tally = Tally::default();
+    for job in jobs {
+        let effects =
+            effects.get(&format!("/orders?{}", job["id"].as_str().unwrap())).map_or(0, HashSet::len);
+        match (job["state"].as_str().unwrap(), effects) {
+            ("done", 1) => tally.done += 1,
+            ("review", 0 | 1) if !keyed => tally.review += 1,
+            _ => panic!("a job had {effects} effects and ended as {job}"),
+        }
+        tally.repeated += usize::from(job["attempts"] != 1);
+    }
+    assert!((tally.done as u64..=acknowledged as u64).contains(&provider.effects()));
+    tally
 }
 
 /// Returns the jobs that were not acknowledged.
@@ -105,18 +99,29 @@ async fn submit(address: SocketAddr, jobs: Vec<usize>) -> Vec<usize> {
 }
 
 async fn acknowledged(address: SocketAddr, id: usize) -> Option<()> {
+    post(address, id, "").await.map(|answer| assert!(answer.starts_with("HTTP/1.1 202"), "{answer}"))
+}
+
+/// The answer to a job with these further header lines, if one comes.
+pub async fn post(address: SocketAddr, id: usize, headers: &str) -> Option<String> {
     let request = format!(
         "POST /api/orders?{id} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\ncontent-length: 2\r\n\
-         paceline-mode: job\r\npaceline-job-id: {id}\r\n\r\n{{}}"
+         paceline-mode: job\r\npaceline-job-id: {id}\r\n{headers}\r\n{{}}"
     );
     let (mut stream, mut answer) = (TcpStream::connect(address).await.ok()?, String::new());
     stream.write_all(request.as_bytes()).await.ok()?;
     stream.read_to_string(&mut answer).await.ok().filter(|read| *read > 0)?;
-    assert!(answer.starts_with("HTTP/1.1 202"), "{answer}");
-    Some(())
+    Some(answer)
 }
 
-async fn all_jobs(gateway: &Gateway) -> Vec<Value> {
+/// Every job, the newest first, once none is active.
+pub async fn ended_jobs(gateway: &Gateway) -> Vec<Value> {
+    let is_active = |count: &Value| count["state"] == "waiting" || count["state"] == "sending";
+    until("the jobs to end", async || {
+        let page = gateway.admin("GET", "/v1/jobs?limit=1").await.json();
+        page["counts"].as_array().is_some_and(|counts| !counts.iter().any(is_active))
+    })
+    .await;
     let (mut jobs, mut before) = (Vec::new(), Some(i64::MAX));
     while let Some(seq) = before {
         let page = gateway.admin("GET", &format!("/v1/jobs?limit=1000&before={seq}")).await.json();

@@ -2,16 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod accepting;
-mod crashes;
-mod dispatch;
+mod fleet;
+mod fleet_run;
 mod kill_run;
-mod operating;
-mod review;
+#[path = "../../../paceline-jobs/tests/store/server.rs"]
+mod server;
 mod storage;
 #[path = "../support/mod.rs"]
 mod support;
-mod webhooks;
 
 use serde_json::Value;
 
@@ -19,6 +17,54 @@ use crate::support::{Call, Gateway, until};
 
 const KEYED: &str = "idempotency = { header = 'Idempotency-Key', ttl = '1h' }";
 const QUICK_RETRIES: &str = "retry = { base = '10ms', cap = '50ms' }";
+
+/// Declares the tests that run on each store, beside the `configured` and `launch` that choose it.
+macro_rules! suite {
+    () => {
+        mod accepting;
+        mod crashes;
+        mod dispatch;
+        mod operating;
+        mod review;
+        mod webhooks;
+
+        async fn start(config: &str) -> crate::Gateway {
+            launch(config).start().await
+        }
+    };
+}
+
+#[path = "."]
+mod in_sqlite {
+    use crate::support::Launch;
+
+    suite!();
+
+    fn configured(config: &str) -> String {
+        config.into()
+    }
+
+    fn launch(config: &str) -> Launch {
+        Launch::config(config)
+    }
+}
+
+#[path = "."]
+#[allow(clippy::duplicate_mod)]
+mod in_postgres {
+    use crate::server::Server;
+    use crate::support::Launch;
+
+    suite!();
+
+    fn configured(config: &str) -> String {
+        crate::fleet::setting("2s") + config
+    }
+
+    fn launch(config: &str) -> Launch {
+        crate::fleet::member(&Server::shared().database(), &configured(config))
+    }
+}
 
 impl Call {
     fn job(self, id: &str) -> Self {

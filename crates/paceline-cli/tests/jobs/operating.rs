@@ -3,13 +3,14 @@
 use paceline_stub::{Reply, Stub};
 use serde_json::{Value, json};
 
+use super::{launch, start};
 use crate::standing;
-use crate::support::{Gateway, Launch, Output, Provider};
+use crate::support::{Gateway, Output, Provider};
 
 /// Three jobs in review, `r0` to `r2`, and two that wait, `w0` and `w1`.
 async fn busy_gateway() -> (Provider, Gateway) {
     let provider = Provider::scripted([Reply::hang_up(), Reply::hang_up(), Reply::hang_up()]).await;
-    let gateway = Gateway::start(&provider.config("")).await;
+    let gateway = start(&provider.config("")).await;
     for id in ["r0", "r1", "r2"] {
         gateway.post("/api/path-secret?q=query-secret", "body-secret").job(id).queued().await;
         gateway.settled(id).await;
@@ -81,7 +82,7 @@ async fn the_command_lists_shows_and_changes_jobs() {
 #[tokio::test]
 async fn a_stopped_job_can_be_retried_only_if_it_held_no_credentials() {
     let provider = Provider::start(Stub::builder().script([422, 422].map(Reply::status))).await;
-    let gateway = Launch::config(&provider.config("keys = [{ env = 'KEY' }]")).env("KEY", "k").start().await;
+    let gateway = launch(&provider.config("keys = [{ env = 'KEY' }]")).env("KEY", "k").start().await;
     gateway.post("/api/x", "").job("plain").queued().await;
     gateway.post("/api/x?access_token=t", "").job("secret").queued().await;
     assert_eq!(gateway.settled("plain").await["can_retry"], true);
@@ -94,7 +95,7 @@ async fn a_stopped_job_can_be_retried_only_if_it_held_no_credentials() {
 
 #[tokio::test]
 async fn a_misspelt_provider_is_an_error_that_lists_the_providers() {
-    let gateway = Gateway::start(&Provider::echo().await.config("")).await;
+    let gateway = start(&Provider::echo().await.config("")).await;
     for action in ["list", "cancel", "retry", "resolve"] {
         let run = |name| jobs_command(&gateway, &format!("{action} --state review --provider {name}"));
         let (typo, idle) = (run("typo"), run("api"));

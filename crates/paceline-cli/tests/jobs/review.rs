@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use paceline_stub::{Reply, Stub};
 
-use crate::support::{Gateway, Launch, Provider};
+use super::{launch, start};
+use crate::support::{Gateway, Provider};
 use crate::{KEYED, QUICK_RETRIES, standing};
 
 #[tokio::test]
 async fn a_write_with_an_unknown_result_waits_for_review_and_holds_back_its_successors() {
     let provider = Provider::scripted([Reply::hang_up()]).await;
-    let gateway = Gateway::start(&provider.config(QUICK_RETRIES)).await;
+    let gateway = start(&provider.config(QUICK_RETRIES)).await;
     for id in ["1", "2"] {
         gateway.post(&format!("/api/{id}"), "").job(id).header("paceline-order", "sku").queued().await;
     }
@@ -28,7 +29,7 @@ async fn a_write_with_an_unknown_result_waits_for_review_and_holds_back_its_succ
 async fn a_keyed_write_is_repeated_by_itself_with_one_effect() {
     let provider =
         Provider::start(Stub::builder().idempotency("Idempotency-Key").script([Reply::hang_up()])).await;
-    let gateway = Gateway::start(&provider.config(&format!("{KEYED}\n{QUICK_RETRIES}"))).await;
+    let gateway = start(&provider.config(&format!("{KEYED}\n{QUICK_RETRIES}"))).await;
     gateway.post("/api/x", "").job("1").queued().await;
     assert_eq!(standing(&gateway.settled("1").await), ("done", 2));
     assert_eq!(provider.effects(), 1);
@@ -49,7 +50,7 @@ async fn with_check(settings: &str, status: u16, body: &'static str) -> (Provide
          match = 'POST /shops/{{shop}}/orders'
          duplicate_check = {{ get = '/shops/{{shop}}/orders?ref={{body:ref}}', after = '10ms', {settings} }}"
     ));
-    let gateway = Launch::config(&config).env("A", "key-a").env("B", "key-b").start().await;
+    let gateway = launch(&config).env("A", "key-a").env("B", "key-b").start().await;
     gateway.post("/api/shops/7/orders", r#"{"ref": "a&b"}"#).job("1").queued().await;
     (provider, gateway)
 }

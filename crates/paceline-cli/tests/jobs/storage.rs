@@ -1,9 +1,10 @@
-//! The store's files: who may read them, what they keep, and what happens when the disk is full.
+//! The embedded store's files: who may read them, what they keep, a full disk, and a process that is killed.
 
 use std::os::unix::fs::PermissionsExt;
 
 use paceline_stub::{Reply, Stub};
 
+use crate::kill_run::KillRun;
 use crate::standing;
 use crate::support::{Gateway, Provider, until};
 
@@ -102,4 +103,13 @@ async fn a_full_disk_refuses_new_jobs_and_loses_none() {
     assert_eq!(gateway.job("0").await["state"], "waiting");
     limit_files("unlimited");
     drain(&gateway, &provider, jobs).await;
+}
+
+#[tokio::test]
+async fn kills_at_random_moments_lose_and_double_nothing() {
+    for keyed in [true, false] {
+        // The run asserts its own promises; this is that it was a real trial of them.
+        let tally = KillRun { jobs: 300, kills: 4, keyed, seed: 1 }.run().await;
+        assert!(tally.repeated + tally.review > 0, "no kill met a write in flight: {tally:?}");
+    }
 }

@@ -6,14 +6,15 @@ use hmac::{Hmac, KeyInit, Mac};
 use paceline_stub::{Arrival, Reply};
 use serde_json::{Value, json};
 
+use super::{launch};
 use crate::standing;
-use crate::support::{Gateway, Launch, Provider};
+use crate::support::{Gateway, Provider};
 
 const KEY: &[u8] = b"thirty-two bytes of a secret key";
 
 async fn notifying(provider: &Provider, receiver: &Provider) -> Gateway {
     let webhook = format!("[webhooks.shop]\nurl = '{}/hook?a=1'\nsecret.file = 'secret'", receiver.url());
-    let launch = Launch::config(&provider.config(&webhook))
+    let launch = launch(&provider.config(&webhook))
         .file("secret", format!("whsec_{}\n", STANDARD.encode(KEY)));
     let gateway = launch.start().await;
     gateway.post("/api/x", "").job("1").header("paceline-notify", "shop").queued().await;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 use http_body_util::{BodyExt, Limited};
-use jiff::Timestamp;
 use paceline_core::config::DuplicateCheck;
 use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 
@@ -36,7 +35,7 @@ pub(super) async fn settle(site: &Site, run: &Run, review: Ending) -> Verdict {
         }
         Err(cause) => Err(cause.into()),
     };
-    let (now, certain) = (Timestamp::now(), Progress { doubt: None, ..review.progress });
+    let (now, certain) = (run.checkpoint.now(), Progress { doubt: None, ..review.progress });
     let finding = match found {
         Ok(true) => {
             let reason = Some("the duplicate check found that the write happened".into());

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, HeaderName, Response};
 use http_body_util::Full;
 use jiff::Timestamp;
 use paceline::{ErrorKind, Transport};
 use paceline_core::retry::Safety;
 use paceline_core::rules::Rules;
 use paceline_jobs::store::Inserted;
-use paceline_jobs::{Line, NewJob, Progress, Request, digest, later};
+use paceline_jobs::{Line, NewJob, Progress, Request, StoreError, digest, later};
 
 use super::results;
 use super::wishes::{Wishes, wrong};
@@ -33,7 +33,9 @@ pub(crate) struct Intake {
 impl Intake {
     /// `None` for a call that is only ever held.
     pub fn of(context: Context<'_>, head: &Parts) -> Result<Option<Box<Self>>, Problem> {
-        let Some(wishes) = Wishes::read(&head.headers)? else { return Ok(None) };
+        let Some(wishes) = Wishes::read(&head.headers, || context.shared.jobs.now())? else {
+            return Ok(None);
+        };
         if wishes.notify.as_ref().is_some_and(|name| !context.site.webhooks.contains_key(name)) {
             return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
         }
@@ -70,11 +72,12 @@ impl Intake {
         // A repeat of a call that became a job must find that job, and not be sent beside it.
         if tries_holding && !(has_id && jobs.find(&job.caller, &job.id, Duration::ZERO).await?.is_some()) {
             let sent = proxy::hold(&prepared, head, exchange).await?;
-            if !take_over(&mut job, &sent) {
+            if !take_over(&mut job, &sent, jobs.now()) {
                 return proxy::answer(&prepared, sent).await;
             }
             let stored = jobs.submit(job).await;
-            if let Err(error) = &stored {
+            // One that may be stored must not be called deferred, or its caller would make the call beside it.
+            if let Err(error @ (StoreError::Full(_) | StoreError::Failed(_))) = &stored {
                 // The held call's own answer says whether a write is in doubt, which this error would hide.
                 tracing::error!("a deferred call did not become a job: {error}");
                 return proxy::answer(&prepared, sent).await;
@@ -100,6 +103,14 @@ impl Intake {
             request.headers.extend(
                 head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
             );
+        }
+        let credential = credential_in(rules, &request.headers, head.uri.query().unwrap_or_default());
+        if let Some(word) = credential.filter(|_| !context.shared.jobs.can_keep_credentials()) {
+            let detail = format!(
+                "a header or parameter has `{word}` in its name, and a job's credentials are stored in \
+                 PostgreSQL only encrypted; set `postgres.encryption_keys`, or let the gateway hold the `keys`"
+            );
+            return Err(Problem::new(Code::BadRequest, detail));
         }
         request.upstream = provider.upstream.host().into();
         request.body = Bytes::copy_from_slice(exchange.body().unwrap_or_default());
@@ -134,11 +145,8 @@ impl Intake {
             not_before: wishes.start(&id),
             deadline: wishes.deadline,
             notify: wishes.notify,
-            keep_request: !may_hold_credentials(
-                rules,
-                &request.headers,
-                head.uri.query().unwrap_or_default(),
-            ),
+            // Unless the gateway holds the provider's keys, the caller's are somewhere in the request.
+            keep_request: !rules.keys.is_empty() && credential.is_none(),
             progress: Progress::default(),
             id,
             caller,
@@ -148,24 +156,25 @@ impl Intake {
 }
 
 /// Lets the job go on from where the held call was put off. False if the call ended in any other way.
-fn take_over(job: &mut NewJob, sent: &Sent) -> bool {
+fn take_over(job: &mut NewJob, sent: &Sent, now: Timestamp) -> bool {
     let (report, got_no_turn) = match sent {
         Ok((_, report)) => (report, false),
         Err(error) => (error.report(), matches!(error.kind(), ErrorKind::WaitTooLong | ErrorKind::QueueFull)),
     };
     let Some(wait) = report.put_off_for().or(got_no_turn.then_some(Duration::ZERO)) else { return false };
-    let now = Timestamp::now();
     (job.progress, job.not_before) = (Progress::from_call(report.progress(), now), Some(later(now, wait)));
     job.deadline.is_none() || job.not_before < job.deadline
 }
 
-/// Unless the gateway holds the provider's keys, the caller's are somewhere in the request.
-fn may_hold_credentials(rules: &Rules, headers: &HeaderMap, query: &str) -> bool {
-    let is_idempotency_key = |name| rules.idempotency.as_ref().is_some_and(|it| it.header == name);
-    let headers = headers.keys().filter(|name| !is_idempotency_key(*name)).map(|name| name.as_str());
+/// The word that makes a header or parameter look like a credential.
+fn credential_in(rules: &Rules, headers: &HeaderMap, query: &str) -> Option<&'static str> {
+    let is_idempotency_key = |name: &HeaderName| {
+        name == "idempotency-key" || rules.idempotency.as_ref().is_some_and(|it| it.header == name)
+    };
+    let headers = headers.keys().filter(|name| !is_idempotency_key(name)).map(|name| name.as_str());
     let parameters = query.split('&').filter_map(|pair| pair.split('=').next());
-    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
-    rules.keys.is_empty() || headers.chain(parameters).any(is_secret)
+    let word_in = |name: &str| SECRET_WORDS.into_iter().find(|word| name.to_ascii_lowercase().contains(word));
+    headers.chain(parameters).find_map(word_in)
 }
 
 fn acknowledge(inserted: Inserted) -> Result<Response<Answer>, Problem> {

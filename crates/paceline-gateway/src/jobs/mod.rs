@@ -2,19 +2,22 @@
 //! [`paceline_jobs`] sends it, and `results` answers its caller.
 
 mod duplicate;
+mod fence;
 mod intake;
 pub(crate) mod results;
 mod sender;
 mod webhook;
 mod wishes;
 
+use std::path::Path;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use paceline_core::config::{Config, JobSettings};
+use paceline::host::{read_secret, read_url};
+use paceline_core::config::{self, Config, JobSettings};
 use paceline_core::signal::{self, Dialect};
-use paceline_jobs::store::Sqlite;
+use paceline_jobs::store::{Postgres, PostgresSettings, Sqlite};
 use paceline_jobs::{Bounds, Jobs, StoreError};
 
 pub(crate) use self::intake::Intake;
@@ -23,43 +26,98 @@ pub(crate) use self::webhook::Webhook;
 use crate::problem::{Code, Problem};
 use crate::site::DataFolder;
 
-/// The gateway's jobs, or why it has none.
-pub(crate) struct JobDesk(Result<Jobs, StoreError>);
+pub(crate) struct JobDesk {
+    /// The gateway's jobs, or why it has none.
+    jobs: Result<Jobs, StoreError>,
+    postgres: Option<config::Postgres>,
+}
 
 impl JobDesk {
-    /// A folder that the user chose must work. Without the default one, held calls are still served.
+    /// A store that the user chose must work. Without the default one, held calls are still served.
     pub async fn open(config: &Config, data: &DataFolder) -> Result<Self, String> {
-        match Sqlite::open(&data.path.join("jobs")) {
-            Ok(store) => Ok(Self(Ok(Jobs::new(store, bounds(config.jobs))))),
-            Err(error) if data.chosen => Err(error.to_string()),
-            Err(error) => {
-                tracing::warn!("running without jobs: {error}");
-                Ok(Self(Err(error)))
-            }
+        let (bounds, folder) = (bounds(config.jobs), data.path.join("jobs"));
+        let jobs = match &config.postgres {
+            Some(postgres) => Postgres::open(&settings(postgres)?).await.map(|it| Jobs::new(it, bounds)),
+            None => Sqlite::open(&folder).map(|store| Jobs::new(store, bounds)),
+        };
+        match (&jobs, &config.postgres) {
+            (Err(error), postgres) if data.chosen || postgres.is_some() => return Err(error.to_string()),
+            (Err(error), _) => tracing::warn!("running without jobs: {error}"),
+            (Ok(_), Some(postgres)) => warn_of_gaps(postgres, &folder),
+            (Ok(_), None) => {}
         }
+        Ok(Self { jobs, postgres: config.postgres.clone() })
+    }
+
+    /// Finds what `open` would find wrong, without connecting.
+    pub fn check(config: &Config) -> Result<(), String> {
+        config.postgres.iter().try_for_each(|postgres| settings(postgres)?.check())
     }
 
     pub fn get(&self) -> Result<&Jobs, Problem> {
-        self.0.as_ref().map_err(|error| error.clone().into())
+        self.jobs.as_ref().map_err(|error| error.clone().into())
+    }
+
+    /// The store's time.
+    fn now(&self) -> Timestamp {
+        self.jobs.as_ref().map_or_else(|_| Timestamp::now(), Jobs::now)
+    }
+
+    /// Only its owner reads the embedded store, but others read a database and its backups.
+    fn can_keep_credentials(&self) -> bool {
+        self.postgres.as_ref().is_none_or(|postgres| !postgres.encryption_keys.is_empty())
     }
 
     pub fn start(&self, sender: JobSender) {
-        if let Ok(jobs) = &self.0 {
+        if let Ok(jobs) = &self.jobs {
             jobs.start(sender);
         }
     }
 
+    pub fn check_reload(&self, config: &Config) -> Result<(), String> {
+        match config.postgres == self.postgres {
+            true => Ok(()),
+            false => Err("`postgres` cannot change in a reload; restart to change it".into()),
+        }
+    }
+
     pub fn reload(&self, config: &Config) {
-        if let Ok(jobs) = &self.0 {
+        if let Ok(jobs) = &self.jobs {
             jobs.reconfigure(bounds(config.jobs));
         }
     }
 
     /// Ends when the attempts in flight are on record.
     pub async fn stop(&self) {
-        if let Ok(jobs) = &self.0 {
+        if let Ok(jobs) = &self.jobs {
             jobs.stop().await;
         }
+    }
+}
+
+fn settings(postgres: &config::Postgres) -> Result<PostgresSettings, String> {
+    let of = |name| move |cause| format!("`postgres.{name}`: {cause}");
+    let keys = postgres.encryption_keys.iter().map(read_secret).collect::<Result<_, _>>();
+    Ok(PostgresSettings {
+        url: read_url(&postgres.url).map_err(of("url"))?,
+        password: postgres.password.as_ref().map(read_secret).transpose().map_err(of("password"))?,
+        ca_file: postgres.ca_file.clone(),
+        encryption_keys: keys.map_err(of("encryption_keys"))?,
+        lease: postgres.lease,
+        connections: postgres.connections,
+    })
+}
+
+fn warn_of_gaps(postgres: &config::Postgres, embedded_store: &Path) {
+    if postgres.encryption_keys.is_empty() {
+        tracing::warn!(
+            "without `postgres.encryption_keys`, jobs are stored unencrypted, and those that bring \
+             credentials are refused"
+        );
+    }
+    if embedded_store.exists() {
+        let folder = embedded_store.display();
+        tracing::warn!("any jobs left in {folder} are not sent while `postgres` is set");
     }
 }
 
@@ -71,7 +129,9 @@ impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Full(detail) => Self::new(Code::StoreFull, detail),
-            StoreError::Failed(detail) => Self::new(Code::StoreUnavailable, detail),
+            StoreError::Failed(detail) | StoreError::Unsure(detail) => {
+                Self::new(Code::StoreUnavailable, detail)
+            }
         }
     }
 }

@@ -13,17 +13,16 @@ use jiff::Timestamp;
 use paceline::{Attempt, Failure, Outcome, Report, Transport};
 use paceline_core::retry::Safety;
 use paceline_core::time::Span;
-use paceline_jobs::{
-    Answer, Checkpoint, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later,
-};
+use paceline_jobs::{Answer, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later};
 use tower_service::Service;
 
 use super::duplicate;
+use super::fence::{Fence, Lapsed};
 use crate::metrics::spans::Trace;
 use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
 use crate::server::Shared;
 use crate::site::Site;
-use crate::upstream::Download;
+use crate::upstream::{Destination, Download};
 
 /// A reload asks again at once, so this only bounds a wait for one that never comes.
 const WITHOUT_ITS_TARGET: Duration = Duration::from_secs(60);
@@ -53,7 +52,7 @@ async fn carry(site: &Site, run: &Run) -> Verdict {
     if let Some(name) = job.provider.strip_prefix(WEBHOOK_PREFIX) {
         return match site.webhooks.get(name) {
             Some(webhook) => Box::pin(webhook.deliver(run)).await,
-            None => no_turn(WITHOUT_ITS_TARGET, format!("the webhook `{name}` is not configured")),
+            None => no_turn(run, WITHOUT_ITS_TARGET, format!("the webhook `{name}` is not configured")),
         };
     }
     // A job for a sandbox, with its credentials, must not go to whatever host now has the same name.
@@ -62,7 +61,7 @@ async fn carry(site: &Site, run: &Run) -> Verdict {
             "no provider `{}` is configured for {upstream}; restore it, or cancel the job",
             job.provider
         );
-        return no_turn(WITHOUT_ITS_TARGET, reason);
+        return no_turn(run, WITHOUT_ITS_TARGET, reason);
     }
     let verdict = send(site, run).await.unwrap_or_else(|reason| give_up(run.progress, reason));
     let verdict = match verdict {
@@ -88,7 +87,7 @@ fn is_late(run: &Run, time: Timestamp) -> bool {
 
 /// The error says why the job can never be sent.
 async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
-    let (now, request) = (Timestamp::now(), &run.request);
+    let (now, request) = (run.checkpoint.now(), &run.request);
     if is_late(run, now) {
         return Err(LATE.into());
     }
@@ -106,19 +105,14 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
     // The deadlines of presets and SDKs are about callers that hang up, which a job has not.
     let time_left = run.deadline.map_or(Span::LONGEST.into(), |end| end.duration_since(now).unsigned_abs());
     let options = prepared.options.clone().deadline(time_left).durable(run.progress.for_call(now));
-    let mut recorded = Recorded {
-        exchange,
-        checkpoint: &run.checkpoint,
-        is_write: safety != Safety::Read,
-        progress: run.progress,
-        refusal: None,
-    };
+    let mut recorded =
+        Recorded { exchange, run, is_write: safety != Safety::Read, progress: run.progress, refusal: None };
     prepared.target.provider.insight.watch().stir();
     let error = match Trace::of(&head.headers).around(limiter.send(head, &options, &mut recorded)).await {
-        Ok((response, report)) => return Ok(Verdict::End(keep(&prepared, response, &report).await)),
+        Ok((response, report)) => return Ok(Verdict::End(keep(run, &prepared, response, &report).await)),
         Err(error) => error,
     };
-    let now = Timestamp::now();
+    let now = run.checkpoint.now();
     let mut progress = Progress::from_call(error.report().progress(), now);
     let (wait, reason) = match (recorded.refusal, error.report().retry_after()) {
         // The limiter counts the attempt that the store refused, though it was never made.
@@ -132,7 +126,7 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
         (None, None) => return Ok(give_up(progress, error.to_string())),
     };
     Ok(match progress.attempts == run.progress.attempts {
-        true => no_turn(wait, reason),
+        true => no_turn(run, wait, reason),
         false => Verdict::Wait { progress, until: later(now, wait), reason },
     })
 }
@@ -170,12 +164,12 @@ pub(super) fn prepare<'a>(
         .map_err(|it| it.into_detail())
 }
 
-fn no_turn(wait: Duration, reason: String) -> Verdict {
-    Verdict::NoTurn { until: later(Timestamp::now(), wait), reason }
+fn no_turn(run: &Run, wait: Duration, reason: String) -> Verdict {
+    Verdict::NoTurn { until: later(run.checkpoint.now(), wait), reason }
 }
 
-pub(super) fn without_the_store(error: &StoreError) -> Verdict {
-    no_turn(WITHOUT_THE_STORE, error.to_string())
+pub(super) fn without_the_store(run: &Run, error: &StoreError) -> Verdict {
+    no_turn(run, WITHOUT_THE_STORE, error.to_string())
 }
 
 pub(super) fn give_up(progress: Progress, reason: String) -> Verdict {
@@ -184,7 +178,7 @@ pub(super) fn give_up(progress: Progress, reason: String) -> Verdict {
 }
 
 /// Reads the provider's last answer. Its status settles the job even if its body is lost.
-async fn keep(prepared: &Prepared<'_>, response: Response<Passed>, report: &Report) -> Ending {
+async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, report: &Report) -> Ending {
     let (head, body) = prepared.pass_on(response, report).into_parts();
     let most_bytes = prepared.setup.rules.max_replay_bytes;
     let body = Limited::new(body, most_bytes).collect().await.map(|body| body.to_bytes());
@@ -199,7 +193,7 @@ async fn keep(prepared: &Prepared<'_>, response: Response<Passed>, report: &Repo
     };
     Ending {
         state,
-        progress: Progress::from_call(report.progress(), Timestamp::now()),
+        progress: Progress::from_call(report.progress(), run.checkpoint.now()),
         reason: report.reason().into_iter().chain(lost).reduce(|reason, lost| format!("{reason}; {lost}")),
         answer: Some(Answer { status: head.status, headers: head.headers, body: body.ok() }),
     }
@@ -208,12 +202,29 @@ async fn keep(prepared: &Prepared<'_>, response: Response<Passed>, report: &Repo
 /// An exchange that writes nothing which the store does not know of.
 struct Recorded<'a> {
     exchange: Exchange<'a>,
-    checkpoint: &'a Checkpoint,
+    run: &'a Run,
     is_write: bool,
     /// As the store has it.
     progress: Progress,
     /// Why the store did not take an attempt.
     refusal: Option<StoreError>,
+}
+
+impl Recorded<'_> {
+    async fn write(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
+        let (target, fence) =
+            (self.exchange.target, Fence::new(&self.run.checkpoint, &self.run.request.body));
+        let destination = Destination { tls: target.provider.upstream.tls, authority: &target.authority };
+        match fence.guard(target.provider.pool.send(destination, head, || fence.body(), Some(attempt))).await
+        {
+            Ok(sent) => sent,
+            Err(lapsed @ Lapsed { may_have_left: true }) => Err(Failure::unknown(lapsed)),
+            Err(lapsed) => {
+                self.refusal = Some(StoreError::Failed(lapsed.to_string()));
+                Err(Failure::not_sent(lapsed).lasting())
+            }
+        }
+    }
 }
 
 impl Transport for Recorded<'_> {
@@ -224,17 +235,17 @@ impl Transport for Recorded<'_> {
         let before = self.progress;
         // Only a write is doubted, so that a read that a crash cut short is never taken for one.
         let account = self.is_write.then(|| attempt.account());
-        self.progress = self.checkpoint.sending(before, account).await.map_err(|error| {
+        self.progress = self.run.checkpoint.sending(before, account).await.map_err(|error| {
             self.refusal = Some(error.clone());
             Failure::not_sent(error).lasting()
         })?;
         let sent = match attempt.proceed() {
-            true => self.exchange.send(head, attempt).await,
+            true => self.write(head, attempt).await,
             false => Err(Failure::not_sent("a pause began while the attempt was being recorded")),
         };
-        if attempt.is_called_off() {
+        if attempt.is_called_off() || self.refusal.is_some() {
             // If the store fails here it only doubts too much, until the next step corrects it.
-            let _ = self.checkpoint.unsent(before).await;
+            let _ = self.run.checkpoint.unsent(before).await;
             self.progress = before;
         }
         sent

@@ -19,8 +19,8 @@ use sha2::Sha256;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::fence::Fence;
 use super::sender::{give_up, without_the_store};
-use crate::proxy::Replay;
 use crate::upstream::{Connector, Destination, Pool};
 
 const HOUR: u64 = 3600;
@@ -61,7 +61,7 @@ impl Webhook {
         let _slot = self.slots.acquire().await;
         let progress = match run.checkpoint.sending(run.progress, None).await {
             Ok(progress) => progress,
-            Err(error) => return without_the_store(&error),
+            Err(error) => return without_the_store(run, &error),
         };
         let (reason, stated) =
             match timeout(TIMEOUT, self.post(run)).await.unwrap_or_else(|late| Err(late.into())) {
@@ -90,7 +90,7 @@ impl Webhook {
             return give_up(progress, reason);
         };
         let wait = Duration::from_secs(*backoff).max(stated.unwrap_or_default().min(LONGEST_WAIT));
-        Verdict::Wait { progress, until: later(Timestamp::now(), wait), reason }
+        Verdict::Wait { progress, until: later(run.checkpoint.now(), wait), reason }
     }
 
     async fn post(&self, run: &Run) -> Result<response::Parts, BoxError> {
@@ -106,7 +106,8 @@ impl Webhook {
             .header("webhook-signature", signature(&self.signer, id, now, body));
         let (head, ()) = request.body(())?.into_parts();
         let destination = Destination { tls: is_https(&self.url), authority };
-        let sent = self.pool.send(destination, &head, || Replay::Whole(body.clone()), None).await;
+        let fence = Fence::new(&run.checkpoint, body);
+        let sent = fence.guard(self.pool.send(destination, &head, || fence.body(), None)).await?;
         let (head, body) = sent.map_err(|failure| failure.to_string())?.into_parts();
         // Read only so that the connection can be used again.
         let _ = timeout(Duration::from_secs(1), Limited::new(body, 64 << 10).collect()).await;

@@ -29,7 +29,7 @@ pub(super) struct Wishes {
 
 impl Wishes {
     /// `None` for a call that is only ever held.
-    pub fn read(headers: &HeaderMap) -> Result<Option<Self>, Problem> {
+    pub fn read(headers: &HeaderMap, clock: impl FnOnce() -> Timestamp) -> Result<Option<Self>, Problem> {
         if !headers.keys().any(|name| name == "paceline-mode" || NEED_A_JOB.contains(&name.as_str())) {
             return Ok(None);
         }
@@ -53,7 +53,7 @@ impl Wishes {
             _ => return Err(wrong("paceline-mode", "write `hold`, `job` or `auto`")),
         };
 
-        let now = Timestamp::now();
+        let now = clock();
         let not_before = text("paceline-not-before")?.map(|text| moment(text, now)).transpose()?;
         let (spread, order) = (duration("paceline-spread")?, bytes("paceline-order").map(<[u8]>::to_vec));
         let deadline = duration("paceline-deadline")?.map(|wait| later(now, wait));
@@ -132,7 +132,7 @@ mod tests {
     fn read(fields: &[(&'static str, &str)]) -> Result<Option<Wishes>, Problem> {
         let field =
             |(name, value): &(&str, &str)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap());
-        Wishes::read(&fields.iter().map(field).collect::<HeaderMap>())
+        Wishes::read(&fields.iter().map(field).collect::<HeaderMap>(), Timestamp::now)
     }
 
     #[test]

@@ -1,12 +1,15 @@
 //! Where jobs are kept.
 
+mod fields;
+mod postgres;
 mod sqlite;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::postgres::{Postgres, PostgresSettings};
 pub use self::sqlite::Sqlite;
 use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
 
@@ -15,8 +18,8 @@ use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
 /// - A change is whole or absent, and durable before its method returns.
 /// - A job has at most one [`Lease`]. Claiming it, changing it and a lease's lapse all raise its
 ///   fencing counter, and nothing is recorded under an older count.
-/// - The store keeps its own process's leases alive. They lapse once that process is gone, and the job
-///   then waits again with the progress last recorded, so one that was `sending` is in doubt.
+/// - The store keeps its own process's leases alive. They lapse once that process is gone or silent, and
+///   the job then waits again with the progress last recorded, so one that was `sending` is in doubt.
 /// - Of the jobs with one ordering key that have not ended, only the first can be claimed.
 /// - When a job ends its request is erased, unless it stopped and has `keep_request`.
 /// - When a job with `notify` ends or comes to review, the same change adds its delivery as a job.
@@ -46,8 +49,39 @@ pub trait Store: Send + Sync {
     /// Its cost does not grow with the number of jobs.
     async fn summary(&self) -> Result<Vec<Count>, StoreError>;
 
-    /// Each line with a job to claim, now or later. Its cost grows with the lines, not the jobs.
-    async fn lines(&self) -> Result<Vec<Line>, StoreError>;
+    /// Each line with a job to claim, and when. Its cost grows with the lines, not the jobs.
+    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError>;
+
+    /// The time by the one clock that all who share the store go by.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    /// Whether nobody can have taken the job over, as far as is known without asking.
+    fn holds(&self, _: Lease) -> bool {
+        true
+    }
+
+    /// Waits for word of what other processes have done.
+    async fn news(&self) -> Vec<News> {
+        std::future::pending().await
+    }
+
+    /// Tells the others that this process is leaving.
+    async fn close(&self) {}
+}
+
+/// A hint to look at the store. Gateways of different releases exchange these as JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum News {
+    /// The line has a job to claim at that time.
+    Due(Line, Timestamp),
+    /// The job has ended or come to review.
+    Settled(i64),
+    Cancelled(i64),
+    /// Anything may have happened.
+    Missed,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,6 +90,18 @@ pub enum StoreError {
     Full(String),
     #[error("{0}")]
     Failed(String),
+    /// A new job may or may not have been stored.
+    #[error("{0}")]
+    Unsure(String),
+}
+
+impl StoreError {
+    fn past_its_bound(most_bytes: u64) -> Self {
+        Self::Full(format!(
+            "the job store holds {most_bytes} bytes (`jobs.max_bytes`); raise that, shorten \
+             `jobs.retention`, or wait for jobs to end"
+        ))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -89,7 +135,7 @@ pub struct Claimed {
     pub request: Request,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lease {
     pub job: i64,
     pub fence: i64,

@@ -23,6 +23,8 @@ macro_rules! suite {
             only_ended_jobs_are_purged
             the_summary_follows_every_change
             a_store_past_its_bound_refuses_only_new_jobs
+            a_batch_is_changed_job_by_job
+            any_text_can_be_stored_and_asked_for
         }
     };
     ($home:expr => $($test:ident)*) => {$(
@@ -64,6 +66,7 @@ pub async fn a_line_is_served_in_order_of_arrival_once_due(home: &impl Home) {
     store.record(store.claim_only("retried").await.lease, wait(true)).await;
     let claims = store.0.claim(LINE, Room { jobs: 9, bytes: 9 }, at(4)).await.unwrap();
     assert_eq!((claims.jobs.len(), claims.next), (0, Some(at(5))));
+    assert_eq!(store.0.lines().await.unwrap(), [(LINE, at(5))]);
     store.add(job("new")).await;
     assert_eq!(ids(&store.claim(10).await), ["late", "retried", "new"]);
 }
@@ -83,7 +86,7 @@ pub async fn a_claim_keeps_to_its_room_and_its_line(home: &impl Home) {
     let by_bytes = claim(9, 1).await;
     assert_eq!((ids(&by_bytes.jobs), by_bytes.next.is_some()), (vec!["c"], true));
     assert_eq!(claim(9, 1).await.next, None);
-    let mut lines = store.0.lines().await.unwrap();
+    let mut lines: Vec<_> = store.0.lines().await.unwrap().into_iter().map(|(line, _)| line).collect();
     lines.sort();
     assert_eq!(lines, others);
 }
@@ -222,4 +225,33 @@ pub async fn a_store_past_its_bound_refuses_only_new_jobs(home: &impl Home) {
     assert!(matches!(store.0.insert(job("b"), 1, at(0)).await, Err(StoreError::Full(_))));
     assert!(matches!(store.0.insert(job("a"), 1, at(0)).await, Ok(Inserted::Repeat(_))));
     assert!(store.record(store.claim_only("a").await.lease, end(State::Done)).await);
+}
+
+pub async fn a_batch_is_changed_job_by_job(home: &impl Home) {
+    let store = home.open().await;
+    let mut seqs = Vec::new();
+    for id in ["done", "first", "second", "third"] {
+        seqs.push(store.add(NewJob { notify: Some("hook".into()), ..ordered(id) }).await.seq);
+    }
+    store.record(store.claim_only("done").await.lease, end(State::Done)).await;
+    let changes =
+        store.0.change(vec![seqs[2], i64::MAX, seqs[1], seqs[0]], Action::Cancel, at(0)).await.unwrap();
+    let changed: Vec<_> =
+        changes.jobs.iter().map(|job| job.as_ref().ok().map(|job| job.id.as_str())).collect();
+    assert_eq!((changed, changes.lines.contains(&LINE)), (vec![Some("second"), Some("first"), None], true));
+    store.claim_only("third").await;
+
+    let deliveries = Filter { provider: Some("webhook:hook".into()), ..Filter::default() };
+    assert_eq!(store.0.list(deliveries, 9).await.unwrap().len(), 3);
+    let older = Filter { state: Some(State::Cancelled), before: Some(seqs[2]), ..Filter::default() };
+    assert_eq!(store.0.list(older, 9).await.unwrap(), [store.job("first").await.unwrap()]);
+}
+
+pub async fn any_text_can_be_stored_and_asked_for(home: &impl Home) {
+    let (store, id) = (home.open().await, "'; -- \\ %_ \u{1f600}");
+    store.add(job(id)).await;
+    let reason = Some("the provider said \0".into());
+    let wait = Step::Wait { progress: doubted(), not_before: None, binds: false, reason };
+    assert!(store.record(store.claim_only(id).await.lease, wait).await);
+    assert!(store.job(id).await.is_some() && store.job("\0").await.is_none());
 }

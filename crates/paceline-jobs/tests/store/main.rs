@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod contract;
+mod postgres;
+mod postgres_access;
+mod server;
 mod sqlite;
 
 use std::time::Duration;

@@ -41,12 +41,8 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
-        self.writer.run(move |db| write::submit(db, &job, most_bytes, now)).await?.ok_or_else(|| {
-            StoreError::Full(format!(
-                "the job store holds {most_bytes} bytes (`jobs.max_bytes`); raise that, shorten \
-                 `jobs.retention`, or wait for jobs to end"
-            ))
-        })
+        let inserted = self.writer.run(move |db| write::submit(db, &job, most_bytes, now)).await?;
+        inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes))
     }
 
     async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
@@ -82,7 +78,7 @@ impl Store for Sqlite {
         self.reader.run(read::summary).await
     }
 
-    async fn lines(&self) -> Result<Vec<Line>, StoreError> {
+    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
         self.reader.run(read::lines).await
     }
 }

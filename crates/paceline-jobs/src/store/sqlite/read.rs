@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use http::StatusCode;
-use rusqlite::{Connection, OptionalExtension, Result, params, params_from_iter};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter};
 
 use super::row::{self, Headers, Millis, select_jobs};
 use crate::job::{Answer, Job, Line};
@@ -70,21 +71,21 @@ pub(super) fn summary(db: &Connection) -> Result<Vec<Count>> {
 
 /// Hops through the index from each line to the next. Comparing all three columns as one row value
 /// would walk through the whole of a line to get past it.
-pub(super) fn lines(db: &Connection) -> Result<Vec<Line>> {
+pub(super) fn lines(db: &Connection) -> Result<Vec<(Line, Timestamp)>> {
     let first = |condition: &str, values: &[i64]| {
         let sql = format!(
-            "SELECT line_lane, line_account, line_route FROM jobs INDEXED BY by_line
-             WHERE due IS NOT NULL AND {condition} ORDER BY 1, 2, 3 LIMIT 1"
+            "SELECT line_lane, line_account, line_route, due FROM jobs INDEXED BY by_line
+             WHERE due IS NOT NULL AND {condition} ORDER BY 1, 2, 3, 4 LIMIT 1"
         );
-        let select = db.prepare_cached(&sql);
-        select
-            .and_then(|mut select| select.query_row(params_from_iter(values), row::line))
+        let line = |row: &Row<'_>| Ok((row::line(row)?, row.get::<_, Millis>(3)?.0));
+        db.prepare_cached(&sql)
+            .and_then(|mut select| select.query_row(params_from_iter(values), line))
             .optional()
             .transpose()
     };
     let mut lines = Vec::new();
     let mut next = first("TRUE", &[]).transpose()?;
-    while let Some(line @ Line { lane, account, route }) = next {
+    while let Some(line @ (Line { lane, account, route }, _)) = next {
         lines.push(line);
         next = first("line_lane = ? AND line_account = ? AND line_route > ?", &[lane, account, route])
             .or_else(|| first("line_lane = ? AND line_account > ?", &[lane, account]))

@@ -1,12 +1,13 @@
 //! Between rows and values.
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 use jiff::Timestamp;
 use paceline_core::AccountId;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Result, Row, ToSql};
 
 use crate::job::{Doubt, Job, Line, Progress, State};
+use crate::store::fields;
 
 /// A query for whole jobs, as [`job`] reads them.
 macro_rules! select_jobs {
@@ -21,7 +22,7 @@ macro_rules! select_jobs {
 pub(super) use select_jobs;
 
 pub(super) fn job(row: &Row<'_>) -> Result<Job> {
-    let state = row.get(6)?;
+    let state: State = row.get(6)?;
     Ok(Job {
         seq: row.get(0)?,
         id: row.get(1)?,
@@ -36,9 +37,8 @@ pub(super) fn job(row: &Row<'_>) -> Result<Job> {
         updated_at: row.get::<_, Millis>(10)?.0,
         status: row.get(11)?,
         reason: row.get(12)?,
-        // An attempt under way is doubted only in case of a crash.
-        in_doubt: state != State::Sending && row.get(13)?,
-        can_retry: state == State::Review || (state == State::Stopped && row.get(14)?),
+        in_doubt: state.shows_doubt() && row.get(13)?,
+        can_retry: state.allows_retry(row.get(14)?),
     })
 }
 
@@ -95,19 +95,12 @@ pub(super) struct Headers<T>(pub T);
 
 impl ToSql for Headers<&HeaderMap> {
     fn to_sql(&self, to: Assign) -> Result<()> {
-        let pieces =
-            self.0.iter().flat_map(|(name, value)| [name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"]);
-        pieces.collect::<Vec<_>>().concat().to_sql(to)
+        fields::write(self.0).to_sql(to)
     }
 }
 
 impl FromSql for Headers<HeaderMap> {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let field = |line: &[u8]| {
-            let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
-            Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
-        };
-        let lines = value.as_blob()?.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
-        lines.map(field).collect::<Option<_>>().map(Self).ok_or(FromSqlError::InvalidType)
+        fields::read(value.as_blob()?).map(Self).ok_or(FromSqlError::InvalidType)
     }
 }

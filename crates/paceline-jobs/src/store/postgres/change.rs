@@ -1,0 +1,82 @@
+//! An operator's action on a batch of jobs, in a number of statements that does not grow with the batch.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::fault::Fault;
+use super::{Node, row, write};
+use crate::job::State;
+use crate::store::{Action, Changes, News};
+
+const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1) AND ordering IS NOT NULL";
+
+const LOCK: &str = "SELECT *, (
+        SELECT true FROM jobs AS later
+        WHERE later.ordering = jobs.ordering AND later.seq > jobs.seq AND later.state <> 'cancelled' LIMIT 1
+    ) IS NOT NULL AS overtaken
+    FROM jobs WHERE seq = ANY ($1) ORDER BY seq FOR NO KEY UPDATE";
+
+const RESTART: &str = "WITH erased AS (DELETE FROM payloads WHERE seq = ANY ($1) AND kind = 'answer')
+    UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
+        doubt_since = NULL, due = 0, earlier_attempts = earlier_attempts + attempts, attempts = 0,
+        status = NULL, answer_bytes = 0, deadline = NULL, ended_at = NULL
+    WHERE seq = ANY ($1) RETURNING *";
+
+/// Cancelling settles nothing about an earlier attempt, so its doubt stays to be seen.
+const SETTLE: &str = "WITH job AS (
+        UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
+            doubt_since = CASE WHEN $2 = 'cancelled' THEN doubt_since END, due = NULL, leased = false,
+            ended_at = $4, request_bytes = CASE WHEN $2 = 'stopped' AND keep_request THEN request_bytes ELSE 0 END
+        WHERE seq = ANY ($1) RETURNING *
+    ), erased AS (
+        DELETE FROM payloads
+        WHERE kind = 'request' AND seq = ANY (ARRAY (SELECT seq FROM job WHERE request_bytes = 0))
+    ) SELECT * FROM job";
+
+pub(super) async fn change(
+    node: &Node,
+    jobs: &[i64],
+    action: Action,
+    now: Timestamp,
+) -> Result<Changes, Fault> {
+    let mut db = node.session().await?;
+    let orderings = db.query(ORDERINGS, &[&jobs]).await?;
+    let orderings = orderings.iter().map(|it| it.try_get(0)).collect::<Result<Vec<&[u8]>, _>>()?;
+    db.begin().await?;
+    write::lock_orderings(&mut db, orderings).await?;
+
+    // One action leads every job that allows it to the same state.
+    let (mut results, mut allowed, mut state) = (HashMap::new(), Vec::new(), State::Waiting);
+    for stored in db.query(LOCK, &[&jobs]).await? {
+        let job = row::job(&stored)?;
+        match action.apply(&job, stored.try_get("overtaken")?) {
+            Ok(next) => {
+                state = next;
+                allowed.push(job.seq);
+            }
+            Err(refusal) => drop(results.insert(job.seq, Err(refusal))),
+        }
+    }
+    let sql = if action == Action::Retry { RESTART } else { SETTLE };
+    let changed =
+        db.query(sql, &[&allowed, &state.as_str(), &action.reason(), &now.as_millisecond()]).await?;
+    let mut news = match action {
+        Action::Retry => Vec::new(),
+        _ => write::conclude(&mut db, node, &changed).await?,
+    };
+    db.commit().await?;
+
+    for stored in &changed {
+        let job = row::job(stored)?;
+        news.extend(match action {
+            Action::Retry => row::due(stored)?,
+            Action::Resolve { .. } => Some(News::Settled(job.seq)),
+            Action::Cancel => Some(News::Cancelled(job.seq)),
+        });
+        results.insert(job.seq, Ok(job));
+    }
+    let lines = write::lines(&news);
+    node.outbox.post(news);
+    Ok(Changes { jobs: jobs.iter().filter_map(|seq| results.remove(seq)).collect(), lines })
+}

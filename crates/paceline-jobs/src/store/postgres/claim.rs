@@ -1,0 +1,93 @@
+//! Leases a line's next jobs, passing over those that another gateway is claiming.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::fault::Fault;
+use super::leases::{Moment, Particulars};
+use super::payload::Payload;
+use super::{Node, row};
+use crate::job::{Line, Request, later};
+use crate::store::{Claimed, Claims, News, Room};
+
+/// The wait before asking again for jobs that were due, but locked by another.
+const WHILE_LOCKED: Duration = Duration::from_millis(50);
+/// A job that this gateway cannot read is left for this long, for one that can.
+const WHILE_UNREADABLE: Duration = Duration::from_secs(5);
+
+/// Jobs whose time has come rejoin the line in order of arrival, so a retry is not sent to the back.
+const RIPEN: &str = "UPDATE jobs SET due = 0 WHERE seq = ANY (ARRAY (
+        SELECT seq FROM jobs
+        WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due BETWEEN 1 AND $4
+        ORDER BY due, seq LIMIT 256 FOR NO KEY UPDATE SKIP LOCKED
+    ))";
+
+/// A fence is at least the time, so that none is given twice even by a database restored from a backup.
+const LEASE: &str = "WITH first AS (
+        SELECT seq, request_bytes FROM jobs
+        WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due <= 0
+        ORDER BY due, seq LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+    ), sized AS (
+        SELECT seq, sum(request_bytes) OVER (ORDER BY seq) - request_bytes AS bytes_before FROM first
+    )
+    UPDATE jobs SET due = NULL, leased = true, leased_until = now_ms() + $6, step = 0,
+        fence = greatest(fence + 1, now_ms())
+    WHERE seq = ANY (ARRAY (SELECT seq FROM sized WHERE bytes_before <= $5::bigint))
+    RETURNING seq, fence";
+
+/// Apart from the claim, whose locks would be held for as long as a frozen gateway left the bodies unread.
+const LOAD: &str = "SELECT jobs.*, coalesce(key_id, '') AS key_id, coalesce(content, '') AS content
+    FROM jobs LEFT JOIN payloads ON payloads.seq = jobs.seq AND kind = 'request'
+    WHERE jobs.seq = ANY ($1) ORDER BY jobs.seq";
+
+const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
+    WHERE seq = $1 AND fence = $2 AND leased";
+
+const NEXT: &str = "SELECT min(due) FROM jobs
+    WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due IS NOT NULL";
+
+/// If it fails half-way, the leases that it took are never renewed, and lapse.
+pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -> Result<Claims, Fault> {
+    let (mut db, Line { lane, account, route }) = (node.session().await?, line);
+    db.query(RIPEN, &[&lane, &account, &route, &now.as_millisecond()]).await?;
+    let (asked, most_jobs, most_bytes) = (Moment::now(), row::bigint(room.jobs), row::bigint(room.bytes));
+    let leased = db
+        .query(LEASE, &[&lane, &account, &route, &most_jobs, &most_bytes, &node.leases.length_ms()])
+        .await?;
+    let leases = leased.iter().map(row::lease).collect::<Result<Vec<_>, _>>()?;
+    let seqs: Vec<i64> = leases.iter().map(|lease| lease.job).collect();
+    let rows = if seqs.is_empty() { Vec::new() } else { db.query(LOAD, &[&seqs]).await? };
+
+    let mut taken = Vec::new();
+    for stored in rows {
+        let (lease, job) = (row::lease(&stored)?, row::job(&stored)?);
+        match Request::open(&node.keys, &stored)? {
+            // It was cancelled or taken over between the two statements.
+            _ if !leases.contains(&lease) => {}
+            Ok(request) => {
+                let particulars = Particulars {
+                    caller: job.caller.clone(),
+                    id: job.id.clone(),
+                    ordering: stored.try_get("ordering")?,
+                    notifies: stored.try_get::<_, Option<&str>>("notify")?.is_some(),
+                };
+                let (progress, deadline) = (row::progress(&stored)?, row::time(&stored, "deadline")?);
+                taken.push((Claimed { lease, job, progress, deadline, request }, particulars));
+            }
+            Err(cause) => {
+                let (due, reason) = (later(now, WHILE_UNREADABLE), format!("its request {cause}"));
+                db.query(PUT_OFF, &[&lease.job, &lease.fence, &due.as_millisecond(), &reason]).await?;
+                node.outbox.post([News::Due(line, due)]);
+            }
+        }
+    }
+    let next =
+        db.value::<Option<i64>>(NEXT, &[&lane, &account, &route]).await?.map(row::timestamp).transpose()?;
+    let next = next.map(|next| if next <= now && seqs.is_empty() { later(now, WHILE_LOCKED) } else { next });
+    let hold = |(claimed, particulars): (Claimed, _)| {
+        node.leases.add(claimed.lease, particulars, asked);
+        claimed
+    };
+    Ok(Claims { jobs: taken.into_iter().map(hold).collect(), next })
+}

@@ -1,0 +1,198 @@
+//! The store that several gateways share.
+//!
+//! A gateway can freeze at any moment, and must then hold up no other. So the common changes are single
+//! statements, which hold no lock while the server waits for us, and the server ends a transaction that
+//! is left idle. Those that do take several locks take ordering keys first, and then jobs, each in order.
+
+mod address;
+mod change;
+mod claim;
+mod clock;
+mod fault;
+mod keeper;
+mod leases;
+mod mailbox;
+mod payload;
+mod read;
+mod row;
+mod schema;
+mod seal;
+mod session;
+mod tidy;
+mod tls;
+mod write;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::address::Address;
+use self::clock::Clock;
+use self::fault::Fault;
+use self::keeper::Keeper;
+use self::leases::Leases;
+use self::mailbox::Mailbox;
+use self::seal::Keyring;
+use self::session::{Pool, Pooled};
+use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Step, Store, StoreError};
+use crate::job::{Answer, Job, Line, NewJob};
+
+/// It has no `Debug`, since it holds secrets.
+#[derive(Clone)]
+pub struct PostgresSettings {
+    pub url: String,
+    pub password: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    /// In base64. The first encrypts, and any of them decrypts.
+    pub encryption_keys: Vec<String>,
+    pub lease: Duration,
+    pub connections: usize,
+}
+
+impl PostgresSettings {
+    /// Finds what is wrong without connecting.
+    pub fn check(&self) -> Result<(), String> {
+        Node::new(self).map(drop)
+    }
+}
+
+pub struct Postgres {
+    node: Arc<Node>,
+    keeper: Mutex<Option<AbortOnDropHandle<()>>>,
+    _tidier: AbortOnDropHandle<()>,
+}
+
+/// This process's part in the store.
+struct Node {
+    id: i64,
+    pool: Pool,
+    keys: Keyring,
+    clock: Clock,
+    leases: Leases,
+    /// Why the store cannot be used, until its format and keys have been checked.
+    unready: Mutex<Option<Fault>>,
+    /// As last read, with what this process has added since.
+    bytes_used: AtomicU64,
+    inbox: Mailbox,
+    outbox: Mailbox,
+    closing: CancellationToken,
+}
+
+impl Postgres {
+    /// Fails for what waiting cannot mend, such as a wrong password or key. A server that is away is
+    /// waited for in the background, and until then each method says why it fails.
+    pub async fn open(settings: &PostgresSettings) -> Result<Self, StoreError> {
+        let node = Arc::new(Node::new(settings).map_err(StoreError::Failed)?);
+        let keeper = match Keeper::connect(&node).await {
+            Err(fault @ Fault::Refused(_)) => return Err(fault.into()),
+            keeper => keeper,
+        };
+        let keeper = AbortOnDropHandle::new(tokio::spawn(keeper::keep(Arc::clone(&node), keeper)));
+        let tidier = AbortOnDropHandle::new(tokio::spawn(tidy::keep_tidy(Arc::clone(&node))));
+        Ok(Self { node, keeper: Mutex::new(Some(keeper)), _tidier: tidier })
+    }
+}
+
+impl Node {
+    fn new(settings: &PostgresSettings) -> Result<Self, String> {
+        Ok(Self {
+            id: RandomState::new().hash_one(std::process::id()).cast_signed(),
+            pool: Pool::new(Address::new(settings)?, settings.connections),
+            keys: Keyring::new(&settings.encryption_keys)?,
+            clock: Clock::new(),
+            leases: Leases::new(settings.lease),
+            unready: Mutex::new(Some(Fault::Away("it has not answered yet".into()))),
+            bytes_used: AtomicU64::new(0),
+            inbox: Mailbox::default(),
+            outbox: Mailbox::default(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    async fn session(&self) -> Result<Pooled<'_>, Fault> {
+        self.unready.lock().clone().map_or(Ok(()), Err)?;
+        self.pool.take().await
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+        match write::submit(&self.node, &job, most_bytes, now).await {
+            Ok(inserted) => inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes)),
+            Err(Fault::Cut(cause)) => Err(StoreError::Unsure(format!(
+                "PostgreSQL did not say whether it stored the job ({cause}); repeat the call with \
+                 `Paceline-Job-Id: {}`, which cannot make a second job",
+                job.id
+            ))),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+        Ok(claim::claim(&self.node, line, room, now).await?)
+    }
+
+    async fn record(
+        &self,
+        lease: Lease,
+        step: Step,
+        now: Timestamp,
+    ) -> Result<Option<Vec<Line>>, StoreError> {
+        Ok(write::record(&self.node, lease, &step, now).await?)
+    }
+
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
+        Ok(change::change(&self.node, &jobs, action, now).await?)
+    }
+
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError> {
+        Ok(tidy::purge(&mut *self.node.session().await?, time).await?)
+    }
+
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+        Ok(read::list(&mut *self.node.session().await?, &filter, limit).await?)
+    }
+
+    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {
+        let answer = read::answer(&mut *self.node.session().await?, &self.node.keys, job).await?;
+        answer.transpose().map_err(|cause| StoreError::Failed(format!("the job's answer {cause}")))
+    }
+
+    async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+        Ok(read::summary(&mut *self.node.session().await?).await?)
+    }
+
+    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
+        Ok(read::lines(&mut *self.node.session().await?).await?)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.node.clock.now()
+    }
+
+    fn holds(&self, lease: Lease) -> bool {
+        self.node.leases.is_sure(lease)
+    }
+
+    async fn news(&self) -> Vec<News> {
+        self.node.inbox.collect().await
+    }
+
+    async fn close(&self) {
+        self.node.closing.cancel();
+        let keeper = self.keeper.lock().take();
+        if let Some(keeper) = keeper {
+            // Without its farewell the others only find out later.
+            let _ = tokio::time::timeout(Duration::from_secs(2), keeper).await;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Between rows of `jobs` and values.
+
+use jiff::Timestamp;
+use paceline_core::AccountId;
+use tokio_postgres::Row;
+
+use super::fault::Fault;
+use crate::job::{Doubt, Job, Line, Progress, State};
+use crate::store::{Lease, News};
+
+pub(super) fn job(row: &Row) -> Result<Job, Fault> {
+    let state = state(row)?;
+    Ok(Job {
+        seq: row.try_get("seq")?,
+        id: row.try_get("id")?,
+        caller: row.try_get("caller")?,
+        provider: row.try_get("provider")?,
+        method: row.try_get("method")?,
+        route: row.try_get("route")?,
+        state,
+        attempts: count(row, "attempts")?.saturating_add(count(row, "earlier_attempts")?),
+        not_before: time(row, "not_before")?,
+        created_at: timestamp(row.try_get("created_at")?)?,
+        updated_at: timestamp(row.try_get("updated_at")?)?,
+        status: row.try_get::<_, Option<i32>>("status")?.and_then(|status| status.try_into().ok()),
+        reason: row.try_get("reason")?,
+        in_doubt: state.shows_doubt() && time(row, "doubt_since")?.is_some(),
+        can_retry: state.allows_retry(row.try_get("keep_request")?),
+    })
+}
+
+pub(super) fn state(row: &Row) -> Result<State, Fault> {
+    row.try_get::<_, &str>("state")?.parse().map_err(|_| Fault::damaged("a job's state"))
+}
+
+pub(super) fn line(row: &Row) -> Result<Line, Fault> {
+    Ok(Line {
+        lane: row.try_get("line_lane")?,
+        account: row.try_get("line_account")?,
+        route: row.try_get("line_route")?,
+    })
+}
+
+/// That the job can be claimed, if it can.
+pub(super) fn due(row: &Row) -> Result<Option<News>, Fault> {
+    let line = line(row)?;
+    Ok(time(row, "due")?.map(|due| News::Due(line, due)))
+}
+
+pub(super) fn lease(row: &Row) -> Result<Lease, Fault> {
+    Ok(Lease { job: row.try_get("seq")?, fence: row.try_get("fence")? })
+}
+
+pub(super) fn progress(row: &Row) -> Result<Progress, Fault> {
+    let doubt = time(row, "doubt_since")?.zip(row.try_get::<_, Option<i64>>("doubt_account")?);
+    let doubt =
+        doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
+    Ok(Progress { attempts: count(row, "attempts")?, doubt })
+}
+
+/// For `attempts, doubt_since, doubt_account`.
+pub(super) fn progress_columns(progress: Progress) -> (i64, Option<i64>, Option<i64>) {
+    let doubt = progress.doubt.map(|it| (it.since.as_millisecond(), u64::from(it.account).cast_signed()));
+    let (since, account) = doubt.unzip();
+    (progress.attempts.into(), since, account)
+}
+
+pub(super) fn time(row: &Row, column: &str) -> Result<Option<Timestamp>, Fault> {
+    row.try_get::<_, Option<i64>>(column)?.map(timestamp).transpose()
+}
+
+pub(super) fn timestamp(millis: i64) -> Result<Timestamp, Fault> {
+    Timestamp::from_millisecond(millis).map_err(|_| Fault::damaged("a job's time"))
+}
+
+pub(super) fn bigint(number: usize) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn count(row: &Row, column: &str) -> Result<u32, Fault> {
+    row.try_get::<_, i64>(column)?.try_into().map_err(|_| Fault::damaged("a job's count of attempts"))
+}

@@ -1,0 +1,274 @@
+//! A job's arrival, its steps under a lease, and what follows from its end.
+
+use std::sync::atomic::Ordering;
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::fault::Fault;
+use super::leases::{Moment, Particulars};
+use super::payload::Payload;
+use super::session::{Session, Values};
+use super::{Node, read, row};
+use crate::event;
+use crate::job::{Ending, Line, NewJob, Progress, State};
+use crate::store::{Inserted, Lease, News, Step};
+
+const INSERT: &str = "WITH place AS (
+        SELECT $7::bytea IS NOT NULL AND EXISTS (SELECT FROM jobs WHERE ordering = $7 AND ended_at IS NULL)
+            AS is_behind
+    ), job AS (
+        INSERT INTO jobs (
+            id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
+            line_account, line_route, attempts, doubt_since, doubt_account, not_before, deadline, created_at,
+            updated_at, state, request_bytes, due, reason
+        ) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::bigint, $17, $18, $18,
+            'waiting', length($20::bytea),
+            CASE WHEN NOT is_behind THEN greatest($16, 0) END,
+            CASE WHEN is_behind THEN 'an earlier job with the same Paceline-Order has not ended' END
+        FROM place ON CONFLICT (id, caller) DO NOTHING RETURNING *
+    ), request AS (
+        INSERT INTO payloads SELECT seq, 'request', $19, $20 FROM job
+    ) SELECT * FROM job";
+
+const ADVANCE: &str = "UPDATE jobs SET step = $3, state = $4, attempts = $5, doubt_since = $6,
+        doubt_account = $7, reason = $8, updated_at = $9, not_before = $10, due = $11,
+        leased = $11::bigint IS NULL, leased_until = now_ms() + $12
+    WHERE seq = $1 AND fence = $2 AND leased AND step < $3
+    RETURNING line_lane, line_account, line_route, due";
+
+const END: &str = "WITH job AS (
+        UPDATE jobs SET state = $3, attempts = $4, doubt_since = $5, doubt_account = $6, reason = $7,
+            updated_at = $8, not_before = NULL, leased = false, status = $9,
+            ended_at = CASE WHEN $3 <> 'review' THEN $8::bigint END,
+            answer_bytes = coalesce(length($11::bytea), 0),
+            request_bytes = CASE WHEN $3 = 'review' OR ($3 = 'stopped' AND keep_request) THEN request_bytes ELSE 0 END
+        WHERE seq = $1 AND fence = $2 AND leased RETURNING *
+    ), answer AS (
+        INSERT INTO payloads SELECT seq, 'answer', $10, $11 FROM job WHERE $11 IS NOT NULL
+    ), erased AS (
+        DELETE FROM payloads WHERE kind = 'request' AND seq = (SELECT seq FROM job WHERE request_bytes = 0)
+    ) SELECT * FROM job";
+
+/// Lets the first job of each ordering key that has not ended be claimed, if it was held back.
+const RELEASE: &str = "UPDATE jobs SET due = greatest(not_before, 0), reason = NULL
+    WHERE seq = ANY (ARRAY (
+        SELECT (SELECT seq FROM jobs WHERE ordering = key AND ended_at IS NULL ORDER BY ordering, seq LIMIT 1)
+        FROM unnest($1::bytea[]) AS key
+    )) AND state = 'waiting' AND due IS NULL AND NOT leased
+    RETURNING line_lane, line_account, line_route, due";
+
+/// `None` if the job is new and there is no room for it.
+pub(super) async fn submit(
+    node: &Node,
+    job: &NewJob,
+    most_bytes: u64,
+    now: Timestamp,
+) -> Result<Option<Inserted>, Fault> {
+    let mut db = node.session().await?;
+    if node.bytes_used.load(Ordering::Relaxed) > most_bytes {
+        node.bytes_used.store(read::bytes_used(&mut db).await.map_err(Fault::harmless)?, Ordering::Relaxed);
+    }
+    let has_room = node.bytes_used.load(Ordering::Relaxed) <= most_bytes;
+    if has_room {
+        if let Some(ordering) = &job.ordering {
+            db.begin().await?;
+            lock_orderings(&mut db, [&ordering[..]]).await?;
+        }
+        let inserted = insert(&mut db, node, job, now).await?;
+        db.commit().await?;
+        if let Some(inserted) = inserted {
+            node.bytes_used.fetch_add(read::BYTES_OF_A_ROW + job.request.size() as u64, Ordering::Relaxed);
+            node.outbox.post(row::due(&inserted)?);
+            return Ok(Some(Inserted::New(row::job(&inserted)?)));
+        }
+    }
+    let known = db.query("SELECT * FROM jobs WHERE id = $1 AND caller = $2", &[&job.id, &job.caller]).await?;
+    match known.first() {
+        Some(known) if known.try_get::<_, &[u8]>("fingerprint")? == job.fingerprint => {
+            // The call that stored it may have been cut off before it could tell anyone.
+            node.inbox.post(row::due(known)?);
+            Ok(Some(Inserted::Repeat(row::job(known)?)))
+        }
+        Some(_) => Ok(Some(Inserted::Conflict)),
+        None if has_room => Err(Fault::Away("an old job with that id was being removed".into())),
+        None => Ok(None),
+    }
+}
+
+/// `None` if its id is taken.
+async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> Result<Option<Row>, Fault> {
+    let (attempts, doubt_since, doubt_account) = row::progress_columns(job.progress);
+    let values: Values<'_> = &[
+        &job.id,
+        &job.caller,
+        &job.provider,
+        &job.method,
+        &job.route,
+        &&job.fingerprint[..],
+        &job.ordering.as_ref().map(|ordering| &ordering[..]),
+        &job.notify,
+        &job.keep_request,
+        &job.line.lane,
+        &job.line.account,
+        &job.line.route,
+        &attempts,
+        &doubt_since,
+        &doubt_account,
+        &job.not_before.map(Timestamp::as_millisecond),
+        &job.deadline.map(Timestamp::as_millisecond),
+        &now.as_millisecond(),
+        &node.keys.current(),
+        &job.request.seal(&node.keys, &job.caller, &job.id)?,
+    ];
+    Ok(db.query(INSERT, values).await?.pop())
+}
+
+/// Whatever adds a job to an ordering key, or ends one, does so under the key's lock. Otherwise a job that
+/// arrives while the one before it ends could wait behind it for ever.
+pub(super) async fn lock_orderings(
+    db: &mut Session,
+    orderings: impl IntoIterator<Item = &[u8]>,
+) -> Result<(), Fault> {
+    let mut locks: Vec<i64> = orderings
+        .into_iter()
+        .filter_map(<[u8]>::first_chunk)
+        .map(|start| i64::from_be_bytes(*start))
+        .collect();
+    locks.sort_unstable();
+    if !locks.is_empty() {
+        db.query("SELECT pg_advisory_xact_lock(key) FROM unnest($1::bigint[]) AS key", &[&locks]).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn record(
+    node: &Node,
+    lease: Lease,
+    step: &Step,
+    now: Timestamp,
+) -> Result<Option<Vec<Line>>, Fault> {
+    let Some((number, particulars)) = node.leases.next_step(lease) else { return Ok(None) };
+    let asked = Moment::now();
+    let advance = |state, progress| Advance {
+        lease,
+        number,
+        state,
+        progress,
+        reason: None,
+        not_before: None,
+        due: None,
+    };
+    let news = match step {
+        Step::Sending(progress) => advance(State::Sending, *progress).run(node, now).await?,
+        Step::Unsent(progress) => advance(State::Waiting, *progress).run(node, now).await?,
+        Step::Wait { progress, not_before, binds, reason } => {
+            let not_before = not_before.map(Timestamp::as_millisecond);
+            let (due, reason) = (Some(not_before.filter(|_| *binds).unwrap_or(0)), reason.as_deref());
+            Advance { not_before, due, reason, ..advance(State::Waiting, *progress) }.run(node, now).await?
+        }
+        Step::End(ending) => end(node, lease, &particulars, ending, now).await?,
+    };
+    match (step, &news) {
+        (Step::Sending(_) | Step::Unsent(_), Some(_)) => node.leases.renewed(lease, asked),
+        _ => node.leases.remove(lease),
+    }
+    node.outbox.post(news.iter().flatten().copied());
+    Ok(news.map(|news| if matches!(step, Step::End(_)) { lines(&news) } else { Vec::new() }))
+}
+
+/// A step after which the job is still active.
+struct Advance<'a> {
+    lease: Lease,
+    number: i64,
+    state: State,
+    progress: Progress,
+    reason: Option<&'a str>,
+    not_before: Option<i64>,
+    /// Gives up the lease.
+    due: Option<i64>,
+}
+
+impl Advance<'_> {
+    async fn run(self, node: &Node, now: Timestamp) -> Result<Option<Vec<News>>, Fault> {
+        let (attempts, doubt_since, doubt_account) = row::progress_columns(self.progress);
+        let values: Values<'_> = &[
+            &self.lease.job,
+            &self.lease.fence,
+            &self.number,
+            &self.state.as_str(),
+            &attempts,
+            &doubt_since,
+            &doubt_account,
+            &self.reason.map(storable),
+            &now.as_millisecond(),
+            &self.not_before,
+            &self.due,
+            &node.leases.length_ms(),
+        ];
+        let advanced = node.session().await?.query(ADVANCE, values).await?.pop();
+        advanced.map(|job| row::due(&job).map(Vec::from_iter)).transpose()
+    }
+}
+
+async fn end(
+    node: &Node,
+    lease: Lease,
+    job: &Particulars,
+    ending: &Ending,
+    now: Timestamp,
+) -> Result<Option<Vec<News>>, Fault> {
+    let (attempts, doubt_since, doubt_account) = row::progress_columns(ending.progress);
+    let answer = ending.answer.as_ref();
+    let values: Values<'_> = &[
+        &lease.job,
+        &lease.fence,
+        &ending.state.as_str(),
+        &attempts,
+        &doubt_since,
+        &doubt_account,
+        &ending.reason.as_deref().map(storable),
+        &now.as_millisecond(),
+        &answer.map(|answer| i32::from(answer.status.as_u16())),
+        &node.keys.current(),
+        &answer.map(|answer| answer.seal(&node.keys, &job.caller, &job.id)).transpose()?,
+    ];
+    let mut db = node.session().await?;
+    if job.ordering.is_some() || job.notifies {
+        db.begin().await?;
+        lock_orderings(&mut db, job.ordering.as_deref()).await?;
+    }
+    let ended = db.query(END, values).await?;
+    let mut news = conclude(&mut db, node, &ended).await?;
+    db.commit().await?;
+    news.push(News::Settled(lease.job));
+    Ok((!ended.is_empty()).then_some(news))
+}
+
+/// All that follows when jobs end or come to review, in the transaction that holds their ordering keys.
+pub(super) async fn conclude(db: &mut Session, node: &Node, jobs: &[Row]) -> Result<Vec<News>, Fault> {
+    let (mut orderings, mut gained) = (Vec::new(), Vec::new());
+    for stored in jobs {
+        orderings.extend(stored.try_get::<_, Option<&[u8]>>("ordering")?);
+        if let Some(webhook) = stored.try_get("notify")? {
+            let job = row::job(stored)?;
+            // An answer that cannot be read must not keep the job from being settled.
+            let answer = read::answer(db, &node.keys, job.seq).await?.and_then(Result::ok);
+            let delivery = event::delivery(webhook, &job, stored.try_get("fence")?, answer.as_ref());
+            gained.extend(insert(db, node, &delivery, job.updated_at).await?);
+        }
+    }
+    if !orderings.is_empty() {
+        gained.extend(db.query(RELEASE, &[&orderings]).await?);
+    }
+    gained.iter().filter_map(|job| row::due(job).transpose()).collect()
+}
+
+pub(super) fn lines(news: &[News]) -> Vec<Line> {
+    news.iter().filter_map(|news| if let News::Due(line, _) = news { Some(*line) } else { None }).collect()
+}
+
+/// PostgreSQL's text holds no NUL, and a reason can quote a provider.
+fn storable(reason: &str) -> String {
+    reason.replace('\0', "\u{fffd}")
+}
