@@ -17,9 +17,10 @@ RUN apt-get update \
     && install -d -m 700 -o paceline -g paceline /var/lib/paceline
 COPY --from=build /paceline /usr/local/bin/paceline
 USER 10001
-ENV PACELINE_DATA=/var/lib/paceline
+# On that address it starts only with a token, or with allowed hosts.
+ENV PACELINE_LISTEN=0.0.0.0:8429 PACELINE_DATA=/var/lib/paceline
 VOLUME /var/lib/paceline
-# `serve` and `check` read paceline.toml from here, unless their flags say otherwise.
+# `serve` and `check` read paceline.toml from here, unless flags or variables say otherwise.
 WORKDIR /etc/paceline
 EXPOSE 8429
 ENTRYPOINT ["paceline"]

@@ -12,11 +12,14 @@ x-paceline: &paceline
   restart: unless-stopped
 
 services:
-  # It publishes no port: n8n calls http://paceline:8429/shop/… over the project's network.
+  # n8n calls http://paceline:8429/shop/… over the project's network. Only the dashboard is published.
   paceline:
     <<: *paceline
     environment:
       N8N_TOKEN: ${N8N_TOKEN:?set it to a long random text, which n8n will send as its Paceline-Token}
+      PACELINE_ADMIN_TOKEN: ${PACELINE_ADMIN_TOKEN:?set it to another long random text, for the dashboard}
+      PACELINE_ADMIN_LISTEN: 0.0.0.0:8430
+    ports: ["127.0.0.1:8430:8430"]
     volumes:
       - ./config:/etc/paceline:ro
       - paceline:/var/lib/paceline
