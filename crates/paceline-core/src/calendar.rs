@@ -67,9 +67,10 @@ impl Schedule {
             let month = local.date().first_of_month().checked_add(step.months()).ok()?;
             month.with().day(self.day.min(month.days_in_month())).build().ok()
         };
+        let time = TimeOfDay::new(self.hour, self.minute, 0, 0).ok()?;
         // A time that the clocks skip moves forward, and one that they repeat counts once.
         (0..3)
-            .filter_map(|step| zone.to_timestamp(date(step)?.at(self.hour, self.minute, 0, 0)).ok())
+            .filter_map(|step| zone.to_timestamp(date(step)?.to_datetime(time)).ok())
             .find(|reset| *reset > after)
     }
 }

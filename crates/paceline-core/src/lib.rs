@@ -19,6 +19,7 @@ pub mod ledger;
 pub mod limit;
 pub mod retry;
 pub mod rules;
+mod saved_number;
 pub mod scheduler;
 pub mod signal;
 pub mod time;

@@ -13,6 +13,7 @@ use crate::units::{parse_duration, seconds_in};
 /// So many units in so much time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
+    #[serde(deserialize_with = "crate::saved_number::divisor")]
     pub count: u64,
     pub period: Span,
 }

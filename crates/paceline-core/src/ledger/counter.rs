@@ -25,8 +25,10 @@ pub(super) struct Counter {
     pace: Option<Pace>,
     standing: Standing,
     /// Granted, and still waiting for a connection.
+    #[serde(deserialize_with = "crate::saved_number::count")]
     held: u64,
     /// How much more may be spent before the saved copy would say too little.
+    #[serde(deserialize_with = "crate::saved_number::count")]
     prepaid: u64,
 }
 

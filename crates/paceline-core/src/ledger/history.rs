@@ -12,6 +12,7 @@ const THINNED_AT: usize = 32;
 pub(super) struct History {
     /// Moments of sending, each with the total before it.
     marks: VecDeque<(Time, u64)>,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     total: u64,
 }
 
@@ -27,18 +28,18 @@ impl History {
     /// What was sent at marks from `time` on.
     pub fn since(&self, time: Time) -> u64 {
         let index = self.marks.partition_point(|(mark, _)| *mark < time);
-        self.marks.get(index).map_or(0, |(_, before)| self.total - before)
+        self.marks.get(index).map_or(0, |(_, before)| self.total.saturating_sub(*before))
     }
 
     /// The latest mark that has more than `amount` sent from it on.
     pub fn last_with_over(&self, amount: u64) -> Option<Time> {
-        let index = self.marks.partition_point(|(_, before)| self.total - before > amount);
+        let index = self.marks.partition_point(|(_, before)| self.total.saturating_sub(*before) > amount);
         Some(self.marks.get(index.checked_sub(1)?)?.0)
     }
 
     /// Each mark, with what was sent from it on.
     pub fn tails(&self) -> impl Iterator<Item = (Time, u64)> {
-        self.marks.iter().map(|(time, before)| (*time, self.total - before))
+        self.marks.iter().map(|(time, before)| (*time, self.total.saturating_sub(*before)))
     }
 
     pub fn forget_before(&mut self, time: Time, most_marks: usize) {
@@ -59,7 +60,12 @@ impl History {
             let loss = |index: usize| {
                 let (earlier, mark) = (marks[index - 1], marks[index]);
                 let (gap, age) = ((mark.0 - earlier.0).0 as f32, (now - mark.0).0 as f32 + 1.0);
-                (gap / age + (mark.1 - earlier.1) as f32 / (self.total - mark.1 + 1) as f32, index)
+                (
+                    gap / age
+                        + mark.1.saturating_sub(earlier.1) as f32
+                            / (self.total.saturating_sub(mark.1) + 1) as f32,
+                    index,
+                )
             };
             std::cmp::min_by(loss(2 * pair + 1), loss(2 * pair + 2), |a, b| a.0.total_cmp(&b.0))
         });

@@ -24,9 +24,12 @@ pub(super) struct Pause {
 pub(super) struct Episode {
     /// When the first refused call was sent.
     pub began: Time,
+    #[serde(deserialize_with = "crate::saved_number::small_count")]
     pub refusals: u32,
     /// Request units that were sent and not accepted.
+    #[serde(deserialize_with = "crate::saved_number::count")]
     pub refused_amount: u64,
+    #[serde(deserialize_with = "crate::saved_number::small_count")]
     pub failed_probes: u32,
     /// The provider is known to have had no room until then.
     pub closed_until: Time,

@@ -13,7 +13,9 @@ const CLOCK_DOUBT: Span = Span::SECOND;
 pub(super) struct Period {
     /// On the calendar, as nanoseconds since the Unix epoch, so that it follows a clock that is set.
     ends: Time,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     spent: u64,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     carried: u64,
 }
 

@@ -50,12 +50,15 @@ pub(super) struct RateSearch {
     confirmed: bool,
     /// Blips never take the rate far below this.
     anchor: f64,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     window_count: u64,
     window: Option<Span>,
     floor_is_proven: bool,
     changed: Time,
     /// Since the last change: units accepted, and units that this pace held back.
+    #[serde(deserialize_with = "crate::saved_number::count")]
     accepted: u64,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     held_back: u64,
     step: f64,
     patience: u32,

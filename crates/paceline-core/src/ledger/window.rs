@@ -17,7 +17,9 @@ const IDLE_SLICES: usize = 12;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Window {
     /// When places come free, and how many, in order of time.
+    #[serde(deserialize_with = "crate::saved_number::timed_counts")]
     releases: VecDeque<(Time, u64)>,
+    #[serde(deserialize_with = "crate::saved_number::count")]
     taken: u64,
 }
 
