@@ -1,29 +1,27 @@
-//! The input is a ledger's saved file. One from a data folder's `ledgers/` makes a good seed.
+//! The input is a ledger's saved file.
 
 #![no_main]
 
 use std::sync::LazyLock;
 
-use jiff::Timestamp;
-use libfuzzer_sys::fuzz_target;
-use paceline_core::config::Settings;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::ledger::Ledger;
-use paceline_core::rules::{Request, Rules, Wishes};
+use paceline_core::rules::Rules;
+use paceline_core::signal::read;
+use paceline_fuzz::{NOW, make_calls, rules};
 
-const LIMITS: &str = "limits = ['10/s', '500/hour', { rate = '2/min', burst = 9 }, { rate = '900/day', resets = '00:00 UTC' }]";
+const LIMITS: &str = include_str!("../../crates/paceline/tests/data/ledger-format-1.toml");
 
-static RULES: LazyLock<Rules> =
-    LazyLock::new(|| Settings::parse(LIMITS).unwrap().into_rules(LIMITS, &|_| Err(String::new())).unwrap());
+/// A first guess takes its whole definition from the file, and a ceiling only its count.
+static RULES: LazyLock<[Rules; 2]> = LazyLock::new(|| [rules(LIMITS), rules(&format!("initial_{LIMITS}"))]);
+
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    paceline_fuzz::mutate(data, size, most, seed)
+});
 
 fuzz_target!(|saved: &[u8]| {
-    let wall = Timestamp::from_second(1_800_000_000).unwrap();
-    let Ok((mut ledger, now)) = Ledger::restore(saved, RULES.tariff.clone(), wall) else { return };
-    let request = Request { method: &http::Method::GET, path: "/", headers: None, body: None };
-    let call = RULES.classify(request, Wishes::default(), 1).unwrap();
-    if let Ok(account) = ledger.check(&call.claim, &call.cost, now) {
-        let grant = ledger.grant(&call.claim, account, &call.cost, now);
-        ledger.finish(grant, None, now);
+    for (rules, status) in RULES.iter().flat_map(|rules| [(rules, 200), (rules, 429)]) {
+        let Ok(restored) = Ledger::restore(saved, rules.tariff.clone(), NOW) else { return };
+        make_calls(restored, rules, &read(status, &Default::default(), b"", &rules.dialect, || NOW));
     }
-    ledger.status(10, now);
-    assert!(Ledger::restore(&ledger.save_closed(now), RULES.tariff.clone(), wall).is_ok());
 });

@@ -2,11 +2,13 @@
 
 #![no_main]
 
-use jiff::Timestamp;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::signal::{Dialect, Paste, read};
+use paceline_fuzz::NOW;
 
-const NOW: Timestamp = Timestamp::constant(1_790_234_880, 0);
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    paceline_fuzz::mutate(data, size, most, seed)
+});
 
 fuzz_target!(|input: &[u8]| {
     if let Ok(Paste::Response(response)) = Paste::parse(&String::from_utf8_lossy(input), NOW) {

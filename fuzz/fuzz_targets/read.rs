@@ -5,16 +5,21 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use jiff::Timestamp;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::config::Preset;
+use paceline_core::rules::Rules;
 use paceline_core::signal::{preset_names, preset_text, read};
+use paceline_fuzz::{NOW, make_calls, new_ledger, rules};
 
-const NOW: Timestamp = Timestamp::constant(1_790_234_880, 0);
 const STATUSES: [u16; 8] = [200, 202, 301, 400, 403, 418, 429, 503];
 
+static RULES: LazyLock<Rules> = LazyLock::new(|| rules("limits = ['100/s']"));
 static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
     preset_names().filter_map(preset_text).map(|text| Preset::parse(text).unwrap()).collect()
+});
+
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    paceline_fuzz::mutate(data, size, most, seed)
 });
 
 fuzz_target!(|input: &[u8]| {
@@ -29,6 +34,7 @@ fuzz_target!(|input: &[u8]| {
     let mut figures =
         reading.quotas.iter().flat_map(|quota| [quota.limit, quota.remaining, quota.refill]).flatten();
     assert!(figures.all(|figure| figure.is_finite() && figure >= 0.0));
+    make_calls(new_ledger(&RULES), &RULES, &reading);
 });
 
 fn header(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {

@@ -2,8 +2,12 @@
 
 #![no_main]
 
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::signal::RequestFacts;
+
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    paceline_fuzz::mutate(data, size, most, seed)
+});
 
 fuzz_target!(|input: &[u8]| {
     // Random bytes are seldom JSON, so they are also tried as the text of a query and of a prompt.

@@ -1,17 +1,28 @@
-//! The input is one value of the configuration or of a `Paceline-*` header, and a path to match.
+//! The input is one value of the configuration or of a `Paceline-*` header, then a line with a path to match.
 
 #![no_main]
 
-use libfuzzer_sys::fuzz_target;
-use paceline_core::config::Upstream;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::calendar::{Every, Schedule};
+use paceline_core::config::{Address, Upstream};
 use paceline_core::cost::StatedCost;
 use paceline_core::limit::Rate;
 use paceline_core::rules::Pattern;
 use paceline_core::units::{parse_duration, parse_share};
+use paceline_fuzz::NOW;
 
-fuzz_target!(|input: (&str, &str)| {
-    let (text, path) = input;
-    let _ = (parse_duration(text), text.parse::<StatedCost>());
+fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    paceline_fuzz::mutate(data, size, most, seed)
+});
+
+fuzz_target!(|input: &str| {
+    let (text, path) = input.split_once('\n').unwrap_or((input, "/"));
+    let _ = (parse_duration(text), text.parse::<StatedCost>(), text.parse::<Address>());
+    for every in [Every::Hour, Every::Day, Every::Month] {
+        if let Ok(schedule) = Schedule::parse(text, every) {
+            assert!((1..=32 * 24 * 60).contains(&schedule.next(NOW).duration_since(NOW).as_mins()));
+        }
+    }
     if let Ok(share) = parse_share(text) {
         assert!((0.0..=1.0).contains(&share));
     }

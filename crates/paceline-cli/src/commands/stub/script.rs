@@ -50,7 +50,7 @@ pub(super) fn load(path: &Path) -> Result<Vec<Reply>, String> {
     parse(&text).map_err(|error| format!("{name}, {error}"))
 }
 
-fn parse(text: &str) -> Result<Vec<Reply>, String> {
+pub fn parse(text: &str) -> Result<Vec<Reply>, String> {
     let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
     lines.map(|(line, number)| reply(line).map_err(|error| format!("line {number}: {error}"))).collect()
 }
