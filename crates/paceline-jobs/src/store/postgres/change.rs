@@ -9,7 +9,7 @@ use super::{Node, row, write};
 use crate::job::State;
 use crate::store::{Action, Changes, News};
 
-const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1) AND ordering IS NOT NULL";
+const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1)";
 
 const LOCK: &str = "SELECT *, (
         SELECT true FROM jobs AS later
@@ -42,9 +42,9 @@ pub(super) async fn change(
 ) -> Result<Changes, Fault> {
     let mut db = node.session().await?;
     let orderings = db.query(ORDERINGS, &[&jobs]).await?;
-    let orderings = orderings.iter().map(|it| it.try_get(0)).collect::<Result<Vec<&[u8]>, _>>()?;
+    let orderings = orderings.iter().map(|it| it.try_get(0)).collect::<Result<Vec<Option<&[u8]>>, _>>()?;
     db.begin().await?;
-    write::lock_orderings(&mut db, orderings).await?;
+    write::lock_orderings(&mut db, orderings.into_iter().flatten().collect::<Vec<_>>()).await?;
 
     // One action leads every job that allows it to the same state.
     let (mut results, mut allowed, mut state) = (HashMap::new(), Vec::new(), State::Waiting);

@@ -44,8 +44,11 @@ const LOAD: &str = "SELECT jobs.*, coalesce(key_id, '') AS key_id, coalesce(cont
 const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
     WHERE seq = $1 AND fence = $2 AND leased";
 
-const NEXT: &str = "SELECT min(due) FROM jobs
-    WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due IS NOT NULL";
+/// With `min`, a plan made while the line was short would read all of it.
+const NEXT: &str = "SELECT (
+        SELECT due FROM jobs WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due IS NOT NULL
+        ORDER BY due LIMIT 1
+    )";
 
 /// If it fails half-way, the leases that it took are never renewed, and lapse.
 pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -> Result<Claims, Fault> {

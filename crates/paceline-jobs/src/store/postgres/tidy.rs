@@ -27,7 +27,8 @@ pub(super) async fn purge(db: &mut Session, time: Timestamp) -> Result<Option<Ti
             SELECT seq FROM jobs WHERE ended_at < $1 ORDER BY ended_at LIMIT 500 FOR UPDATE SKIP LOCKED
         ))";
     db.query(sql, &[&time.as_millisecond()]).await?;
-    db.value::<Option<i64>>("SELECT min(ended_at) FROM jobs", &[]).await?.map(row::timestamp).transpose()
+    let oldest = "SELECT (SELECT ended_at FROM jobs WHERE ended_at IS NOT NULL ORDER BY ended_at LIMIT 1)";
+    db.value::<Option<i64>>(oldest, &[]).await?.map(row::timestamp).transpose()
 }
 
 pub(super) async fn keep_tidy(node: Arc<Node>) {
