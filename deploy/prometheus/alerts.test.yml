@@ -107,6 +107,16 @@ tests:
         eval_time: 90m
         exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
 
+  - name: PacelineFleetApart
+    interval: 1m
+    input_series:
+      - { series: 'paceline_fleet_share{provider="hit"}', values: 1x80 0.5x10 }
+      - { series: 'paceline_fleet_share{provider="miss"}', values: 0.5x80 1x10 }
+    promql_expr_test:
+      - expr: count by (provider) (ALERTS{alertname="PacelineFleetApart", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
+
   - name: PacelineFinding
     interval: 1m
     input_series:

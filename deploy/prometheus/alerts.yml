@@ -79,6 +79,14 @@ groups:
           summary: "A key of {{ $labels.provider }} does not work"
           description: "`paceline status` names the key and its problem."
 
+      - alert: PacelineFleetApart
+        expr: paceline_fleet_share < 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Only a part of the limits of {{ $labels.provider }} can be used"
+          description: "Redis or a gateway is lost. `paceline status` shows the mode of each gateway."
+
       - alert: PacelineFinding
         expr: paceline_findings{finding!="jobs_in_review"} > 0
         for: 1h

@@ -34,7 +34,8 @@ impl Unit {
 const OTHER_UNITS: usize = 4;
 
 /// A cost vector. It is small and `Copy`, since every waiting call holds one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Amounts", try_from = "Amounts")]
 pub struct Cost {
     requests: u32,
     len: u8,
@@ -77,6 +78,24 @@ impl Cost {
         *self.others.get_mut(index).ok_or(TooManyUnits)? = (unit, amount);
         self.len += u8::from(index == len);
         Ok(())
+    }
+}
+
+type Amounts = smallvec::SmallVec<[(Unit, u64); 1 + OTHER_UNITS]>;
+
+impl From<Cost> for Amounts {
+    fn from(cost: Cost) -> Self {
+        cost.iter().collect()
+    }
+}
+
+impl TryFrom<Amounts> for Cost {
+    type Error = TooManyUnits;
+
+    fn try_from(amounts: Amounts) -> Result<Self, TooManyUnits> {
+        let mut cost = Self::ONE_REQUEST;
+        amounts.into_iter().try_for_each(|(unit, amount)| cost.set(unit, amount))?;
+        Ok(cost)
     }
 }
 

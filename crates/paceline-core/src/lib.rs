@@ -9,11 +9,14 @@
 //!
 //! This crate serves the other Paceline crates and promises no stable API.
 
+pub mod admission;
+mod books;
 pub mod calendar;
 pub mod call;
 pub mod config;
 pub mod cost;
 pub mod findings;
+pub mod fleet;
 mod id;
 pub mod ledger;
 pub mod limit;

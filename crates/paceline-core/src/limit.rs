@@ -80,7 +80,7 @@ impl fmt::Display for Rate {
 }
 
 /// How the provider is taken to count.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
     /// A window whose calls are spread evenly.
     Even,
@@ -105,6 +105,35 @@ pub struct Limit {
     pub name: Option<String>,
     /// A first guess, which the provider's answers may raise.
     pub provisional: bool,
+}
+
+/// Limits field by field, for a fleet's roster. A [`Limit`] itself is read as users write it.
+pub(crate) mod as_fields {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Limit, Rate, Shape};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(remote = "Limit")]
+    struct Fields {
+        rate: Rate,
+        shape: Shape,
+        unit_name: String,
+        shared: bool,
+        name: Option<String>,
+        provisional: bool,
+    }
+
+    #[derive(Serialize, Deserialize)]
+    struct Stored(#[serde(with = "Fields")] Limit);
+
+    pub fn serialize<S: Serializer>(limits: &[Limit], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(limits.iter().cloned().map(Stored))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Limit>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(|Stored(limit)| limit).collect())
+    }
 }
 
 impl Limit {

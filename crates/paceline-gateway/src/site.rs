@@ -8,7 +8,7 @@ use http::HeaderValue;
 use paceline::Limiter;
 use paceline::host::Setup;
 use paceline_core::AccountId;
-use paceline_core::config::{self, Caller, Config, Upstream};
+use paceline_core::config::{self, Caller, Config, Redis, Upstream, WhenLost};
 
 use crate::guard::Guard;
 use crate::insight::{Insight, Watch};
@@ -52,7 +52,8 @@ pub(crate) struct Prepared {
 /// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
 pub fn check(config: &Config) -> Result<(), String> {
     crate::jobs::JobDesk::check(config)?;
-    Site::prepare(config, None, None).map(drop)
+    config.redis.as_ref().map_or(Ok(()), paceline::host::check_redis)?;
+    Site::prepare(&Config { redis: None, ..config.clone() }, None, None).map(drop)
 }
 
 impl Site {
@@ -61,6 +62,7 @@ impl Site {
         data: Option<&DataFolder>,
         running: Option<&Self>,
     ) -> Result<Prepared, String> {
+        config.redis.as_ref().map_or(Ok(()), paceline::host::check_redis)?;
         let guard = Guard::new(config)?;
         let tls = config.tls.as_ref().map(crate::tls::acceptor).transpose()?;
         let terms = Arc::new(Terms { tls, timeout: config.caller_timeout });
@@ -71,7 +73,7 @@ impl Site {
             let same_host = |it: &&Provider| it.upstream.host() == provider.upstream.host();
             let running = running.and_then(|site| site.provider(&provider.name)).filter(same_host);
             prepared
-                .add(provider, data, running)
+                .add(provider, data, config.redis.as_ref(), running)
                 .map_err(|cause| format!("the provider `{}`: {cause}", provider.name))?;
         }
         Ok(prepared)
@@ -110,6 +112,7 @@ impl Prepared {
         &mut self,
         provider: &config::Provider,
         data: Option<&DataFolder>,
+        redis: Option<&Redis>,
         running: Option<&Provider>,
     ) -> Result<(), String> {
         let config::Provider { name, upstream, rules, .. } = provider;
@@ -128,7 +131,9 @@ impl Prepared {
                 .map_err(|error| error.to_string())
         };
         let watch = Arc::new(Watch::new(name));
-        let builder = || Limiter::builder().name(name).observer(Arc::clone(&watch) as _);
+        let redis = redis.map(|it| Redis { when_lost: it.when_lost.or(Some(WhenLost::Share)), ..it.clone() });
+        let builder =
+            || Limiter::builder().name(name).observer(Arc::clone(&watch) as _).redis_settings(redis.clone());
         let mut rollups = data.map(|data| data.path.join("rollups").join(format!("{stem}.json")));
         let limiter = match (running, data) {
             (Some(running), _) => {

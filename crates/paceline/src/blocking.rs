@@ -1,30 +1,14 @@
 //! The same waits, for plain threads.
 
-use std::future::pending;
-use std::sync::OnceLock;
-
 use http::Method;
-use tokio::runtime::{Builder, Handle};
 
 use crate::error::Error;
 use crate::limiter::Limiter;
 use crate::options::Options;
 use crate::permit::{Completion, Permit};
 
-/// One thread keeps time for every blocked caller in the process.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static TIMERS: OnceLock<Handle> = OnceLock::new();
-    let timers = TIMERS.get_or_init(|| {
-        let runtime =
-            Builder::new_current_thread().enable_all().build().expect("cannot start Paceline's timers");
-        let handle = runtime.handle().clone();
-        let thread = std::thread::Builder::new().name("paceline-timers".into());
-        thread
-            .spawn(move || runtime.block_on(pending::<()>()))
-            .expect("cannot start Paceline's timer thread");
-        handle
-    });
-    timers.block_on(future)
+    crate::background::runtime().block_on(future)
 }
 
 impl Limiter {

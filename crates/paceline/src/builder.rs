@@ -18,6 +18,8 @@ pub struct Builder {
     concurrency: Option<u32>,
     max_wait: Option<Duration>,
     attempts: Option<u32>,
+    #[cfg(feature = "redis")]
+    redis: Option<String>,
     start: Start,
 }
 
@@ -67,7 +69,7 @@ impl Builder {
         Self { attempts: Some(attempts), ..self }
     }
 
-    /// The name under which the limiter logs.
+    /// The name under which the limiter logs, and shares its budget through Redis.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.start.name = name.into();
         self
@@ -76,6 +78,27 @@ impl Builder {
     /// Keeps counts, pauses and learned limits in this file, so that they survive a restart or a crash.
     pub fn state_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.start.state_file = Some(path.into());
+        self
+    }
+
+    /// Shares one budget with every limiter and gateway provider of the same [name](Builder::name).
+    ///
+    /// `setting` is a URL such as `redis://127.0.0.1:6379`, or the table of the gateway's `redis`
+    /// setting in braces, such as `{ url = "rediss://cache:6380", password = { env = "REDIS_PASSWORD" } }`.
+    /// While Redis is lost, a limiter with a [state file](Builder::state_file) spends its share and
+    /// one without holds its calls, unless `when_lost` says otherwise.
+    ///
+    /// Dropping the last clone blocks until the others have been told, for half a second at most.
+    /// Such a limiter goes by real time, so do not pause tokio's.
+    #[cfg(feature = "redis")]
+    pub fn redis(self, setting: impl Into<String>) -> Self {
+        Self { redis: Some(setting.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    #[cfg(feature = "redis")]
+    pub fn redis_settings(mut self, settings: Option<paceline_core::config::Redis>) -> Self {
+        self.start.redis = settings;
         self
     }
 
@@ -110,7 +133,14 @@ impl Builder {
             std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))
         };
         let rules = settings.into_rules(&self.toml, &read).map_err(|error| BuildError(error.to_string()))?;
-        Ok(Limiter::new(Engine::start(Setup::new(rules, None, None)?, self.start)?))
+        #[cfg(feature = "redis")]
+        let start = {
+            let redis = self.redis.map(|setting| setting.parse()).transpose();
+            Start { redis: redis.map_err(|cause| BuildError(format!("`redis`: {cause}")))?, ..self.start }
+        };
+        #[cfg(not(feature = "redis"))]
+        let start = self.start;
+        Ok(Limiter { engine: Engine::start(Setup::new(rules, None, None)?, start)? })
     }
 
     #[doc(hidden)]
@@ -121,6 +151,6 @@ impl Builder {
 
     #[doc(hidden)]
     pub fn build_with(self, setup: Setup) -> Result<Limiter, BuildError> {
-        Ok(Limiter::new(Engine::start(setup, self.start)?))
+        Ok(Limiter { engine: Engine::start(setup, self.start)? })
     }
 }

@@ -55,6 +55,11 @@
 //! Threads use [`Limiter::acquire_blocking`]. A client of your own can implement [`Transport`] and
 //! leave the loop to [`Limiter::send`], as Paceline's gateway does.
 //!
+//! # In several processes
+//!
+//! With the feature `redis`, `Builder::redis` makes limiters of one name share one budget, with each
+//! other and with Paceline's gateways.
+//!
 //! # Outcomes
 //!
 //! A call ends in one [`Outcome`], told in its [`Report`] with the attempts and the time waited.
@@ -87,6 +92,7 @@
 
 #![warn(missing_docs)]
 
+mod background;
 mod blocking;
 mod body;
 mod builder;
@@ -125,6 +131,8 @@ pub use send::Transport;
 pub mod host {
     pub use paceline_core::call::Progress;
 
+    #[cfg(feature = "redis")]
+    pub use crate::engine::check_redis;
     pub use crate::engine::{Bottleneck, Setup, Status};
     pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret, read_url};
     pub use crate::observe::{Attempted, Observer};

@@ -18,10 +18,6 @@ impl Limiter {
         Builder::default()
     }
 
-    pub(crate) fn new(engine: Engine) -> Self {
-        Self { engine: Arc::new(engine) }
-    }
-
     /// Holds every call until [`Limiter::resume`]. Calls in flight go on.
     pub fn pause(&self) {
         self.engine.set_halted(true);

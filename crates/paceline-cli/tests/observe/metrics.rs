@@ -163,8 +163,11 @@ async fn alerts_and_panels_ask_valid_queries_of_metrics_that_exist() {
     folder.write("panels.yml", json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string());
     promtool(|it| it.args(["check", "rules"]).arg(folder.path("panels.yml")));
 
-    let (gateway, _provider) = busy_gateway().await;
-    let page = scrape(&gateway).await;
+    let (gateway, provider) = busy_gateway().await;
+    let silent_redis = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let redis = format!("redis = 'redis://{}'\n", silent_redis.local_addr().unwrap());
+    let in_a_fleet = Gateway::start(&(redis + &provider.config(""))).await;
+    let page = scrape(&gateway).await + &scrape(&in_a_fleet).await;
     let shipped = grafana + &std::fs::read_to_string(deploy("prometheus/alerts.yml")).unwrap();
     let words = shipped.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("paceline_")) {

@@ -1,12 +1,15 @@
 //! The `redis` setting: limits shared by several gateways.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::keys::Secret;
 use super::store_url::StoreUrl;
-use super::values::{Written, deserialize_as_written};
+use super::values::{Timeout, Written, deserialize_as_written};
+
+const DEFAULT_SHARE_FOR: Duration = Duration::from_secs(600);
 
 deserialize_as_written!(Redis);
 
@@ -18,7 +21,9 @@ pub struct Redis {
     pub ca_file: Option<PathBuf>,
     /// Begins every key, so that fleets with separate budgets can use one server.
     pub prefix: String,
-    pub when_lost: WhenLost,
+    pub when_lost: Option<WhenLost>,
+    /// How long a node that is cut off may spend its share, and so how long the others leave it.
+    pub share_for: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,11 +34,10 @@ pub enum Servers {
 }
 
 /// What a node does while it cannot reach the store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WhenLost {
     /// It spends its agreed share of each limit.
-    #[default]
     Share,
     Hold,
 }
@@ -49,8 +53,21 @@ pub(super) struct RedisTable {
     password: Option<Secret>,
     ca_file: Option<PathBuf>,
     prefix: Option<String>,
-    #[serde(default)]
-    when_lost: WhenLost,
+    when_lost: Option<WhenLost>,
+    share_for: Option<Timeout>,
+}
+
+impl std::str::FromStr for Redis {
+    type Err = String;
+
+    /// Reads a URL, or the setting's table in braces. No error repeats the text, which may hold a password.
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.trim_start().starts_with('{') {
+            return Self::from_text(text);
+        }
+        let value = toml::de::ValueDeserializer::parse(text.trim());
+        value.and_then(Self::deserialize).map_err(|error| error.message().to_owned())
+    }
 }
 
 impl Redis {
@@ -60,9 +77,10 @@ impl Redis {
     }
 
     fn of(servers: Servers, table: RedisTable) -> Self {
-        let RedisTable { username, password, ca_file, prefix, when_lost, .. } = table;
+        let RedisTable { username, password, ca_file, prefix, when_lost, share_for, .. } = table;
         let prefix = prefix.unwrap_or_else(|| "paceline".into());
-        Self { servers, username, password, ca_file, prefix, when_lost }
+        let share_for = share_for.map_or(DEFAULT_SHARE_FOR, |length| length.0);
+        Self { servers, username, password, ca_file, prefix, when_lost, share_for }
     }
 }
 

@@ -4,6 +4,7 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Context;
 use super::latency::Margin;
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
@@ -11,7 +12,7 @@ use crate::rules::{Lane, Place};
 use crate::time::Time;
 
 /// Everything but its cost that decides when a call may go. Calls with equal claims wait in one line.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     pub account: AccountId,
     /// The first is the account itself.
@@ -25,8 +26,15 @@ pub struct Claim {
     pub tenant: Id,
 }
 
+impl Claim {
+    /// For a claim that another process made.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.refusals.max(self.quotas) < self.places.len() && self.lane.weight > 0
+    }
+}
+
 /// The shape of a request, under which the bucket that the provider names for it is remembered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Endpoint {
     /// The method and path, with ids left out.
     pub exact: Id,
@@ -92,7 +100,7 @@ pub struct Blocked {
 }
 
 /// The kind of thing in the way, for messages and status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hindrance {
     /// The configured limit at this position in its group.
     Limit(usize),
@@ -104,6 +112,12 @@ pub enum Hindrance {
     LearnedConcurrency,
     /// The ledger cannot track one more scope.
     Full,
+    /// Word from the other nodes of a fleet.
+    Fleet,
+    /// The fleet's store, which cannot be reached.
+    Store,
+    /// The part of a limit that may be spent while some nodes are not heard.
+    Share,
 }
 
 impl Hindrance {
@@ -116,6 +130,9 @@ impl Hindrance {
             Self::LearnedRate => "learned_rate",
             Self::LearnedConcurrency => "learned_concurrency",
             Self::Full => "ledger_full",
+            Self::Fleet => "fleet",
+            Self::Store => "redis",
+            Self::Share => "share",
         }
     }
 }
@@ -151,6 +168,29 @@ pub(super) enum Stage {
 }
 
 impl Grant {
+    pub(super) fn new(
+        claim: &Claim,
+        account: AccountId,
+        scopes: Scopes,
+        cost: &Cost,
+        cx: &Context<'_>,
+    ) -> Self {
+        Self {
+            account,
+            refusals: claim.refusals,
+            quotas: claim.quotas,
+            endpoint: claim.endpoint,
+            part: claim.places[claim.quotas].part,
+            scopes,
+            cost: *cost,
+            sent: cx.now,
+            margin: cx.margin,
+            stage: Stage::Sent,
+            probe: false,
+            refused: false,
+        }
+    }
+
     pub fn scopes(&self) -> &[Scope] {
         &self.scopes
     }

@@ -1,7 +1,11 @@
 //! One configured limit, and what has been spent under it.
 
+mod shared;
+
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::shared::Cover;
+use self::shared::Promise;
 use super::Context;
 use super::bucket::Bucket;
 use super::latency::{Margin, Pace};
@@ -30,6 +34,8 @@ pub(super) struct Counter {
     /// How much more may be spent before the saved copy would say too little.
     #[serde(deserialize_with = "crate::saved_number::count")]
     prepaid: u64,
+    #[serde(default, skip_serializing_if = "Promise::is_none")]
+    promise: Promise,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,7 +69,8 @@ impl Counter {
         };
         let standing = if limit.provisional { Standing::Provisional } else { Standing::Ceiling };
         let pace = even.then(Pace::default);
-        Self { unit: limit.unit(), rate: limit.rate, count, pace, standing, held: 0, prepaid: 0 }
+        let promise = Promise::default();
+        Self { unit: limit.unit(), rate: limit.rate, count, pace, standing, held: 0, prepaid: 0, promise }
     }
 
     pub fn binds(&self) -> bool {
@@ -304,7 +311,7 @@ impl Counter {
             (count, kept) => *count = kept.clone(),
         }
         self.pace = self.pace.map(|pace| old.pace.unwrap_or(pace));
-        self.held = old.held;
+        (self.held, self.promise) = (old.held, old.promise);
         true
     }
 

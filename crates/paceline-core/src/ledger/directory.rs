@@ -43,6 +43,10 @@ impl Directory {
         (bucket, true)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
     pub fn name(&self, bucket: Id) -> Option<&str> {
         self.names.get(&bucket).map(String::as_str)
     }

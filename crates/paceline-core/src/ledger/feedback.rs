@@ -151,6 +151,7 @@ impl Meter {
                 others_in_flight: self.in_flight.saturating_sub(1),
                 busiest: self.busiest,
                 margin: cx.margin,
+                scale: cx.scale(),
                 occupancy: cx.latency.occupancy(),
                 configured: paced
                     .map(|counter| counter.rate)
@@ -165,6 +166,13 @@ impl Meter {
         self.history.clear();
         self.history.record(probe_sent, probe_amount, Span::ZERO);
         (self.resumed, self.busiest, self.unsaved) = (probe_sent, 0, true);
+    }
+
+    /// For a meter that was saved or copied: its probe, and what led up to its pause, are gone.
+    pub fn interrupt_pause(&mut self) {
+        if let Some(pause) = &mut self.pause {
+            (pause.probe, pause.episode.unexplained) = (None, false);
+        }
     }
 
     /// The probe got no answer either way, so the next call takes its turn.

@@ -14,7 +14,7 @@ const MOST_MARGIN: Span = Span::secs(30);
 const WARM_UP: u32 = 4;
 const MEMORY: u32 = 64;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Latency {
     samples: u32,
     mean: f64,

@@ -39,6 +39,8 @@ pub(super) struct Aftermath<'a> {
     /// How long a call usually holds its slot.
     pub occupancy: Span,
     pub margin: Margin,
+    /// How many calls the fleet is taken to have sent for each of ours.
+    pub scale: f64,
     /// The configured limit that already spaces calls, if any.
     pub configured: Option<Rate>,
 }
@@ -163,8 +165,8 @@ fn bracket(after: &Aftermath<'_>) -> Bracket {
         None => (over(count, longest), over(count, shortest)),
     };
     Bracket {
-        likely,
-        at_most,
+        likely: likely * after.scale,
+        at_most: at_most * after.scale,
         accepted: count,
         blip,
         window: documented,

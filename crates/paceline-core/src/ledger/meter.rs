@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::apart::Apart;
 use super::claim::Hindrance;
 use super::counter::Counter;
 use super::gauge::Gauge;
@@ -10,6 +11,7 @@ use super::learner::Learner;
 use super::pause::Pause;
 use super::{Context, IDLE};
 use crate::cost::{Cost, Totals, Unit};
+use crate::limit::Limit;
 use crate::rules::Group;
 use crate::time::{Span, Time};
 
@@ -30,6 +32,8 @@ pub(super) struct Meter {
     /// A cap on calls in flight that the provider states.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated_concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub apart: Option<Box<Apart>>,
     pub last_used: Time,
     /// When the last pause ended.
     #[serde(skip)]
@@ -81,21 +85,8 @@ impl Meter {
     pub fn retune(&mut self, group: Option<&Group>, cx: &Context<'_>) {
         self.concurrency = group.and_then(|group| group.concurrency);
         let limits = group.map_or(&[][..], |group| &group.limits);
-        let mut old = std::mem::replace(
-            &mut self.counters,
-            limits.iter().map(|limit| Counter::new(limit, cx)).collect(),
-        );
-        let mut unmatched = Vec::new();
-        for counter in &mut self.counters {
-            match old.iter().position(|old| counter.inherit(old)) {
-                Some(index) => drop(old.remove(index)),
-                None => unmatched.push(counter),
-            }
-        }
-        for counter in unmatched {
-            let replaced = old.iter_mut().filter(|old| old.unit == counter.unit);
-            counter.start_from(replaced.map(|old| old.taken(cx)).max().unwrap_or(0), cx);
-        }
+        retune(&mut self.counters, limits, cx);
+        self.apart.iter_mut().flat_map(|apart| apart.lists()).for_each(|list| retune(list, limits, cx));
     }
 
     /// What a call must wait for here, if anything.
@@ -139,7 +130,8 @@ impl Meter {
             for (index, gauge) in self.gauges.iter().enumerate() {
                 let amount = cost.of(gauge.unit);
                 if amount > 0 {
-                    let until = gauge.ready_at(amount, self.unanswered.of(gauge.unit), reserve, cx);
+                    let unanswered = cx.scaled(self.unanswered.of(gauge.unit));
+                    let until = gauge.ready_at(cx.scaled(amount), unanswered, reserve, cx);
                     consider(until, Hindrance::Quota(index), gauge.unit, for_reserve);
                 }
             }
@@ -206,11 +198,11 @@ impl Meter {
             self.unsaved |= amount > 0 && counter.charge(amount, cx);
         }
         for gauge in self.gauges.iter_mut().filter(|gauge| cost.of(gauge.unit) > 0) {
-            gauge.charge(cost.of(gauge.unit), cx);
+            gauge.charge(cx.scaled(cost.of(gauge.unit)), cx);
         }
         let requests = cost.of(Unit::REQUESTS);
         if let Some(search) = self.learner.as_mut().and_then(|learner| learner.rate.as_mut()) {
-            search.charge(requests, cx.now);
+            search.charge(requests, cx.scale(), cx.now);
             self.unsaved |= search.pace.next > cx.now + Span::SECOND;
         }
         self.history.record(cx.now, requests, HISTORY_SLICE);
@@ -222,21 +214,37 @@ impl Meter {
     pub fn is_spent(&self, cx: &Context<'_>) -> bool {
         let learned =
             self.learner.as_ref().is_some_and(|learner| learner.rate.is_some() || learner.cap.is_some());
+        let twins = self.apart.iter().flat_map(|apart| apart.twins());
         self.in_flight == 0
             && cx.now >= self.rested_until
             && !(learned && cx.now < self.last_used + LEARNING_KEPT)
             && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)
-            && self.counters.iter().all(|counter| cx.now >= counter.clear_at(cx.clock))
+            && self.counters.iter().chain(twins).all(|counter| cx.now >= counter.clear_at(cx.clock))
             && self.gauges.iter().all(|gauge| cx.now >= gauge.stale_at() + Span::MINUTE)
     }
 
     /// Gives back the memory that only a busy meter needs.
     pub fn shrink(&mut self, now: Time) {
-        self.counters.iter_mut().for_each(|counter| counter.shrink(now));
+        self.all_counters().for_each(|counter| counter.shrink(now));
         self.gauges.iter_mut().for_each(|gauge| gauge.shrink(now));
         self.gauges.shrink_to_fit();
         if self.pause.is_none() {
             self.history.clear();
         }
+    }
+}
+
+fn retune(counters: &mut Vec<Counter>, limits: &[Limit], cx: &Context<'_>) {
+    let mut old = std::mem::replace(counters, limits.iter().map(|limit| Counter::new(limit, cx)).collect());
+    let mut unmatched = Vec::new();
+    for counter in counters {
+        match old.iter().position(|old| counter.inherit(old)) {
+            Some(index) => drop(old.remove(index)),
+            None => unmatched.push(counter),
+        }
+    }
+    for counter in unmatched {
+        let replaced = old.iter_mut().filter(|old| old.unit == counter.unit);
+        counter.start_from(replaced.map(|old| old.taken(cx)).max().unwrap_or(0), cx);
     }
 }

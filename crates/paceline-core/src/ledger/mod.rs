@@ -4,9 +4,11 @@
 //! each scope; a call goes when every meter that it is charged to has room, and is charged to all
 //! of them in the same step.
 
+mod apart;
 mod bucket;
 mod cap_search;
 mod claim;
+mod copies;
 mod counter;
 mod directory;
 mod feedback;
@@ -24,6 +26,7 @@ mod report;
 mod reserve;
 mod reset;
 mod saved;
+mod share;
 mod status;
 mod trickle;
 mod window;
@@ -33,14 +36,17 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-use self::claim::Stage;
 pub use self::claim::{Blocked, Claim, Endpoint, Grant, Hindrance, Obstacle, Scope, Scopes};
+use self::copies::News;
 use self::directory::Directory;
 use self::latency::{Latency, Margin};
 use self::meter::Meter;
 pub use self::notice::{Event, Notice};
+pub(crate) use self::report::refusal_in;
 use self::reset::ProviderClock;
 pub use self::saved::{FORMAT, Unreadable};
+use self::share::Share;
+pub use self::share::{Portion, Seat};
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
@@ -48,7 +54,7 @@ use crate::rules::Tariff;
 use crate::time::{Span, Time, WallClock};
 
 /// Past this many scopes that all still matter, calls that need a new one are refused.
-pub const MOST_SCOPES: usize = 500_000;
+const MOST_SCOPES: usize = 500_000;
 /// Past this many untaken notices, new ones are dropped.
 const MOST_NOTICES: usize = 64;
 /// A meter unused for this long is shrunk, or forgotten if it holds nothing.
@@ -68,7 +74,12 @@ pub struct Ledger {
     notices: Vec<Notice>,
     /// Scopes whose saved copy says too little.
     unsaved: Vec<Scope>,
+    /// So does the saved copy of the directory, or of another part that is not a meter.
     directory_unsaved: bool,
+    most_scopes: usize,
+    member: Option<u64>,
+    /// Only for the keeper of a fleet.
+    news: Option<Box<News>>,
 }
 
 /// What all meters go by.
@@ -79,6 +90,8 @@ struct Common {
     latency: Latency,
     /// What `latency` implies, worked out once for each answer.
     margin: Margin,
+    /// Only in a fleet.
+    share: Option<Box<Share>>,
 }
 
 /// [`Common`] at one moment.
@@ -89,11 +102,24 @@ struct Context<'a> {
     clock: WallClock,
     margin: Margin,
     latency: &'a Latency,
+    share: Option<&'a Share>,
+}
+
+impl Context<'_> {
+    /// Our `amount`, with what nodes that we do not hear may spend meanwhile.
+    fn scaled(&self, amount: u64) -> u64 {
+        self.share.map_or(amount, |share| share.scaled(amount))
+    }
+
+    fn scale(&self) -> f64 {
+        self.share.map_or(1.0, |share| share.scale)
+    }
 }
 
 impl Common {
     fn at(&self, now: Time) -> Context<'_> {
-        Context { now, tariff: &self.tariff, clock: self.clock, margin: self.margin, latency: &self.latency }
+        let Self { tariff, clock, latency, margin, share } = self;
+        Context { now, tariff, clock: *clock, margin: *margin, latency, share: share.as_deref() }
     }
 
     fn revise_margin(&mut self) {
@@ -132,6 +158,7 @@ impl Ledger {
                 tariff,
                 clock,
                 latency: Latency::default(),
+                share: None,
             },
             directory: Directory::default(),
             provider_clock: ProviderClock::default(),
@@ -141,6 +168,9 @@ impl Ledger {
             notices: Vec::new(),
             unsaved: Vec::new(),
             directory_unsaved: false,
+            most_scopes: MOST_SCOPES,
+            member: None,
+            news: None,
         }
     }
 
@@ -158,6 +188,10 @@ impl Ledger {
         self.pool = accounts.into_iter().collect();
     }
 
+    pub(crate) fn tariff(&self) -> &Arc<Tariff> {
+        &self.common.tariff
+    }
+
     pub fn clock(&self) -> WallClock {
         self.common.clock
     }
@@ -169,6 +203,7 @@ impl Ledger {
     /// Holds every call, or lets them go again.
     pub fn set_halted(&mut self, halted: bool) {
         self.halted = halted;
+        self.news.iter_mut().for_each(|news| news.press());
     }
 
     pub fn is_halted(&self) -> bool {
@@ -180,7 +215,7 @@ impl Ledger {
         self.meters.get(Self::account_scope(account), &self.common.at(now)).rested_until = until;
     }
 
-    fn account_scope(account: AccountId) -> Scope {
+    pub(crate) fn account_scope(account: AccountId) -> Scope {
         Scope { account, group: Tariff::ACCOUNT, part: Id::NONE }
     }
 
@@ -196,9 +231,7 @@ impl Ledger {
 
     /// The account on which the call can go now, or what it must wait for.
     pub fn check(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Result<AccountId, Blocked> {
-        if now >= self.next_sweep.0 || self.meters.by_scope.len() >= self.next_sweep.1 {
-            self.sweep(now);
-        }
+        self.sweep_if_due(now);
         if claim.account != AccountId::POOL {
             return self.check_account(claim, claim.account, cost, now).map(|()| claim.account);
         }
@@ -260,16 +293,26 @@ impl Ledger {
         if self.halted {
             return Err(whole(Self::account_scope(account), Hindrance::Pause));
         }
+        if self.common.share.as_ref().is_some_and(|share| share.is_nothing()) {
+            return Err(whole(Self::account_scope(account), Hindrance::Share));
+        }
         let mut longest = None;
         let mut events = Vec::new();
         for &scope in &self.scopes(claim, account) {
-            if self.meters.by_scope.len() >= MOST_SCOPES && !self.meters.by_scope.contains_key(&scope) {
+            if !self.has_room_for(scope) {
                 return Err(whole(scope, Hindrance::Full));
             }
             let cx = self.common.at(now);
             let meter = self.meters.get(scope, &cx);
             meter.resume_if_unrefused(&cx, &mut events);
-            let wait = meter.wait(cost, claim.lane.reserve(), &cx);
+            let mut wait = meter.wait(cost, claim.lane.reserve(), &cx);
+            if let (None, Some(share)) = (wait, cx.share) {
+                let mut promised = false;
+                wait = meter.wait_in_fleet(cost, claim.lane.reserve(), (share, &cx), &mut promised);
+                if let (true, Some(news)) = (promised, &mut self.news) {
+                    news.promised(scope, share.next_round);
+                }
+            }
             if let Some(wait) = wait.filter(|wait| longest.is_none_or(|(_, longest)| wait.outlasts(&longest)))
             {
                 longest = Some((scope, wait));
@@ -282,6 +325,10 @@ impl Ledger {
         })
     }
 
+    fn has_room_for(&self, scope: Scope) -> bool {
+        self.meters.by_scope.len() < self.most_scopes || self.meters.by_scope.contains_key(&scope)
+    }
+
     /// Charges a call that [`Ledger::check`] has just allowed. It counts as sent from this moment.
     pub fn grant(&mut self, claim: &Claim, account: AccountId, cost: &Cost, now: Time) -> Grant {
         let scopes = self.scopes(claim, account);
@@ -289,7 +336,10 @@ impl Ledger {
         let mut probe = false;
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);
+            cx.share.inspect(|share| meter.charge_in_fleet(cost, share, &cx));
             probe |= meter.charge(cost, &cx);
+            // What it may spend was promised, so the others can hear of it at leisure.
+            self.news.iter_mut().for_each(|news| news.changed(*scope, false));
             if std::mem::take(&mut meter.unsaved) {
                 self.unsaved.push(*scope);
             }
@@ -299,20 +349,7 @@ impl Ledger {
         {
             self.pool[position..].rotate_left(1);
         }
-        Grant {
-            account,
-            refusals: claim.refusals,
-            quotas: claim.quotas,
-            endpoint: claim.endpoint,
-            part: claim.places[claim.quotas].part,
-            scopes,
-            cost: *cost,
-            sent: now,
-            margin: cx.margin,
-            stage: Stage::Sent,
-            probe,
-            refused: false,
-        }
+        Grant { probe, ..Grant::new(claim, account, scopes, cost, &cx) }
     }
 
     /// The earliest that a call could go, where `ahead` says what goes before it in a scope.
@@ -340,7 +377,13 @@ impl Ledger {
         accounts.iter().map(on_account).min_by_key(|latest| latest.map(|(time, ..)| time))?
     }
 
-    /// Runs once a minute, and sooner if the number of scopes has doubled.
+    /// Once a minute, and sooner if the number of scopes has doubled.
+    fn sweep_if_due(&mut self, now: Time) {
+        if now >= self.next_sweep.0 || self.meters.by_scope.len() >= self.next_sweep.1 {
+            self.sweep(now);
+        }
+    }
+
     fn sweep(&mut self, now: Time) {
         let cx = self.common.at(now);
         let crowded = self.meters.by_scope.len() >= MOST_SCOPES / 50;

@@ -167,8 +167,9 @@ impl RateSearch {
         self.window.map_or(self.window_count, |window| (self.rate * window.as_secs_f64()).ceil() as u64)
     }
 
-    pub fn charge(&mut self, amount: u64, now: Time) {
-        let gap = Span::from_secs_f64(amount as f64 / self.rate);
+    /// Where this node has only a part of the rate, its calls count `scale` times.
+    pub fn charge(&mut self, amount: u64, scale: f64, now: Time) {
+        let gap = Span::from_secs_f64(amount as f64 * scale / self.rate);
         let on_time = now <= self.pace.next + Span(gap.0 / 4).max(CATCH_UP);
         self.pace.advance(now, gap);
         // A pace that nobody waits for trails behind the present by all that it may catch up.

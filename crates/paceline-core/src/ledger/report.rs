@@ -4,7 +4,7 @@ use super::claim::{Grant, Scope, Stage};
 use super::meter::Meter;
 use super::notice::Event;
 use super::pause::Refusal;
-use super::{Context, Ledger, MOST_SCOPES};
+use super::{Context, Ledger};
 use crate::cost::{Cost, Unit};
 use crate::signal::{Cause, Reach, Reading};
 use crate::time::{Span, Time};
@@ -20,6 +20,7 @@ impl Ledger {
         let meter = self.meters.get(scope, &cx);
         let mut events = Vec::new();
         change(meter, &cx, &mut events);
+        self.news.iter_mut().for_each(|news| news.changed(scope, meter.unsaved));
         if std::mem::take(&mut meter.unsaved) {
             self.unsaved.push(scope);
         }
@@ -55,19 +56,27 @@ impl Ledger {
             let pause = self.meters.by_scope.get(scope).and_then(|meter| meter.pause.as_ref());
             pause.is_some_and(|pause| pause.probe != Some(grant.sent))
         };
-        if self.halted || grant.scopes.iter().any(paused) {
-            return false;
+        let may_go = !self.halted && !grant.scopes.iter().any(paused);
+        if may_go {
+            self.written(grant, now);
+        }
+        may_go
+    }
+
+    /// A held attempt was written, or may have been, by a node that could not ask.
+    pub fn written(&mut self, grant: &mut Grant, now: Time) {
+        if grant.stage != Stage::Held {
+            return;
         }
         self.update_all(grant, now, |meter, cx| {
             for counter in meter.counters.iter_mut().filter(|counter| grant.cost.of(counter.unit) > 0) {
                 counter.release(grant.cost.of(counter.unit), cx);
             }
-            if let Some(pause) = &mut meter.pause {
+            if let Some(pause) = meter.pause.as_mut().filter(|pause| pause.probe == Some(grant.sent)) {
                 pause.probe = Some(now);
             }
         });
         (grant.stage, grant.sent, grant.margin) = (Stage::Sent, now, self.common.at(now).margin);
-        true
     }
 
     /// The attempt provably never left, so its cost is refunded.
@@ -136,9 +145,9 @@ impl Ledger {
     fn named_bucket(&mut self, grant: &Grant, reading: &Reading) -> Option<Scope> {
         let (group, is_news) = self.directory.learn(grant.endpoint, reading.bucket.as_deref()?);
         self.directory_unsaved |= is_news;
+        self.news.iter_mut().filter(|_| is_news).for_each(|news| news.directory_changed());
         let scope = Scope { account: grant.account, group, part: grant.part };
-        (self.meters.by_scope.len() < MOST_SCOPES || self.meters.by_scope.contains_key(&scope))
-            .then_some(scope)
+        self.has_room_for(scope).then_some(scope)
     }
 
     fn read_quotas(&mut self, grant: &Grant, quota_scope: Scope, reading: &Reading, now: Time) {
@@ -204,6 +213,7 @@ impl Ledger {
                     meter.lose_probe(grant.sent);
                 }
                 (Stage::Heard(heard), Some(real)) => {
+                    meter.settle_apart(&grant, &real, heard, cx);
                     for counter in &mut meter.counters {
                         let (charged, real) = (grant.cost.of(counter.unit), real.of(counter.unit));
                         if charged != real {
@@ -222,7 +232,7 @@ impl Ledger {
 }
 
 /// How far the answer asks callers to hold off, if it does. An outage with a stated length does too.
-fn refusal_in(reading: &Reading) -> Option<Reach> {
+pub(crate) fn refusal_in(reading: &Reading) -> Option<Reach> {
     match reading.throttle {
         Some(throttle) if throttle.cause == Cause::Incurable => None,
         Some(throttle) => Some(throttle.reach),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use super::claim::Scope;
 use super::directory::Directory;
+use super::latency::Latency;
 use super::meter::Meter;
 use crate::rules::Tariff;
 use crate::time::{Time, WallClock};
@@ -18,12 +19,16 @@ pub const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line<'a> {
+pub(super) enum Line<'a> {
     Format(u32),
     Clock(WallClock),
     Halted(bool),
     Directory(Cow<'a, Directory>),
     Meter(Scope, Cow<'a, Meter>),
+    /// Only in the copies that a fleet's nodes send one another.
+    Latency(Cow<'a, Latency>),
+    /// The name of this node in its fleet, whose seat the next run takes.
+    Member(u64),
     /// The last line of a clean stop: the lines above are exact.
     Closed,
 }
@@ -36,7 +41,7 @@ pub enum Unreadable {
     Damaged(usize),
 }
 
-fn write(out: &mut Vec<u8>, line: &Line<'_>) {
+pub(super) fn write(out: &mut Vec<u8>, line: &Line<'_>) {
     // Serialising plain data into memory cannot fail.
     if serde_json::to_writer(&mut *out, line).is_ok() {
         out.push(b'\n');
@@ -60,6 +65,8 @@ impl Ledger {
         let mut out = Vec::new();
         write(&mut out, &Line::Clock(self.common.clock));
         if self.directory_unsaved {
+            write(&mut out, &Line::Halted(self.halted));
+            self.member.inspect(|member| write(&mut out, &Line::Member(*member)));
             write(&mut out, &Line::Directory(Cow::Borrowed(&self.directory)));
         }
         self.unsaved.dedup();
@@ -76,7 +83,6 @@ impl Ledger {
     pub fn save_all(&mut self) -> Vec<u8> {
         let mut out = Vec::new();
         write(&mut out, &Line::Format(FORMAT));
-        write(&mut out, &Line::Halted(self.halted));
         self.directory_unsaved = true;
         self.unsaved = self.meters.by_scope.keys().copied().collect();
         out.extend(self.save_changes());
@@ -96,37 +102,52 @@ impl Ledger {
     /// Reads a saved ledger. Also returns where `wall`, the present, falls on its timeline.
     pub fn restore(saved: &[u8], tariff: Arc<Tariff>, wall: Timestamp) -> Result<(Self, Time), Unreadable> {
         let mut ledger = Self::new(tariff, WallClock::default());
+        let closed = ledger.load(saved)?;
+        let now = ledger.common.clock.time(wall);
+        ledger.resume(closed, now);
+        Ok((ledger, now))
+    }
+
+    /// Goes on from what was loaded. Unless it was `closed`, more may have been spent.
+    pub(crate) fn resume(&mut self, closed: bool, now: Time) {
+        if !closed {
+            self.take_over(now);
+        }
+        self.meters.by_scope.values_mut().for_each(Meter::interrupt_pause);
+        self.retune(Arc::clone(&self.common.tariff), now);
+    }
+
+    /// Fills an empty ledger. Returns whether the lines end with a clean stop.
+    pub(crate) fn load(&mut self, lines: &[u8]) -> Result<bool, Unreadable> {
+        let mut meters = std::mem::take(&mut self.meters.by_scope);
+        let closed = self.read(lines, |scope, meter| drop(meters.insert(scope, meter)));
+        self.meters.by_scope = meters;
+        closed
+    }
+
+    pub(super) fn read(
+        &mut self,
+        lines: &[u8],
+        mut take: impl FnMut(Scope, Meter),
+    ) -> Result<bool, Unreadable> {
         let mut closed = false;
         // A line without its end was cut short by a crash, so nothing was sent on the strength of it.
-        let lines = saved.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        let lines = lines.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
         for (index, line) in lines.enumerate() {
             closed = false;
             match serde_json::from_slice(line).map_err(|_| Unreadable::Damaged(index + 1))? {
                 Line::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
                 Line::Format(_) => {}
-                Line::Clock(clock) => ledger.common.clock = clock,
-                Line::Halted(halted) => ledger.halted = halted,
-                Line::Directory(directory) => ledger.directory = directory.into_owned(),
-                Line::Meter(scope, meter) => drop(ledger.meters.by_scope.insert(scope, meter.into_owned())),
+                Line::Clock(clock) => self.common.clock = clock,
+                Line::Halted(halted) => self.halted = halted,
+                Line::Directory(directory) => self.directory = directory.into_owned(),
+                Line::Meter(scope, meter) => take(scope, meter.into_owned()),
+                Line::Latency(latency) => self.common.latency = latency.into_owned(),
+                Line::Member(member) => self.member = Some(member),
                 Line::Closed => closed = true,
             }
         }
-
-        let now = ledger.common.clock.time(wall);
-        let cx = ledger.common.at(now);
-        for (scope, meter) in &mut ledger.meters.by_scope {
-            if !closed {
-                meter.counters.iter_mut().for_each(|counter| counter.recover(now, &cx));
-                meter.gauges.iter_mut().for_each(|gauge| gauge.recover(now));
-            }
-            if let Some(pause) = &mut meter.pause {
-                pause.probe = None;
-                // What led up to it is gone, so there is nothing to learn from it.
-                pause.episode.unexplained = false;
-            }
-            meter.retune(cx.tariff.groups.get(&scope.group), &cx);
-        }
-        ledger.meters.crashed = (!closed).then_some(now);
-        Ok((ledger, now))
+        self.common.revise_margin();
+        Ok(closed)
     }
 }

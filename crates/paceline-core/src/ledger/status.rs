@@ -111,8 +111,11 @@ impl Ledger {
             Hindrance::Pause if self.halted => "an operator's pause".into(),
             Hindrance::Pause => format!("the pause of {label} after a refusal"),
             Hindrance::Full => {
-                format!("the bound of {} accounts and routes counted at once", super::MOST_SCOPES)
+                format!("the bound of {} accounts and routes counted at once", self.most_scopes)
             }
+            Hindrance::Fleet => "its turn among the gateways that share Redis".into(),
+            Hindrance::Store => "Redis, which this gateway has not reached or has lost".into(),
+            Hindrance::Share => format!("the share of {label} that may be spent while gateways are cut off"),
         }
     }
 

@@ -57,6 +57,32 @@ impl Window {
         }
     }
 
+    /// Adds the last `amount` that `other` was given.
+    pub fn absorb_last(&mut self, period: Span, other: &Self, mut amount: u64) {
+        for &(release, taken) in other.releases.iter().rev() {
+            let part = taken.min(amount);
+            amount -= part;
+            (part > 0).then(|| self.add(period, release - period, part));
+        }
+    }
+
+    /// Becomes, at every moment to come, as full as the fuller of the two.
+    pub fn cover(&mut self, period: Span, other: &Self) {
+        let ours = std::mem::take(self).releases.into_iter().map(|(time, amount)| (time, [amount, 0]));
+        let mut both: Vec<_> =
+            ours.chain(other.releases.iter().map(|&(time, amount)| (time, [0, amount]))).collect();
+        both.sort_unstable_by_key(|(time, _)| std::cmp::Reverse(*time));
+        let (mut held, mut covered) = ([0_u64; 2], Vec::new());
+        for (release, amounts) in both {
+            let before = held[0].max(held[1]);
+            held = [0, 1].map(|side| held[side].saturating_add(amounts[side]));
+            covered.push((release, held[0].max(held[1]) - before));
+        }
+        for (release, amount) in covered.into_iter().rev().filter(|(_, amount)| *amount > 0) {
+            self.add(period, release - period, amount);
+        }
+    }
+
     /// Takes back what [`Window::add`] was given, unless it has come free already.
     pub fn remove(&mut self, period: Span, arrived: Time, amount: u64) {
         let Ok(index) = self.find(period, arrived + period) else { return };

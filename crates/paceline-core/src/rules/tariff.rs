@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::id::Id;
 use crate::limit::Limit;
 use crate::time::Span;
 
 /// All that the ledger needs to know of the configuration.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tariff {
     pub groups: BTreeMap<Id, Group>,
     pub headroom: f64,
@@ -18,16 +20,17 @@ pub struct Tariff {
 }
 
 /// The limits of an account, of a route, or of one name.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     /// For messages: `the account`, `the route GET /search`.
     pub label: String,
+    #[serde(with = "crate::limit::as_fields")]
     pub limits: Vec<Limit>,
     pub concurrency: Option<u32>,
 }
 
 /// A group that a call is charged to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub group: Id,
     /// The value of `per`, where the group is counted for each.
@@ -39,6 +42,34 @@ pub struct Place {
 impl Tariff {
     /// Every call is charged to this group, which also takes the pauses that concern the whole account.
     pub const ACCOUNT: Id = Id::of("account");
+
+    /// Makes this at least as strict as `other`, which another node of a fleet was configured with.
+    pub(crate) fn tighten(&mut self, other: &Self) {
+        self.headroom = self.headroom.max(other.headroom);
+        self.arrival_margin = self.arrival_margin.max(other.arrival_margin);
+        self.penalty = self.penalty.max(other.penalty);
+        self.max_pause = self.max_pause.max(other.max_pause);
+        for (id, theirs) in &other.groups {
+            let ours = self
+                .groups
+                .entry(*id)
+                .or_insert_with(|| Group { label: theirs.label.clone(), ..Group::default() });
+            ours.concurrency = ours.concurrency.into_iter().chain(theirs.concurrency).min();
+            for limit in theirs.limits.iter().filter(|limit| limit.capacity().min(limit.rate.count) > 0) {
+                let kind = |limit: &Limit| {
+                    (limit.unit(), limit.rate.period, std::mem::discriminant(&limit.shape), limit.provisional)
+                };
+                let size = |limit: &Limit| (limit.rate.count, limit.capacity());
+                match ours.limits.iter().position(|own| kind(own) == kind(limit)) {
+                    Some(index) if size(limit) < size(&ours.limits[index]) => {
+                        ours.limits[index] = limit.clone()
+                    }
+                    Some(_) => {}
+                    None => ours.limits.push(limit.clone()),
+                }
+            }
+        }
+    }
 
     /// Files `limits` under `owner`, or under their names, and returns the places that they are in.
     /// The first is the owner's own.

@@ -4,7 +4,7 @@ use super::{Bounds, Ticket};
 use crate::rules::Lane;
 
 #[derive(Debug, Default)]
-pub(super) struct Census {
+pub(crate) struct Census {
     /// From the lowest weight up.
     lanes: Vec<LaneCensus>,
     pub calls: usize,

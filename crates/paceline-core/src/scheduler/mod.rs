@@ -14,10 +14,11 @@ use std::collections::{HashMap, VecDeque};
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use self::census::Census;
+pub(crate) use self::census::Census;
 use self::flow::{Flow, FlowKey};
 use self::gate::Entry;
 use self::gates::Gates;
@@ -55,10 +56,21 @@ pub struct Ticket {
     seq: u64,
 }
 
+impl Ticket {
+    /// For a call that waits in another node's scheduler.
+    pub(crate) fn numbered(number: u64) -> Self {
+        Self { flow: 0, seq: number }
+    }
+
+    pub(crate) fn number(self) -> u64 {
+        self.seq
+    }
+}
+
 /// What a call was waiting for. [`Ledger::describe`] puts it in words.
 pub type Why = (Scope, Hindrance);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Denial {
     /// It cannot start in time. `earliest` is when it could have, as far as is known.
     Late {
@@ -167,18 +179,16 @@ impl Scheduler {
     /// The next answer. Call it until it gives none, then again at [`Scheduler::next_wake`] or after a report.
     pub fn poll(&mut self, ledger: &mut Ledger, now: Time) -> Option<Answer> {
         while self.answers.is_empty() && self.try_next_gate(ledger, now) {}
+        self.take_answer()
+    }
+
+    /// An answer that has been given already.
+    pub(crate) fn take_answer(&mut self) -> Option<Answer> {
         self.answers.pop_front()
     }
 
     pub fn next_wake(&self) -> Option<Time> {
         self.gates.next_timer().filter(|_| !self.is_empty())
-    }
-
-    /// The lane that would get the next grant, if any call is due. Where several schedulers share
-    /// a ledger, this is the demand by which its owner chooses between them.
-    pub fn demand(&mut self, now: Time) -> Option<Lane> {
-        let gate = self.gates.next_open(now)?;
-        self.gates[gate].head().map(|entry| entry.lane)
     }
 
     /// Tells that the ledger has had a report on these scopes.

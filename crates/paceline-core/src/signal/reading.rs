@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// Everything a response says about limits and about being repeated.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub status: u16,
     /// Set when the provider refused the call for using too much, whatever the status.
@@ -13,6 +14,7 @@ pub struct Reading {
     /// The wait that the response itself states. A preset's penalty is not included.
     pub wait: Option<Wait>,
     /// The text of a `Retry-After` that could not be read, cut short for the log.
+    #[serde(skip)]
     pub unreadable_wait: Option<String>,
     /// The provider's own advice (`x-should-retry`, `Stripe-Should-Retry`).
     pub should_retry: Option<bool>,
@@ -24,13 +26,13 @@ pub struct Reading {
 }
 
 /// A refusal for using too much.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Throttle {
     pub cause: Cause,
     pub reach: Reach,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// Too many calls in some span of time, or no reason given.
     Rate,
@@ -41,7 +43,7 @@ pub enum Cause {
 }
 
 /// Which calls the provider says a refusal applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reach {
     Unstated,
     /// Every route of the account, such as Discord's global limit.
@@ -50,13 +52,13 @@ pub enum Reach {
     Endpoint,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
     pub duration: Duration,
     pub source: WaitSource,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WaitSource {
     /// `Retry-After` or one of its relatives.
     Header,
@@ -66,7 +68,7 @@ pub enum WaitSource {
 }
 
 /// One allowance, as far as the response describes it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quota {
     /// The same for the same quota in every response.
     pub name: String,
@@ -83,7 +85,7 @@ pub struct Quota {
 }
 
 /// When a quota gives more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reset {
     /// From the response's `Date`, or else from its receipt. Zero if it has passed.
     pub after: Duration,

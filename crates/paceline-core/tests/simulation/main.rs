@@ -4,6 +4,8 @@
 
 mod damage;
 mod desk;
+mod fleet;
+mod fleet_world;
 mod learning;
 mod listening;
 mod promise;

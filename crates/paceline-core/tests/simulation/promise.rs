@@ -13,7 +13,7 @@ use crate::world::World;
 fn add_random_callers(world: &mut World, random: &mut fastrand::Rng, window: Span) {
     for _ in 0..random.usize(1..4) {
         let rest = if random.bool() { Span::ZERO } else { window.times(3.0 * random.f64()) };
-        world.workers_with(random.usize(1..60), Wishes::default(), random.usize(..2), rest);
+        world.workers_with(random.usize(1..60), Wishes::default(), rest);
         world.run(window.times(4.0 * random.f64()));
     }
     world.run(window.times(6.0));
@@ -109,21 +109,4 @@ fn all_limits_are_taken_together_at_the_moment_of_sending() {
     world.run(Span::secs(30));
     assert!(world.log.len() >= 30, "{}", world.log.len());
     assert_eq!(world.refusals(), 0);
-}
-
-#[test]
-fn two_schedulers_share_one_ledger_and_the_urgent_one_goes_first() {
-    let mut world = World::new("limits = ['100/2s']", [Limit::sliding(100, Duration::from_secs(2))], 4);
-    let bulk = Wishes { priority: Some("bulk"), ..Wishes::default() };
-    let (here, there) =
-        (world.workers_with(50, bulk, 0, Span::ZERO), world.workers_with(50, bulk, 1, Span::ZERO));
-    let urgent = world.workers_with(1, Wishes { priority: Some("urgent"), ..bulk }, 1, Span::millis(200));
-    world.run(Span::secs(60));
-
-    assert_eq!(world.refusals(), 0);
-    assert!(world.lately(Span::secs(50), 50.0).0 > 0.975);
-    let counts = world.accepted_by_caller();
-    assert!(counts[&here].abs_diff(counts[&there]) < counts[&here] / 5, "{counts:?}");
-    let waits = world.log.iter().filter(|record| record.caller == Some(urgent)).map(|record| record.waited);
-    assert!(waits.max().unwrap() < Span::millis(70));
 }

@@ -1,4 +1,4 @@
-//! Callers, schedulers, one ledger, a network and a provider, in virtual time.
+//! Callers, a scheduler, a ledger, a network and a provider, in virtual time.
 //!
 //! The provider is the stub's model, which shares no logic with the core.
 
@@ -43,7 +43,7 @@ pub struct World {
     /// How far the provider's clock is ahead, in seconds.
     pub skew: f64,
     pub log: Vec<Record>,
-    schedulers: Vec<Scheduler>,
+    scheduler: Scheduler,
     callers: Vec<Caller>,
     flights: Slab<Flight>,
     events: BinaryHeap<Reverse<(Time, u64, Event)>>,
@@ -65,7 +65,6 @@ pub struct Record {
 /// A kind of call. Each of its workers sends again `rest` after it is answered.
 struct Caller {
     call: Classified,
-    node: usize,
     rest: Span,
 }
 
@@ -91,7 +90,7 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             ledger: Ledger::new(rules.tariff.clone(), WallClock::default()),
-            schedulers: vec![Scheduler::new(rules.queue), Scheduler::new(rules.queue)],
+            scheduler: Scheduler::new(rules.queue),
             rules,
             now: START,
             provider: Enforcer::new(limits),
@@ -111,11 +110,11 @@ impl World {
 
     /// Adds workers that call without rest. Returns their number in the log.
     pub fn workers(&mut self, count: usize) -> usize {
-        self.workers_with(count, Wishes::default(), 0, Span::ZERO)
+        self.workers_with(count, Wishes::default(), Span::ZERO)
     }
 
-    pub fn workers_with(&mut self, count: usize, wishes: Wishes<'_>, node: usize, rest: Span) -> usize {
-        self.callers.push(Caller { call: classify(&self.rules, "/items", wishes), node, rest });
+    pub fn workers_with(&mut self, count: usize, wishes: Wishes<'_>, rest: Span) -> usize {
+        self.callers.push(Caller { call: classify(&self.rules, "/items", wishes), rest });
         let caller = self.callers.len() - 1;
         (0..count).for_each(|_| self.schedule(self.now, Event::Ask(caller)));
         caller
@@ -132,8 +131,7 @@ impl World {
             self.grant_what_is_due();
             // Real timers wake up to a millisecond late.
             let late = Span(self.random.u64(..1_000_000));
-            let wake =
-                self.schedulers.iter().filter_map(Scheduler::next_wake).min().map_or(end, |time| time + late);
+            let wake = self.scheduler.next_wake().map_or(end, |time| time + late);
             let next = self.events.peek().map_or(end, |event| event.0.0);
             self.now = self.now.max(wake.min(next).min(end));
             if self.now == end {
@@ -154,17 +152,11 @@ impl World {
         Span::from_secs_f64(self.delay.start + self.random.f64() * (self.delay.end - self.delay.start))
     }
 
-    /// The ledger's owner serves the heaviest demand first, and equal ones by lot.
     fn grant_what_is_due(&mut self) {
-        let (now, lot) = (self.now, usize::from(self.random.bool()));
-        let mut order = [lot, 1 - lot];
-        order.sort_by_cached_key(|node| Reverse(self.schedulers[*node].demand(now).map(|lane| lane.weight)));
-        for node in order {
-            while let Some((flight, answer)) = self.schedulers[node].poll(&mut self.ledger, now) {
-                self.flights[flight].grant = Some(answer.unwrap());
-                let arrival = now + self.one_way();
-                self.schedule(arrival, Event::Arrive(flight));
-            }
+        while let Some((flight, answer)) = self.scheduler.poll(&mut self.ledger, self.now) {
+            self.flights[flight].grant = Some(answer.unwrap());
+            let arrival = self.now + self.one_way();
+            self.schedule(arrival, Event::Arrive(flight));
         }
         self.ledger.skip_saving();
     }
@@ -179,8 +171,7 @@ impl World {
                     grant: None,
                     reading: Reading::default(),
                 });
-                let Caller { call, node, .. } = &self.callers[caller];
-                let scheduler = &mut self.schedulers[*node];
+                let (call, scheduler) = (&self.callers[caller].call, &mut self.scheduler);
                 let waiter = Waiter {
                     token,
                     seq: scheduler.next_seq(),
@@ -196,7 +187,7 @@ impl World {
                 let Flight { caller, grant, reading, .. } = self.flights.remove(flight);
                 let mut grant = grant.unwrap();
                 self.ledger.answered(&mut grant, &reading, now);
-                self.schedulers.iter_mut().for_each(|scheduler| scheduler.wake(grant.scopes()));
+                self.scheduler.wake(grant.scopes());
                 self.ledger.finish(grant, None, now);
                 let rest = self.callers[caller].rest.times(2.0 * self.random.f64());
                 self.schedule(now + rest, Event::Ask(caller));

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use paceline::host::Status;
 use paceline_core::findings::Code;
+use paceline_core::fleet::{FleetStatus, Mode};
 use paceline_jobs::store::Count;
 
 use self::page::{Family, Page};
@@ -32,9 +33,14 @@ const PAUSE_LEFT: Family = ("pause_remaining_seconds", "What is left of the long
 const PAUSED: Family = ("paused", "1 while an operator has paused the provider.");
 const KEYS_RESTING: Family = ("keys_resting", "Keys that are passed over because they do not work.");
 const FINDINGS: Family = ("findings", "Findings that stand now; the dashboard says what to change.");
+const FLEET_MODE: Family = ("fleet_mode", "1 for the mode in which limits are shared through Redis.");
+const FLEET_SHARE: Family = ("fleet_share", "The part of each limit that this gateway can draw on.");
+const FLEET_MEMBERS: Family = ("fleet_members", "Processes that share the limits.");
+const FLEET_KEEPER: Family = ("fleet_keeper", "1 while this gateway decides for all.");
 
 const HINDRANCES: [&str; 6] =
     ["limit", "quota", "concurrency", "pause", "learned_rate", "learned_concurrency"];
+const FLEET_HINDRANCES: [&str; 3] = ["fleet", "share", "redis"];
 
 /// `jobs` is `None` where the job store cannot be read, and its series are then left out.
 pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[Count]>) -> String {
@@ -47,6 +53,7 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
         let (watch, setup) = (provider.insight.watch(), provider.limiter.setup());
         traffic(&mut page, &watch.tally);
         queue(&mut page, &status.limiter);
+        status.limiter.fleet.inspect(|status| fleet(&mut page, status));
         scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
         scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &watch.quotas);
         for code in Code::ALL {
@@ -71,11 +78,20 @@ fn traffic(page: &mut Page, tally: &Tally) {
     page.counter(PAUSES, &[], tally.pauses.load(Relaxed));
 }
 
+fn fleet(page: &mut Page, status: &FleetStatus) {
+    for (mode, name) in [(Mode::Shared, "shared"), (Mode::Fallback, "fallback"), (Mode::Holding, "holding")] {
+        page.gauge(FLEET_MODE, &[("mode", name)], f64::from(status.mode == mode));
+    }
+    page.gauge(FLEET_SHARE, &[], status.share);
+    page.gauge(FLEET_MEMBERS, &[], status.members as f64);
+    page.gauge(FLEET_KEEPER, &[], f64::from(status.keeper));
+}
+
 fn queue(page: &mut Page, status: &Status) {
     for (lane, calls) in &status.queue {
         page.gauge(QUEUE_DEPTH, &[("lane", lane)], *calls as f64);
     }
-    for kind in HINDRANCES {
+    for kind in HINDRANCES.into_iter().chain(status.fleet.into_iter().flat_map(|_| FLEET_HINDRANCES)) {
         let calls: usize = status.waiting_for.iter().filter(|it| it.kind == kind).map(|it| it.calls).sum();
         page.gauge(WAITING, &[("reason", kind)], calls as f64);
     }

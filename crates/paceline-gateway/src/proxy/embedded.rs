@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::Uri;
 use http::request::Parts;
 use paceline::{Limiter, Options, Transport};
-use paceline_core::config::Config;
+use paceline_core::config::{Config, WhenLost};
 
 use super::{Entrance, Exchange, Prepared, Upload};
 use crate::problem::Problem;
@@ -31,7 +31,10 @@ impl Embedded {
     pub fn start(config: &Config, data: &DataFolder) -> Result<Self, String> {
         let only = config.providers.first().filter(|_| config.at_root);
         let entrance = only.map_or(Entrance::All, |only| Entrance::Provider(only.name.clone()));
-        Ok(Self { site: Site::prepare(config, Some(data), None)?.commit(), entrance })
+        let mut config = config.clone();
+        // A seat would be kept for it long after an interrupted run.
+        config.redis.iter_mut().for_each(|redis| redis.when_lost = Some(WhenLost::Hold));
+        Ok(Self { site: Site::prepare(&config, Some(data), None)?.commit(), entrance })
     }
 
     /// Reads `uri` and the `Paceline-*` headers as the gateway reads a caller's.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use paceline_core::AccountId;
+use paceline_core::admission::Pass;
 use paceline_core::cost::Cost;
-use paceline_core::ledger::Grant;
 use paceline_core::retry::Ending;
 use paceline_core::time::Time;
 
@@ -14,7 +14,7 @@ use super::{Engine, State};
 pub struct Attempt {
     engine: Arc<Engine>,
     /// `None` once its slot is free.
-    grant: Option<Grant>,
+    grant: Option<Pass>,
     pub(crate) account: AccountId,
     pub(crate) is_probe: bool,
     last_chance: Option<Time>,
@@ -28,8 +28,8 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(engine: Arc<Engine>, grant: Grant, last_chance: Option<Time>) -> Self {
-        let (account, is_probe) = (grant.account, grant.is_probe());
+    pub(crate) fn new(engine: Arc<Engine>, grant: Pass, last_chance: Option<Time>) -> Self {
+        let (account, is_probe) = (grant.account(), grant.is_probe());
         Self {
             engine,
             grant: Some(grant),
@@ -47,7 +47,7 @@ impl Attempt {
     /// Limits count on arrival, so its cost starts to age only at [`Attempt::proceed`].
     pub fn hold(&mut self) {
         if let (Some(grant), false) = (&mut self.grant, self.held) {
-            self.engine.with(|state, now| state.ledger.hold(grant, now));
+            self.engine.with(|state, now| state.admission.hold(grant, now));
             self.held = true;
         }
     }
@@ -58,8 +58,7 @@ impl Attempt {
     pub fn proceed(&mut self) -> bool {
         if let (Some(grant), true) = (&mut self.grant, self.held) {
             self.called_off = !self.engine.with(|state, now| {
-                state.scheduler.wake(grant.scopes());
-                self.last_chance.is_none_or(|last| now <= last) && state.ledger.write(grant, now)
+                self.last_chance.is_none_or(|last| now <= last) && state.admission.write(grant, now)
             });
             self.held = self.called_off;
         }
@@ -77,7 +76,7 @@ impl Attempt {
     }
 
     pub(crate) fn cost(&self) -> Cost {
-        self.grant.as_ref().map_or(Cost::ONE_REQUEST, Grant::cost)
+        self.grant.as_ref().map_or(Cost::ONE_REQUEST, Pass::cost)
     }
 
     pub(crate) fn engine(&self) -> &Engine {
@@ -88,17 +87,13 @@ impl Attempt {
     pub(crate) fn report(&mut self, state: &mut State, ending: Ending<'_>, now: Time) -> Time {
         let Some(grant) = &mut self.grant else { return now };
         match ending {
-            Ending::NotSent => state.ledger.unsent(grant, now),
-            Ending::Answered(reading) => {
-                let new_bucket = state.ledger.answered(grant, reading, now);
-                state.scheduler.wake(new_bucket.as_slice());
-            }
+            Ending::NotSent => state.admission.unsent(grant, now),
+            Ending::Answered(reading) => state.admission.answered(grant, reading, now),
             Ending::Unknown => {}
         }
-        state.scheduler.wake(grant.scopes());
         let sent = grant.sent();
         if let Some(grant) = self.grant.take_if(|_| self.ends_with_report) {
-            state.ledger.finish(grant, self.real_cost, now);
+            state.admission.finish(grant, self.real_cost, now);
         }
         sent
     }
@@ -107,10 +102,7 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         if let Some(grant) = self.grant.take() {
-            self.engine.with(|state, now| {
-                state.scheduler.wake(grant.scopes());
-                state.ledger.finish(grant, self.real_cost, now);
-            });
+            self.engine.with(|state, now| state.admission.finish(grant, self.real_cost, now));
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod attempt;
 mod clock;
+#[cfg(feature = "redis")]
+mod link;
 mod queue;
 mod setup;
 mod status;
@@ -12,15 +14,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
+use paceline_core::admission::Admission;
 use paceline_core::call::RetryBudget;
 use paceline_core::ledger::{Event, Ledger, Notice};
-use paceline_core::scheduler::Scheduler;
+use paceline_core::rules::Rules;
 use paceline_core::time::{Span, Time, WallClock};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 pub use self::attempt::Attempt;
 use self::clock::{Clock, timestamp};
+#[cfg(feature = "redis")]
+pub use self::link::check_redis;
 use self::queue::Queue;
 pub(crate) use self::queue::{Turn, Turned};
 pub use self::setup::Setup;
@@ -38,6 +43,8 @@ pub(crate) struct Start {
     pub wall: Option<SystemTime>,
     pub seed: Option<u64>,
     pub observer: Option<Arc<dyn Observer>>,
+    #[cfg(feature = "redis")]
+    pub redis: Option<paceline_core::config::Redis>,
 }
 
 pub(crate) struct Engine {
@@ -49,21 +56,42 @@ pub(crate) struct Engine {
     /// What calls that are settled in points have cost of late.
     usual_points: AtomicU64,
     /// Tells the timer task that it must wake sooner than it planned.
-    replan: Notify,
+    replan: Arc<Notify>,
 }
 
 pub(crate) struct State {
-    pub ledger: Ledger,
-    pub scheduler: Scheduler,
+    pub admission: Admission,
     pub budget: RetryBudget,
     pub random: fastrand::Rng,
     queue: Queue,
     store: Option<Store>,
+    #[cfg(feature = "redis")]
+    link: Option<link::Link>,
     next_clock_check: Time,
 }
 
 impl Engine {
-    pub fn start(setup: Setup, start: Start) -> Result<Self, BuildError> {
+    pub fn start(setup: Setup, start: Start) -> Result<Arc<Self>, BuildError> {
+        #[cfg(feature = "redis")]
+        if let Some(settings) = &start.redis {
+            let (link, courier) = link::Link::prepare(settings, &start).map_err(BuildError)?;
+            let admit = |ledger, rules: &_| Admission::shared(ledger, rules, courier.node, courier.share_for);
+            let engine = Self::open(setup, start, admit)?;
+            engine.state.lock().link = Some(link);
+            // Other nodes' calls wait here too, so the timer cannot be left to a caller's runtime.
+            let _background = crate::background::runtime().enter();
+            engine.start_timer();
+            tokio::spawn(courier.run(Arc::downgrade(&engine), engine.name.clone()));
+            return Ok(engine);
+        }
+        Self::open(setup, start, Admission::own)
+    }
+
+    fn open(
+        setup: Setup,
+        start: Start,
+        admit: impl FnOnce(Ledger, &Rules) -> Admission,
+    ) -> Result<Arc<Self>, BuildError> {
         let wall = timestamp(start.wall.unwrap_or_else(SystemTime::now));
         let tariff = Arc::clone(&setup.rules.tariff);
         let mut ledger = Ledger::new(Arc::clone(&tariff), WallClock::default());
@@ -78,25 +106,25 @@ impl Engine {
             opened.replace(&ledger.save_all()).map_err(|error| unusable(&error))?;
             store = Some(opened);
         }
-        ledger.set_pool(setup.rules.accounts.iter().map(|(id, _)| *id));
         let state = State {
-            ledger,
-            scheduler: Scheduler::new(setup.rules.queue),
+            admission: admit(ledger, &setup.rules),
             budget: RetryBudget::default(),
             random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             queue: Queue::default(),
             store,
+            #[cfg(feature = "redis")]
+            link: None,
             next_clock_check: now,
         };
-        Ok(Self {
+        Ok(Arc::new(Self {
             name: start.name,
             observer: start.observer,
             clock: Clock::new(now, start.wall.is_none()),
             setup: RwLock::new(Arc::new(setup)),
             state: Mutex::new(state),
             usual_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
-            replan: Notify::new(),
-        })
+            replan: Arc::default(),
+        }))
     }
 
     pub fn setup(&self) -> Arc<Setup> {
@@ -104,7 +132,7 @@ impl Engine {
     }
 
     pub fn timestamp(&self) -> jiff::Timestamp {
-        self.with(|state, now| state.ledger.clock().timestamp(now))
+        self.with(|state, now| state.admission.timestamp(now))
     }
 
     pub fn usual_points(&self) -> u64 {
@@ -124,21 +152,26 @@ impl Engine {
         let (state, now) = (&mut *guard, self.clock.now());
         if now >= state.next_clock_check {
             state.next_clock_check = now + Span::SECOND;
-            self.clock.wall().inspect(|wall| state.ledger.set_clock(*wall));
+            self.clock.wall().inspect(|wall| state.admission.set_system_clock(*wall));
         }
         let result = change(state, now);
-        if state.queue.deliver(&mut state.scheduler, &mut state.ledger, now) {
+        if state.queue.deliver(&mut state.admission, now) {
             self.replan.notify_one();
         }
-        if state.ledger.needs_saving() {
+        #[cfg(feature = "redis")]
+        if let (Some(link), Some(node)) = (&mut state.link, state.admission.node()) {
+            link.attend(node, &self.name);
+        }
+        let ledger = state.admission.ledger();
+        if ledger.needs_saving() {
             match &mut state.store {
-                Some(store) => store.save(&mut state.ledger),
-                None => state.ledger.skip_saving(),
+                Some(store) => store.save(ledger),
+                None => ledger.skip_saving(),
             }
         }
-        let notices = state.ledger.take_notices();
+        let notices = ledger.take_notices();
         if !notices.is_empty() {
-            let labels: Vec<_> = notices.iter().map(|notice| state.ledger.label(notice.scope)).collect();
+            let labels: Vec<_> = notices.iter().map(|notice| ledger.label(notice.scope)).collect();
             drop(guard);
             notices.iter().zip(labels).for_each(|(notice, label)| self.log(notice, &label));
         }
@@ -165,31 +198,32 @@ impl Engine {
 
     pub fn reconfigure(&self, setup: Setup) {
         self.with(|state, now| {
-            state.ledger.retune(Arc::clone(&setup.rules.tariff), now);
+            state.admission.reconfigure(&setup.rules, now);
             for (account, _) in &setup.rules.accounts {
-                state.ledger.rest(*account, setup.keys.rested_until(*account), now);
+                state.admission.rest(*account, setup.keys.rested_until(*account), now);
             }
-            state.ledger.set_pool(setup.rules.accounts.iter().map(|(id, _)| *id));
-            state.scheduler.set_bounds(setup.rules.queue);
-            state.scheduler.wake_all();
             state.save_all();
             *self.setup.write() = Arc::new(setup);
         });
     }
 
     pub fn set_halted(&self, halted: bool) {
-        self.with(|state, _| {
-            state.ledger.set_halted(halted);
-            state.scheduler.wake_all();
+        self.with(|state, now| {
+            state.admission.set_halted(halted, now);
             state.save_all();
         });
     }
 
     pub fn close(&self) {
-        let state = &mut *self.state.lock();
+        #[cfg(feature = "redis")]
+        self.with(|state, now| Some(state.link.as_mut()?.leave(state.admission.node()?, now)))
+            .into_iter()
+            .for_each(|wait| wait());
+        let State { admission, store, .. } = &mut *self.state.lock();
+        let now = admission.ledger_time(self.clock.now());
         // The store stays, so a call that still slips through makes the file say "crashed" again.
         if let Some(Err(error)) =
-            state.store.as_mut().map(|store| store.replace(&state.ledger.save_closed(self.clock.now())))
+            store.as_mut().map(|store| store.replace(&admission.ledger().save_closed(now)))
         {
             tracing::error!(provider = self.name, %error, "cannot save counts");
         }
@@ -199,7 +233,7 @@ impl Engine {
 impl State {
     fn save_all(&mut self) {
         if let Some(store) = &mut self.store {
-            store.save_whole(&mut self.ledger);
+            store.save_whole(self.admission.ledger());
         }
     }
 }
@@ -207,5 +241,6 @@ impl State {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.close();
+        self.replan.notify_one();
     }
 }

@@ -1,14 +1,16 @@
 //! The one admission point: tasks wait here for the scheduler's answers.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
+use paceline_core::admission::{Admission, Pass};
 use paceline_core::cost::Cost;
-use paceline_core::ledger::{Claim, Grant, Ledger};
-use paceline_core::scheduler::{Denial, Scheduler, Ticket, Waiter};
+use paceline_core::ledger::Claim;
+use paceline_core::scheduler::{Denial, Ticket, Waiter};
 use paceline_core::time::{Span, Time};
 use slab::Slab;
+use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::{Engine, State};
@@ -24,7 +26,7 @@ pub(super) struct Queue {
 #[derive(Debug)]
 enum Seat {
     Waiting(Option<Waker>),
-    Answered(Box<Result<Grant, Denial>>),
+    Answered(Box<Result<Pass, Denial>>),
 }
 
 /// A request for a turn.
@@ -50,11 +52,11 @@ pub(crate) enum Turned {
 
 impl Queue {
     /// Hands out the scheduler's answers. Returns whether the timer task must plan again.
-    pub(super) fn deliver(&mut self, scheduler: &mut Scheduler, ledger: &mut Ledger, now: Time) -> bool {
+    pub(super) fn deliver(&mut self, admission: &mut Admission, now: Time) -> bool {
         if self.seats.is_empty() && self.planned.is_none() {
             return false;
         }
-        while let Some((seat, answer)) = scheduler.poll(ledger, now) {
+        while let Some((seat, answer)) = admission.poll(now) {
             if let Seat::Waiting(Some(waker)) =
                 std::mem::replace(&mut self.seats[seat], Seat::Answered(Box::new(answer)))
             {
@@ -62,8 +64,7 @@ impl Queue {
             }
         }
         // With nobody left waiting, the task is woken so that it ends.
-        let wanted =
-            if scheduler.is_empty() { Time::ZERO } else { scheduler.next_wake().unwrap_or(Time::UNKNOWN) };
+        let wanted = admission.next_wake().unwrap_or(Time::ZERO);
         self.planned.as_mut().filter(|planned| wanted < **planned).map(|planned| *planned = wanted).is_some()
     }
 
@@ -78,24 +79,25 @@ impl Queue {
 
 impl Engine {
     /// A grant at once, where nobody waits and there is room.
-    pub fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<Grant> {
+    pub fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<Pass> {
         self.with(|state, now| {
-            seq.get_or_insert_with(|| state.scheduler.next_seq());
-            state.scheduler.bypass(&mut state.ledger, claim, cost, now)
+            seq.get_or_insert_with(|| state.admission.next_seq(now));
+            state.admission.bypass(claim, cost, now)
         })
     }
 
     /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
     /// line, and spends nothing.
-    pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<Grant, Turned>, Span) {
+    pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<Pass, Turned>, Span) {
         let Turn { claim, cost, bytes, .. } = turn;
         let (seat, ticket, expiry, joined) = self.with(|state, now| {
-            let seq = *turn.seq.get_or_insert_with(|| state.scheduler.next_seq());
-            let expiry =
-                (now.max(turn.wait_from) + turn.max_wait).min(turn.last_chance.unwrap_or(Time::UNKNOWN));
+            let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
+            let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
+            let expiry = (now.max(turn.wait_from) + turn.max_wait).min(last_chance);
+            let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
             let token = state.queue.seats.insert(Seat::Waiting(None));
             let waiter = Waiter { token, seq, cost, expiry, bytes };
-            (token, state.scheduler.submit(&mut state.ledger, claim, waiter, now), expiry, now)
+            (token, state.admission.submit(claim, waiter, now), gives_up, now)
         });
 
         let mut place = Place { engine: self, seat: Some(seat), ticket };
@@ -107,16 +109,16 @@ impl Engine {
             Some(Err(denial)) => denial,
             None => Denial::QueueFull,
         };
-        let state = self.state.lock();
+        let state = &mut *self.state.lock();
         let turned = match denial {
             _ if state.queue.stopping => Turned::Stopping,
             Denial::QueueFull => Turned::QueueFull,
             Denial::LedgerFull((scope, hindrance)) => {
-                Turned::LedgerFull(state.ledger.describe(scope, hindrance))
+                Turned::LedgerFull(state.admission.ledger().describe(scope, hindrance))
             }
             Denial::Late { earliest, why: (scope, hindrance) } => Turned::Late {
                 wait: earliest - now,
-                for_what: state.ledger.describe(scope, hindrance),
+                for_what: state.admission.ledger().describe(scope, hindrance),
                 by_deadline: turn.last_chance == Some(expiry),
             },
         };
@@ -130,33 +132,42 @@ impl Engine {
         });
     }
 
-    /// Runs while calls wait, and wakes the scheduler at the times that it asks for.
-    async fn keep_time(mut timer: Timer) {
-        while let Some(engine) = &timer.0 {
-            // Time has passed, which is all that `with` needs to grant what is due.
-            engine.with(|_, _| ());
-            let planned = {
-                let state = &mut *engine.state.lock();
-                state.queue.planned = (!state.scheduler.is_empty())
-                    .then(|| state.scheduler.next_wake().unwrap_or(Time::UNKNOWN));
-                state.queue.planned
-            };
-            match planned {
-                None => timer.0 = None,
-                Some(Time::UNKNOWN) => engine.replan.notified().await,
-                Some(time) => drop(timeout_at(engine.clock.instant(time), engine.replan.notified()).await),
-            }
+    /// Starts the task that wakes the scheduler at the times that it asks for, while calls wait.
+    pub(super) fn start_timer(self: &Arc<Self>) {
+        if self.state.lock().queue.planned.replace(Time::ZERO).is_none() {
+            tokio::spawn(Timer(Arc::downgrade(self)).run(Arc::clone(&self.replan)));
         }
     }
 }
 
 /// The timer task's hold on its engine, let go when nobody waits.
-struct Timer(Option<Arc<Engine>>);
+struct Timer(Weak<Engine>);
+
+impl Timer {
+    async fn run(mut self, replan: Arc<Notify>) {
+        while let Some(engine) = self.0.upgrade() {
+            // Time has passed, which is all that `with` needs to grant what is due.
+            engine.with(|_, _| ());
+            let planned = {
+                let state = &mut *engine.state.lock();
+                state.queue.planned = state.admission.next_wake();
+                state.queue.planned
+            };
+            let alarm = planned.map(|time| (time != Time::UNKNOWN).then(|| engine.clock.instant(time)));
+            drop(engine);
+            match alarm {
+                None => self.0 = Weak::new(),
+                Some(None) => replan.notified().await,
+                Some(Some(instant)) => drop(timeout_at(instant, replan.notified()).await),
+            }
+        }
+    }
+}
 
 impl Drop for Timer {
     /// If the task's runtime shuts down under it, a waiter on another runtime starts a new one.
     fn drop(&mut self) {
-        if let Some(engine) = &self.0 {
+        if let Some(engine) = self.0.upgrade() {
             let queue = &mut engine.state.lock().queue;
             queue.planned = None;
             queue.wake_all();
@@ -173,7 +184,7 @@ struct Place<'a> {
 
 impl Place<'_> {
     /// Gives `None` if the limiter is stopping.
-    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<Grant, Denial>>> {
+    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<Pass, Denial>>> {
         let mut state = self.engine.state.lock();
         let queue = &mut state.queue;
         let Some(Seat::Waiting(known)) = self.seat.map(|seat| &mut queue.seats[seat]) else {
@@ -184,14 +195,13 @@ impl Place<'_> {
         }
         *known = Some(waker.clone());
         if queue.planned.is_none() {
-            queue.planned = Some(Time::ZERO);
             drop(state);
-            tokio::spawn(Engine::keep_time(Timer(Some(Arc::clone(self.engine)))));
+            self.engine.start_timer();
         }
         Poll::Pending
     }
 
-    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<Grant, Denial>> {
+    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<Pass, Denial>> {
         let seat = queue.seats.remove(self.seat.take()?);
         if queue.seats.is_empty() && queue.seats.capacity() > 1024 {
             queue.seats = Slab::new();
@@ -203,16 +213,16 @@ impl Place<'_> {
     }
 
     /// Leaves when time is up, though a grant that is due at this very moment still counts.
-    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<Grant, Denial>> {
-        if state.queue.deliver(&mut state.scheduler, &mut state.ledger, now) {
+    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<Pass, Denial>> {
+        if state.queue.deliver(&mut state.admission, now) {
             self.engine.replan.notify_one();
         }
         self.withdraw(state, now)
     }
 
-    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<Grant, Denial>> {
+    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<Pass, Denial>> {
         let answer = self.take_answer(&mut state.queue);
-        answer.or_else(|| state.scheduler.withdraw(&mut state.ledger, self.ticket, now).map(Err))
+        answer.or_else(|| state.admission.withdraw(self.ticket, now).map(Err))
     }
 }
 
@@ -221,9 +231,8 @@ impl Drop for Place<'_> {
         if self.seat.is_some() {
             self.engine.with(|state, now| {
                 if let Some(Ok(mut grant)) = self.withdraw(state, now) {
-                    state.ledger.unsent(&mut grant, now);
-                    state.scheduler.wake(grant.scopes());
-                    state.ledger.finish(grant, None, now);
+                    state.admission.unsent(&mut grant, now);
+                    state.admission.finish(grant, None, now);
                 }
             });
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use paceline_core::fleet::FleetStatus;
 use paceline_core::ledger::ScopeStatus;
 use serde::Serialize;
 
@@ -18,6 +19,8 @@ const MOST_BOTTLENECKS_SHOWN: usize = 10;
 pub struct Status {
     /// An operator has paused it.
     pub paused: bool,
+    /// Null unless its limits are shared through Redis.
+    pub fleet: Option<FleetStatus>,
     /// Waiting calls, by lane.
     pub queue: BTreeMap<String, usize>,
     /// What holds the most calls.
@@ -36,7 +39,8 @@ pub struct Status {
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Bottleneck {
-    /// One of `limit`, `concurrency`, `pause`, `quota`, `learned_rate` and `learned_concurrency`.
+    /// One of `limit`, `concurrency`, `pause`, `quota`, `learned_rate` and `learned_concurrency`,
+    /// and with Redis `fleet`, `share` and `redis`.
     pub kind: &'static str,
     /// In words.
     pub what: String,
@@ -48,28 +52,28 @@ impl Engine {
     pub fn status(&self) -> Status {
         let setup = self.setup();
         let mut status = self.with(|state, now| {
-            let depth = |lane: paceline_core::rules::Lane| {
-                state
-                    .scheduler
-                    .depths()
-                    .filter(|(known, _)| known.id == lane.id)
-                    .map(|(_, calls)| calls)
-                    .sum()
-            };
-            let bottlenecks = state.scheduler.bottlenecks().into_iter().take(MOST_BOTTLENECKS_SHOWN);
+            let admission = &mut state.admission;
+            let queue = setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), admission.depth(lane)));
+            let (queue, in_flight, bottlenecks) =
+                (queue.collect(), admission.in_flight(), admission.bottlenecks());
+            let (fleet, ledger_time) =
+                (admission.node().map(|node| node.status()), admission.ledger_time(now));
+            let ledger = admission.ledger();
+            let bottlenecks = bottlenecks.into_iter().take(MOST_BOTTLENECKS_SHOWN);
             let bottlenecks = bottlenecks.map(|((scope, hindrance), calls)| Bottleneck {
                 kind: hindrance.kind(),
-                what: state.ledger.describe(scope, hindrance),
+                what: ledger.describe(scope, hindrance),
                 calls,
             });
             Status {
                 waiting_for: bottlenecks.collect(),
-                paused: state.ledger.is_halted(),
-                queue: setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), depth(lane))).collect(),
-                in_flight: state.ledger.in_flight(),
+                paused: ledger.is_halted(),
+                fleet,
+                queue,
+                in_flight,
                 keys: setup.keys.status(now),
-                scope_count: state.ledger.scope_count(),
-                scopes: state.ledger.status(MOST_SCOPES_SHOWN, now),
+                scope_count: ledger.scope_count(),
+                scopes: ledger.status(MOST_SCOPES_SHOWN, ledger_time),
             }
         });
         status.scopes.iter_mut().for_each(|scope| scope.account = self.account_name(scope.account_id));

@@ -210,10 +210,7 @@ impl Keyring {
             tracing::warn!(provider = engine.name, key = slot.label, rest_s, "resting a key: {problem}");
         }
         let until = self.rested_until(slot.account);
-        engine.with(|state, now| {
-            state.ledger.rest(slot.account, until, now);
-            state.scheduler.wake_all();
-        });
+        engine.with(|state, now| state.admission.rest(slot.account, until, now));
     }
 
     /// Where a key that does not rest can be found.

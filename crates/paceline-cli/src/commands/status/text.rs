@@ -14,6 +14,7 @@ pub(super) fn render(status: &Value) -> String {
         let pause = if provider["paused"] == true { " (paused by an operator)" } else { "" };
         out += &format!("{}{name}{pause}\n", if out.is_empty() { "" } else { "\n" });
         let sections = [
+            ("fleet", Vec::from_iter(fleet(&provider["fleet"]))),
             ("throughput", vec![throughput(&provider["traffic"])]),
             ("queue", vec![queue(provider)]),
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
@@ -31,6 +32,21 @@ pub(super) fn render(status: &Value) -> String {
         }
     }
     out
+}
+
+fn fleet(fleet: &Value) -> Option<String> {
+    let share = 100.0 * number(&fleet["share"]);
+    Some(match fleet["mode"].as_str()? {
+        "holding" => "holding calls until Redis is reached".into(),
+        "fallback" => format!("fallback: cut off, and spending {share:.0}% of each limit"),
+        mode if share < 100.0 => {
+            format!(
+                "{mode} by {}, of which {} silent; spending {share:.0}%",
+                fleet["members"], fleet["silent"]
+            )
+        }
+        mode => format!("{mode} by {}", fleet["members"]),
+    })
 }
 
 fn throughput(traffic: &Value) -> String {

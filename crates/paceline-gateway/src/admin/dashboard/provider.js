@@ -16,7 +16,8 @@ import { plot } from "./plot.js";
  * @typedef {{ago_s: number, status: number, account: string, caller: string | null, lane: string,
  *   explanation: string}} Refusal
  * @typedef {{key: string, resting_s: number | null, problem: string | null}} Key
- * @typedef {{paused: boolean, queue: Record<string, number>, in_flight: number, keys: Key[],
+ * @typedef {{mode: string, share: number}} Fleet
+ * @typedef {{paused: boolean, fleet: Fleet | null, queue: Record<string, number>, in_flight: number, keys: Key[],
  *   waiting_for: {what: string, calls: number}[], scope_count: number, scopes: Scope[], traffic: Traffic,
  *   findings: {code: string, summary: string, advice: string}[], refusals: Refusal[],
  *   samples: Sample[]}} Provider
@@ -57,11 +58,16 @@ export function providerCard(name, provider) {
  * @param {Provider} provider
  * @returns {[string, string, string]}
  */
-function condition({ paused, waiting_for: [holding], scopes, traffic, in_flight }) {
+function condition({ paused, fleet, waiting_for: [holding], scopes, traffic, in_flight }) {
   const sentence = holding
     ? `${number(holding.calls)} ${holding.calls === 1 ? "call waits" : "calls wait"} for ${holding.what}.`
     : "Nothing waits.";
   if (paused) return ["warn", "Paused", holding ? sentence : "Calls are held until you resume."];
+  if (fleet?.mode === "holding") return ["bad", "Holding", `Calls are held until Redis is reached. ${sentence}`];
+  if (fleet && (fleet.mode === "fallback" || fleet.share < 1)) {
+    const cause = fleet.mode === "fallback" ? "This gateway is cut off" : "Some gateways are cut off";
+    return ["warn", "On a share", `${cause}, so ${Math.round(100 * fleet.share)}% of each limit is used. ${sentence}`];
+  }
   const pause = Math.max(0, ...scopes.map((scope) => scope.paused_s ?? 0));
   if (pause > 0) return ["bad", "Backing off", `${sentence} The pause ends in ${duration(pause)}.`];
   if (holding) return ["good", "Pacing", sentence];

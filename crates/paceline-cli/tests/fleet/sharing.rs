@@ -1,0 +1,104 @@
+//! What is shared while all is well.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+use paceline::Limiter;
+use paceline_stub::Reply;
+
+use crate::redis::Redis;
+use crate::support::{Gateway, Provider, until};
+use crate::{at, crew, served};
+
+#[tokio::test]
+async fn a_quota_is_spent_once_by_all_and_outlives_them_in_redis() {
+    let (redis, provider) = (Redis::start("").await, Provider::echo().await);
+    let mut gateways =
+        crew::start(&[at(&redis), at(&redis), at(&redis)], &provider, "limits = ['40/hour']").await;
+    assert_eq!(served(&gateways, 10).await, 30);
+    for gateway in &mut gateways {
+        assert!(gateway.stop().await.success());
+    }
+
+    let others = crew::start(&[at(&redis), at(&redis)], &provider, "limits = ['40/hour']").await;
+    // A gateway that stalls on a busy machine may cost the one call that it was promised.
+    assert!((8..=10).contains(&served(&others, 10).await));
+    let deferred = others[1].get("/api/items").await;
+    assert_eq!(deferred.summary(), (429, "defer", 0));
+    assert!(deferred.text().contains("the limit 40/hour"), "{}", deferred.text());
+}
+
+#[tokio::test]
+async fn an_operators_pause_holds_all_and_the_urgent_call_then_goes_first() {
+    let (redis, provider) = (Redis::start("").await, Provider::echo().await);
+    let mut gateways = crew::start(&[at(&redis), at(&redis)], &provider, "concurrency = 1").await;
+    crew::keeper_first(&mut gateways).await;
+    let [keeper, follower] = &gateways[..] else { unreachable!() };
+    follower.admin("POST", "/v1/providers/api/pause").await;
+    until("the pause to be shared", async || keeper.status("api").await["paused"] == true).await;
+
+    let call = |gateway: &Gateway, lane| {
+        gateway.get(&format!("/api/{lane}")).header("paceline-priority", lane).spawn()
+    };
+    let mut calls: Vec<_> = (0..5).map(|_| call(keeper, "bulk")).collect();
+    let waiting = async |count| keeper.status("api").await["waiting_for"][0]["calls"] == count;
+    until("the bulk calls", async || waiting(5).await).await;
+    calls.push(call(follower, "urgent"));
+    until("the urgent call", async || waiting(6).await).await;
+    keeper.admin("POST", "/v1/providers/api/resume").await;
+    for call in calls {
+        assert_eq!(call.await.unwrap().status, 200);
+    }
+    assert_eq!(provider.targets()[0], "/urgent");
+}
+
+#[tokio::test]
+async fn a_library_whose_clock_is_off_shares_a_pause_in_the_stores_time() {
+    let (redis, provider) = (Redis::start("").await, Provider::echo().await);
+    let skewed =
+        Limiter::builder().name("api").redis(redis.url()).clock(SystemTime::now() + Duration::from_secs(500));
+    let limiter = skewed.build().unwrap();
+    let wait = HeaderMap::from_iter([(http::header::RETRY_AFTER, HeaderValue::from_static("300"))]);
+    drop(limiter.acquire().await.unwrap().complete(StatusCode::TOO_MANY_REQUESTS, &wait, b""));
+    drop(limiter);
+
+    let gateway = crew::start(&[at(&redis)], &provider, "").await.remove(0);
+    let deferred = gateway.get("/api/items").await;
+    assert_eq!(deferred.summary(), (429, "defer", 0));
+    assert!((230..=300).contains(&deferred.header("retry-after").parse().unwrap()), "{deferred:?}");
+}
+
+#[tokio::test]
+async fn a_dead_gateways_slot_returns_and_a_call_that_outlasts_the_lease_keeps_its_own() {
+    let (redis, provider) =
+        (Redis::start("").await, Provider::scripted([(); 4].map(|()| Reply::never())).await);
+    let setting = format!("{{ url = {}, when_lost = 'hold' }}", at(&redis));
+    let mut gateways = crew::start(&[&setting; 3], &provider, "concurrency = 2").await;
+    crew::keeper_first(&mut gateways).await;
+    let _out = [0, 1].map(|index| tokio::spawn(gateways[index].get("/api/long").open()));
+    provider.wait_for_arrivals(2).await;
+    let _waiting = [(); 2].map(|()| gateways[2].get("/api/next").spawn());
+
+    gateways[1].kill();
+    provider.wait_for_arrivals(3).await;
+    assert_eq!(gateways[2].status("api").await["queue"]["normal"], 1);
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(provider.arrivals().len(), 3);
+}
+
+#[tokio::test]
+async fn a_gateway_that_is_killed_takes_its_seat_again() {
+    let (redis, provider) = (Redis::start("").await, Provider::echo().await);
+    let mut gateways = crew::start(&[at(&redis), at(&redis)], &provider, "limits = ['1000/hour']").await;
+    crew::keeper_first(&mut gateways).await;
+    assert_eq!(served(&gateways, 5).await, 10);
+    gateways[0].kill();
+    until("its share to be withheld", async || {
+        let fleet = gateways[1].status("api").await["fleet"].take();
+        fleet["keeper"] == true && fleet["share"] == 0.5
+    })
+    .await;
+    gateways[0].restart().await;
+    crew::together(&gateways).await;
+    assert!(gateways[0].status("api").await["scopes"][0]["limits"][0]["used"].as_u64().unwrap() >= 10);
+}

@@ -1,0 +1,55 @@
+//! A ledger with its scheduler. Each report to the one wakes the calls that it concerns in the other.
+
+use std::sync::Arc;
+
+use crate::cost::Cost;
+use crate::id::AccountId;
+use crate::ledger::{Grant, Ledger};
+use crate::rules::Tariff;
+use crate::scheduler::Scheduler;
+use crate::signal::Reading;
+use crate::time::Time;
+
+#[derive(Debug)]
+pub struct Books {
+    pub ledger: Ledger,
+    pub scheduler: Scheduler,
+}
+
+impl Books {
+    pub fn write(&mut self, grant: &mut Grant, now: Time) -> bool {
+        self.scheduler.wake(grant.scopes());
+        self.ledger.write(grant, now)
+    }
+
+    pub fn unsent(&mut self, grant: &mut Grant, now: Time) {
+        self.ledger.unsent(grant, now);
+        self.scheduler.wake(grant.scopes());
+    }
+
+    pub fn answered(&mut self, grant: &mut Grant, reading: &Reading, now: Time) {
+        let new_bucket = self.ledger.answered(grant, reading, now);
+        self.scheduler.wake(new_bucket.as_slice());
+        self.scheduler.wake(grant.scopes());
+    }
+
+    pub fn finish(&mut self, grant: Grant, real: Option<Cost>, now: Time) {
+        self.scheduler.wake(grant.scopes());
+        self.ledger.finish(grant, real, now);
+    }
+
+    pub fn rest(&mut self, account: AccountId, until: Time, now: Time) {
+        self.ledger.rest(account, until, now);
+        self.scheduler.wake_all();
+    }
+
+    pub fn set_halted(&mut self, halted: bool) {
+        self.ledger.set_halted(halted);
+        self.scheduler.wake_all();
+    }
+
+    pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
+        self.ledger.retune(tariff, now);
+        self.scheduler.wake_all();
+    }
+}

@@ -1,0 +1,177 @@
+//! Where the calls of all nodes meet the books: at the keeper, or at a node that is alone.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use foldhash::fast::FixedState;
+use slab::Slab;
+
+use super::NodeId;
+use super::letter::{Note, Reply};
+use crate::books::Books;
+use crate::ledger::{Grant, Ledger};
+use crate::scheduler::{Answer, Bounds, Denial, Scheduler, Ticket, Waiter};
+use crate::time::Time;
+
+#[derive(Debug)]
+pub(super) struct Desk {
+    pub books: Books,
+    /// By the scheduler's token.
+    entries: Slab<Entry>,
+    by_call: HashMap<(NodeId, u64), usize, FixedState>,
+    /// The places in line that are taken, since two nodes may name the same one.
+    places: HashSet<u64, FixedState>,
+    replies: VecDeque<(NodeId, Reply)>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    call: (NodeId, u64),
+    stage: Stage,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Waiting(Ticket),
+    Granted(Grant),
+    /// It was charged in other books, so nothing can be given back.
+    Adopted(Grant),
+}
+
+impl Desk {
+    pub fn new(ledger: Ledger) -> Self {
+        // Each node keeps its own calls within its own bounds.
+        let scheduler = Scheduler::new(Bounds { calls: usize::MAX, bytes: usize::MAX });
+        let (entries, by_call, places, replies) = Default::default();
+        Self { books: Books { ledger, scheduler }, entries, by_call, places, replies }
+    }
+
+    pub fn take(&mut self, from: NodeId, note: Note, now: Time) {
+        match note {
+            Note::Ask { call, claim, cost, mut place, expiry } if claim.is_sound() => {
+                self.withdraw((from, call), now);
+                while !self.places.insert(place) {
+                    place = place.wrapping_add(1);
+                }
+                let waiter = Waiter { token: self.entries.vacant_key(), seq: place, cost, expiry, bytes: 0 };
+                let ticket = self.books.scheduler.submit(&mut self.books.ledger, &claim, waiter, now);
+                self.enter((from, call), Stage::Waiting(ticket));
+                while let Some(answer) = self.books.scheduler.take_answer() {
+                    self.reply(answer, now);
+                }
+            }
+            Note::Adopt { call, claim, cost, account, sent, heard } if claim.is_sound() => {
+                self.withdraw((from, call), now);
+                let grant = self.books.ledger.adopt(&claim, account, &cost, sent.min(now), heard);
+                self.enter((from, call), Stage::Adopted(grant));
+            }
+            Note::Withdraw(call) => drop(self.withdraw((from, call), now)),
+            Note::Hold(call) => self.on_charged((from, call), |books, grant| books.ledger.hold(grant, now)),
+            Note::Written(call) => self.on_charged((from, call), |books, grant| {
+                books.ledger.written(grant, now);
+                books.scheduler.wake(grant.scopes());
+            }),
+            Note::Unsent(call) => self.on_charged((from, call), |books, grant| books.unsent(grant, now)),
+            Note::Answered(call, reading) => {
+                let stage = self.by_call.get(&(from, call)).map(|token| &mut self.entries[*token].stage);
+                if let Some(Stage::Granted(grant) | Stage::Adopted(grant)) = stage {
+                    self.books.answered(grant, &reading, now);
+                }
+            }
+            Note::Finish(call, real) => {
+                self.close((from, call), now, |books, grant| books.finish(grant, real, now))
+            }
+            Note::Rest(account, until) => self.books.rest(account, until, now),
+            Note::Halt(halted) => self.books.set_halted(halted),
+            Note::Ask { .. } | Note::Adopt { .. } | Note::Retune(_) => {}
+        }
+    }
+
+    fn enter(&mut self, call: (NodeId, u64), stage: Stage) {
+        self.by_call.insert(call, self.entries.insert(Entry { call, stage }));
+    }
+
+    fn on_charged(&mut self, call: (NodeId, u64), report: impl FnOnce(&mut Books, &mut Grant)) {
+        if let Some(Stage::Granted(grant)) =
+            self.by_call.get(&call).map(|token| &mut self.entries[*token].stage)
+        {
+            report(&mut self.books, grant);
+        }
+    }
+
+    /// For this node's own calls, which can ask before they write.
+    pub fn write(&mut self, call: (NodeId, u64), now: Time) -> bool {
+        let mut may_go = false;
+        self.on_charged(call, |books, grant| may_go = books.write(grant, now));
+        may_go
+    }
+
+    /// Says what the call was waiting for, if it still was.
+    pub fn withdraw(&mut self, call: (NodeId, u64), now: Time) -> Option<Denial> {
+        self.on_charged(call, |books, grant| books.unsent(grant, now));
+        let mut denial = None;
+        if let Some(&Stage::Waiting(ticket)) =
+            self.by_call.get(&call).map(|token| &self.entries[*token].stage)
+        {
+            denial = self.books.scheduler.withdraw(&mut self.books.ledger, ticket, now);
+        }
+        self.close(call, now, |books, grant| books.finish(grant, None, now));
+        denial
+    }
+
+    fn close(&mut self, call: (NodeId, u64), now: Time, finish: impl FnOnce(&mut Books, Grant)) {
+        match self.by_call.remove(&call).map(|token| self.entries.remove(token).stage) {
+            Some(Stage::Granted(grant) | Stage::Adopted(grant)) => finish(&mut self.books, grant),
+            Some(Stage::Waiting(ticket)) => {
+                self.places.remove(&ticket.number());
+                self.books.scheduler.withdraw(&mut self.books.ledger, ticket, now);
+            }
+            None => {}
+        }
+    }
+
+    /// For nodes that can no longer be told or heard: their calls leave the line, and all that they
+    /// were granted counts as sent. With `free_slots`, their calls in flight are forgotten too.
+    pub fn dismiss(&mut self, whom: impl Fn(NodeId) -> bool, free_slots: bool, now: Time) {
+        self.replies.retain(|(to, _)| !whom(*to));
+        let theirs = self.entries.iter().filter(|(_, entry)| whom(entry.call.0));
+        let theirs: Vec<_> =
+            theirs.map(|(_, entry)| (entry.call, matches!(entry.stage, Stage::Waiting(_)))).collect();
+        for (call, is_waiting) in theirs {
+            self.on_charged(call, |books, grant| books.ledger.written(grant, now));
+            if is_waiting || free_slots {
+                self.close(call, now, |books, grant| books.finish(grant, None, now));
+            }
+        }
+    }
+
+    /// Grants what is due.
+    pub fn serve(&mut self, now: Time) {
+        while let Some(answer) = self.books.scheduler.poll(&mut self.books.ledger, now) {
+            self.reply(answer, now);
+        }
+    }
+
+    pub fn next_reply(&mut self) -> Option<(NodeId, Reply)> {
+        self.replies.pop_front()
+    }
+
+    fn reply(&mut self, (token, answer): Answer, now: Time) {
+        let entry = &mut self.entries[token];
+        let (node, call) = entry.call;
+        if let Stage::Waiting(ticket) = entry.stage {
+            self.places.remove(&ticket.number());
+        }
+        let reply = match answer {
+            Ok(grant) => {
+                let reply = Reply::Granted { call, account: grant.account, probe: grant.is_probe(), at: now };
+                entry.stage = Stage::Granted(grant);
+                reply
+            }
+            Err(denial) => {
+                self.by_call.remove(&self.entries.remove(token).call);
+                Reply::Denied(call, denial)
+            }
+        };
+        self.replies.push_back((node, reply));
+    }
+}

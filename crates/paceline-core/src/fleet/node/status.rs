@@ -1,0 +1,81 @@
+//! A node's place in its fleet, for operators.
+
+use serde::Serialize;
+
+use super::{Node, Role};
+use crate::id::AccountId;
+use crate::ledger::{Ledger, Portion};
+use crate::rules::Lane;
+use crate::scheduler::Why;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub enum Mode {
+    /// It spends the fleet's one budget.
+    Shared,
+    /// It is cut off, and spends its share.
+    Fallback,
+    /// It is cut off or has not joined yet, and holds its calls.
+    Holding,
+}
+
+/// How this gateway stands with the others that share its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FleetStatus {
+    pub mode: Mode,
+    /// This gateway decides for all.
+    pub keeper: bool,
+    pub members: usize,
+    /// Members that the keeper does not hear.
+    pub silent: usize,
+    /// The part of each limit that is being spent: by this gateway if it is cut off, else by all that are heard.
+    pub share: f64,
+}
+
+impl Node {
+    pub fn mode(&self) -> Mode {
+        match &self.role {
+            Role::Keeping(_) => Mode::Shared,
+            Role::Following(follower) if follower.has_joined() => Mode::Shared,
+            Role::Alone => Mode::Fallback,
+            _ => Mode::Holding,
+        }
+    }
+
+    pub fn status(&self) -> FleetStatus {
+        let roster = if let Role::Keeping(keeper) = &self.role { &keeper.roster } else { &self.roster };
+        let mode = self.mode();
+        let portion = match mode {
+            Mode::Shared => Some(roster.portion()),
+            Mode::Fallback => roster.seat(self.id).map(Portion::Only),
+            Mode::Holding => None,
+        };
+        FleetStatus {
+            mode,
+            keeper: matches!(self.role, Role::Keeping(_)),
+            members: roster.members.len(),
+            silent: roster.members.iter().filter(|member| member.silent_since.is_some()).count(),
+            share: portion.map_or(0.0, |portion| portion.fraction()),
+        }
+    }
+
+    pub(crate) fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
+        self.calls.census.depths()
+    }
+
+    pub(crate) fn in_flight(&self) -> u64 {
+        self.calls.in_flight()
+    }
+
+    /// Those of the whole fleet, where it is heard.
+    pub(crate) fn bottlenecks(&self) -> Vec<(Why, usize)> {
+        match (&self.role, self.calls.census.calls) {
+            (Role::Keeping(_) | Role::Alone, _) => self.desk.books.scheduler.bottlenecks(),
+            (Role::Following(follower), _) => follower.bottlenecks.clone(),
+            (_, 0) => Vec::new(),
+            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), self.hindrance()), calls)],
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Connects to Redis, however it is deployed. No error repeats a URL, which may hold a password.
+
+use std::time::Duration;
+
+use paceline_core::config::{self, Redis, StoreUrl};
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisError,
+    RedisFuture, RedisResult, TlsCertificates, TlsMode, Value,
+};
+
+use crate::keys::{read_secret, read_url};
+
+/// Longer than a wait for letters.
+const RESPONSE_TIMEOUT: Duration = Duration::from_millis(1500);
+
+pub(crate) enum Servers {
+    One(Box<Client>),
+    Sentinel(Box<SentinelClient>),
+    Cluster(Box<ClusterClient>),
+}
+
+#[derive(Clone)]
+pub(super) enum Connection {
+    One(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+/// What the settings add to each URL.
+struct Access {
+    username: Option<String>,
+    password: Option<String>,
+    certificates: Option<TlsCertificates>,
+}
+
+fn address(url: &StoreUrl) -> Result<ConnectionInfo, String> {
+    read_url(url)?.into_connection_info().map_err(|_| {
+        "a URL cannot be read; write redis://HOST:PORT, or rediss:// for TLS, and put a password in `password`".into()
+    })
+}
+
+fn is_tls(server: &ConnectionInfo) -> bool {
+    matches!(server.addr(), ConnectionAddr::TcpTls { .. })
+}
+
+impl Servers {
+    /// Reads the secrets and files that the settings name, and connects to nothing yet.
+    pub fn new(settings: &Redis) -> Result<Self, String> {
+        Self::read(settings).map_err(|cause| format!("`redis`: {cause}"))
+    }
+
+    fn read(settings: &Redis) -> Result<Self, String> {
+        let urls = match &settings.servers {
+            config::Servers::One(url) => std::slice::from_ref(url),
+            config::Servers::Sentinel { sentinels: urls, .. } | config::Servers::Cluster(urls) => urls,
+        };
+        let servers: Vec<_> = urls.iter().map(address).collect::<Result<_, _>>()?;
+        let first = servers.first().cloned().ok_or("name a server")?;
+        if is_tls(&first) {
+            // It fails only if the program has chosen a provider already.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        } else if settings.ca_file.is_some() {
+            return Err("`ca_file` is for TLS; write the URL with rediss://".into());
+        }
+        let read_ca = |path| {
+            let pem = std::fs::read(path).map_err(|error| format!("cannot read its `ca_file`: {error}"))?;
+            Ok::<_, String>(TlsCertificates { client_tls: None, root_cert: Some(pem) })
+        };
+        let access = Access {
+            username: settings.username.clone(),
+            password: settings.password.as_ref().map(read_secret).transpose()?,
+            certificates: settings.ca_file.as_ref().map(read_ca).transpose()?,
+        };
+        match &settings.servers {
+            config::Servers::One(_) => access.one(first),
+            config::Servers::Sentinel { master, .. } => access.sentinel(&servers, &first, master),
+            config::Servers::Cluster(_) => access.cluster(servers),
+        }
+        .map_err(|error| error.to_string())
+    }
+
+    /// One connection for posts, and one to wait for letters on. Sentinels are asked anew each time.
+    pub(super) async fn connect(&mut self) -> RedisResult<(Connection, Connection)> {
+        let client = match self {
+            Self::One(client) => Client::clone(client),
+            Self::Sentinel(sentinels) => sentinels.async_get_client().await?,
+            Self::Cluster(cluster) => {
+                let connect = async || cluster.get_async_connection().await.map(Connection::Cluster);
+                return tokio::try_join!(connect(), connect());
+            }
+        };
+        let config = AsyncConnectionConfig::new().set_response_timeout(Some(RESPONSE_TIMEOUT));
+        let connect =
+            async || client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::One);
+        tokio::try_join!(connect(), connect())
+    }
+}
+
+impl Access {
+    fn log_in(&self, server: ConnectionInfo) -> ConnectionInfo {
+        let login = server.redis_settings().clone();
+        let login = self.username.iter().fold(login, |login, name| login.set_username(name));
+        let login = self.password.iter().fold(login, |login, password| login.set_password(password));
+        server.set_redis_settings(login)
+    }
+
+    fn one(self, server: ConnectionInfo) -> Result<Servers, RedisError> {
+        let server = self.log_in(server);
+        match self.certificates {
+            Some(certificates) => Client::build_with_tls(server, certificates),
+            None => Client::open(server),
+        }
+        .map(|client| Servers::One(Box::new(client)))
+    }
+
+    /// A sentinel's own login is in its URL.
+    fn sentinel(
+        self,
+        all: &[ConnectionInfo],
+        first: &ConnectionInfo,
+        master: &str,
+    ) -> Result<Servers, RedisError> {
+        type Builder = SentinelClientBuilder;
+        let addresses = all.iter().map(|sentinel| sentinel.addr().clone());
+        let (own, tls) = (first.redis_settings(), is_tls(first).then_some(TlsMode::Secure));
+        let mut builder = Builder::new(addresses, master, SentinelServerType::Master)?;
+        builder = own.username().into_iter().fold(builder, Builder::set_client_to_sentinel_username);
+        builder = own.password().into_iter().fold(builder, Builder::set_client_to_sentinel_password);
+        builder = self.username.into_iter().fold(builder, Builder::set_client_to_redis_username);
+        builder = self.password.into_iter().fold(builder, Builder::set_client_to_redis_password);
+        builder = tls.into_iter().fold(builder, Builder::set_client_to_redis_tls_mode);
+        if let Some(certificates) = self.certificates {
+            builder = builder.set_client_to_sentinel_certificates(certificates.clone());
+            builder = builder.set_client_to_redis_certificates(certificates);
+        }
+        builder.build().map(|client| Servers::Sentinel(Box::new(client)))
+    }
+
+    fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Servers, RedisError> {
+        let builder = ClusterClient::builder(nodes.into_iter().map(|node| self.log_in(node)));
+        // Enough to follow a slot that has moved. After a failure, a new session does better than a late post.
+        let builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);
+        let builder = self.certificates.into_iter().fold(builder, |builder, ca| builder.certs(ca));
+        builder.build().map(|client| Servers::Cluster(Box::new(client)))
+    }
+}
+
+impl ConnectionLike for Connection {
+    fn req_packed_command<'a>(&'a mut self, command: &'a redis::Cmd) -> RedisFuture<'a, Value> {
+        match self {
+            Self::One(connection) => connection.req_packed_command(command),
+            Self::Cluster(connection) => connection.req_packed_command(command),
+        }
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        commands: &'a redis::Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        match self {
+            Self::One(connection) => connection.req_packed_commands(commands, offset, count),
+            Self::Cluster(connection) => connection.req_packed_commands(commands, offset, count),
+        }
+    }
+
+    fn get_db(&self) -> i64 {
+        match self {
+            Self::One(connection) => connection.get_db(),
+            Self::Cluster(connection) => connection.get_db(),
+        }
+    }
+}
