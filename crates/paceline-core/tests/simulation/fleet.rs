@@ -357,6 +357,7 @@ fn what_format_1_stored_gives_the_counts_and_the_seats() {
 }
 
 /// `PACELINE_SEEDS=40..2000` looks further.
+#[expect(clippy::disallowed_methods, reason = "it chooses the cases, and the core never sees it")]
 fn seeds() -> std::ops::Range<u64> {
     let range = std::env::var("PACELINE_SEEDS").unwrap_or("0..40".into());
     range.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()).unwrap()
