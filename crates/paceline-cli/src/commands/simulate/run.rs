@@ -186,7 +186,8 @@ impl Caller {
             }
             self.open().await;
             let caller = self.clone();
-            tokio::spawn(async move { caller.call().await });
+            // The future is large, and spawning would copy it several times.
+            tokio::spawn(Box::pin(async move { caller.call().await }));
         }
     }
 
