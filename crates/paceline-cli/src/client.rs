@@ -67,6 +67,9 @@ pub fn token_in(variable: &str) -> Result<Option<HeaderValue>, String> {
 pub fn explain(error: &(dyn Error + 'static), remedy: &str) -> String {
     let cause = root_cause(error).to_string();
     let remedy = match () {
+        () if cause.contains("CaUsedAsEndEntity") => {
+            "its certificate is marked as a CA; make one with basicConstraints=CA:FALSE"
+        }
         () if cause.contains("certificate") => {
             "call it by a name in its certificate, and give a private CA with --ca-file"
         }

@@ -18,8 +18,6 @@ pub struct Source {
     /// The configuration file [default: paceline.toml]
     #[arg(long, short, value_name = "FILE", conflicts_with = "single")]
     pub config: Option<PathBuf>,
-    #[command(flatten)]
-    single: Single,
     /// A private CA to trust besides the platform's, in PEM form
     #[arg(long, value_name = "FILE", conflicts_with = "config")]
     pub ca_file: Option<PathBuf>,
@@ -27,6 +25,8 @@ pub struct Source {
     /// the platform's data folder]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    single: Single,
 }
 
 #[derive(clap::Args, Clone)]
