@@ -117,6 +117,16 @@ tests:
         eval_time: 90m
         exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
 
+  - name: PacelineJobStoreDown
+    interval: 1m
+    input_series:
+      - { series: 'paceline_job_store_up{provider="hit"}', values: 1x80 0x10 }
+      - { series: 'paceline_job_store_up{provider="miss"}', values: 0x80 1x10 }
+    promql_expr_test:
+      - expr: count by (provider) (ALERTS{alertname="PacelineJobStoreDown", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
+
   - name: PacelineFinding
     interval: 1m
     input_series:

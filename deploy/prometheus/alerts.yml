@@ -95,6 +95,14 @@ groups:
           summary: "{{ $labels.provider }} has the finding {{ $labels.finding }}"
           description: "`paceline status` says what to change."
 
+      - alert: PacelineJobStoreDown
+        expr: paceline_job_store_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Jobs for {{ $labels.provider }} can be neither stored nor sent"
+          description: "The gateway's log says why PostgreSQL or the data folder cannot be used."
+
       - alert: PacelineJobsNeedReview
         expr: paceline_jobs{state="review"} > 0
         for: 5m

@@ -52,7 +52,7 @@ pub(crate) struct Prepared {
 /// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
 pub fn check(config: &Config) -> Result<(), String> {
     crate::jobs::JobDesk::check(config)?;
-    config.redis.as_ref().map_or(Ok(()), paceline::host::check_redis)?;
+    config.redis.as_ref().map(paceline::host::check_redis).transpose()?;
     Site::prepare(&Config { redis: None, ..config.clone() }, None, None).map(drop)
 }
 
@@ -62,7 +62,7 @@ impl Site {
         data: Option<&DataFolder>,
         running: Option<&Self>,
     ) -> Result<Prepared, String> {
-        config.redis.as_ref().map_or(Ok(()), paceline::host::check_redis)?;
+        config.redis.as_ref().map(paceline::host::check_redis).transpose()?;
         let guard = Guard::new(config)?;
         let tls = config.tls.as_ref().map(crate::tls::acceptor).transpose()?;
         let terms = Arc::new(Terms { tls, timeout: config.caller_timeout });

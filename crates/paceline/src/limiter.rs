@@ -44,6 +44,11 @@ impl Limiter {
         self.engine.status()
     }
 
+    #[doc(hidden)]
+    pub fn fleet(&self) -> Option<paceline_core::fleet::FleetStatus> {
+        self.engine.fleet()
+    }
+
     /// A configured account's name, or the start of a hash.
     #[doc(hidden)]
     pub fn account_name(&self, account: paceline_core::AccountId) -> String {

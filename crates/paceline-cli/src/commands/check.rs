@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use paceline_core::config::{Config, Provider};
+use paceline_core::config::{Config, Provider, WhenLost};
 use paceline_core::limit::{Limit, Shape};
 use paceline_core::units::Seconds;
 use serde_json::{Value, json};
@@ -28,10 +28,28 @@ pub fn run(mut args: Args) -> Result<(), Failure> {
     args.source.config = args.file.or(args.source.config);
     let (config, _) = args.source.load_gateway().map_err(Failure::Usage)?;
     paceline_gateway::check(&config).map_err(Failure::Usage)?;
-    let text = if args.json { format!("{:#}\n", as_json(&config)) } else { as_text(&config) };
+    let sharing = sharing(&config).map_err(Failure::Usage)?;
+    let text =
+        if args.json { format!("{:#}\n", as_json(&config, &sharing)) } else { as_text(&config, &sharing) };
     std::io::stdout()
         .write_all(text.as_bytes())
         .map_err(|error| Failure::Work(format!("cannot write the result: {error}")))
+}
+
+fn sharing(config: &Config) -> Result<Vec<String>, String> {
+    let mut lines = Vec::new();
+    if let Some(redis) = &config.redis {
+        let (servers, prefix) = (paceline::host::check_redis(redis)?, &redis.prefix);
+        let when_lost = match redis.when_lost {
+            Some(WhenLost::Hold) => "holds its calls".into(),
+            _ => format!("spends its share for {}", Seconds(redis.share_for)),
+        };
+        lines.push(format!(
+            "limits are shared through Redis at {servers}, as {prefix:?}; cut off, it {when_lost}"
+        ));
+    }
+    lines.extend(config.postgres.as_ref().map(|_| "jobs are shared through PostgreSQL".into()));
+    Ok(lines)
 }
 
 fn url(config: &Config, provider: &Provider) -> String {
@@ -66,7 +84,7 @@ fn in_words(limit: &Limit) -> String {
     }
 }
 
-fn as_text(config: &Config) -> String {
+fn as_text(config: &Config, sharing: &[String]) -> String {
     let mut out = String::new();
     // Writing to a string cannot fail.
     let mut line = |text: std::fmt::Arguments<'_>| writeln!(out, "{text}").unwrap_or_default();
@@ -103,11 +121,12 @@ fn as_text(config: &Config) -> String {
             caller.max_priority.as_ref().map_or("any lane".into(), |lane| format!("lanes up to {lane}"));
         line(format_args!("caller {}: {providers}; {lanes}", caller.name));
     }
+    sharing.iter().for_each(|what| line(format_args!("{what}")));
     config.warnings().iter().for_each(|warning| line(format_args!("warning: {warning}")));
     out + "The configuration is valid.\n"
 }
 
-fn as_json(config: &Config) -> Value {
+fn as_json(config: &Config, sharing: &[String]) -> Value {
     let provider = |provider: &Provider| {
         let limits = provider.rules.groups().flat_map(|group| {
             group.limits.iter().map(|limit| {
@@ -129,5 +148,6 @@ fn as_json(config: &Config) -> Value {
             "warnings": provider.rules.warnings(),
         })
     };
-    json!({ "providers": config.providers.iter().map(provider).collect::<Vec<_>>(), "warnings": config.warnings() })
+    let providers: Vec<_> = config.providers.iter().map(provider).collect();
+    json!({ "providers": providers, "sharing": sharing, "warnings": config.warnings() })
 }

@@ -59,6 +59,61 @@ async fn through_a_sentinels_failover() {
 }
 
 #[tokio::test]
+async fn a_planned_failover_is_followed_though_the_old_master_stays_up() {
+    let ([master, replica, sentinel], provider) =
+        (Redis::with_sentinel("hunter2").await, Provider::echo().await);
+    master.folder.write("password", "hunter2");
+    let password = master.folder.path("password");
+    let setting = format!(
+        "{{ sentinels = [{}], master = 'main', password = {{ file = {password:?} }} }}",
+        at(&sentinel)
+    );
+    let gateways = crew::start(&[&setting; 3], &provider, QUOTA).await;
+    assert_eq!(served(&gateways, 2).await, 6);
+    // So that the sentinel can never demote it, nor end its connections.
+    master.ask("AUTH hunter2\r\nACL SETUSER default -slaveof -replicaof -client|kill").await;
+    assert!(sentinel.ask("SENTINEL FAILOVER main").await.starts_with("+OK"));
+    until("the old master to be left", async || {
+        !master.ask("AUTH hunter2\r\nCLIENT LIST").await.contains("cmd=evalsha")
+    })
+    .await;
+    crew::together(&gateways).await;
+    assert!(replica.ask("AUTH hunter2\r\nKEYS *").await.contains("paceline:{api}:keeper"));
+    assert_quota_is_shared(&gateways, &provider).await;
+}
+
+#[tokio::test]
+async fn a_gateway_that_redis_refuses_says_why_and_is_not_ready_until_it_joins() {
+    let (redis, provider) = (Redis::start("requirepass hunter2").await, Provider::echo().await);
+    let gateway = Gateway::start(&format!("redis = {}\n{}", at(&redis), provider.config(""))).await;
+    let fleet = async || gateway.status("api").await["fleet"].take();
+    until("the refusal", async || {
+        fleet().await["problem"].as_str().is_some_and(|it| it.contains("`password`"))
+    })
+    .await;
+    assert_eq!(gateway.admin("GET", "/readyz").await.status, 503);
+
+    let job = gateway.post("/api/orders", "{}").header("paceline-mode", "job").await;
+    let reason = async || gateway.get(job.header("location")).await.json()["reason"].take();
+    until("the job to be set aside", async || reason().await == "it waits for a connection to Redis").await;
+
+    redis.ask("AUTH hunter2\r\nCONFIG SET requirepass \"\"").await;
+    provider.wait_for_arrivals(1).await;
+    assert_eq!(gateway.admin("GET", "/readyz").await.status, 200);
+    assert!(fleet().await["problem"].is_null());
+}
+
+#[test]
+fn check_tells_where_limits_are_shared_without_the_password() {
+    let folder = Folder::new();
+    let config = "redis = 'redis://:hunter2@127.0.0.1:1'\n[providers.api]\nupstream = 'http://127.0.0.1:1'";
+    folder.write("paceline.toml", config);
+    let output = folder.run(&["check"]);
+    assert!(output.stdout.contains("Redis at 127.0.0.1:1, as \"paceline\""), "{output:?}");
+    assert!(!output.stdout.contains("hunter2"), "{output:?}");
+}
+
+#[tokio::test]
 async fn in_a_cluster_whose_first_node_does_not_hold_the_keys() {
     let (buses, provider) = ([free_port(), free_port()], Provider::echo().await);
     let node = async |bus| Redis::start(&format!("cluster-enabled yes\ncluster-port {bus}")).await;

@@ -93,7 +93,7 @@ async fn a_gateway_that_never_joined_holds_its_calls_and_says_why() {
     let gateway = Gateway::start(&(redis + &provider.config("max_wait = '300ms'"))).await;
     let deferred = gateway.get("/api/items").await;
     assert_eq!(deferred.summary(), (429, "defer", 0));
-    assert!(deferred.text().contains("waited for Redis"), "{}", deferred.text());
+    assert!(deferred.text().contains("waited for a connection to Redis"), "{}", deferred.text());
     gateway.wait_for_log("cannot use Redis").await;
     assert_eq!(gateway.status("api").await["fleet"]["mode"], "holding");
     assert!(!gateway.log().contains("hunter2") && provider.arrivals().is_empty());

@@ -60,9 +60,14 @@ async fn a_library_whose_clock_is_off_shares_a_pause_in_the_stores_time() {
     let limiter = skewed.build().unwrap();
     let wait = HeaderMap::from_iter([(http::header::RETRY_AFTER, HeaderValue::from_static("300"))]);
     drop(limiter.acquire().await.unwrap().complete(StatusCode::TOO_MANY_REQUESTS, &wait, b""));
+    until("the pause to be stored", async || {
+        redis.ask("GET paceline:{api}:ledger").await.contains("\"pause\"")
+    })
+    .await;
     drop(limiter);
 
-    let gateway = crew::start(&[at(&redis)], &provider, "").await.remove(0);
+    let gateway = Gateway::start(&format!("redis = {}\n{}", at(&redis), provider.config(""))).await;
+    crew::wait_for_mode(&gateway, "shared").await;
     let deferred = gateway.get("/api/items").await;
     assert_eq!(deferred.summary(), (429, "defer", 0));
     assert!((230..=300).contains(&deferred.header("retry-after").parse().unwrap()), "{deferred:?}");

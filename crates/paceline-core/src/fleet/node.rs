@@ -17,7 +17,7 @@ use super::roster::Roster;
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Claim, Hindrance, Ledger, refusal_in};
+use crate::ledger::{Claim, Ledger, refusal_in};
 use crate::rules::Rules;
 use crate::scheduler::{Denial, Ticket, Waiter};
 use crate::signal::Reading;
@@ -160,15 +160,8 @@ impl Node {
             Some(Denial::Late { earliest, why }) => {
                 Denial::Late { earliest: self.timeline.local(earliest), why }
             }
-            _ => {
-                Denial::Late { earliest: now, why: (Ledger::account_scope(claim.account), self.hindrance()) }
-            }
+            _ => Denial::Late { earliest: now, why: self.hindrance(&claim) },
         })
-    }
-
-    /// What a call waits for that no desk here knows of.
-    fn hindrance(&self) -> Hindrance {
-        if matches!(self.role, Role::Following(_)) { Hindrance::Fleet } else { Hindrance::Store }
     }
 
     pub(crate) fn hold(&mut self, loan: &Loan, now: Time) {

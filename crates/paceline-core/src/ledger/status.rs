@@ -114,7 +114,7 @@ impl Ledger {
                 format!("the bound of {} accounts and routes counted at once", self.most_scopes)
             }
             Hindrance::Fleet => "its turn among the gateways that share Redis".into(),
-            Hindrance::Store => "Redis, which this gateway has not reached or has lost".into(),
+            Hindrance::Store => "a connection to Redis".into(),
             Hindrance::Share => format!("the share of {label} that may be spent while gateways are cut off"),
         }
     }

@@ -8,6 +8,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::server::Shared;
+use crate::site::Provider;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(liveness)).routes(routes!(readiness))
@@ -22,11 +23,15 @@ async fn liveness() -> &'static str {
 /// Whether the gateway takes calls
 #[utoipa::path(get, path = "/readyz", responses(
     (status = OK, description = "It does.", body = String),
-    (status = SERVICE_UNAVAILABLE, description = "It is stopping.", body = String),
+    (status = SERVICE_UNAVAILABLE, description = "It is stopping, or has yet to join the others in Redis.", body = String),
 ))]
 async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    // A later loss of Redis may hit every gateway at once, and they answer better than none would.
+    let is_outside = |provider: &Provider| provider.limiter.fleet().is_some_and(|fleet| !fleet.joined);
     if shared.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if shared.site().providers.iter().any(is_outside) {
+        (StatusCode::SERVICE_UNAVAILABLE, "waiting for Redis\n")
     } else {
         (StatusCode::OK, "ok\n")
     }

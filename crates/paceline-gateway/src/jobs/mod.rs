@@ -43,7 +43,10 @@ impl JobDesk {
         match (&jobs, &config.postgres) {
             (Err(error), postgres) if data.chosen || postgres.is_some() => return Err(error.to_string()),
             (Err(error), _) => tracing::warn!("running without jobs: {error}"),
-            (Ok(_), Some(postgres)) => warn_of_gaps(postgres, &folder),
+            (Ok(_), Some(postgres)) => {
+                tracing::info!("sharing jobs through PostgreSQL");
+                warn_of_gaps(postgres, &folder);
+            }
             (Ok(_), None) => {}
         }
         Ok(Self { jobs, postgres: config.postgres.clone() })

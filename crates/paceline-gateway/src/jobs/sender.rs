@@ -11,6 +11,7 @@ use http::{HeaderMap, Method, Response, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use paceline::{Attempt, Failure, Outcome, Report, Transport};
+use paceline_core::fleet::Mode;
 use paceline_core::retry::Safety;
 use paceline_core::time::Span;
 use paceline_jobs::{Answer, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later};
@@ -27,6 +28,7 @@ use crate::upstream::{Destination, Download};
 /// A reload asks again at once, so this only bounds a wait for one that never comes.
 const WITHOUT_ITS_TARGET: Duration = Duration::from_secs(60);
 const WITHOUT_THE_STORE: Duration = Duration::from_secs(2);
+const WITHOUT_REDIS: Duration = Duration::from_secs(1);
 const LATE: &str = "it could not be sent before its deadline (Paceline-Deadline)";
 
 #[derive(Clone)]
@@ -94,6 +96,10 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
     let (uri, mut head) = stored_head(run)?;
     let prepared = prepare(site, run, &uri, &mut head)?;
     let (limiter, rules) = (&prepared.target.provider.limiter, &prepared.setup.rules);
+    // In the limiter's queue it would be kept from gateways that can send it.
+    if limiter.fleet().is_some_and(|fleet| fleet.mode == Mode::Holding) {
+        return Ok(no_turn(run, WITHOUT_REDIS, "it waits for a connection to Redis".into()));
+    }
     let exchange = Exchange { target: &prepared.target, upload: Upload::stored(request.body.clone()) };
     let has_key = rules.idempotency.as_ref().is_some_and(|it| head.headers.contains_key(&it.header));
     let safety =

@@ -33,6 +33,7 @@ const PAUSE_LEFT: Family = ("pause_remaining_seconds", "What is left of the long
 const PAUSED: Family = ("paused", "1 while an operator has paused the provider.");
 const KEYS_RESTING: Family = ("keys_resting", "Keys that are passed over because they do not work.");
 const FINDINGS: Family = ("findings", "Findings that stand now; the dashboard says what to change.");
+const JOB_STORE_UP: Family = ("job_store_up", "1 while the job store can be read.");
 const FLEET_MODE: Family = ("fleet_mode", "1 for the mode in which limits are shared through Redis.");
 const FLEET_SHARE: Family = ("fleet_share", "The part of each limit that this gateway can draw on.");
 const FLEET_MEMBERS: Family = ("fleet_members", "Processes that share the limits.");
@@ -52,8 +53,9 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
         page.provider.clone_from(&provider.name);
         let (watch, setup) = (provider.insight.watch(), provider.limiter.setup());
         traffic(&mut page, &watch.tally);
+        page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
         queue(&mut page, &status.limiter);
-        status.limiter.fleet.inspect(|status| fleet(&mut page, status));
+        status.limiter.fleet.iter().for_each(|status| fleet(&mut page, status));
         scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
         scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &watch.quotas);
         for code in Code::ALL {
@@ -91,7 +93,7 @@ fn queue(page: &mut Page, status: &Status) {
     for (lane, calls) in &status.queue {
         page.gauge(QUEUE_DEPTH, &[("lane", lane)], *calls as f64);
     }
-    for kind in HINDRANCES.into_iter().chain(status.fleet.into_iter().flat_map(|_| FLEET_HINDRANCES)) {
+    for kind in HINDRANCES.into_iter().chain(status.fleet.iter().flat_map(|_| FLEET_HINDRANCES)) {
         let calls: usize = status.waiting_for.iter().filter(|it| it.kind == kind).map(|it| it.calls).sum();
         page.gauge(WAITING, &[("reason", kind)], calls as f64);
     }

@@ -49,15 +49,24 @@ pub struct Bottleneck {
 }
 
 impl Engine {
+    pub fn fleet(&self) -> Option<FleetStatus> {
+        self.with(|state, _| {
+            #[cfg(feature = "redis")]
+            let problem = state.link.as_ref()?.problem.clone();
+            #[cfg(not(feature = "redis"))]
+            let problem = None;
+            Some(FleetStatus { problem, ..state.admission.node()?.status() })
+        })
+    }
+
     pub fn status(&self) -> Status {
-        let setup = self.setup();
+        let (setup, fleet) = (self.setup(), self.fleet());
         let mut status = self.with(|state, now| {
             let admission = &mut state.admission;
             let queue = setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), admission.depth(lane)));
             let (queue, in_flight, bottlenecks) =
                 (queue.collect(), admission.in_flight(), admission.bottlenecks());
-            let (fleet, ledger_time) =
-                (admission.node().map(|node| node.status()), admission.ledger_time(now));
+            let ledger_time = admission.ledger_time(now);
             let ledger = admission.ledger();
             let bottlenecks = bottlenecks.into_iter().take(MOST_BOTTLENECKS_SHOWN);
             let bottlenecks = bottlenecks.map(|((scope, hindrance), calls)| Bottleneck {

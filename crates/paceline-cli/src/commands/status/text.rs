@@ -14,7 +14,7 @@ pub(super) fn render(status: &Value) -> String {
         let pause = if provider["paused"] == true { " (paused by an operator)" } else { "" };
         out += &format!("{}{name}{pause}\n", if out.is_empty() { "" } else { "\n" });
         let sections = [
-            ("fleet", Vec::from_iter(fleet(&provider["fleet"]))),
+            ("fleet", fleet(&provider["fleet"]).into_iter().chain(problem(&provider["fleet"])).collect()),
             ("throughput", vec![throughput(&provider["traffic"])]),
             ("queue", vec![queue(provider)]),
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
@@ -31,22 +31,30 @@ pub(super) fn render(status: &Value) -> String {
             }
         }
     }
+    if status.get("jobs").is_some_and(Value::is_null) {
+        out += "\nThe job store cannot be read. The gateway's log says why.\n";
+    }
     out
 }
 
 fn fleet(fleet: &Value) -> Option<String> {
     let share = 100.0 * number(&fleet["share"]);
+    let role = if fleet["keeper"] == true { "; this is the keeper" } else { "" };
     Some(match fleet["mode"].as_str()? {
-        "holding" => "holding calls until Redis is reached".into(),
+        "holding" => "holding calls until it has joined the others".into(),
         "fallback" => format!("fallback: cut off, and spending {share:.0}% of each limit"),
         mode if share < 100.0 => {
             format!(
-                "{mode} by {}, of which {} silent; spending {share:.0}%",
+                "{mode} by {}, of which {} silent; spending {share:.0}%{role}",
                 fleet["members"], fleet["silent"]
             )
         }
-        mode => format!("{mode} by {}", fleet["members"]),
+        mode => format!("{mode} by {}{role}", fleet["members"]),
     })
+}
+
+fn problem(fleet: &Value) -> Option<String> {
+    fleet["problem"].is_string().then(|| text(&fleet["problem"]))
 }
 
 fn throughput(traffic: &Value) -> String {
@@ -55,7 +63,11 @@ fn throughput(traffic: &Value) -> String {
         rate => PerSecond(rate).to_string(),
     };
     let share = traffic["limit_per_s"].as_f64().map_or_else(String::new, |limit| {
-        format!(" ({:.0}% of {})", 100.0 * number(&traffic["accepted_per_s"]) / limit, PerSecond(limit))
+        match 100.0 * number(&traffic["accepted_per_s"]) / limit {
+            // A long window's budget may be spent far faster than its mean rate.
+            200.0.. => String::new(),
+            percent => format!(" ({percent:.0}% of {})", PerSecond(limit)),
+        }
     });
     format!(
         "{} accepted{share}, {} refused, {} failed",

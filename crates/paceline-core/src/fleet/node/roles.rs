@@ -39,7 +39,7 @@ pub(super) enum Role {
 pub(super) struct Seeking {
     /// Its timeline has been set by the store, and then perhaps by the fleet.
     has_store_time: bool,
-    has_fleet_time: bool,
+    pub has_fleet_time: bool,
     /// The keeper that may spend its share, and until when.
     loyal: Option<(NodeId, Time)>,
     /// It does not go on alone before the first time, nor after the second.

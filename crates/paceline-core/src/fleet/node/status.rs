@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Node, Role};
 use crate::id::AccountId;
-use crate::ledger::{Ledger, Portion};
+use crate::ledger::{Claim, Hindrance, Ledger, Portion};
 use crate::rules::Lane;
 use crate::scheduler::Why;
 
@@ -21,10 +21,12 @@ pub enum Mode {
 }
 
 /// How this gateway stands with the others that share its limits.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct FleetStatus {
     pub mode: Mode,
+    /// It has been part of the fleet since it started.
+    pub joined: bool,
     /// This gateway decides for all.
     pub keeper: bool,
     pub members: usize,
@@ -32,6 +34,8 @@ pub struct FleetStatus {
     pub silent: usize,
     /// The part of each limit that is being spent: by this gateway if it is cut off, else by all that are heard.
     pub share: f64,
+    /// Why Redis cannot be used, while it cannot.
+    pub problem: Option<String>,
 }
 
 impl Node {
@@ -54,10 +58,12 @@ impl Node {
         };
         FleetStatus {
             mode,
+            joined: self.seeking.has_fleet_time,
             keeper: matches!(self.role, Role::Keeping(_)),
             members: roster.members.len(),
             silent: roster.members.iter().filter(|member| member.silent_since.is_some()).count(),
             share: portion.map_or(0.0, |portion| portion.fraction()),
+            problem: None,
         }
     }
 
@@ -69,13 +75,22 @@ impl Node {
         self.calls.in_flight()
     }
 
+    /// What a call waits for that no desk here knows of.
+    pub(super) fn hindrance(&self, claim: &Claim) -> Why {
+        let (ledger, account) = (&self.desk.books.ledger, Ledger::account_scope(claim.account));
+        let Role::Following(follower) = &self.role else { return (account, Hindrance::Store) };
+        let scopes = ledger.scopes(claim, claim.account);
+        let told = follower.bottlenecks.iter().map(|(why, _)| *why).find(|(scope, _)| scopes.contains(scope));
+        told.unwrap_or((account, if ledger.is_halted() { Hindrance::Pause } else { Hindrance::Fleet }))
+    }
+
     /// Those of the whole fleet, where it is heard.
     pub(crate) fn bottlenecks(&self) -> Vec<(Why, usize)> {
         match (&self.role, self.calls.census.calls) {
             (Role::Keeping(_) | Role::Alone, _) => self.desk.books.scheduler.bottlenecks(),
             (Role::Following(follower), _) => follower.bottlenecks.clone(),
             (_, 0) => Vec::new(),
-            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), self.hindrance()), calls)],
+            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), Hindrance::Store), calls)],
         }
     }
 }

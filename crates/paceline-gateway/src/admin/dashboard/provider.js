@@ -16,7 +16,7 @@ import { plot } from "./plot.js";
  * @typedef {{ago_s: number, status: number, account: string, caller: string | null, lane: string,
  *   explanation: string}} Refusal
  * @typedef {{key: string, resting_s: number | null, problem: string | null}} Key
- * @typedef {{mode: string, share: number}} Fleet
+ * @typedef {{mode: string, share: number, problem: string | null}} Fleet
  * @typedef {{paused: boolean, fleet: Fleet | null, queue: Record<string, number>, in_flight: number, keys: Key[],
  *   waiting_for: {what: string, calls: number}[], scope_count: number, scopes: Scope[], traffic: Traffic,
  *   findings: {code: string, summary: string, advice: string}[], refusals: Refusal[],
@@ -63,7 +63,9 @@ function condition({ paused, fleet, waiting_for: [holding], scopes, traffic, in_
     ? `${number(holding.calls)} ${holding.calls === 1 ? "call waits" : "calls wait"} for ${holding.what}.`
     : "Nothing waits.";
   if (paused) return ["warn", "Paused", holding ? sentence : "Calls are held until you resume."];
-  if (fleet?.mode === "holding") return ["bad", "Holding", `Calls are held until Redis is reached. ${sentence}`];
+  if (fleet?.mode === "holding") {
+    return ["bad", "Holding", `This gateway ${fleet.problem ?? "has not joined the others"}. ${sentence}`];
+  }
   if (fleet && (fleet.mode === "fallback" || fleet.share < 1)) {
     const cause = fleet.mode === "fallback" ? "This gateway is cut off" : "Some gateways are cut off";
     return ["warn", "On a share", `${cause}, so ${Math.round(100 * fleet.share)}% of each limit is used. ${sentence}`];

@@ -3,12 +3,13 @@
 mod mailbox;
 mod servers;
 
+use std::convert::Infallible;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use paceline_core::config::{Redis, WhenLost};
-use paceline_core::fleet::{Mode, Node, NodeId, Post, Trouble};
+use paceline_core::fleet::{FleetStatus, Mode, Node, NodeId, Post, Trouble};
 use paceline_core::time::{Span, Time};
 use redis::RedisError;
 use tokio::sync::{Notify, oneshot};
@@ -23,14 +24,16 @@ const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// Enough to pass over a sentinel or two that do not answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+/// Slow enough that the moment in which a node joins seldom shows as a silence.
+const CALL_THE_ROLL_EVERY: Duration = Duration::from_secs(2);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 
 /// A node's last post, and whom to tell when it is made.
 type Farewell = (Post, SyncSender<()>);
 
-/// Finds what is wrong with the settings, without connecting.
-pub fn check_redis(settings: &Redis) -> Result<(), String> {
-    Servers::new(settings).map(drop)
+/// Finds what is wrong with the settings, without connecting. Returns the servers' addresses.
+pub fn check_redis(settings: &Redis) -> Result<String, String> {
+    Servers::new(settings).map(|servers| servers.addresses)
 }
 
 /// The engine's end.
@@ -40,6 +43,9 @@ pub(super) struct Link {
     sooner: Arc<Notify>,
     farewell: Option<oneshot::Sender<Farewell>>,
     mode: Mode,
+    /// The members that the log last called silent.
+    silent: usize,
+    pub problem: Option<String>,
 }
 
 /// The end at Redis.
@@ -70,7 +76,8 @@ impl Link {
             sooner: Arc::clone(&sooner),
             farewell: farewells,
         };
-        Ok((Self { planned: Time::ZERO, sooner, farewell: Some(farewell), mode: Mode::Holding }, courier))
+        let (planned, farewell, mode) = (Time::ZERO, Some(farewell), Mode::Holding);
+        Ok((Self { planned, sooner, farewell, mode, silent: 0, problem: None }, courier))
     }
 
     /// Follows up any change to the node.
@@ -89,6 +96,21 @@ impl Link {
             (_, Mode::Holding) => {
                 tracing::info!(provider, "holding calls until it has joined the others again")
             }
+        }
+    }
+
+    fn log_silences(&mut self, node: &Node, provider: &str) {
+        let FleetStatus { keeper, members, silent, share, .. } = node.status();
+        match silent {
+            _ if !keeper || std::mem::replace(&mut self.silent, silent) == silent => {}
+            0 => tracing::info!(provider, members, "all members are heard; the whole budget is in use"),
+            _ => tracing::warn!(
+                provider,
+                members,
+                silent,
+                share,
+                "members are silent; their shares are withheld"
+            ),
         }
     }
 
@@ -158,24 +180,36 @@ impl Round {
             let end = match timeout(CONNECT_TIMEOUT, servers.connect()).await {
                 Ok(Ok((posts, letters))) => {
                     *connected = Some(posts.clone());
-                    let Err(end) = tokio::try_join!(self.post(posts), self.collect(letters));
-                    end
+                    // One node is enough to ask: its followers do so once they have lost it.
+                    let decides = |node: &mut Node, _: &mut Link, _| {
+                        node.mode() != Mode::Shared || node.status().keeper
+                    };
+                    tokio::select! {
+                        Err(end) = self.post(posts) => end,
+                        Err(end) = self.collect(letters) => end,
+                        Err(end) = self.watch_members() => end,
+                        error = servers.superseded(|| self.with(decides).unwrap_or(false)) => error.into(),
+                    }
                 }
                 Ok(Err(error)) => error.into(),
                 Err(elapsed) => End::Failed(std::io::Error::from(elapsed).into()),
             };
             *connected = None;
-            let (End::Failed(error), Ok(())) = (end, self.with(|node, _, now| node.lose_contact(now))) else {
-                return;
-            };
+            let End::Failed(error) = end else { return };
+            let problem = format!("cannot use Redis at {}", servers.explain(&error));
             if is_due(&self.complained[0]) {
-                tracing::warn!(provider = self.provider, "cannot use Redis: {error}");
+                tracing::warn!(provider = self.provider, "{problem}");
             }
+            let lose = |node: &mut Node, link: &mut Link, now| {
+                link.problem = Some(problem);
+                node.lose_contact(now);
+            };
+            let Ok(()) = self.with(lose) else { return };
             sleep(RECONNECT_AFTER).await;
         }
     }
 
-    async fn post(&self, mut connection: Connection) -> Result<std::convert::Infallible, End> {
+    async fn post(&self, mut connection: Connection) -> Result<Infallible, End> {
         loop {
             let next = self.with(|node, link, now| {
                 let post = node.post(now);
@@ -185,20 +219,30 @@ impl Round {
             match next {
                 Ok(post) => {
                     let receipt = self.mailbox.post(&post, &mut connection).await?;
-                    self.complain(self.with(|node, _, now| node.receive(receipt, now))?);
+                    self.complain(self.with(|node, link, now| {
+                        link.problem = None;
+                        node.receive(receipt, now)
+                    })?);
                 }
                 Err(wait) => drop(timeout_at(Instant::now() + wait.into(), self.sooner.notified()).await),
             }
         }
     }
 
-    async fn collect(&self, mut connection: Connection) -> Result<std::convert::Infallible, End> {
+    async fn collect(&self, mut connection: Connection) -> Result<Infallible, End> {
         loop {
             let letters = self.mailbox.collect(&mut connection).await?;
             let read_all = |node: &mut Node, _: &mut Link, now| {
                 letters.iter().map(|letter| node.read(letter, now)).fold(Ok(()), Result::and)
             };
             self.complain(self.with(read_all)?);
+        }
+    }
+
+    async fn watch_members(&self) -> Result<Infallible, End> {
+        loop {
+            sleep(CALL_THE_ROLL_EVERY).await;
+            self.with(|node, link, _| link.log_silences(node, &self.provider))?;
         }
     }
 

@@ -8,7 +8,7 @@ use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisError,
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisError,
     RedisFuture, RedisResult, TlsCertificates, TlsMode, Value,
 };
 
@@ -17,7 +17,18 @@ use crate::keys::{read_secret, read_url};
 /// Longer than a wait for letters.
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(1500);
 
-pub(crate) enum Servers {
+/// A sentinel is asked this often whether it has named another master. It is well within a lease.
+const ASK_SENTINELS_EVERY: Duration = Duration::from_millis(250);
+
+pub(crate) struct Servers {
+    deployment: Deployment,
+    /// Hosts and ports alone.
+    pub addresses: String,
+    /// The server of the last connection.
+    master: Option<ConnectionAddr>,
+}
+
+enum Deployment {
     One(Box<Client>),
     Sentinel(Box<SentinelClient>),
     Cluster(Box<ClusterClient>),
@@ -74,28 +85,66 @@ impl Servers {
             password: settings.password.as_ref().map(read_secret).transpose()?,
             certificates: settings.ca_file.as_ref().map(read_ca).transpose()?,
         };
+        let addresses = servers.iter().map(|it| it.addr().to_string()).collect::<Vec<_>>().join(", ");
         match &settings.servers {
             config::Servers::One(_) => access.one(first),
             config::Servers::Sentinel { master, .. } => access.sentinel(&servers, &first, master),
             config::Servers::Cluster(_) => access.cluster(servers),
         }
+        .map(|deployment| Self { deployment, addresses, master: None })
         .map_err(|error| error.to_string())
     }
 
     /// One connection for posts, and one to wait for letters on. Sentinels are asked anew each time.
     pub(super) async fn connect(&mut self) -> RedisResult<(Connection, Connection)> {
-        let client = match self {
-            Self::One(client) => Client::clone(client),
-            Self::Sentinel(sentinels) => sentinels.async_get_client().await?,
-            Self::Cluster(cluster) => {
+        let client = match &mut self.deployment {
+            Deployment::One(client) => Client::clone(client),
+            Deployment::Sentinel(sentinels) => sentinels.async_get_client().await?,
+            Deployment::Cluster(cluster) => {
                 let connect = async || cluster.get_async_connection().await.map(Connection::Cluster);
                 return tokio::try_join!(connect(), connect());
             }
         };
+        self.master = Some(client.get_connection_info().addr().clone());
         let config = AsyncConnectionConfig::new().set_response_timeout(Some(RESPONSE_TIMEOUT));
         let connect =
             async || client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::One);
         tokio::try_join!(connect(), connect())
+    }
+
+    /// Ends when the sentinels name another master. After a planned failover the old one goes on
+    /// taking writes for some seconds, while nodes that start go to the new one.
+    pub(super) async fn superseded(&mut self, should_ask: impl Fn() -> bool) -> RedisError {
+        let Deployment::Sentinel(sentinels) = &mut self.deployment else {
+            return std::future::pending().await;
+        };
+        loop {
+            tokio::time::sleep(ASK_SENTINELS_EVERY).await;
+            if should_ask()
+                && let Ok(named) = sentinels.async_get_client().await
+                && self.master.as_ref() != Some(named.get_connection_info().addr())
+            {
+                return (ErrorKind::Client, "the sentinels have named another master").into();
+            }
+        }
+    }
+
+    /// What failed, on one line, and what to look at.
+    pub(super) fn explain(&self, error: &RedisError) -> String {
+        let cause = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        let remedy = match () {
+            () if error.kind() == ErrorKind::AuthenticationFailed || cause.contains("NOAUTH") => {
+                "check `username` and `password`"
+            }
+            () if cause.contains("NOPERM") => "allow the user the keys and commands that docs/fleet.md lists",
+            () if cause.contains("CertificateRequired") => "set `tls-auth-clients no` on the server",
+            () if cause.contains("certificate") => {
+                "check the host's name, and give a private CA as `ca_file`"
+            }
+            () if error.code() == Some("READONLY") => "name the master, or its `sentinels`",
+            () => "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS",
+        };
+        format!("{}: {cause}; {remedy}", self.addresses)
     }
 }
 
@@ -107,13 +156,13 @@ impl Access {
         server.set_redis_settings(login)
     }
 
-    fn one(self, server: ConnectionInfo) -> Result<Servers, RedisError> {
+    fn one(self, server: ConnectionInfo) -> Result<Deployment, RedisError> {
         let server = self.log_in(server);
         match self.certificates {
             Some(certificates) => Client::build_with_tls(server, certificates),
             None => Client::open(server),
         }
-        .map(|client| Servers::One(Box::new(client)))
+        .map(|client| Deployment::One(Box::new(client)))
     }
 
     /// A sentinel's own login is in its URL.
@@ -122,7 +171,7 @@ impl Access {
         all: &[ConnectionInfo],
         first: &ConnectionInfo,
         master: &str,
-    ) -> Result<Servers, RedisError> {
+    ) -> Result<Deployment, RedisError> {
         type Builder = SentinelClientBuilder;
         let addresses = all.iter().map(|sentinel| sentinel.addr().clone());
         let (own, tls) = (first.redis_settings(), is_tls(first).then_some(TlsMode::Secure));
@@ -136,15 +185,15 @@ impl Access {
             builder = builder.set_client_to_sentinel_certificates(certificates.clone());
             builder = builder.set_client_to_redis_certificates(certificates);
         }
-        builder.build().map(|client| Servers::Sentinel(Box::new(client)))
+        builder.build().map(|client| Deployment::Sentinel(Box::new(client)))
     }
 
-    fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Servers, RedisError> {
+    fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Deployment, RedisError> {
         let builder = ClusterClient::builder(nodes.into_iter().map(|node| self.log_in(node)));
         // Enough to follow a slot that has moved. After a failure, a new session does better than a late post.
         let builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);
         let builder = self.certificates.into_iter().fold(builder, |builder, ca| builder.certs(ca));
-        builder.build().map(|client| Servers::Cluster(Box::new(client)))
+        builder.build().map(|client| Deployment::Cluster(Box::new(client)))
     }
 }
 
