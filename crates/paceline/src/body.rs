@@ -77,7 +77,10 @@ where
 
 /// The provider's body, byte for byte. It holds the call's concurrency slot until it ends or is
 /// dropped, and fails if the provider is silent for longer than `idle_timeout`.
-pub struct Body<B> {
+pub struct Body<B>(Box<Stream<B>>);
+
+/// Boxed, because a response is moved many times on its way out.
+struct Stream<B> {
     inner: Peeked<B>,
     attempt: Option<Attempt>,
     usage: Option<Box<Scanner>>,
@@ -94,13 +97,18 @@ where
         let settles = call.classified.settle.is_some() && head.status.is_success();
         let usage = settles.then(|| scanner(&head.headers)).flatten().map(Box::new);
         let attempt = (!inner.is_over()).then_some(attempt);
-        Self { inner, attempt, usage, idle_timeout: call.setup.rules.idle_timeout, silence: None }
+        let idle_timeout = call.setup.rules.idle_timeout;
+        Self(Box::new(Stream { inner, attempt, usage, idle_timeout, silence: None }))
     }
+}
 
+impl<B> Stream<B> {
     /// Settles the cost and frees the slot. A body that is cut short keeps its estimate.
     fn finish(&mut self) {
-        let (Some(mut attempt), Some(mut decoder)) = (self.attempt.take(), self.usage.take()) else { return };
-        attempt.real_cost = Some(real_cost(&mut decoder, &attempt));
+        if let (Some(attempt), Some(mut decoder)) = (&mut self.attempt, self.usage.take()) {
+            attempt.real_cost = Some(real_cost(&mut decoder, attempt));
+        }
+        self.attempt = None;
     }
 
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -121,7 +129,7 @@ where
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Polled> {
-        let this = self.get_mut();
+        let this = &mut *self.get_mut().0;
         let Poll::Ready(polled) = this.inner.poll(cx) else {
             ready!(this.poll_silence(cx));
             (this.attempt, this.inner.rest) = (None, None);
@@ -147,11 +155,11 @@ where
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_over()
+        self.0.inner.is_over()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let Peeked { ahead, rest } = &self.inner;
+        let Peeked { ahead, rest } = &self.0.inner;
         if ahead.iter().any(|frame| !frame.as_ref().is_ok_and(Frame::is_data)) {
             return SizeHint::new();
         }

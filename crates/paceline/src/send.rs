@@ -1,11 +1,11 @@
 //! The retry loop. The gateway, the tower layer and the reqwest middleware all send through it.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::pin;
 
 use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
-use paceline_core::retry::{self, Ending};
+use paceline_core::retry::{self, Decision, Ending};
 use paceline_core::rules::{Classified, Request};
 use paceline_core::units::Seconds;
 use tokio::time::timeout;
@@ -42,9 +42,6 @@ pub trait Transport {
     }
 }
 
-/// Whether the loop goes on after an attempt, or ends with this result.
-type Step<B> = ControlFlow<Result<(Response<Body<B>>, Report), Error>>;
-
 impl Limiter {
     /// Makes a call: waits for its turn, sends it, and repeats it where that is safe and may help.
     ///
@@ -58,9 +55,34 @@ impl Limiter {
     ) -> Result<(Response<Body<T::Body>>, Report), Error> {
         let mut call = self.begin(&head, options, transport)?;
         loop {
-            let attempt = call.next_attempt(&mut head.headers).await?;
-            if let Break(result) = try_once(&mut call, attempt, &head, transport).await {
-                return result;
+            let mut attempt = call.next_attempt(&mut head.headers).await?;
+            let sent = {
+                // Pinned here, the transport's large future is not copied into the timeout's.
+                let sending = pin!(transport.send(&head, &mut attempt));
+                timeout(call.setup.rules.response_timeout, sending).await
+            };
+            let Ok(Ok(response)) = sent else {
+                let failure = sent.ok().and_then(Result::err);
+                unanswered(&mut call, attempt, failure, transport.can_repeat())?;
+                continue;
+            };
+            let (answer, body) = response.into_parts();
+            let mut body = Peeked::new(body);
+            let text = match call.setup.rules.dialect.inspects(answer.status.as_u16()) {
+                true => Box::pin(body.peek(&answer)).await,
+                false => Bytes::new(),
+            };
+            let reading = call.read(answer.status, &answer.headers, &text);
+            let decision = call.answered(&mut attempt, &reading, transport.can_repeat());
+            match decision.outcome {
+                retry::Outcome::Retry => {}
+                retry::Outcome::Defer => {
+                    return Err(deferred(&call, Response::from_parts(answer, text), decision));
+                }
+                _ => {
+                    let body = Body::new(body, attempt, &call, &answer);
+                    return Ok((Response::from_parts(answer, body), call.report(decision)));
+                }
             }
         }
     }
@@ -89,21 +111,19 @@ impl Limiter {
     }
 }
 
-async fn try_once<T: Transport>(
+/// Concludes an attempt that failed, or without a `failure` ran out of time. `Ok` if the call goes on.
+fn unanswered(
     call: &mut Call,
     mut attempt: Attempt,
-    head: &Parts,
-    transport: &mut T,
-) -> Step<T::Body> {
-    let limit = call.setup.rules.response_timeout;
-    let (failure, kind) = match timeout(limit, transport.send(head, &mut attempt)).await {
-        Ok(Ok(response)) => {
-            return answered(call, attempt, response, transport.can_repeat()).await;
-        }
-        Ok(Err(_)) if attempt.called_off => return Continue(()),
-        Ok(Err(failure)) => (failure, ErrorKind::Transport),
-        Err(_) => {
-            let cause = format!("no answer came within {} (`response_timeout`)", Seconds(limit));
+    failure: Option<Failure>,
+    can_repeat: bool,
+) -> Result<(), Error> {
+    let (failure, kind) = match failure {
+        Some(_) if attempt.called_off => return Ok(()),
+        Some(failure) => (failure, ErrorKind::Transport),
+        None => {
+            let limit = Seconds(call.setup.rules.response_timeout);
+            let cause = format!("no answer came within {limit} (`response_timeout`)");
             (
                 if attempt.held { Failure::not_sent(cause) } else { Failure::unknown(cause) },
                 ErrorKind::Timeout,
@@ -111,9 +131,9 @@ async fn try_once<T: Transport>(
         }
     };
     let ending = if failure.sent { Ending::Unknown } else { Ending::NotSent };
-    let decision = call.conclude(&mut attempt, ending, transport.can_repeat() && !failure.lasting);
+    let decision = call.conclude(&mut attempt, ending, can_repeat && !failure.lasting);
     if decision.outcome == retry::Outcome::Retry {
-        return Continue(());
+        return Ok(());
     }
     let message = match decision.reason {
         retry::Reason::NotRepeatable if failure.lasting => failure.source.to_string(),
@@ -121,37 +141,12 @@ async fn try_once<T: Transport>(
     };
     let mut error = call.error(kind, message, call.report(decision));
     error.0.source = Some(failure.source);
-    Break(Err(error))
+    Err(error)
 }
 
-async fn answered<B>(
-    call: &mut Call,
-    mut attempt: Attempt,
-    response: Response<B>,
-    can_repeat: bool,
-) -> Step<B>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
-    let (head, body) = response.into_parts();
-    let mut body = Peeked::new(body);
-    let text = match call.setup.rules.dialect.inspects(head.status.as_u16()) {
-        true => Box::pin(body.peek(&head)).await,
-        false => Bytes::new(),
-    };
-    let reading = call.read(head.status, &head.headers, &text);
-    let decision = call.answered(&mut attempt, &reading, can_repeat);
-    match decision.outcome {
-        retry::Outcome::Retry => Continue(()),
-        retry::Outcome::Defer => {
-            let message = format!("the provider answered {}, and {}", head.status.as_u16(), decision.reason);
-            let mut error = call.error(ErrorKind::WaitTooLong, message, call.report(decision));
-            error.0.response = Some(Response::from_parts(head, text));
-            Break(Err(error))
-        }
-        _ => {
-            let body = Body::new(body, attempt, call, &head);
-            Break(Ok((Response::from_parts(head, body), call.report(decision))))
-        }
-    }
+fn deferred(call: &Call, answer: Response<Bytes>, decision: Decision) -> Error {
+    let message = format!("the provider answered {}, and {}", answer.status().as_u16(), decision.reason);
+    let mut error = call.error(ErrorKind::WaitTooLong, message, call.report(decision));
+    error.0.response = Some(answer);
+    error
 }

@@ -15,7 +15,7 @@ pub(crate) type Passed = paceline::Body<Download>;
 
 pub(crate) enum Answer {
     Own(Full<Bytes>),
-    Passed(Box<Passed>),
+    Passed(Passed),
     Rewritten(Box<Rewritten<Passed>>),
     /// The provider's body was cut. The error waits one turn, so that what came before it is flushed.
     Cut(Option<BoxError>),

@@ -1,6 +1,6 @@
 //! The headers that stop at the gateway: the caller's `Paceline-*` wishes, and hop-by-hop fields.
 
-use http::header::{self, HeaderMap, HeaderName};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use paceline::Options;
 use paceline_core::units::parse_duration;
 
@@ -35,7 +35,8 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> 
         };
         ours.push(name.clone());
     }
-    if headers.get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+    let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if has_hop_by_hop && headers.get(header::UPGRADE).is_some_and(is_websocket) {
         return Err(Problem::new(
             Code::BadRequest,
             "WebSockets are not passed on; connect to the provider directly",
@@ -65,6 +66,9 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    if !headers.keys().any(is_hop_by_hop) {
+        return;
+    }
     if headers.get_all(header::CONNECTION).iter().any(|list| list != "keep-alive" && list != "close") {
         let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
         let named: Vec<HeaderName> =

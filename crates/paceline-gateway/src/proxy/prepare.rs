@@ -68,7 +68,7 @@ impl<'a> Prepared<'a> {
         let body =
             match self.rewrites_body.then(|| rewrite::Rewriter::for_response(&mut head, mapping)).flatten() {
                 Some(rewriter) => Answer::Rewritten(Box::new(rewriter.wrap(body))),
-                None => Answer::Passed(Box::new(body)),
+                None => Answer::Passed(body),
             };
         Response::from_parts(head, body)
     }
