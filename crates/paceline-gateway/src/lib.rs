@@ -19,6 +19,7 @@ mod proxy;
 mod rewrite;
 mod server;
 mod site;
+mod socket;
 mod tls;
 mod upstream;
 

@@ -5,17 +5,14 @@
 
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 const MOST_SILENCE: Duration = Duration::from_secs(2);
 const MOST_TIME: Duration = Duration::from_secs(30);
 
-/// Discards what the caller still sends, until it closes too.
-pub(crate) async fn close(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
-    if stream.shutdown().await.is_err() {
-        return;
-    }
+/// After a shutdown, discards what the caller still sends, until it closes too.
+pub(crate) async fn until_closed(stream: &mut (impl AsyncRead + Unpin)) {
     let mut discarded = Vec::with_capacity(16 << 10);
     let discard = async {
         while let Ok(Ok(1..)) = timeout(MOST_SILENCE, stream.read_buf(&mut discarded)).await {

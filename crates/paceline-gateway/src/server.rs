@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::jobs::{JobDesk, JobSender};
-use crate::listener::{CallerBody, Connections, Handler, Listener, Seats};
+use crate::listener::{CallerBody, Connections, Cores, Handler, Listener, Seats};
 use crate::metrics::spans;
 use crate::proxy::{self, Answer, Budget, Entrance};
 use crate::site::{DataFolder, Site};
@@ -53,6 +53,8 @@ pub struct Gateway {
     own_ports: Vec<(Entrance, SocketAddr)>,
     admin: Option<SocketAddr>,
     connections: TaskTracker,
+    /// Kept here, since connections outlive their listener in a drain.
+    cores: Arc<Cores>,
 }
 
 impl Gateway {
@@ -93,18 +95,24 @@ impl Gateway {
             shared: Arc::clone(&shared),
             fixed: Fixed::of(config, &data),
             connections: TaskTracker::new(),
+            cores: Arc::new(Cores::start(callers_seats.count)),
         };
         let (stopping, open) = (shared.stopping.clone(), gateway.connections.clone());
-        let connections = Connections { seats: callers_seats, stopping, open };
+        let connections =
+            Connections { seats: callers_seats, cores: Arc::clone(&gateway.cores), stopping, open };
         for (entrance, listener) in listeners {
             let port = CallersPort { shared: Arc::clone(&shared), entrance };
             tokio::spawn(listener.serve(port, Arc::clone(&shared), connections.clone()));
         }
         if let Some(listener) = admin {
             // It serves through the drain, so that readiness can say no.
-            let (stopping, open) = Default::default();
+            let (cores, stopping, open) = Default::default();
             let router = crate::admin::router(Arc::clone(&shared));
-            tokio::spawn(listener.serve(router, shared, Connections { seats: admin_seats, stopping, open }));
+            tokio::spawn(listener.serve(
+                router,
+                shared,
+                Connections { seats: admin_seats, cores, stopping, open },
+            ));
         }
         Ok(gateway)
     }

@@ -6,7 +6,7 @@ use paceline_stub::Reply;
 use tokio::net::TcpStream;
 
 use crate::common::{HOUR, SECOND, expect_text, fields, in_turn, pause, resume, wait_for_queue};
-use crate::support::{Connection, Folder, Gateway, Launch, Provider, until};
+use crate::support::{Answer, Connection, Folder, Gateway, Launch, Provider, until};
 
 #[tokio::test]
 async fn sigterm_lets_calls_in_flight_and_in_the_queue_finish() {
@@ -27,6 +27,25 @@ async fn sigterm_lets_calls_in_flight_and_in_the_queue_finish() {
     }
     assert!(gateway.wait_for_exit().await.success());
     assert!(!gateway.log().contains("still in flight"));
+}
+
+#[tokio::test]
+async fn sigterm_loses_no_byte_of_answers_that_are_read_late() {
+    let body = "x".repeat(8 << 20);
+    let provider = Provider::scripted(vec![Reply::status(200).body(body.clone()); 4]).await;
+    let mut gateway = Gateway::start(&provider.config("")).await;
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        unread.push(gateway.get("/api/x").open().await.unwrap());
+    }
+
+    gateway.signal("TERM");
+    gateway.wait_for_log("stopping").await;
+
+    for response in unread {
+        assert!(Answer::of(response).await.body == body);
+    }
+    assert!(gateway.wait_for_exit().await.success());
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Callers' connections, from their acceptance to their close.
 
+mod cores;
 mod patience;
 mod seats;
 
@@ -27,6 +28,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::cores::Cores;
 pub(crate) use self::patience::CallerBody;
 use self::patience::{Patience, Watched};
 use self::seats::Seat;
@@ -34,6 +36,7 @@ pub(crate) use self::seats::Seats;
 use crate::linger;
 use crate::problem::{Code, Problem, wants_plain_json};
 use crate::server::Shared;
+use crate::socket::Socket;
 
 /// Past this, or past the 100 fields that hyper allows, a request is answered 431.
 const MOST_HEADER_BYTES: usize = 64 << 10;
@@ -69,6 +72,7 @@ pub(crate) struct Listener {
 #[derive(Clone)]
 pub(crate) struct Connections {
     pub seats: Arc<Seats>,
+    pub cores: Arc<Cores>,
     pub stopping: CancellationToken,
     pub open: TaskTracker,
 }
@@ -84,13 +88,16 @@ impl Listener {
     }
 
     pub async fn serve(self, handler: impl Handler, shared: Arc<Shared>, connections: Connections) {
-        let (handler, Connections { seats, stopping, open }) = (Arc::new(handler), connections);
+        let (handler, Connections { seats, cores, stopping, open }) = (Arc::new(handler), connections);
         while let Some((stream, seat)) = stopping.run_until_cancelled(self.accept(&seats)).await {
             // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
             let _ = stream.set_nodelay(true);
             let (terms, stopping) = (Arc::clone(&shared.site().terms), stopping.child_token());
             let handler = Arc::clone(&handler);
-            open.spawn(async move {
+            // It leaves this runtime, so that only the one which serves it hears of its bytes.
+            let stream = stream.into_std();
+            let connection = async move {
+                let Ok(stream) = stream.and_then(TcpStream::from_std) else { return };
                 match seat {
                     Seat::Served(_seat) => attend(stream, &*handler, &terms, &stopping).await,
                     Seat::Refused(_seat) => {
@@ -98,7 +105,8 @@ impl Listener {
                         let _ = tokio::time::timeout(REFUSAL_TIME, refusal).await;
                     }
                 }
-            });
+            };
+            open.spawn_on(connection, &cores.next());
         }
     }
 
@@ -121,7 +129,7 @@ impl Listener {
 async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stopping: &CancellationToken) {
     let patience = Patience::new();
     let exchanges = async {
-        let stream = patience.watch(stream);
+        let stream = patience.watch(Socket::new(stream));
         let mut stream = match &terms.tls {
             None => Either::Left(stream),
             Some(tls) => Either::Right(Box::pin(stopping.run_until_cancelled(secure(stream, tls))).await??),
@@ -135,12 +143,18 @@ async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stoppi
                 }
             });
             let mut connection = pin!(http().serve_connection(TokioIo::new(&mut stream), service));
-            if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
+            tokio::select! {
+                biased;
+                _ = connection.as_mut() => {}
+                () = stopping.cancelled() => {
+                    connection.as_mut().graceful_shutdown();
+                    let _ = connection.await;
+                }
             }
         }
-        stopping.run_until_cancelled(linger::close(&mut stream)).await
+        // Even in a drain, since the process may end as soon as the last connection has.
+        stream.shutdown().await.ok()?;
+        stopping.run_until_cancelled(linger::until_closed(&mut stream)).await
     };
     tokio::select! {
         biased;
@@ -169,7 +183,8 @@ async fn secure<'a>(mut stream: Watched<'a>, tls: &TlsAcceptor) -> Option<Box<Tl
     let head = "HTTP/1.1 400 Bad Request\r\ncontent-type: application/problem+json\r\nconnection: close";
     let head = format!("{head}\r\ncontent-length: {}\r\n\r\n", body.len());
     stream.write_all(&[head.as_bytes(), &body].concat()).await.ok()?;
-    linger::close(&mut stream).await;
+    stream.shutdown().await.ok()?;
+    linger::until_closed(&mut stream).await;
     None
 }
 

@@ -17,7 +17,8 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use paceline::BoxError;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+
+use crate::socket::Socket;
 
 /// A wait begins anywhere between two ticks, so it is cut up to one tick late.
 const TICKS_IN_TIMEOUT: u8 = 4;
@@ -73,7 +74,7 @@ impl Patience {
         Self(Arc::new(waits))
     }
 
-    pub fn watch(&self, stream: TcpStream) -> Watched<'_> {
+    pub fn watch(&self, stream: Socket) -> Watched<'_> {
         Watched { stream, write: &self.0.write }
     }
 
@@ -201,15 +202,14 @@ impl<B: Body + Unpin> Body for AnswerBody<B> {
 
 /// A caller's socket, which notes when the caller does not read.
 pub(super) struct Watched<'a> {
-    stream: TcpStream,
+    stream: Socket,
     write: &'a Wait,
 }
 
 impl Watched<'_> {
     /// It is left to be read.
     pub async fn first_byte(&self) -> Option<u8> {
-        let mut first = [0];
-        matches!(self.stream.peek(&mut first).await, Ok(1)).then_some(first[0])
+        self.stream.first_byte().await
     }
 
     fn noted<T>(&self, written: Poll<T>) -> Poll<T> {
@@ -248,10 +248,12 @@ impl AsyncWrite for Watched<'_> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        self.noted(flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.noted(closed)
     }
 }

@@ -18,7 +18,7 @@ const USUAL_LIMIT: u64 = 1024;
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 pub(crate) struct Seats {
-    count: usize,
+    pub count: usize,
     served: Arc<Semaphore>,
     refused: Arc<Semaphore>,
     warned: Mutex<Option<Instant>>,

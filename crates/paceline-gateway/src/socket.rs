@@ -1,0 +1,180 @@
+//! A TCP connection whose small writes leave together with those of its thread's other connections.
+//!
+//! A write runs through the whole network stack, which pushes the gateway's own code out of the
+//! processor's caches, and wakes a peer that is asleep again before the next. So a thread first serves
+//! the connections that are ready, and then writes for them all. A lone write waits for nothing.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+/// The most that a connection holds back. A larger write gains nothing from company, and is not copied.
+const MOST_UNSENT: usize = 16 << 10;
+/// On a thread that stays busy, a batch of this age leaves at the next read or write of any
+/// connection. It is far inside the least arrival margin.
+const MOST_AGE: Duration = Duration::from_millis(1);
+
+/// As with the kernel's own buffer, a flush does not wait for the bytes to leave. A shutdown does.
+/// Dropped without one, it still writes what the peer has room for.
+pub(crate) struct Socket(Arc<Mutex<Line>>);
+
+struct Line {
+    stream: TcpStream,
+    unsent: Vec<u8>,
+    /// Set while `unsent` is in a batch. What the batch cannot write is left to this task.
+    writer: Option<Waker>,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> Self {
+        Self(Arc::new(Mutex::new(Line { stream, unsent: Vec::new(), writer: None })))
+    }
+
+    /// It is left to be read.
+    pub async fn first_byte(&self) -> Option<u8> {
+        let mut first = [0];
+        let peeked = poll_fn(|cx| self.0.lock().stream.poll_peek(cx, &mut ReadBuf::new(&mut first))).await;
+        matches!(peeked, Ok(1)).then_some(first[0])
+    }
+}
+
+impl Line {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.forget(written),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Sends what a batch has left behind, or reports the error that the batch met.
+    fn poll_leftovers(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.writer.is_some() { Poll::Ready(Ok(())) } else { self.poll_send(cx) }
+    }
+
+    fn send_in_batch(&mut self) {
+        if !self.unsent.is_empty()
+            && let Ok(written) = self.stream.try_write(&self.unsent)
+        {
+            self.forget(written);
+        }
+        self.writer.take().filter(|_| !self.unsent.is_empty()).into_iter().for_each(Waker::wake);
+    }
+
+    /// The memory goes too, since thousands of connections may be idle.
+    fn forget(&mut self, written: usize) {
+        self.unsent = self.unsent[written..].to_vec();
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let mut line = self.0.lock();
+        let read = Pin::new(&mut line.stream).poll_read(cx, buf);
+        if read.is_pending() {
+            // The answer that it waits for may depend on them. A broken connection fails the read too.
+            let _ = line.poll_leftovers(cx);
+        }
+        drop(line);
+        Batch::step(None);
+        read
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let size = bufs.iter().map(|buf| buf.len()).sum();
+        let mut line = self.0.lock();
+        ready!(line.poll_leftovers(cx))?;
+        if line.unsent.len() + size > MOST_UNSENT {
+            ready!(line.poll_send(cx))?;
+            return Pin::new(&mut line.stream).poll_write_vectored(cx, bufs);
+        }
+        line.unsent.reserve(size);
+        bufs.iter().for_each(|buf| line.unsent.extend_from_slice(buf));
+        let is_listed = line.writer.replace(cx.waker().clone()).is_some();
+        drop(line);
+        Batch::step((!is_listed).then(|| Arc::clone(&self.0)));
+        Poll::Ready(Ok(size))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.lock().poll_leftovers(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut line = self.0.lock();
+        ready!(line.poll_send(cx))?;
+        Pin::new(&mut line.stream).poll_shutdown(cx)
+    }
+}
+
+/// The connections with something to write, each listed once. They write when it is dropped.
+struct Batch {
+    lines: Mutex<Vec<Arc<Mutex<Line>>>>,
+    due: Instant,
+}
+
+thread_local! {
+    static OPEN: RefCell<Weak<Batch>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Batch {
+    /// Follows each read and write, with the connection if that has begun to hold something back.
+    fn step(line: Option<Arc<Mutex<Line>>>) {
+        let open = OPEN.with_borrow(Weak::upgrade);
+        let Some(batch) = open.or_else(|| line.is_some().then(Self::open)) else { return };
+        if let Some(line) = line {
+            batch.lines.lock().push(line);
+        }
+        if Instant::now() >= batch.due {
+            OPEN.take();
+            batch.send();
+        }
+    }
+
+    fn open() -> Arc<Self> {
+        let batch = Arc::new(Self { lines: Mutex::default(), due: Instant::now() + MOST_AGE });
+        OPEN.set(Arc::downgrade(&batch));
+        let kept = Arc::clone(&batch);
+        // A new task runs after those that are ready now.
+        tokio::spawn(async move { drop(kept) });
+        batch
+    }
+
+    fn send(&self) {
+        self.lines.lock().drain(..).for_each(|line| line.lock().send_in_batch());
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.send();
+    }
+}
+
+#[cfg(test)]
+mod tests;
