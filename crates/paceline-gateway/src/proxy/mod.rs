@@ -7,6 +7,8 @@ mod prepare;
 mod target;
 mod upload;
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
@@ -18,6 +20,8 @@ pub use self::embedded::{Embedded, Outbound};
 pub(crate) use self::headers::{strip_hop_by_hop, take_options};
 pub(crate) use self::prepare::{Exchange, Prepared};
 pub(crate) use self::target::Target;
+#[cfg(test)]
+pub(crate) use self::upload::tests;
 pub(crate) use self::upload::{Budget, Replay, Upload};
 use crate::jobs::Intake;
 use crate::listener::CallerBody;
@@ -84,9 +88,11 @@ pub(crate) async fn hold(
     let provider = prepared.target.provider;
     let (watch, trace) = (provider.insight.watch(), Trace::of(&head.headers));
     watch.stir();
+    // Pinned where it is made, the call's large future is never copied.
+    let call = pin!(provider.limiter.send(head, &prepared.options, &mut exchange));
     tokio::select! {
         biased;
-        sent = trace.around(provider.limiter.send(head, &prepared.options, &mut exchange)) => {
+        sent = trace.around(call) => {
             watch.ended(&sent);
             Ok(sent)
         }

@@ -283,4 +283,4 @@ impl Body for Replay {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

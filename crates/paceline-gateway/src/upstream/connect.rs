@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Uri;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http2;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
@@ -18,8 +18,17 @@ use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 use tower_service::Service;
 
-use super::connection::{Connection, Http1, Http2, Stream};
+use super::http1::Http1;
+use super::http2::Http2;
 use super::{Destination, UpstreamError};
+use crate::socket::Socket;
+
+pub(super) type Stream = Either<Socket, Box<tokio_rustls::client::TlsStream<Socket>>>;
+
+pub(super) enum Opened {
+    Http1(Http1<Stream>),
+    Http2(Http2),
+}
 
 pub(crate) struct Connector {
     tls: Option<TlsConnector>,
@@ -45,7 +54,7 @@ impl Connector {
             == (other.tls.is_some(), &other.private_roots, other.timeout)
     }
 
-    pub(super) async fn connect(&self, destination: Destination<'_>) -> Result<Connection, Failure> {
+    pub(super) async fn connect(&self, destination: Destination<'_>) -> Result<Opened, Failure> {
         tokio::time::timeout(self.timeout, self.open(destination)).await.unwrap_or_else(|_| {
             let (host, timeout) = (destination.authority, Seconds(self.timeout));
             let message = format!("cannot connect to {host} within {timeout} (`connect_timeout`)");
@@ -53,10 +62,10 @@ impl Connector {
         })
     }
 
-    async fn open(&self, destination: Destination<'_>) -> Result<Connection, Failure> {
+    async fn open(&self, destination: Destination<'_>) -> Result<Opened, Failure> {
         let host = destination.authority.as_str();
         let failed = |error: &(dyn std::error::Error + 'static)| UpstreamError::connecting(host, error);
-        let tcp = self.dial(destination).await?;
+        let tcp = Socket::new(self.dial(destination).await?);
         let (stream, is_h2): (Stream, _) = match self.tls.as_ref().filter(|_| destination.tls) {
             Some(tls) => {
                 let name = destination.authority.host().trim_matches(['[', ']']).to_owned();
@@ -69,9 +78,7 @@ impl Connector {
             None => (Either::Left(tcp), false),
         };
         if !is_h2 {
-            let (sender, driver) =
-                http1::handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-            return Ok(Connection::Http1(Http1::new(sender, driver)));
+            return Ok(Opened::Http1(Http1::new(stream)));
         }
         let mut h2 = http2::Builder::new(TokioExecutor::new());
         // One dead connection would hang every call on it, so it is pinged while calls wait.
@@ -79,7 +86,7 @@ impl Connector {
             .keep_alive_interval(Duration::from_secs(60))
             .max_header_list_size(256 << 10);
         let (sender, driver) = h2.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-        Ok(Connection::Http2(Http2::new(sender, driver)))
+        Ok(Opened::Http2(Http2::new(sender, driver)))
     }
 
     async fn dial(&self, destination: Destination<'_>) -> Result<TcpStream, Failure> {

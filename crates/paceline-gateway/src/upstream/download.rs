@@ -1,64 +1,80 @@
 //! A provider's response body, which keeps its connection until it ends.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use paceline::BoxError;
 
-use super::connection::Connection;
-use super::pool::Return;
+use super::http2::Http2;
+use super::pool::Lent;
 
 /// Dropped before its end, it closes an HTTP/1 connection or resets an HTTP/2 stream.
-pub(crate) struct Download {
-    body: Incoming,
-    connection: Option<(Connection, Return)>,
+pub(crate) struct Download(Source);
+
+enum Source {
+    Http1(Box<Lent>),
+    Http2 { body: Incoming, _stream: Http2 },
+    Ended,
 }
 
 impl Download {
-    pub(super) fn new(body: Incoming, connection: Connection, back: Return) -> Self {
-        let mut download = Self { body, connection: Some((connection, back)) };
-        if download.body.is_end_stream() {
-            download.release();
-        }
+    pub(super) fn over_http1(lent: Box<Lent>) -> Self {
+        let mut download = Self(Source::Http1(lent));
+        download.release_at_end();
         download
     }
 
-    fn release(&mut self) {
-        if let Some((Connection::Http1(mut connection), back)) = self.connection.take()
-            && (connection.is_idle() || connection.is_usable())
+    pub(super) fn over_http2(body: Incoming, stream: Http2) -> Self {
+        let mut download = Self(Source::Http2 { body, _stream: stream });
+        download.release_at_end();
+        download
+    }
+
+    fn release_at_end(&mut self) {
+        if self.is_end_stream()
+            && let Source::Http1(lent) = std::mem::replace(&mut self.0, Source::Ended)
         {
-            back.put(connection);
+            lent.give_back();
         }
     }
 }
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
     fn poll_frame(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        let this = self.get_mut();
-        let mut polled = Pin::new(&mut this.body).poll_frame(cx);
-        if let (Poll::Pending, Some((Connection::Http1(connection), _))) = (&polled, &mut this.connection) {
-            connection.drive(cx);
-            polled = Pin::new(&mut this.body).poll_frame(cx);
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = match &mut self.0 {
+            Source::Http1(lent) => ready!(lent.connection.poll_frame(cx))?,
+            Source::Http2 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
+            Source::Ended => None,
+        };
+        self.release_at_end();
+        if frame.is_none() {
+            self.0 = Source::Ended;
         }
-        if matches!(polled, Poll::Ready(None)) || this.body.is_end_stream() {
-            this.release();
-        }
-        polled
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        match &self.0 {
+            Source::Http1(lent) => lent.connection.is_at_end(),
+            Source::Http2 { body, .. } => body.is_end_stream(),
+            Source::Ended => true,
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        match &self.0 {
+            Source::Http1(lent) => lent.connection.size_hint(),
+            Source::Http2 { body, .. } => body.size_hint(),
+            Source::Ended => SizeHint::with_exact(0),
+        }
     }
 }

@@ -5,6 +5,8 @@ use std::io;
 
 use paceline::Failure;
 
+use super::http1;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct UpstreamError {
@@ -50,17 +52,24 @@ impl UpstreamError {
         }
     }
 
-    /// The request was handed to the connection, so only HTTP/2 can prove that it was not acted on
-    /// (RFC 9113, section 8.7).
-    pub(super) fn exchanging(error: &hyper::Error) -> Failure {
+    pub(super) fn over_http1(error: &http1::Error) -> Failure {
+        Failure::unknown(Self::no_answer(error, matches!(error, http1::Error::Malformed(_))))
+    }
+
+    /// Only HTTP/2 can prove that a request which was written was not acted on (RFC 9113, section 8.7).
+    pub(super) fn over_http2(error: &hyper::Error) -> Failure {
         let unprocessed = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
             error.is_remote()
                 && (error.reason() == Some(h2::Reason::REFUSED_STREAM)
                     || (error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)))
         });
-        let kind = if error.is_parse() { "http_protocol_error" } else { "connection_terminated" };
-        let error = Self::new(kind, format!("the provider gave no answer: {}", in_full(error)));
+        let error = Self::no_answer(error, error.is_parse());
         if unprocessed { Failure::not_sent(error) } else { Failure::unknown(error) }
+    }
+
+    fn no_answer(error: &(dyn Error + 'static), is_malformed: bool) -> Self {
+        let kind = if is_malformed { "http_protocol_error" } else { "connection_terminated" };
+        Self::new(kind, format!("the provider gave no answer: {}", in_full(error)))
     }
 }
 

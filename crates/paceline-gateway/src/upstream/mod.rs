@@ -1,13 +1,15 @@
 //! The way to the providers. It sends one attempt, never repeats one, and follows no redirect.
 
 mod connect;
-mod connection;
 mod download;
 mod error;
+mod http1;
+mod http2;
 mod pool;
 
-use http::HeaderValue;
 use http::uri::Authority;
+use http::{HeaderValue, Method};
+use paceline::Failure;
 use paceline_core::config::Upstream;
 
 pub(crate) use self::connect::Connector;
@@ -26,4 +28,16 @@ pub(crate) fn origin(upstream: &Upstream, label: &str) -> Option<(Authority, Hea
     let authority = upstream.authority(label)?;
     let host = HeaderValue::from_str(authority.as_str()).ok()?;
     Some((authority, host))
+}
+
+/// Why a connection gave no answer.
+enum Unanswered {
+    /// It had closed, and nothing of the request was written.
+    FoundClosed,
+    Failed(Failure),
+}
+
+/// Google's and Microsoft's front ends answer 411 to a write of no stated length, even an empty one.
+fn must_state_length(method: &Method) -> bool {
+    matches!(*method, Method::POST | Method::PUT | Method::PATCH)
 }

@@ -1,20 +1,21 @@
 //! Connections kept for reuse. Owning the pool is what tells "not sent" from "unknown" exactly.
 
-use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use foldhash::HashMap;
 use http::request::Parts;
-use http::uri::{Authority, PathAndQuery};
-use http::{HeaderMap, HeaderValue, Method, Request, Response};
-use http_body::Body;
+use http::{HeaderMap, HeaderName, Response};
 use paceline::{Attempt, Failure};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::connection::{Connection, Http1, Http2};
-use super::{Connector, Destination, Download, UpstreamError};
+use super::connect::{Opened, Stream};
+use super::http1::Http1;
+use super::http2::Http2;
+use super::{Connector, Destination, Download, Unanswered, UpstreamError};
 use crate::proxy::Replay;
 
 /// Shorter than most servers keep a connection, so that a write seldom meets one that is closing.
@@ -23,6 +24,8 @@ const MOST_IDLE_FOR_A_HOST: usize = 1024;
 /// Past this many hosts, connections to further ones are not kept.
 const MOST_HOSTS: usize = 10_000;
 
+static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+
 pub(crate) struct Pool {
     connector: Connector,
     kept: Mutex<Kept>,
@@ -30,23 +33,32 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Kept {
-    hosts: HashMap<Key, Host>,
+    /// By authority as it is spelled, since `Authority` is slow to hash. Those with TLS come second.
+    hosts: [HashMap<Arc<str>, Host>; 2],
     is_swept: bool,
 }
-
-type Key = (bool, Authority);
 
 /// Each connection with the time at which it expires.
 #[derive(Default)]
 struct Host {
-    idle: Vec<(Http1, Instant)>,
+    idle: Vec<(Box<Lent>, Instant)>,
     shared: Vec<(Http2, Instant)>,
 }
 
-/// The way back into the pool for a connection whose response has ended.
-pub(super) struct Return {
-    pool: Arc<Pool>,
-    key: Key,
+enum Connection {
+    Http1(Box<Lent>),
+    Http2(Http2),
+}
+
+/// An HTTP/1 connection, with its way back into the pool.
+pub(super) struct Lent {
+    pub connection: Http1<Stream>,
+    pool: Weak<Pool>,
+    tls: bool,
+    authority: Arc<str>,
+    /// The thread that opened it, whose runtime hears of its bytes.
+    home: ThreadId,
+    /// How long it may stay idle.
     idle: Duration,
 }
 
@@ -65,121 +77,104 @@ impl Pool {
         destination: Destination<'_>,
         head: &Parts,
         body: impl Fn() -> Replay,
-        attempt: Option<&mut Attempt>,
-    ) -> Result<Response<Download>, Failure> {
-        // The limiter logs what it decides. Only here is the cause known to hold no URL.
-        let log =
-            |failure: &Failure| tracing::info!(host = %destination.authority, "an attempt failed: {failure}");
-        self.exchange(destination, head, body, attempt).await.inspect_err(log)
-    }
-
-    async fn exchange(
-        self: &Arc<Self>,
-        destination: Destination<'_>,
-        head: &Parts,
-        body: impl Fn() -> Replay,
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Response<Download>, Failure> {
-        let key = (destination.tls, destination.authority.clone());
-        loop {
-            let (mut connection, is_new) = match self.take(&key) {
+        let failure = loop {
+            let (connection, is_new) = match self.take(destination) {
                 Some(connection) => (connection, false),
-                None => (Box::pin(self.open(destination, &key, attempt.as_deref_mut())).await?, true),
+                None => match Box::pin(self.open(destination, attempt.as_deref_mut())).await {
+                    Ok(connection) => (connection, true),
+                    Err(failure) => break failure,
+                },
             };
-            let mut request = Request::new(body());
-            (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), head.headers.clone());
-            // Google's and Microsoft's front ends answer 411 to a write of no stated length.
-            if request.body().is_end_stream()
-                && matches!(head.method, Method::POST | Method::PUT | Method::PATCH)
-            {
-                request.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
-            }
-            let sent = match &mut connection {
-                Connection::Http1(connection) => {
-                    *request.uri_mut() = head.uri.clone();
-                    if request.body().size_hint().exact().is_none()
-                        && !head.headers.contains_key(CONTENT_LENGTH)
-                    {
-                        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-                    }
-                    connection.send(request).await
-                }
-                Connection::Http2(connection) => {
-                    let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-                    *request.uri_mut() = destination.uri(path)?;
-                    request.headers_mut().remove(HOST);
-                    Box::pin(connection.send(request)).await
-                }
+            let unanswered = match connection {
+                Connection::Http1(mut lent) => match lent.connection.is_quiet() {
+                    true => match lent.connection.send(head, body()).await {
+                        Ok(response) => {
+                            lent.idle = idle_time(response.headers());
+                            return Ok(response.map(|()| Download::over_http1(lent)));
+                        }
+                        Err(error) => Unanswered::Failed(UpstreamError::over_http1(&error)),
+                    },
+                    false => Unanswered::FoundClosed,
+                },
+                Connection::Http2(shared) => match Box::pin(shared.send(destination, head, body())).await {
+                    Ok(response) => return Ok(response),
+                    Err(unanswered) => unanswered,
+                },
             };
-            match sent {
-                Ok(response) => {
-                    let back = Return { pool: Arc::clone(self), key, idle: idle_time(response.headers()) };
-                    return Ok(response.map(|body| Download::new(body, connection, back)));
+            match unanswered {
+                Unanswered::FoundClosed if !is_new => {}
+                Unanswered::FoundClosed => {
+                    let cause = std::io::Error::new(ErrorKind::ConnectionAborted, "it closed at once");
+                    break UpstreamError::connecting(destination.authority.as_str(), &cause);
                 }
-                // The request came back untouched from a connection that had closed.
-                Err(error) if error.message().is_some() && !is_new => {}
-                Err(error) if error.message().is_some() => {
-                    return Err(UpstreamError::connecting(
-                        destination.authority.as_str(),
-                        &error.into_error(),
-                    ));
-                }
-                Err(error) => return Err(UpstreamError::exchanging(&error.into_error())),
+                Unanswered::Failed(failure) => break failure,
             }
-        }
+        };
+        // The limiter logs what it decides. Only here is the cause known to hold no URL.
+        tracing::info!(host = %destination.authority, "an attempt failed: {failure}");
+        Err(failure)
     }
 
     async fn open(
         self: &Arc<Self>,
         destination: Destination<'_>,
-        key: &Key,
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Connection, Failure> {
         attempt.as_deref_mut().map(Attempt::hold);
-        let connection = self.connector.connect(destination).await?;
-        if let Connection::Http2(shared) = &connection {
-            // Calls that started together each opened one, and one is enough to keep.
-            self.keep(key, |host| {
-                if host.shared.iter().all(|(kept, _)| !kept.has_room()) {
-                    host.shared.push((shared.clone(), Instant::now() + IDLE));
-                }
-            });
-        }
+        let (tls, authority) = (destination.tls, destination.authority.as_str().into());
+        let connection = match self.connector.connect(destination).await? {
+            Opened::Http1(connection) => {
+                let (pool, home) = (Arc::downgrade(self), thread::current().id());
+                Connection::Http1(Box::new(Lent { connection, pool, tls, authority, home, idle: IDLE }))
+            }
+            Opened::Http2(shared) => {
+                // Calls that started together each opened one, and one is enough to keep.
+                self.keep(tls, authority, |host| {
+                    if host.shared.iter().all(|(kept, _)| !kept.has_room()) {
+                        host.shared.push((shared.clone(), Instant::now() + IDLE));
+                    }
+                });
+                Connection::Http2(shared)
+            }
+        };
         if attempt.is_none_or(Attempt::proceed) {
             return Ok(connection);
         }
-        if let Connection::Http1(connection) = connection {
-            Return { pool: Arc::clone(self), key: key.clone(), idle: IDLE }.put(connection);
+        if let Connection::Http1(lent) = connection {
+            lent.give_back();
         }
         Err(Failure::not_sent("a pause began while the connection was opening"))
     }
 
-    fn take(&self, key: &Key) -> Option<Connection> {
-        let now = Instant::now();
+    fn take(&self, destination: Destination<'_>) -> Option<Connection> {
+        let (now, here) = (Instant::now(), thread::current().id());
         loop {
-            let (mut connection, expiry) = {
+            let (lent, expiry) = {
                 let mut kept = self.kept.lock();
-                let host = kept.hosts.get_mut(key)?;
+                let host =
+                    kept.hosts[usize::from(destination.tls)].get_mut(destination.authority.as_str())?;
                 if let Some((shared, expiry)) = host.shared.iter_mut().find(|(shared, _)| shared.has_room()) {
                     *expiry = now + IDLE;
                     return Some(Connection::Http2(shared.clone()));
                 }
-                // The one used last is the least likely to have been closed.
-                host.idle.pop()?
+                // The one used last is the least likely to have been closed. Another thread's is
+                // slower than this one's own, but much quicker than a new one.
+                let own = host.idle.iter().rposition(|(lent, _)| lent.home == here);
+                host.idle.remove(own.or(host.idle.len().checked_sub(1))?)
             };
-            if now < expiry && connection.is_usable() {
-                return Some(Connection::Http1(connection));
+            if now < expiry {
+                return Some(Connection::Http1(lent));
             }
         }
     }
 
-    fn keep(self: &Arc<Self>, key: &Key, add: impl FnOnce(&mut Host)) {
+    fn keep(self: &Arc<Self>, tls: bool, authority: Arc<str>, add: impl FnOnce(&mut Host)) {
         let mut kept = self.kept.lock();
-        let has_room = kept.hosts.len() < MOST_HOSTS;
-        match kept.hosts.get_mut(key) {
-            Some(host) => add(host),
-            None if has_room => add(kept.hosts.entry(key.clone()).or_default()),
-            None => {}
+        let hosts = &mut kept.hosts[usize::from(tls)];
+        if hosts.len() < MOST_HOSTS || hosts.contains_key(&authority) {
+            add(hosts.entry(authority).or_default());
         }
         if !std::mem::replace(&mut kept.is_swept, true) {
             tokio::spawn(Self::sweep(Arc::downgrade(self)));
@@ -192,14 +187,8 @@ impl Pool {
             tokio::time::sleep(IDLE / 6).await;
             let (Some(pool), now) = (pool.upgrade(), Instant::now()) else { return };
             let mut kept = pool.kept.lock();
-            kept.hosts.retain(|_, host| {
-                host.idle.retain_mut(|(connection, expiry)| now < *expiry && connection.is_usable());
-                host.shared.retain(|(shared, expiry)| {
-                    !shared.is_closed() && (now < *expiry || shared.open_streams() > 0)
-                });
-                !host.idle.is_empty() || !host.shared.is_empty()
-            });
-            kept.is_swept = !kept.hosts.is_empty();
+            kept.hosts.iter_mut().for_each(|hosts| hosts.retain(|_, host| host.sweep(now)));
+            kept.is_swept = kept.hosts.iter().any(|hosts| !hosts.is_empty());
             if !kept.is_swept {
                 return;
             }
@@ -207,11 +196,24 @@ impl Pool {
     }
 }
 
-impl Return {
-    pub fn put(self, connection: Http1) {
-        self.pool.keep(&self.key, |host| {
+impl Host {
+    /// Returns whether any connection is left.
+    fn sweep(&mut self, now: Instant) -> bool {
+        self.idle.retain_mut(|(lent, expiry)| now < *expiry && lent.connection.is_quiet());
+        self.shared
+            .retain(|(shared, expiry)| !shared.is_closed() && (now < *expiry || shared.open_streams() > 0));
+        !self.idle.is_empty() || !self.shared.is_empty()
+    }
+}
+
+impl Lent {
+    /// Closes a connection that cannot take another request.
+    pub fn give_back(self: Box<Self>) {
+        let Some(pool) = self.pool.upgrade().filter(|_| self.connection.is_idle()) else { return };
+        let expiry = Instant::now() + self.idle;
+        pool.keep(self.tls, Arc::clone(&self.authority), |host| {
             if host.idle.len() < MOST_IDLE_FOR_A_HOST {
-                host.idle.push((connection, Instant::now() + self.idle));
+                host.idle.push((self, expiry));
             }
         });
     }
@@ -220,7 +222,7 @@ impl Return {
 /// Stays a second inside the server's own `Keep-Alive: timeout=5`, where it states one.
 fn idle_time(headers: &HeaderMap) -> Duration {
     let stated = || {
-        let parameters = headers.get("keep-alive")?.to_str().ok()?;
+        let parameters = headers.get(&KEEP_ALIVE)?.to_str().ok()?;
         parameters.split(',').find_map(|it| it.trim().strip_prefix("timeout=")?.parse::<u64>().ok())
     };
     stated().map_or(IDLE, |seconds| Duration::from_secs(seconds.saturating_sub(1)).min(IDLE))

@@ -7,7 +7,7 @@ use super::*;
 const LIMIT: usize = 1 << 20;
 
 /// An upload of unstated length that starts with `chunks`, and the wire for the rest of it.
-async fn upload(chunks: &str) -> (Upload, DuplexStream) {
+pub(crate) async fn upload(chunks: &str) -> (Upload, DuplexStream) {
     // Only hyper can make an `Incoming`, and a response's is the easiest to get.
     let (near, mut wire) = tokio::io::duplex(4 * LIMIT);
     let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.unwrap();
@@ -21,7 +21,7 @@ async fn upload(chunks: &str) -> (Upload, DuplexStream) {
     (Upload::receive(response.await.unwrap().into_body().into(), LIMIT, &budget, false).await.unwrap(), wire)
 }
 
-fn last_chunk(size: usize) -> String {
+pub(crate) fn last_chunk(size: usize) -> String {
     format!("{size:x}\r\n{}\r\n0\r\n\r\n", "z".repeat(size))
 }
 

@@ -1,0 +1,189 @@
+//! Reads a response's head, and what it says of the body and the connection. httparse does the syntax.
+
+use std::mem::MaybeUninit;
+
+use bytes::{Bytes, BytesMut};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
+use hyper::ext::ReasonPhrase;
+
+use super::body::Framing;
+use super::error::Error::{self, Malformed};
+
+/// For a head, and for the trailers.
+const MOST_HEAD_BYTES: usize = 256 << 10;
+const MOST_FIELDS: usize = 100;
+/// For the `Paceline-*` fields that every answer gains.
+const SPARE_FIELDS: usize = 3;
+
+pub(crate) struct Head {
+    pub response: Response<()>,
+    pub framing: Framing,
+    pub stays_open: bool,
+}
+
+/// Finds the empty line that ends a head or the trailers, and looks at no byte twice.
+#[derive(Default)]
+pub(crate) struct Section {
+    searched: usize,
+}
+
+impl Section {
+    pub fn take(&mut self, received: &mut BytesMut) -> Result<Option<Bytes>, Error> {
+        let ends_empty_line =
+            |end: &usize| matches!(received[..*end], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
+        let new_line_ends = memchr::memchr_iter(b'\n', &received[self.searched..]);
+        let end = new_line_ends.map(|index| self.searched + index).find(ends_empty_line);
+        if end.unwrap_or(received.len()) >= MOST_HEAD_BYTES {
+            return Err(Malformed("its header fields are too large"));
+        }
+        self.searched = if end.is_some() { 0 } else { received.len() };
+        Ok(end.map(|end| received.split_to(end + 1).freeze()))
+    }
+}
+
+/// The final head, once all of it is in `received`. Interim ones are dropped.
+pub(crate) fn take(
+    section: &mut Section,
+    received: &mut BytesMut,
+    method: &Method,
+) -> Result<Option<Head>, Error> {
+    while !received.is_empty() {
+        let Some(text) = section.take(received)? else {
+            // Another protocol may never send an empty line.
+            let may_be_http = received.iter().zip(b"HTTP/1.").all(|(byte, expected)| byte == expected);
+            return if may_be_http || received[..] == *b"\r" { Ok(None) } else { Err(NO_STATUS) };
+        };
+        if let Some(head) = parse(&text, method)? {
+            return Ok(Some(head));
+        }
+    }
+    Ok(None)
+}
+
+const NO_STATUS: Error = Malformed("it has no status line");
+
+fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>, Error> {
+    let mut fields = [const { MaybeUninit::uninit() }; MOST_FIELDS];
+    let mut parsed = httparse::Response::new(&mut []);
+    let config = httparse::ParserConfig::default();
+    // Only a stray empty line is partial.
+    if config.parse_response_with_uninit_headers(&mut parsed, text, &mut fields)?.is_partial() {
+        return Ok(None);
+    }
+    let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(NO_STATUS)?;
+    if status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(None);
+    }
+
+    let mut response = Response::new(());
+    *response.status_mut() = status;
+    *response.version_mut() = if parsed.version == Some(1) { Version::HTTP_11 } else { Version::HTTP_10 };
+    let own_reason = parsed.reason.filter(|reason| Some(*reason) != status.canonical_reason());
+    if let Some(reason) = own_reason.and_then(|reason| ReasonPhrase::try_from(reason.as_bytes()).ok()) {
+        response.extensions_mut().insert(reason);
+    }
+    let (mut headers, mut stated) =
+        (HeaderMap::with_capacity(parsed.headers.len() + SPARE_FIELDS), Stated::default());
+    for parsed in &*parsed.headers {
+        let (name, value) = field(text, parsed)?;
+        stated.note(&name, parsed.value);
+        // This most usual `Connection` names no field to remove, so nothing more is needed of it.
+        if name != CONNECTION || parsed.value != b"keep-alive" {
+            headers.append(name, value);
+        }
+    }
+    if stated.ends_chunked.is_some() {
+        headers.remove(CONTENT_LENGTH);
+    }
+    *response.headers_mut() = headers;
+
+    let is_tunnel =
+        status == StatusCode::SWITCHING_PROTOCOLS || (method == Method::CONNECT && status.is_success());
+    let has_no_body = is_tunnel || method == Method::HEAD || matches!(status.as_u16(), 204 | 304);
+    let framing = if has_no_body { Framing::Ended } else { stated.framing(response.version())? };
+    let stays_open =
+        stated.stays_open(response.version()) && !is_tunnel && !matches!(framing, Framing::UntilClose);
+    Ok(Some(Head { response, framing, stays_open }))
+}
+
+pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap, Error> {
+    let mut fields = [httparse::EMPTY_HEADER; MOST_FIELDS];
+    match httparse::parse_headers(text, &mut fields)? {
+        httparse::Status::Complete((_, fields)) => fields.iter().map(|parsed| field(text, parsed)).collect(),
+        httparse::Status::Partial => Err(BAD_FIELD),
+    }
+}
+
+const BAD_FIELD: Error = Malformed("a header field is malformed");
+
+fn field(text: &Bytes, field: &httparse::Header<'_>) -> Result<(HeaderName, HeaderValue), Error> {
+    let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| BAD_FIELD)?;
+    Ok((name, HeaderValue::from_maybe_shared(text.slice_ref(field.value)).map_err(|_| BAD_FIELD)?))
+}
+
+impl From<httparse::Error> for Error {
+    fn from(error: httparse::Error) -> Self {
+        match error {
+            httparse::Error::TooManyHeaders => Malformed("it has too many header fields"),
+            httparse::Error::Version | httparse::Error::Status => NO_STATUS,
+            _ => BAD_FIELD,
+        }
+    }
+}
+
+/// What the fields say of the body's end and the connection's.
+#[derive(Default)]
+struct Stated {
+    /// `Some(None)` where a length is no number, or two differ.
+    length: Option<Option<u64>>,
+    /// `None` without a transfer coding.
+    ends_chunked: Option<bool>,
+    close: bool,
+    keep_alive: bool,
+}
+
+impl Stated {
+    fn note(&mut self, name: &HeaderName, value: &[u8]) {
+        let mut items = value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+        match *name {
+            CONTENT_LENGTH => items.map(number).for_each(|length| {
+                self.length = Some(length.filter(|_| self.length.is_none_or(|earlier| earlier == length)));
+            }),
+            TRANSFER_ENCODING => {
+                self.ends_chunked = items.next_back().map(|last| last.eq_ignore_ascii_case(b"chunked"));
+            }
+            CONNECTION => items.for_each(|option| {
+                self.close |= option.eq_ignore_ascii_case(b"close");
+                self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
+            }),
+            _ => {}
+        }
+    }
+
+    /// RFC 9112, section 6.3.
+    fn framing(&self, version: Version) -> Result<Framing, Error> {
+        match (self.ends_chunked, self.length) {
+            (Some(_), _) if version == Version::HTTP_10 => {
+                Err(Malformed("HTTP/1.0 has no Transfer-Encoding"))
+            }
+            (Some(true), _) => Ok(Framing::ChunkSize),
+            (Some(false), _) | (None, None) => Ok(Framing::UntilClose),
+            (None, Some(Some(0))) => Ok(Framing::Ended),
+            (None, Some(Some(length))) => Ok(Framing::Length(length)),
+            (None, Some(None)) => Err(Malformed("its Content-Length is not one number")),
+        }
+    }
+
+    /// After a response that is framed in two ways, there is no telling where the next one starts.
+    fn stays_open(&self, version: Version) -> bool {
+        let is_ambiguous = self.length.is_some() && self.ends_chunked.is_some();
+        (version == Version::HTTP_11 || self.keep_alive) && !self.close && !is_ambiguous
+    }
+}
+
+/// Digits alone: `str::parse` would take a sign too.
+fn number(text: &[u8]) -> Option<u64> {
+    text.first().filter(|first| first.is_ascii_digit())?;
+    str::from_utf8(text).ok()?.parse().ok()
+}

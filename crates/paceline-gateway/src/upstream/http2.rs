@@ -1,0 +1,79 @@
+//! An HTTP/2 connection to a provider, which calls share.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use http::header::{CONTENT_LENGTH, HOST};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderValue, Request, Response};
+use http_body::Body;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+use super::connect::Stream;
+use super::{Destination, Download, Unanswered, UpstreamError, must_state_length};
+use crate::proxy::Replay;
+
+type Driver = http2::Connection<TokioIo<Stream>, Replay, TokioExecutor>;
+
+/// A handle on a shared connection. Each clone beyond the pool's own stands for one open stream.
+#[derive(Clone)]
+pub(super) struct Http2 {
+    sender: http2::SendRequest<Replay>,
+    /// How many streams the server allows at once.
+    streams: Arc<AtomicUsize>,
+}
+
+impl Http2 {
+    /// Starts the task that drives the connection.
+    pub fn new(sender: http2::SendRequest<Replay>, mut driver: Driver) -> Self {
+        let allowed = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));
+        let latest = Arc::downgrade(&allowed);
+        // Its error reaches every request that it carried.
+        tokio::spawn(poll_fn(move |cx| {
+            let polled = Pin::new(&mut driver).poll(cx);
+            if let Some(allowed) = latest.upgrade().filter(|_| polled.is_pending()) {
+                allowed.store(driver.current_max_send_streams(), Ordering::Relaxed);
+            }
+            polled
+        }));
+        Self { sender, streams: allowed }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+
+    pub fn open_streams(&self) -> usize {
+        Arc::strong_count(&self.streams) - 1
+    }
+
+    /// A request past the server's limit would wait unseen, and arrive later than the ledger thinks.
+    pub fn has_room(&self) -> bool {
+        !self.is_closed() && self.open_streams() < self.streams.load(Ordering::Relaxed)
+    }
+
+    pub async fn send(
+        mut self,
+        destination: Destination<'_>,
+        head: &Parts,
+        body: Replay,
+    ) -> Result<Response<Download>, Unanswered> {
+        let path = head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        let mut request = Request::new(body);
+        *request.uri_mut() = destination.uri(path).map_err(Unanswered::Failed)?;
+        (*request.method_mut(), *request.headers_mut()) = (head.method.clone(), head.headers.clone());
+        request.headers_mut().remove(HOST);
+        if request.body().is_end_stream() && must_state_length(&head.method) {
+            request.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        match self.sender.try_send_request(request).await {
+            Ok(response) => Ok(response.map(|body| Download::over_http2(body, self))),
+            Err(error) if error.message().is_some() => Err(Unanswered::FoundClosed),
+            Err(error) => Err(Unanswered::Failed(UpstreamError::over_http2(&error.into_error()))),
+        }
+    }
+}
