@@ -241,15 +241,23 @@ impl Jobs {
         loop {
             let retention = self.0.bounds.lock().retention;
             let horizon = self.now().checked_sub(retention).unwrap_or(Timestamp::MIN);
-            let wait = match persist(&self.0.stopping, || self.0.store.purge(horizon)).await.flatten() {
-                Some(oldest) if oldest.as_millisecond() < horizon.as_millisecond() => continue,
-                Some(oldest) => oldest.duration_since(horizon).unsigned_abs(),
-                None => retention,
-            };
-            let wait = wait.max(retention.clamp(Duration::from_secs(1), BETWEEN_PURGES));
-            drop(timeout(wait, self.0.rebound.notified()).await);
+            let oldest = persist(&self.0.stopping, || self.0.store.purge(horizon)).await.flatten();
+            if let Some(wait) = until_next_purge(oldest, horizon, retention) {
+                drop(timeout(wait, self.0.rebound.notified()).await);
+            }
         }
     }
+}
+
+/// `None` while the oldest ended job is still before the horizon.
+fn until_next_purge(oldest: Option<Timestamp>, horizon: Timestamp, retention: Duration) -> Option<Duration> {
+    let wait = match oldest {
+        Some(oldest) if oldest.as_millisecond() < horizon.as_millisecond() => return None,
+        // After the clock is set back, a job that ends now is due before the oldest.
+        Some(oldest) => oldest.duration_since(horizon).unsigned_abs().min(retention),
+        None => retention,
+    };
+    Some(wait.max(retention.clamp(Duration::from_secs(1), BETWEEN_PURGES)))
 }
 
 /// Asks until the store answers, as when a full disk has been cleared or a server is back.
@@ -265,5 +273,23 @@ where
             Err(error) => tracing::error!("jobs are held up: {error}"),
         }
         give_up.run_until_cancelled(sleep(AFTER_A_FAILURE)).await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn a_purge_is_due_with_the_oldest_job_and_within_the_retention() {
+        let horizon = Timestamp::UNIX_EPOCH;
+        let wait = |oldest| until_next_purge(oldest, horizon, 2 * HOUR);
+        assert_eq!(wait(Some(horizon - HOUR)), None);
+        assert_eq!(wait(Some(horizon)), Some(BETWEEN_PURGES));
+        assert_eq!(wait(Some(horizon + HOUR)), Some(HOUR));
+        assert_eq!(wait(Some(horizon + 100 * HOUR)), Some(2 * HOUR), "the clock was set back");
+        assert_eq!(wait(None), Some(2 * HOUR));
     }
 }
