@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use http::Version;
 use paceline_stub::{Reply, Stub, Tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
@@ -45,6 +46,23 @@ async fn http_2_calls_share_a_connection_and_fail_alone() {
     let answers = Call::all((0..20).map(|_| gateway.get("/api/x"))).await;
 
     assert_eq!(statuses(&answers), [200; 20]);
+    assert!(provider.arrivals().iter().all(|arrival| arrival.connection == 1));
+}
+
+#[tokio::test]
+async fn callers_that_do_not_read_hold_up_no_other_http_2_answer() {
+    static MEBIBYTE: [u8; 1 << 20] = [b'x'; 1 << 20];
+    let large = |_: &_| Reply::status(200).chunks(vec![Bytes::from_static(&MEBIBYTE); 32], ms(0));
+    let provider = Provider::start_tls(Stub::builder().respond(large), Tls::new()).await;
+    let gateway =
+        trusting(&provider, &format!("caller_timeout = '1h'\n{}", provider.config(""))).start().await;
+
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        unread.push(gateway.get("/api/x").open().await.unwrap());
+    }
+
+    assert_eq!(gateway.get("/api/x").await.body.len(), 32 << 20);
     assert!(provider.arrivals().iter().all(|arrival| arrival.connection == 1));
 }
 

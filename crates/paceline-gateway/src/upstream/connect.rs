@@ -19,7 +19,7 @@ use tokio_util::either::Either;
 use tower_service::Service;
 
 use super::http1::Http1;
-use super::http2::Http2;
+use super::http2::{CONNECTION_WINDOW, Http2, STREAM_WINDOW};
 use super::{Destination, UpstreamError};
 use crate::socket::Socket;
 
@@ -84,6 +84,8 @@ impl Connector {
         // One dead connection would hang every call on it, so it is pinged while calls wait.
         h2.timer(TokioTimer::new())
             .keep_alive_interval(Duration::from_secs(60))
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(256 << 10);
         let (sender, driver) = h2.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
         Ok(Opened::Http2(Http2::new(sender, driver)))

@@ -17,6 +17,12 @@ use super::connect::Stream;
 use super::{Destination, Download, Unanswered, UpstreamError, must_state_length};
 use crate::proxy::Replay;
 
+/// How much of an answer is kept for a caller that is not reading.
+pub(super) const STREAM_WINDOW: u32 = 2 << 20;
+/// Every stream can fill its window at once, so that unread answers never hold up the others.
+pub(super) const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MOST_STREAMS as u32;
+const MOST_STREAMS: usize = 1000;
+
 type Driver = http2::Connection<TokioIo<Stream>, Replay, TokioExecutor>;
 
 /// A handle on a shared connection. Each clone beyond the pool's own stands for one open stream.
@@ -53,7 +59,7 @@ impl Http2 {
 
     /// A request past the server's limit would wait unseen, and arrive later than the ledger thinks.
     pub fn has_room(&self) -> bool {
-        !self.is_closed() && self.open_streams() < self.streams.load(Ordering::Relaxed)
+        !self.is_closed() && self.open_streams() < self.streams.load(Ordering::Relaxed).min(MOST_STREAMS)
     }
 
     pub async fn send(
