@@ -12,13 +12,14 @@ pub(super) type Cause = Box<dyn std::error::Error>;
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 
 /// `secure_delete` overwrites erased requests, which would otherwise stay readable in free pages.
+/// A larger cache is no faster, since commits wait for the disk, and it fills with jobs that only rest.
 const WRITER_SETTINGS: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
-    PRAGMA cache_size = -16384;";
+    PRAGMA cache_size = -2048;";
 
 pub(super) fn lock(folder: &Path) -> Result<File, Cause> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
