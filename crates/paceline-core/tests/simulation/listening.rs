@@ -308,3 +308,26 @@ fn two_stray_refusals_do_not_slow_what_follows() {
     desk.ask(50, "/", Wishes::default());
     assert_eq!(desk.order(Span::secs(2)).len(), 50);
 }
+
+/// Such a window opens with our first call, so every moment that the call is late is lost.
+#[test]
+fn a_reset_in_whole_seconds_is_found_wherever_in_the_second_it_falls() {
+    for (count, window_s, least_used) in [(250, 5, 0.985), (60, 3, 0.965)] {
+        for twentieth in 0..20 {
+            let window = Span::secs(window_s);
+            let mut world = World::new("", [Limit::anchored(count, window.into())], twentieth);
+            (world.dialect, world.skew) = (Dialect::Legacy, twentieth as f64 / 20.0);
+            world.workers(50);
+            world.run(window.times(12.0));
+
+            // From each call of one window's worth to the call that is four allowances later.
+            let times: Vec<_> = world.log.iter().filter(|call| call.accepted).map(|call| call.at).collect();
+            let (count, from) = (count as usize, 5 * count as usize / 2);
+            let took: f64 =
+                (from..from + count).map(|i| (times[i + 4 * count] - times[i]).as_secs_f64()).sum();
+            let used = window.times(4.0).as_secs_f64() / (took / count as f64);
+            assert!(used > least_used, "{count} in {window_s} s, skew {}: {used}", world.skew);
+            assert_eq!(world.refusals(), 0);
+        }
+    }
+}

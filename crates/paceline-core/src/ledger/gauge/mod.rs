@@ -9,9 +9,11 @@
 //!   the quota has been seen to trickle back before its reset, that call goes sooner.
 
 mod observe;
+mod rhythm;
 
 use serde::{Deserialize, Serialize};
 
+use self::rhythm::Rhythm;
 use super::Context;
 use super::history::History;
 use super::latency::Pace;
@@ -42,6 +44,9 @@ pub(super) struct Gauge {
     longest_reset: Span,
     refills_fully: bool,
     trickle: Trickle,
+    /// Two windows teach it again.
+    #[serde(skip)]
+    rhythm: Rhythm,
     /// Units a second, for a token bucket.
     pub refill: Option<f64>,
     pub level: Option<Level>,
@@ -91,6 +96,7 @@ impl Gauge {
             longest_reset: Span::ZERO,
             refills_fully: false,
             trickle: Trickle::default(),
+            rhythm: Rhythm::default(),
             refill: None,
             level: None,
             first_seen: now,
@@ -194,15 +200,19 @@ impl Gauge {
 
     /// Under steady demand the last few calls are spread out, so that one of them finds the refill
     /// without the risk of a refusal. `spare` more calls would fit after this one.
-    fn scouting(&self, reset: Between, spare: f64, amount: f64, now: Time) -> Time {
+    fn scouting(&self, stated: Between, spare: f64, amount: f64, now: Time) -> Time {
         let Some(limit) = self.limit.filter(|_| self.is_in_demand(now)) else { return now };
         let calls = limit / amount;
+        let most_late = (calls / 8.0).floor();
+        let reset = self.rhythm.narrow(stated).filter(|_| most_late >= 1.0).unwrap_or(stated);
         // More scouts find the reset sooner, and more are left unspent. This balances the two losses.
-        let late =
-            (calls * reset.width().as_secs_f64() / self.span().as_secs_f64()).sqrt().min(calls / 8.0).floor();
+        let share = reset.width().as_secs_f64() / self.span().as_secs_f64();
+        let steps = (calls * share).sqrt().floor().min(most_late) + 1.0;
+        // At the stated reset a call goes without credit. A guess that ends sooner needs a scout there too.
+        let late = if reset.latest < stated.latest { steps } else { steps - 1.0 };
         let early = EARLY_SCOUTS.min(calls / 20.0).floor();
         match spare.floor() {
-            spare if spare < late => reset.latest - reset.width().times((spare + 1.0) / (late + 1.0)),
+            spare if spare < late => reset.earliest + reset.width().times((late - spare) / steps),
             spare if spare < late + early => {
                 self.last_sent + (reset.earliest - self.last_sent).times(1.0 / (spare - late + 2.0))
             }

@@ -26,6 +26,9 @@ impl Gauge {
         let level = self.merge(remaining, self.reset_of(sighting, cx), sighting, cx);
         self.level = Some(level);
         let refilled = before.is_none_or(|before| before.refilled != level.refilled);
+        if before.is_some_and(|before| remaining <= before.remaining) {
+            self.rhythm.missed(sent);
+        }
         if level.remaining < amount as f64
             || (self.is_in_demand(cx.now) && level.remaining <= self.limit.unwrap_or(0.0) / 4.0)
         {
@@ -96,18 +99,21 @@ impl Gauge {
         if sent < old.heard && !after_reset {
             return old;
         }
-        self.note_refill(&old, &fresh, sighting);
+        self.note_refill(&old, &fresh, sighting, cx);
         if remaining < 1.0 { Level { refilled: old.refilled, ..fresh } } else { fresh }
     }
 
     /// Learns how the quota comes back, from an answer that shows that some has.
-    fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>) {
+    fn note_refill(&mut self, old: &Level, new: &Level, sighting: &Sighting<'_>, cx: &Context<'_>) {
         let Some(limit) = self.limit.filter(|_| sighting.reset.is_some() && self.refill.is_none()) else {
             return;
         };
         let promptly = sighting.sent < old.reset.latest.max(old.heard) + self.span();
         let nearly_full = new.remaining + sighting.amount as f64 >= 0.9 * limit;
-        self.refills_fully |= promptly && nearly_full && old.remaining <= 0.25 * limit;
+        if promptly && nearly_full && old.remaining <= 0.25 * limit {
+            self.refills_fully = true;
+            self.rhythm.found(sighting.sent, old.reset, cx.margin.within(self.span()));
+        }
         // A new window that opens nearly spent is a weighted counter's: the last one is still fading.
         let opened_spent = sighting.sent >= old.reset.earliest
             && new.reset.earliest > sighting.sent + self.span().times(0.75)
