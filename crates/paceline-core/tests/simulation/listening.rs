@@ -331,3 +331,14 @@ fn a_reset_in_whole_seconds_is_found_wherever_in_the_second_it_falls() {
         }
     }
 }
+
+/// Half spent in one window leaves half for the next, which looks like another user of the key.
+#[test]
+fn a_weighted_counter_is_not_left_half_spent_wherever_in_its_window_the_work_begins() {
+    let cell =
+        Cell { algorithm: "weighted", dialect: Dialect::Ietf, count: 500, window_s: 10, latency_s: 0.005 };
+    for seed in 505..515 {
+        let (used, refused) = cell.run(seed);
+        assert!(used > 0.95 && refused == 0.0, "seed {seed}: used {used}, refused {refused}");
+    }
+}

@@ -204,12 +204,18 @@ impl Gauge {
         let Some(limit) = self.limit.filter(|_| self.is_in_demand(now)) else { return now };
         let calls = limit / amount;
         let most_late = (calls / 8.0).floor();
-        let reset = self.rhythm.narrow(stated).filter(|_| most_late >= 1.0).unwrap_or(stated);
+        // One scout cannot both test a guess and cover for its being wrong.
+        let mut reset = self.rhythm.narrow(stated).filter(|_| most_late >= 2.0).unwrap_or(stated);
+        // At the stated reset a call goes without credit. A guess that ends sooner needs a scout
+        // there too, and so must save more time than that call's credit is worth.
+        let ends_sooner = (stated.latest - reset.latest).times(calls) > self.span();
+        if !ends_sooner {
+            reset.latest = stated.latest;
+        }
         // More scouts find the reset sooner, and more are left unspent. This balances the two losses.
         let share = reset.width().as_secs_f64() / self.span().as_secs_f64();
         let steps = (calls * share).sqrt().floor().min(most_late) + 1.0;
-        // At the stated reset a call goes without credit. A guess that ends sooner needs a scout there too.
-        let late = if reset.latest < stated.latest { steps } else { steps - 1.0 };
+        let late = if ends_sooner { steps } else { steps - 1.0 };
         let early = EARLY_SCOUTS.min(calls / 20.0).floor();
         match spare.floor() {
             spare if spare < late => reset.earliest + reset.width().times((late - spare) / steps),

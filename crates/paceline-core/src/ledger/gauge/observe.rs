@@ -114,13 +114,6 @@ impl Gauge {
             self.refills_fully = true;
             self.rhythm.found(sighting.sent, old.reset, cx.margin.within(self.span()));
         }
-        // A new window that opens nearly spent is a weighted counter's: the last one is still fading.
-        let opened_spent = sighting.sent >= old.reset.earliest
-            && new.reset.earliest > sighting.sent + self.span().times(0.75)
-            && new.remaining <= 0.25 * limit
-            && !nearly_full
-            && self.answered >= 0.5 * limit
-            && self.history.since(sighting.sent - self.span().times(0.25)) as f64 <= (0.25 * limit).max(1.0);
         if new.remaining <= 0.25 * limit && new.reset.earliest <= new.heard {
             self.neighbour.rolls_until = new.reset.latest;
         }
@@ -128,9 +121,20 @@ impl Gauge {
         let rose = new.remaining > old.remaining || self.trickle.is_likely();
         if rose && new.heard < old.reset.earliest && sighting.amount > 0 {
             self.trickle.seen();
-        } else if opened_spent && self.neighbour_rate() == 0.0 {
+        } else if self.opened_spent(limit, old, new, sighting.sent) {
             self.trickle.suspected();
         }
+    }
+
+    /// Whether a window has just opened with much already counted, which only our calls in the last
+    /// window explain. That is a weighted counter's: the last window is still fading.
+    fn opened_spent(&self, limit: f64, old: &Level, new: &Level, sent: Time) -> bool {
+        let quarter = self.span().times(0.25);
+        let just_opened = sent >= old.reset.earliest && new.reset.earliest > sent + self.span() - quarter;
+        let by_us = self.history.since(sent - quarter) as f64;
+        let by_neighbour = self.neighbour_rate() * (sent - old.reset.earliest).as_secs_f64();
+        let carried_over = limit - new.remaining - by_us - by_neighbour;
+        just_opened && carried_over >= 0.25 * limit && self.answered >= carried_over.max(0.5 * limit)
     }
 
     /// Compares what the provider has counted with the most that our own calls can explain.
