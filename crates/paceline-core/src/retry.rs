@@ -242,15 +242,15 @@ fn leaves_doubt(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation)
         Ending::Unknown => true,
         Ending::Answered(reading) if reading.throttle.is_some() => situation.in_doubt,
         Ending::Answered(reading) => match reading.status {
-            // These turn a request away before looking for an earlier one.
-            401 | 403 | 409 | 425 | 429 => situation.in_doubt,
             // The provider was too busy to start, and itself asks for the call again.
             503 | 529 if reading.should_retry == Some(true) => situation.in_doubt,
             status if NEVER_CONCLUSIVE.contains(&status) => true,
             // A CDN's 520 to 524 mean that the origin was reached and went quiet.
             520 | 524 => true,
             status @ (408 | 500..) => situation.in_doubt || policy.statuses.contains(&status),
-            _ => false,
+            // A rejection settles this attempt alone. An earlier one may even be its cause, as when a
+            // repeated DELETE gets 404.
+            _ => situation.in_doubt,
         },
     }
 }

@@ -107,6 +107,27 @@ fn a_keyed_write_in_doubt_waits_out_a_conflict_but_not_its_keys_life() {
 }
 
 #[test]
+fn a_rejected_repeat_leaves_the_first_attempt_in_doubt() {
+    for (safety, status) in [(Safety::Idempotent, 422), (Safety::Idempotent, 404), (KEYED, 400), (KEYED, 412)]
+    {
+        for first in [Ending::Unknown, Ending::Answered(&reading(502, &[]))] {
+            let (mut call, mut budget) = (Call::new(safety, None), RetryBudget::default());
+            assert_eq!(conclude(&mut call, &mut budget, first, Span::ZERO), Retry);
+            let rejection = reading(status, &[]);
+            assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&rejection), Span::SECOND), Review);
+        }
+    }
+    for (safety, first) in [(Safety::Read, Ending::Unknown), (Safety::Idempotent, Ending::NotSent)] {
+        let (mut call, mut budget) = (Call::new(safety, None), RetryBudget::default());
+        assert_eq!(conclude(&mut call, &mut budget, first, Span::ZERO), Retry);
+        assert_eq!(
+            conclude(&mut call, &mut budget, Ending::Answered(&reading(404, &[])), Span::SECOND),
+            Stop
+        );
+    }
+}
+
+#[test]
 fn retries_add_little_while_everything_fails_and_are_free_while_half_succeeds() {
     let (failure, success, mut budget) = (reading(503, &[]), reading(200, &[]), RetryBudget::default());
     let mut attempts = 0;
