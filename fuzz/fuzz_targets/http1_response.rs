@@ -10,6 +10,7 @@ use libfuzzer_sys::fuzz_target;
 #[path = "../../crates/paceline-gateway/src/upstream/http1"]
 mod http1 {
     pub mod body;
+    pub mod coding;
     pub mod error;
     pub mod head;
 }
@@ -38,7 +39,7 @@ fuzz_target!(|input: &[u8]| {
 
 fn hear(input: &[u8], step: usize, method: &Method) -> Option<Heard> {
     let (mut pieces, mut received, mut section) = (input.chunks(step), BytesMut::new(), Section::default());
-    let Head { response, mut framing, stays_open } = loop {
+    let Head { response, mut framing, stays_open, .. } = loop {
         match head::take(&mut section, &mut received, method).ok()? {
             Some(head) => break head,
             None => received.extend_from_slice(pieces.next()?),

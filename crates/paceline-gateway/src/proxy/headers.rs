@@ -42,11 +42,23 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> 
             "WebSockets are not passed on; connect to the provider directly",
         ));
     }
+    if has_hop_by_hop && has_other_coding(headers) {
+        let detail = "the only Transfer-Encoding that is read is chunked; compress with Content-Encoding";
+        return Err(Problem::new(Code::BadRequest, detail));
+    }
     ours.into_iter().for_each(|name| drop(headers.remove(name)));
     if has_hop_by_hop {
         strip_hop_by_hop(headers);
     }
     Ok(options)
+}
+
+/// Passed on without its field, such a body would be taken for plain.
+fn has_other_coding(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(header::TRANSFER_ENCODING).iter();
+    let mut codings =
+        lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
+    codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 /// RFC 9110, section 7.6.1. `Expect` is among them because the gateway has answered it already.
@@ -83,6 +95,14 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_body_in_another_transfer_coding_is_refused() {
+        for (codings, is_taken) in [("chunked", true), (", Chunked", true), ("gzip, chunked", false)] {
+            let field = (header::TRANSFER_ENCODING, HeaderValue::from_static(codings));
+            assert_eq!(take_options(&mut HeaderMap::from_iter([field])).is_ok(), is_taken, "{codings}");
+        }
+    }
 
     #[test]
     fn whatever_they_hold_our_headers_are_refused_or_removed() {

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Ver
 use hyper::ext::ReasonPhrase;
 
 use super::body::Framing;
+use super::coding::Decoder;
 use super::error::Error::{self, Malformed};
 
 /// For a head, and for the trailers.
@@ -19,6 +20,7 @@ const SPARE_FIELDS: usize = 3;
 pub(crate) struct Head {
     pub response: Response<()>,
     pub framing: Framing,
+    pub decoder: Option<Box<Decoder>>,
     pub stays_open: bool,
 }
 
@@ -66,9 +68,8 @@ const NO_STATUS: Error = Malformed("it has no status line");
 fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>, Error> {
     let mut fields = [const { MaybeUninit::uninit() }; MOST_FIELDS];
     let mut parsed = httparse::Response::new(&mut []);
-    let config = httparse::ParserConfig::default();
     // Only a stray empty line is partial.
-    if config.parse_response_with_uninit_headers(&mut parsed, text, &mut fields)?.is_partial() {
+    if parser().parse_response_with_uninit_headers(&mut parsed, text, &mut fields)?.is_partial() {
         return Ok(None);
     }
     let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(NO_STATUS)?;
@@ -104,13 +105,24 @@ fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>, Error> {
     let framing = if has_no_body { Framing::Ended } else { stated.framing(response.version())? };
     let stays_open =
         stated.stays_open(response.version()) && !is_tunnel && !matches!(framing, Framing::UntilClose);
-    Ok(Some(Head { response, framing, stays_open }))
+    let decoder = if has_no_body { None } else { stated.decoder()? };
+    Ok(Some(Head { response, framing, decoder, stays_open }))
+}
+
+/// A proxy must drop spaces before a colon (RFC 9112, section 5.1).
+fn parser() -> httparse::ParserConfig {
+    let mut config = httparse::ParserConfig::default();
+    config.allow_spaces_after_header_name_in_responses(true);
+    config
 }
 
 pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap, Error> {
+    // httparse is as lenient only with a whole head.
+    let text = Bytes::from([b"HTTP/1.1 200\r\n", &text[..]].concat());
     let mut fields = [httparse::EMPTY_HEADER; MOST_FIELDS];
-    match httparse::parse_headers(text, &mut fields)? {
-        httparse::Status::Complete((_, fields)) => fields.iter().map(|parsed| field(text, parsed)).collect(),
+    let mut parsed = httparse::Response::new(&mut fields);
+    match parser().parse_response(&mut parsed, &text)? {
+        httparse::Status::Complete(_) => parsed.headers.iter().map(|parsed| field(&text, parsed)).collect(),
         httparse::Status::Partial => Err(BAD_FIELD),
     }
 }
@@ -139,19 +151,32 @@ struct Stated {
     length: Option<Option<u64>>,
     /// `None` without a transfer coding.
     ends_chunked: Option<bool>,
+    /// The transfer codings, but for a last `chunked`.
+    codings: Vec<Vec<u8>>,
     close: bool,
     keep_alive: bool,
 }
 
 impl Stated {
     fn note(&mut self, name: &HeaderName, value: &[u8]) {
-        let mut items = value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+        let items = value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
         match *name {
             CONTENT_LENGTH => items.map(number).for_each(|length| {
                 self.length = Some(length.filter(|_| self.length.is_none_or(|earlier| earlier == length)));
             }),
             TRANSFER_ENCODING => {
-                self.ends_chunked = items.next_back().map(|last| last.eq_ignore_ascii_case(b"chunked"));
+                // A list may have empty elements (RFC 9110, section 5.6.1).
+                for coding in items.filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case(b"identity")) {
+                    // Proxies in a row may each name `chunked`, for a body that is chunked once.
+                    let is_chunked = coding.eq_ignore_ascii_case(b"chunked");
+                    if !is_chunked {
+                        if self.ends_chunked == Some(true) {
+                            self.codings.push(b"chunked".into());
+                        }
+                        self.codings.push(coding.into());
+                    }
+                    self.ends_chunked = Some(is_chunked);
+                }
             }
             CONNECTION => items.for_each(|option| {
                 self.close |= option.eq_ignore_ascii_case(b"close");
@@ -173,6 +198,15 @@ impl Stated {
             (None, Some(Some(length))) => Ok(Framing::Length(length)),
             (None, Some(None)) => Err(Malformed("its Content-Length is not one number")),
         }
+    }
+
+    fn decoder(&self) -> Result<Option<Box<Decoder>>, Error> {
+        let decoder = match &self.codings[..] {
+            [] => return Ok(None),
+            [coding] => Decoder::named(coding),
+            _ => None,
+        };
+        decoder.map(|decoder| Some(Box::new(decoder))).ok_or(Malformed("its Transfer-Encoding is unknown"))
     }
 
     /// After a response that is framed in two ways, there is no telling where the next one starts.

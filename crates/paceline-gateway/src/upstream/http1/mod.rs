@@ -4,6 +4,7 @@
 //! hyper's client passes each of them through a queue, at a cost that docs/architecture.md gives.
 
 mod body;
+mod coding;
 mod error;
 mod head;
 mod request;
@@ -23,6 +24,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::task::coop::unconstrained;
 
 use self::body::Framing;
+use self::coding::Decoder;
 pub(super) use self::error::Error;
 use self::head::{Head, Section};
 use self::request::Writer;
@@ -40,13 +42,22 @@ pub(super) struct Http1<S> {
     read_size: usize,
     /// How the rest of the response's body will come.
     framing: Framing,
+    decoder: Option<Box<Decoder>>,
     stays_open: bool,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     pub fn new(stream: S) -> Self {
         let (writer, received) = Default::default();
-        Self { stream, writer, received, read_size: LEAST_READ, framing: Framing::Ended, stays_open: true }
+        Self {
+            stream,
+            writer,
+            received,
+            read_size: LEAST_READ,
+            framing: Framing::Ended,
+            decoder: None,
+            stays_open: true,
+        }
     }
 
     /// Whether a request and its response have both ended, with nothing left over.
@@ -77,10 +88,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     ) -> Poll<Result<Response<()>, Error>> {
         self.writer.advance(cx, &mut self.stream)?;
         loop {
-            if let Some(Head { response, framing, stays_open }) =
+            if let Some(Head { response, framing, decoder, stays_open }) =
                 head::take(section, &mut self.received, method)?
             {
-                (self.framing, self.stays_open) = (framing, stays_open);
+                (self.framing, self.decoder, self.stays_open) = (framing, decoder, stays_open);
                 self.shrink_at_end();
                 return Poll::Ready(Ok(response));
             }
@@ -93,10 +104,26 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     /// The next part of the response's body. A request that is still being written goes on meanwhile.
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         self.writer.advance(cx, &mut self.stream)?;
+        while let Some(decoder) = &mut self.decoder {
+            if let Some(data) = decoder.take()? {
+                return Poll::Ready(Ok(Some(Frame::data(data))));
+            }
+            let frame = ready!(self.poll_encoded(cx))?;
+            let Some(mut decoder) = self.decoder.take() else { break };
+            match frame.map(Frame::into_data) {
+                Some(Ok(data)) => decoder.feed(data),
+                end => return Poll::Ready(decoder.finish().map(|()| end.and_then(Result::err))),
+            }
+            self.decoder = Some(decoder);
+        }
+        self.poll_encoded(cx)
+    }
+
+    fn poll_encoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         loop {
             let frame = self.framing.take(&mut self.received)?;
             self.shrink_at_end();
-            if frame.is_some() || self.is_at_end() {
+            if frame.is_some() || matches!(self.framing, Framing::Ended) {
                 return Poll::Ready(Ok(frame));
             }
             if ready!(self.poll_receive(cx))? == 0 {
@@ -106,7 +133,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     }
 
     pub fn is_at_end(&self) -> bool {
-        matches!(self.framing, Framing::Ended)
+        matches!(self.framing, Framing::Ended) && self.decoder.is_none()
     }
 
     pub fn size_hint(&self) -> SizeHint {
@@ -115,7 +142,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
 
     /// An idle connection keeps no large buffer.
     fn shrink_at_end(&mut self) {
-        if self.is_at_end() && std::mem::replace(&mut self.read_size, LEAST_READ) > LEAST_READ {
+        if matches!(self.framing, Framing::Ended)
+            && std::mem::replace(&mut self.read_size, LEAST_READ) > LEAST_READ
+        {
             self.received = BytesMut::from(&self.received[..]);
         }
     }

@@ -21,11 +21,11 @@ fn head(method: &str, target: &str, fields: &[(&str, &str)]) -> Parts {
 }
 
 /// A provider that reads the start of a request, answers in pieces of at most `step` bytes, and closes.
-fn provider(answer: &str, step: usize) -> DuplexStream {
-    let ((near, mut far), answer) = (duplex(1 << 20), answer.to_owned());
+fn provider(answer: impl AsRef<[u8]>, step: usize) -> DuplexStream {
+    let ((near, mut far), answer) = (duplex(1 << 20), answer.as_ref().to_vec());
     tokio::spawn(async move {
         far.read_u8().await.unwrap();
-        for piece in answer.as_bytes().chunks(step) {
+        for piece in answer.chunks(step) {
             if far.write_all(piece).await.is_err() {
                 break;
             }
@@ -42,7 +42,7 @@ struct Heard {
     is_idle: bool,
 }
 
-async fn hear(method: &str, answer: &str, step: usize) -> Result<Heard, Error> {
+async fn hear(method: &str, answer: impl AsRef<[u8]>, step: usize) -> Result<Heard, Error> {
     let mut connection = Http1::new(provider(answer, step));
     let response = connection.send(&head(method, "/", &[]), Replay::Whole(Bytes::new())).await?;
     let (mut body, mut trailers) = (Vec::new(), HeaderMap::new());
@@ -79,7 +79,11 @@ async fn a_response_reads_the_same_wherever_it_is_cut() {
         ("GET", "HTTP/1.0 200 OK\r\ncontent-length: 2\r\n\r\nhi".into(), "hi", false),
         ("GET", format!("{OK}connection: a, Close\r\ncontent-length: 2\r\n\r\nhi"), "hi", false),
         ("GET", format!("{OK}\r\nuntil the end"), "until the end", false),
-        ("GET", format!("{OK}transfer-encoding: chunked, gzip\r\n\r\n0\r\n\r\n"), "0\r\n\r\n", false),
+        ("GET", format!("{OK}transfer-encoding: ,Chunked ,\r\n\r\n2\r\nhi\r\n0\r\n\r\n"), "hi", true),
+        ("GET", format!("{OK}transfer-encoding: chunked\r\ntransfer-encoding:\r\n\r\n0\r\n\r\n"), "", true),
+        ("GET", format!("{OK}transfer-encoding: chunked, chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"), "hi", true),
+        ("GET", format!("{OK}transfer-encoding: identity\r\ncontent-length: 2\r\n\r\nhi"), "hi", true),
+        ("GET", format!("{OK}content-length \t: 2\r\n\r\nhi"), "hi", true),
         (
             "GET",
             format!("{OK}content-length: 1\r\n{}2\r\nhi\r\n0\r\n\r\n", &CHUNKED[OK.len()..]),
@@ -110,6 +114,40 @@ async fn a_reason_repeated_fields_and_trailers_are_kept() {
     assert_eq!(response.headers().get_all("a").iter().collect::<Vec<_>>(), ["1", "2"]);
     assert!(!response.headers().contains_key("content-length"));
     assert_eq!(trailers["sum"], "7");
+}
+
+#[tokio::test]
+async fn spaces_before_a_colon_are_dropped() {
+    let answer = format!("{OK}a : 1\r\nb\t: 2\r\n{}0\r\nsum : 7\r\n\r\n", &CHUNKED[OK.len()..]);
+    let Heard { response, trailers, .. } = hear("GET", answer, 5).await.unwrap();
+
+    assert_eq!([&response.headers()["a"], &response.headers()["b"], &trailers["sum"]], ["1", "2", "7"]);
+}
+
+#[tokio::test]
+async fn a_compressing_transfer_coding_is_undone() {
+    let text = "0123456789".repeat(100_000);
+    let [mut gzip, mut deflate] = [Vec::new(), Vec::new()];
+    std::io::copy(&mut flate2::read::GzEncoder::new(text.as_bytes(), Default::default()), &mut gzip).unwrap();
+    std::io::copy(&mut flate2::read::ZlibEncoder::new(text.as_bytes(), Default::default()), &mut deflate)
+        .unwrap();
+    let chunked = |data: &[u8]| [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n0\r\n\r\n"].concat();
+    let answer = |codings: &str, body: &[u8]| {
+        [format!("{OK}transfer-encoding: {codings}\r\n\r\n").as_bytes(), body].concat()
+    };
+    let cases = [
+        ("gzip, chunked", chunked(&gzip), true),
+        ("Deflate\r\ntransfer-encoding: chunked", chunked(&deflate), true),
+        ("x-gzip", gzip.clone(), false),
+    ];
+    for (codings, body, is_idle) in cases {
+        for step in [3, 1 << 20] {
+            let heard = hear("GET", answer(codings, &body), step).await.unwrap();
+            assert!(heard.body == text && heard.is_idle == is_idle, "{codings} in steps of {step}");
+        }
+    }
+    let cut = hear("GET", answer("gzip", &gzip[..gzip.len() - 9]), 99).await;
+    assert!(matches!(cut, Err(Error::Malformed(_))));
 }
 
 #[tokio::test]
@@ -153,6 +191,9 @@ async fn a_malformed_or_endless_response_is_refused() {
         "HTTP/1.1 099 Low\r\n\r\n".into(),
         format!("{OK}a b: c\r\n\r\n"),
         format!("{OK}a: b\r\n folded\r\n\r\n"),
+        format!("{OK}transfer-encoding: chunked, gzip\r\n\r\n0\r\n\r\n"),
+        format!("{OK}transfer-encoding: compress, chunked\r\n\r\n0\r\n\r\n"),
+        format!("{OK}transfer-encoding: gzip, chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"),
         format!("{OK}content-length: 1\r\ncontent-length: 2\r\n\r\nhi"),
         format!("{OK}content-length: x\r\ncontent-length: 2\r\n\r\nhi"),
         format!("{OK}content-length: +2\r\n\r\nhi"),
