@@ -14,7 +14,7 @@ use paceline_core::units::Seconds;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::call::Call;
-use crate::decode::{MOST_PEEKED, start_decoder};
+use crate::decode::{MOST_PEEKED, Start};
 use crate::engine::Attempt;
 use crate::error::BoxError;
 use crate::usage::{Scanner, real_cost, scanner};
@@ -45,7 +45,7 @@ where
             value.to_str().is_ok_and(|text| text.to_ascii_lowercase().contains("json"))
         };
         let wanted = !head.status.is_success() || head.headers.get(CONTENT_TYPE).is_none_or(is_json);
-        let Some(mut decoder) = start_decoder(&head.headers).filter(|_| wanted) else {
+        let Some(mut decoder) = Start::new(&head.headers).filter(|_| wanted) else {
             return Bytes::new();
         };
         let (deadline, mut read) = (Instant::now() + PEEK_TIMEOUT, 0);
@@ -59,7 +59,7 @@ where
             }
             self.ahead.extend(frame);
         }
-        std::mem::take(&mut decoder.sink().target).into()
+        decoder.finish().into()
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Polled> {

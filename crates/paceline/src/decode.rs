@@ -1,25 +1,77 @@
 //! Undoes a body's `Content-Encoding` on the side, for reading. The body itself passes on unchanged.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use flate2::write::{GzDecoder, ZlibDecoder};
-use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
+use http::{HeaderMap, HeaderValue};
+use ruzstd::decoding::StreamingDecoder;
 
 /// How much of a body is read for a signal, before and after decoding.
 pub(crate) const MOST_PEEKED: usize = 64 << 10;
 
+/// What [`Decoder`] reads as it streams, and a caller may therefore offer.
+const STREAMED_CODINGS: [&str; 5] = ["gzip", "x-gzip", "deflate", "br", "identity"];
+/// All that an HTTP sender may use (RFC 9659).
+const MOST_ZSTD_WINDOW: u64 = 8 << 20;
+
+/// For a call whose success may hold a refusal or a cost: leaves out the codings that could hide one.
+pub(crate) fn offer_only_what_is_read(request: &mut HeaderMap) {
+    let is_read = |offer: &&str| {
+        let coding = offer.split(';').next().unwrap_or_default().trim();
+        STREAMED_CODINGS.iter().any(|known| known.eq_ignore_ascii_case(coding))
+    };
+    let lists = request.get_all(ACCEPT_ENCODING).iter().map(|list| list.to_str().unwrap_or("?"));
+    let offers = lists.flat_map(|list| list.split(',')).map(str::trim).filter(|offer| !offer.is_empty());
+    let (read, unread): (Vec<_>, Vec<_>) = offers.partition(is_read);
+    if unread.is_empty() {
+        return;
+    }
+    let read = HeaderValue::try_from(read.join(", ")).ok().filter(|list| !list.is_empty());
+    request.insert(ACCEPT_ENCODING, read.unwrap_or(HeaderValue::from_static("identity")));
+}
+
 /// Collects the decoded start of a body.
-pub(crate) fn start_decoder(headers: &HeaderMap) -> Option<Decoder<Bounded<Vec<u8>>>> {
-    Decoder::new(headers, Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MOST_PEEKED })
+pub(crate) struct Start {
+    decoder: Decoder<Bounded<Vec<u8>>>,
+    /// An error may come in zstd whatever its call. Its bytes are collected, and decoded at the end.
+    is_zstd: bool,
+}
+
+impl Start {
+    /// `None` for an encoding that it cannot read.
+    pub fn new(headers: &HeaderMap) -> Option<Self> {
+        let sink = Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MOST_PEEKED };
+        let is_zstd =
+            headers.get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"zstd"));
+        let decoder = if is_zstd { Decoder::Plain(sink) } else { Decoder::new(headers, sink)? };
+        Some(Self { decoder, is_zstd })
+    }
+
+    /// Fails where the data is damaged, or enough has been read.
+    pub fn feed(&mut self, chunk: &[u8]) -> io::Result<()> {
+        self.decoder.feed(chunk)
+    }
+
+    /// What came before damage or the bound is still worth reading.
+    pub fn finish(mut self) -> Vec<u8> {
+        let collected = std::mem::take(&mut self.decoder.sink().target);
+        if !self.is_zstd {
+            return collected;
+        }
+        let mut text = Vec::new();
+        if let Ok(decoder) = StreamingDecoder::new_with_max_window_size(&collected[..], MOST_ZSTD_WINDOW) {
+            let _ = decoder.take(MOST_PEEKED as u64).read_to_end(&mut text);
+        }
+        text
+    }
 }
 
 /// For a body that is at hand whole. Its client may have decoded it and left the header in place.
 pub(crate) fn decode_start(headers: &HeaderMap, body: &[u8]) -> Vec<u8> {
-    let decoded = start_decoder(headers).map(|mut decoder| {
-        // What came before damage or the bound is still worth reading.
-        let _ = decoder.feed(body);
-        std::mem::take(&mut decoder.sink().target)
+    let decoded = Start::new(headers).map(|mut start| {
+        let _ = start.feed(body);
+        start.finish()
     });
     decoded.filter(|text| !text.is_empty()).unwrap_or_else(|| body[..body.len().min(MOST_PEEKED)].to_vec())
 }

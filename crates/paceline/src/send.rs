@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use crate::body::{Body, Peeked};
 use crate::call::Call;
+use crate::decode::offer_only_what_is_read;
 use crate::engine::Attempt;
 use crate::error::{BoxError, Error, ErrorKind, Failure};
 use crate::limiter::Limiter;
@@ -54,6 +55,9 @@ impl Limiter {
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Error> {
         let mut call = self.begin(&head, options, transport)?;
+        if call.classified.settle.is_some() || call.setup.rules.dialect.reads_successes() {
+            offer_only_what_is_read(&mut head.headers);
+        }
         loop {
             let mut attempt = call.next_attempt(&mut head.headers).await?;
             let sent = {

@@ -121,3 +121,31 @@ async fn a_refusal_for_one_github_resource_pauses_no_other() {
 
     assert_eq!(provider.targets(), ["/search/issues", "/repos/o/r"]);
 }
+
+#[tokio::test]
+async fn only_codings_that_are_read_are_offered_where_a_success_may_hold_a_throttle() {
+    let rule = "[[providers.api.dialect.rules]]\nstatus = 200\nat = 'body:/error'\nmeans = 'throttled'";
+    let offers = ["gzip, deflate, br, zstd", "ZSTD;q=1, gzip;q=0.5, *", "zstd", "br,gzip"];
+    let expected = [("", offers), (rule, ["gzip, deflate, br", "gzip;q=0.5", "identity", "br,gzip"])];
+    for (settings, offered) in expected {
+        let provider = Provider::echo().await;
+        let gateway = Gateway::start(&provider.config(settings)).await;
+        for offer in offers {
+            gateway.get("/api/x").header("accept-encoding", offer).await;
+        }
+        assert_eq!(crate::common::fields(&provider, "accept-encoding"), offered);
+    }
+}
+
+#[tokio::test]
+async fn a_throttle_in_a_zstd_error_is_read() {
+    let text = br#"{"error": {"errors": [{"reason": "rateLimitExceeded"}], "retry_after": 0.01}}"#;
+    // One frame of one raw block (RFC 8878).
+    let block = ((text.len() as u32) << 3 | 1).to_le_bytes();
+    let frame = [&[0x28, 0xb5, 0x2f, 0xfd, 0x20, text.len() as u8], &block[..3], text].concat();
+    let provider =
+        Provider::scripted([Reply::status(403).header("content-encoding", "zstd").body(frame)]).await;
+    let gateway = Gateway::start(&provider.config("")).await;
+
+    assert_eq!(gateway.post("/api/x", "order").await.summary(), (200, "success", 2));
+}

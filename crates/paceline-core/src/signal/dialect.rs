@@ -37,10 +37,19 @@ impl Dialect {
         if status >= 400 && !is_ordinary_error {
             return true;
         }
-        let has_quota_in_body =
-            || self.quotas.iter().flat_map(QuotaSpec::places).chain(&self.bucket).any(Place::is_in_body);
         self.rules.iter().any(|rule| rule.covers(status) && self.needs_body_for(rule))
-            || (matches!(status, 200..=299) && has_quota_in_body())
+            || (matches!(status, 200..=299) && self.has_quota_in_body())
+    }
+
+    /// Whether the body of any answer below 400 is worth reading.
+    pub fn reads_successes(&self) -> bool {
+        let names_a_success = |rule: &&Rule| rule.status.iter().any(|status| status.0 < 400);
+        self.has_quota_in_body()
+            || self.rules.iter().filter(names_a_success).any(|rule| self.needs_body_for(rule))
+    }
+
+    fn has_quota_in_body(&self) -> bool {
+        self.quotas.iter().flat_map(QuotaSpec::places).chain(&self.bucket).any(Place::is_in_body)
     }
 
     fn needs_body_for(&self, rule: &Rule) -> bool {
