@@ -73,6 +73,10 @@ impl Call {
         }
     }
 
+    pub fn is_safe_to_repeat(&self) -> bool {
+        self.safety != Safety::Unsafe
+    }
+
     pub fn attempts(&self) -> u32 {
         self.attempts
     }

@@ -99,7 +99,7 @@ impl Call {
             .observer
             .as_ref()
             .inspect(|observer| observer.waited(claim.lane, Default::default(), true));
-        Some(Attempt::new(Arc::clone(&self.engine), grant, self.progress.last_chance()))
+        Some(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
     }
 
     /// Waits out any backoff, and then for a turn.
@@ -136,7 +136,7 @@ impl Call {
             observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
         }
         let grant = answer.map_err(|turned| self.turned_away(turned))?;
-        Ok(Attempt::new(Arc::clone(&self.engine), grant, last_chance))
+        Ok(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
     }
 
     /// Tells the ledger how an attempt ended, and decides what follows.

@@ -9,6 +9,7 @@ mod answers;
 mod bodies;
 mod check;
 mod common;
+mod connections;
 mod costs;
 mod environment;
 mod guards;

@@ -12,6 +12,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use paceline::Failure;
 use paceline_core::units::Seconds;
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -31,20 +32,33 @@ pub(super) enum Opened {
 }
 
 pub(crate) struct Connector {
-    tls: Option<TlsConnector>,
+    tls: Option<Tls>,
     private_roots: Vec<CertificateDer<'static>>,
     proxies: Matcher,
     timeout: Duration,
+}
+
+struct Tls {
+    any_version: TlsConnector,
+    http1_only: TlsConnector,
+}
+
+impl Tls {
+    fn new(config: &ClientConfig) -> Self {
+        let offering = |protocols: &[&[u8]]| {
+            let mut config = config.clone();
+            config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+            Arc::new(config).into()
+        };
+        Self { any_version: offering(&[b"h2", b"http/1.1"]), http1_only: offering(&[b"http/1.1"]) }
+    }
 }
 
 impl Connector {
     pub fn new(needs_tls: bool, ca_file: Option<&Path>, timeout: Duration) -> Result<Self, String> {
         let private_roots = crate::tls::private_roots(ca_file)?;
         let tls = needs_tls.then(|| crate::tls::trusting(private_roots.clone())).transpose()?;
-        let tls = tls.map(|mut config| {
-            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-            Arc::new(config).into()
-        });
+        let tls = tls.as_ref().map(Tls::new);
         Ok(Self { tls, private_roots, proxies: Matcher::from_env(), timeout })
     }
 
@@ -54,20 +68,25 @@ impl Connector {
             == (other.tls.is_some(), &other.private_roots, other.timeout)
     }
 
-    pub(super) async fn connect(&self, destination: Destination<'_>) -> Result<Opened, Failure> {
-        tokio::time::timeout(self.timeout, self.open(destination)).await.unwrap_or_else(|_| {
+    pub(super) async fn connect(
+        &self,
+        destination: Destination<'_>,
+        offers_http2: bool,
+    ) -> Result<Opened, Failure> {
+        tokio::time::timeout(self.timeout, self.open(destination, offers_http2)).await.unwrap_or_else(|_| {
             let (host, timeout) = (destination.authority, Seconds(self.timeout));
             let message = format!("cannot connect to {host} within {timeout} (`connect_timeout`)");
             Err(Failure::not_sent(UpstreamError::new("connection_timeout", message)))
         })
     }
 
-    async fn open(&self, destination: Destination<'_>) -> Result<Opened, Failure> {
+    async fn open(&self, destination: Destination<'_>, offers_http2: bool) -> Result<Opened, Failure> {
         let host = destination.authority.as_str();
         let failed = |error: &(dyn std::error::Error + 'static)| UpstreamError::connecting(host, error);
         let tcp = Socket::new(self.dial(destination).await?);
         let (stream, is_h2): (Stream, _) = match self.tls.as_ref().filter(|_| destination.tls) {
             Some(tls) => {
+                let tls = if offers_http2 { &tls.any_version } else { &tls.http1_only };
                 let name = destination.authority.host().trim_matches(['[', ']']).to_owned();
                 let name = ServerName::try_from(name).map_err(|error| failed(&error).lasting())?;
                 let stream =

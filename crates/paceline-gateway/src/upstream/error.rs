@@ -5,7 +5,7 @@ use std::io;
 
 use paceline::Failure;
 
-use super::http1;
+use super::{Unanswered, http1};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -57,14 +57,24 @@ impl UpstreamError {
     }
 
     /// Only HTTP/2 can prove that a request which was written was not acted on (RFC 9113, section 8.7).
-    pub(super) fn over_http2(error: &hyper::Error) -> Failure {
-        let unprocessed = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
-            error.is_remote()
-                && (error.reason() == Some(h2::Reason::REFUSED_STREAM)
-                    || (error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)))
-        });
-        let error = Self::no_answer(error, error.is_parse());
-        if unprocessed { Failure::not_sent(error) } else { Failure::unknown(error) }
+    pub(super) fn over_http2(error: &hyper::Error) -> Unanswered {
+        let from_server =
+            causes(error).find_map(|it| it.downcast_ref::<h2::Error>()).filter(|it| it.is_remote());
+        let no_answer = Self::no_answer(error, error.is_parse());
+        match from_server.map(|error| (error.is_go_away(), error.reason())) {
+            Some((_, Some(h2::Reason::HTTP_1_1_REQUIRED))) => Unanswered::Http1Required,
+            // h2 gives a GOAWAY only to the streams above its last id. Those were not processed,
+            // whatever its code (section 6.8).
+            Some((true, _) | (_, Some(h2::Reason::REFUSED_STREAM))) => {
+                Unanswered::Failed(Failure::not_sent(no_answer))
+            }
+            _ => Unanswered::Failed(Failure::unknown(no_answer)),
+        }
+    }
+
+    pub(super) fn http1_required(host: &str) -> Failure {
+        let message = format!("{host} asked for HTTP/1.1, which is used from now on");
+        Failure::not_sent(Self::new("http_protocol_error", message))
     }
 
     fn no_answer(error: &(dyn Error + 'static), is_malformed: bool) -> Self {

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, HOST};
 use http::request::Parts;
@@ -12,6 +13,8 @@ use http::{HeaderValue, Request, Response};
 use http_body::Body;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::connect::Stream;
 use super::{Destination, Download, Unanswered, UpstreamError, must_state_length};
@@ -29,37 +32,48 @@ type Driver = http2::Connection<TokioIo<Stream>, Replay, TokioExecutor>;
 #[derive(Clone)]
 pub(super) struct Http2 {
     sender: http2::SendRequest<Replay>,
-    /// How many streams the server allows at once.
-    streams: Arc<AtomicUsize>,
+    streams: Arc<Streams>,
+}
+
+struct Streams {
+    /// How many the server allows at once.
+    allowed: AtomicUsize,
+    last_ended: Mutex<Instant>,
 }
 
 impl Http2 {
     /// Starts the task that drives the connection.
     pub fn new(sender: http2::SendRequest<Replay>, mut driver: Driver) -> Self {
-        let allowed = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));
-        let latest = Arc::downgrade(&allowed);
+        let allowed = AtomicUsize::new(driver.current_max_send_streams());
+        let streams = Arc::new(Streams { allowed, last_ended: Mutex::new(Instant::now()) });
+        let latest = Arc::downgrade(&streams);
         // Its error reaches every request that it carried.
         tokio::spawn(poll_fn(move |cx| {
             let polled = Pin::new(&mut driver).poll(cx);
-            if let Some(allowed) = latest.upgrade().filter(|_| polled.is_pending()) {
-                allowed.store(driver.current_max_send_streams(), Ordering::Relaxed);
+            if let Some(streams) = latest.upgrade().filter(|_| polled.is_pending()) {
+                streams.allowed.store(driver.current_max_send_streams(), Ordering::Relaxed);
             }
             polled
         }));
-        Self { sender, streams: allowed }
+        Self { sender, streams }
     }
 
     pub fn is_closed(&self) -> bool {
         self.sender.is_closed()
     }
 
-    pub fn open_streams(&self) -> usize {
+    fn open_streams(&self) -> usize {
         Arc::strong_count(&self.streams) - 1
+    }
+
+    pub fn idle_time(&self, now: Instant) -> Duration {
+        if self.open_streams() > 0 { Duration::ZERO } else { now - *self.streams.last_ended.lock() }
     }
 
     /// A request past the server's limit would wait unseen, and arrive later than the ledger thinks.
     pub fn has_room(&self) -> bool {
-        !self.is_closed() && self.open_streams() < self.streams.load(Ordering::Relaxed).min(MOST_STREAMS)
+        !self.is_closed()
+            && self.open_streams() < self.streams.allowed.load(Ordering::Relaxed).min(MOST_STREAMS)
     }
 
     pub async fn send(
@@ -79,7 +93,13 @@ impl Http2 {
         match self.sender.try_send_request(request).await {
             Ok(response) => Ok(response.map(|body| Download::over_http2(body, self))),
             Err(error) if error.message().is_some() => Err(Unanswered::FoundClosed),
-            Err(error) => Err(Unanswered::Failed(UpstreamError::over_http2(&error.into_error()))),
+            Err(error) => Err(UpstreamError::over_http2(&error.into_error())),
         }
+    }
+}
+
+impl Drop for Http2 {
+    fn drop(&mut self) {
+        *self.streams.last_ended.lock() = Instant::now();
     }
 }

@@ -5,6 +5,7 @@ mod download;
 mod error;
 mod http1;
 mod http2;
+mod idle;
 mod pool;
 
 use http::uri::Authority;
@@ -34,6 +35,8 @@ pub(crate) fn origin(upstream: &Upstream, label: &str) -> Option<(Authority, Hea
 enum Unanswered {
     /// It had closed, and nothing of the request was written.
     FoundClosed,
+    /// The server has not processed the request, and asks for it over HTTP/1.1.
+    Http1Required,
     Failed(Failure),
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response};
 use paceline::{Attempt, Failure};
@@ -15,10 +15,11 @@ use tokio::time::Instant;
 use super::connect::{Opened, Stream};
 use super::http1::Http1;
 use super::http2::Http2;
+use super::idle::IdleTimeout;
 use super::{Connector, Destination, Download, Unanswered, UpstreamError};
 use crate::proxy::Replay;
 
-/// Shorter than most servers keep a connection, so that a write seldom meets one that is closing.
+/// Shorter than most servers keep a connection, and than routers remember one.
 const IDLE: Duration = Duration::from_secs(30);
 const MOST_IDLE_FOR_A_HOST: usize = 1024;
 /// Past this many hosts, connections to further ones are not kept.
@@ -35,14 +36,18 @@ pub(crate) struct Pool {
 struct Kept {
     /// By authority as it is spelled, since `Authority` is slow to hash. Those with TLS come second.
     hosts: [HashMap<Arc<str>, Host>; 2],
+    /// The hosts that have refused HTTP/2 with `HTTP_1_1_REQUIRED`.
+    http1_only: HashSet<Arc<str>>,
     is_swept: bool,
 }
 
-/// Each connection with the time at which it expires.
 #[derive(Default)]
 struct Host {
-    idle: Vec<(Box<Lent>, Instant)>,
-    shared: Vec<(Http2, Instant)>,
+    /// The one that has been idle longest comes first.
+    #[expect(clippy::vec_box, reason = "a connection is boxed for as long as it lives")]
+    idle: Vec<Box<Lent>>,
+    shared: Vec<Http2>,
+    timeout: IdleTimeout,
 }
 
 enum Connection {
@@ -58,8 +63,9 @@ pub(super) struct Lent {
     authority: Arc<str>,
     /// The thread that opened it, whose runtime hears of its bytes.
     home: ThreadId,
-    /// How long it may stay idle.
-    idle: Duration,
+    idle_since: Instant,
+    /// How long it may stay idle, where the server has said.
+    stated_idle_time: Option<Duration>,
 }
 
 impl Pool {
@@ -79,8 +85,9 @@ impl Pool {
         body: impl Fn() -> Replay,
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Response<Download>, Failure> {
+        let is_repeatable = attempt.as_deref().is_some_and(Attempt::is_safe_to_repeat);
         let failure = loop {
-            let (connection, is_new) = match self.take(destination) {
+            let (connection, is_new) = match self.take(destination, is_repeatable) {
                 Some(connection) => (connection, false),
                 None => match Box::pin(self.open(destination, attempt.as_deref_mut())).await {
                     Ok(connection) => (connection, true),
@@ -91,12 +98,20 @@ impl Pool {
                 Connection::Http1(mut lent) => match lent.connection.is_quiet() {
                     true => match lent.connection.send(head, body()).await {
                         Ok(response) => {
-                            lent.idle = idle_time(response.headers());
+                            lent.stated_idle_time = stated_idle_time(response.headers());
                             return Ok(response.map(|()| Download::over_http1(lent)));
                         }
-                        Err(error) => Unanswered::Failed(UpstreamError::over_http1(&error)),
+                        Err(error) => {
+                            if !is_new {
+                                lent.found_closed();
+                            }
+                            Unanswered::Failed(UpstreamError::over_http1(&error))
+                        }
                     },
-                    false => Unanswered::FoundClosed,
+                    false => {
+                        lent.found_closed();
+                        Unanswered::FoundClosed
+                    }
                 },
                 Connection::Http2(shared) => match Box::pin(shared.send(destination, head, body())).await {
                     Ok(response) => return Ok(response),
@@ -108,6 +123,10 @@ impl Pool {
                 Unanswered::FoundClosed => {
                     let cause = std::io::Error::new(ErrorKind::ConnectionAborted, "it closed at once");
                     break UpstreamError::connecting(destination.authority.as_str(), &cause);
+                }
+                Unanswered::Http1Required => {
+                    self.give_up_http2(destination);
+                    break UpstreamError::http1_required(destination.authority.as_str());
                 }
                 Unanswered::Failed(failure) => break failure,
             }
@@ -124,16 +143,22 @@ impl Pool {
     ) -> Result<Connection, Failure> {
         attempt.as_deref_mut().map(Attempt::hold);
         let (tls, authority) = (destination.tls, destination.authority.as_str().into());
-        let connection = match self.connector.connect(destination).await? {
-            Opened::Http1(connection) => {
-                let (pool, home) = (Arc::downgrade(self), thread::current().id());
-                Connection::Http1(Box::new(Lent { connection, pool, tls, authority, home, idle: IDLE }))
-            }
+        let offers_http2 = !self.kept.lock().http1_only.contains(&authority);
+        let connection = match self.connector.connect(destination, offers_http2).await? {
+            Opened::Http1(connection) => Connection::Http1(Box::new(Lent {
+                connection,
+                pool: Arc::downgrade(self),
+                tls,
+                authority,
+                home: thread::current().id(),
+                idle_since: Instant::now(),
+                stated_idle_time: None,
+            })),
             Opened::Http2(shared) => {
                 // Calls that started together each opened one, and one is enough to keep.
                 self.keep(tls, authority, |host| {
-                    if host.shared.iter().all(|(kept, _)| !kept.has_room()) {
-                        host.shared.push((shared.clone(), Instant::now() + IDLE));
+                    if host.take_shared(false, Instant::now()).is_none() {
+                        host.shared.push(shared.clone());
                     }
                 });
                 Connection::Http2(shared)
@@ -148,25 +173,25 @@ impl Pool {
         Err(Failure::not_sent("a pause began while the connection was opening"))
     }
 
-    fn take(&self, destination: Destination<'_>) -> Option<Connection> {
-        let (now, here) = (Instant::now(), thread::current().id());
-        loop {
-            let (lent, expiry) = {
-                let mut kept = self.kept.lock();
-                let host =
-                    kept.hosts[usize::from(destination.tls)].get_mut(destination.authority.as_str())?;
-                if let Some((shared, expiry)) = host.shared.iter_mut().find(|(shared, _)| shared.has_room()) {
-                    *expiry = now + IDLE;
-                    return Some(Connection::Http2(shared.clone()));
-                }
-                // The one used last is the least likely to have been closed. Another thread's is
-                // slower than this one's own, but much quicker than a new one.
-                let own = host.idle.iter().rposition(|(lent, _)| lent.home == here);
-                host.idle.remove(own.or(host.idle.len().checked_sub(1))?)
-            };
-            if now < expiry {
-                return Some(Connection::Http1(lent));
-            }
+    fn take(&self, destination: Destination<'_>, is_repeatable: bool) -> Option<Connection> {
+        let now = Instant::now();
+        let mut kept = self.kept.lock();
+        let host = kept.hosts[usize::from(destination.tls)].get_mut(destination.authority.as_str())?;
+        host.take(is_repeatable, now).or_else(|| {
+            // The connections that were passed over may show that the newest is young enough.
+            host.sweep(now);
+            host.take(is_repeatable, now)
+        })
+    }
+
+    fn give_up_http2(&self, destination: Destination<'_>) {
+        let (mut kept, authority) = (self.kept.lock(), destination.authority.as_str());
+        if kept.http1_only.len() >= MOST_HOSTS {
+            kept.http1_only.clear();
+        }
+        kept.http1_only.insert(authority.into());
+        if let Some(host) = kept.hosts[usize::from(destination.tls)].get_mut(authority) {
+            host.shared.clear();
         }
     }
 
@@ -197,33 +222,72 @@ impl Pool {
 }
 
 impl Host {
-    /// Returns whether any connection is left.
+    /// A request that cannot be repeated gets only a connection that the server is not about to close.
+    fn take(&mut self, is_repeatable: bool, now: Instant) -> Option<Connection> {
+        if let Some(shared) = self.take_shared(is_repeatable, now) {
+            return Some(Connection::Http2(shared));
+        }
+        let suits = |index: &usize| {
+            let lent = &self.idle[*index];
+            let is_safe = lent.stated_idle_time.is_some() || self.timeout.is_safe(now - lent.idle_since);
+            !lent.has_expired(now) && (is_repeatable || is_safe)
+        };
+        // The one used last is the least likely to have been closed. Another thread's is
+        // slower than this one's own, but much quicker than a new one.
+        let here = thread::current().id();
+        let own = self.idle.iter().rposition(|lent| lent.home == here);
+        let index = own.filter(suits).or_else(|| self.idle.len().checked_sub(1).filter(suits))?;
+        Some(Connection::Http1(self.idle.remove(index)))
+    }
+
+    fn take_shared(&self, is_repeatable: bool, now: Instant) -> Option<Http2> {
+        let suits = |it: &&Http2| it.has_room() && (is_repeatable || self.timeout.is_safe(it.idle_time(now)));
+        self.shared.iter().rfind(suits).cloned()
+    }
+
+    /// Drops what has closed or expired, and learns from it. Returns whether any connection is left.
     fn sweep(&mut self, now: Instant) -> bool {
-        self.idle.retain_mut(|(lent, expiry)| now < *expiry && lent.connection.is_quiet());
-        self.shared
-            .retain(|(shared, expiry)| !shared.is_closed() && (now < *expiry || shared.open_streams() > 0));
+        self.idle.retain_mut(|lent| {
+            let is_open = lent.connection.is_quiet();
+            self.timeout.note(now - lent.idle_since, is_open);
+            is_open && !lent.has_expired(now)
+        });
+        self.shared.retain(|shared| {
+            self.timeout.note(shared.idle_time(now), !shared.is_closed());
+            !shared.is_closed() && shared.idle_time(now) < IDLE
+        });
         !self.idle.is_empty() || !self.shared.is_empty()
     }
 }
 
 impl Lent {
     /// Closes a connection that cannot take another request.
-    pub fn give_back(self: Box<Self>) {
+    pub fn give_back(mut self: Box<Self>) {
         let Some(pool) = self.pool.upgrade().filter(|_| self.connection.is_idle()) else { return };
-        let expiry = Instant::now() + self.idle;
+        self.idle_since = Instant::now();
         pool.keep(self.tls, Arc::clone(&self.authority), |host| {
             if host.idle.len() < MOST_IDLE_FOR_A_HOST {
-                host.idle.push((self, expiry));
+                host.idle.push(self);
             }
         });
     }
+
+    fn has_expired(&self, now: Instant) -> bool {
+        now - self.idle_since >= self.stated_idle_time.unwrap_or(IDLE)
+    }
+
+    fn found_closed(&self) {
+        if let Some(pool) = self.pool.upgrade() {
+            let idle = self.idle_since.elapsed();
+            pool.keep(self.tls, Arc::clone(&self.authority), |host| host.timeout.note(idle, false));
+        }
+    }
 }
 
-/// Stays a second inside the server's own `Keep-Alive: timeout=5`, where it states one.
-fn idle_time(headers: &HeaderMap) -> Duration {
-    let stated = || {
-        let parameters = headers.get(&KEEP_ALIVE)?.to_str().ok()?;
-        parameters.split(',').find_map(|it| it.trim().strip_prefix("timeout=")?.parse::<u64>().ok())
-    };
-    stated().map_or(IDLE, |seconds| Duration::from_secs(seconds.saturating_sub(1)).min(IDLE))
+/// Stays a second inside the server's own `Keep-Alive: timeout=5`.
+fn stated_idle_time(headers: &HeaderMap) -> Option<Duration> {
+    let parameters = headers.get(&KEEP_ALIVE)?.to_str().ok()?;
+    let seconds =
+        parameters.split(',').find_map(|it| it.trim().strip_prefix("timeout=")?.parse::<u64>().ok())?;
+    Some(Duration::from_secs(seconds.saturating_sub(1)).min(IDLE))
 }

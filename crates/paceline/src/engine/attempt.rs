@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use paceline_core::AccountId;
 use paceline_core::admission::Pass;
+use paceline_core::call::Call;
 use paceline_core::cost::Cost;
 use paceline_core::retry::Ending;
 use paceline_core::time::Time;
@@ -17,6 +18,7 @@ pub struct Attempt {
     grant: Option<Pass>,
     pub(crate) account: AccountId,
     pub(crate) is_probe: bool,
+    is_safe_to_repeat: bool,
     last_chance: Option<Time>,
     pub(crate) held: bool,
     /// [`Attempt::proceed`] said no, so the call goes back in line with no attempt spent.
@@ -28,14 +30,15 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(engine: Arc<Engine>, grant: Pass, last_chance: Option<Time>) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, grant: Pass, call: &Call) -> Self {
         let (account, is_probe) = (grant.account(), grant.is_probe());
         Self {
             engine,
             grant: Some(grant),
             account,
             is_probe,
-            last_chance,
+            is_safe_to_repeat: call.is_safe_to_repeat(),
+            last_chance: call.last_chance(),
             held: false,
             called_off: false,
             ends_with_report: false,
@@ -68,6 +71,12 @@ impl Attempt {
     #[doc(hidden)]
     pub fn account(&self) -> AccountId {
         self.account
+    }
+
+    /// Whether the request could be sent again if this attempt got no answer.
+    #[doc(hidden)]
+    pub fn is_safe_to_repeat(&self) -> bool {
+        self.is_safe_to_repeat
     }
 
     #[doc(hidden)]
