@@ -8,7 +8,7 @@ use crate::books::Books;
 use crate::cost::Cost;
 use crate::fleet::{Loan, Node, NodeId};
 use crate::id::AccountId;
-use crate::ledger::{Claim, Grant, Ledger};
+use crate::ledger::{Claim, Clearance, Grant, LEAST_MARGIN, Ledger};
 use crate::rules::{Lane, Rules};
 use crate::scheduler::{Denial, Scheduler, Ticket, Waiter, Why};
 use crate::signal::Reading;
@@ -56,6 +56,19 @@ impl Pass {
             Self::Own(grant) => grant.is_probe(),
             Self::Lent(loan) => loan.probe,
         }
+    }
+
+    /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
+    pub fn is_early(&self) -> bool {
+        match self {
+            Self::Own(grant) => grant.is_early(),
+            Self::Lent(loan) => loan.is_early,
+        }
+    }
+
+    /// Whether it has lain unused for longer than the arrival margin covers, as on a stalled thread.
+    pub fn is_stale(&self, now: Time) -> bool {
+        now > self.sent() + LEAST_MARGIN
     }
 }
 
@@ -160,7 +173,7 @@ impl Admission {
         }
     }
 
-    /// The attempt has to wait for a connection or a key before it can be written.
+    /// The attempt has to wait, as for a connection, before it can be written.
     pub fn hold(&mut self, pass: &mut Pass, now: Time) {
         match (self, pass) {
             (Self::Own(books), Pass::Own(grant)) => books.ledger.hold(grant, now),
@@ -169,12 +182,12 @@ impl Admission {
         }
     }
 
-    /// A held attempt is about to be written. If this returns false, it must be reported unsent instead.
-    pub fn write(&mut self, pass: &mut Pass, now: Time) -> bool {
+    /// A held attempt is ready to be written. Unless it `can_wait`, it is not told to come back later.
+    pub fn write(&mut self, pass: &mut Pass, can_wait: bool, now: Time) -> Clearance {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.write(grant, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.write(loan, now),
-            _ => false,
+            (Self::Own(books), Pass::Own(grant)) => books.write(grant, can_wait, now),
+            (Self::Shared(node), Pass::Lent(loan)) => node.write(loan, can_wait, now),
+            _ => Clearance::CalledOff,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Grant, Ledger};
+use crate::ledger::{Clearance, Grant, Ledger};
 use crate::rules::Tariff;
 use crate::scheduler::Scheduler;
 use crate::signal::Reading;
@@ -17,9 +17,9 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn write(&mut self, grant: &mut Grant, now: Time) -> bool {
+    pub fn write(&mut self, grant: &mut Grant, can_wait: bool, now: Time) -> Clearance {
         self.scheduler.wake(grant.scopes());
-        self.ledger.write(grant, now)
+        self.ledger.write(grant, can_wait, now)
     }
 
     pub fn unsent(&mut self, grant: &mut Grant, now: Time) {
@@ -28,13 +28,14 @@ impl Books {
     }
 
     pub fn answered(&mut self, grant: &mut Grant, reading: &Reading, now: Time) {
-        let new_bucket = self.ledger.answered(grant, reading, now);
-        self.scheduler.wake(new_bucket.as_slice());
+        let others = self.ledger.answered(grant, reading, now);
+        self.scheduler.wake(&others);
         self.scheduler.wake(grant.scopes());
     }
 
     pub fn finish(&mut self, grant: Grant, real: Option<Cost>, now: Time) {
         self.scheduler.wake(grant.scopes());
+        self.scheduler.wake(grant.refused_in());
         self.ledger.finish(grant, real, now);
     }
 

@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle};
 
 pub(crate) const THREAD_NAME: &str = "paceline-shared";
 
-/// It keeps time for blocked callers, and talks to Redis. It panics if no thread can be started.
+/// It keeps time for blocked callers, runs key commands, and talks to Redis. It panics if no thread can be started.
 pub(crate) fn runtime() -> &'static Handle {
     static RUNTIME: OnceLock<Handle> = OnceLock::new();
     RUNTIME.get_or_init(|| {

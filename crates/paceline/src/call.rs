@@ -104,6 +104,19 @@ impl Call {
 
     /// Waits out any backoff, and then for a turn.
     pub async fn admit(&mut self) -> Result<Attempt, Error> {
+        loop {
+            let mut attempt = self.wait_for_grant().await?;
+            if !attempt.is_stale() {
+                return Ok(attempt);
+            }
+            attempt.hold();
+            if attempt.ready().await {
+                return Ok(attempt);
+            }
+        }
+    }
+
+    async fn wait_for_grant(&mut self) -> Result<Attempt, Error> {
         let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));
         let clock = &self.engine.clock;
         if must_sleep {

@@ -10,13 +10,15 @@ use paceline_core::signal::{Cause, Reading};
 use crate::call::Call;
 use crate::engine::Attempt;
 use crate::error::{Error, ErrorKind};
-use crate::keys::{Key, Remedy};
+use crate::keys::{Key, NoKey, Remedy};
 
 #[derive(Default)]
 pub(crate) struct Credentials {
     /// The key of the latest attempt.
     pub key: Option<Key>,
     renewed: bool,
+    /// It has waited for a renewal since it last had a key.
+    has_waited: bool,
 }
 
 impl Call {
@@ -40,11 +42,14 @@ impl Call {
         self.add_idempotency_key(headers);
         loop {
             // Boxed, so that a call which does not wait neither builds nor moves their state.
-            let mut attempt = match self.admit_at_once() {
+            let attempt = match self.admit_at_once() {
                 Some(attempt) => attempt,
                 None => Box::pin(self.admit()).await?,
             };
-            if self.setup.rules.keys.is_empty() || Box::pin(self.add_key(&mut attempt, headers)).await? {
+            if self.setup.rules.keys.is_empty() {
+                return Ok(attempt);
+            }
+            if let Some(attempt) = Box::pin(self.add_key(attempt, headers)).await? {
                 return Ok(attempt);
             }
         }
@@ -58,24 +63,36 @@ impl Call {
     }
 
     /// The key is added now and not when the call joined the queue, so it is the freshest there is.
-    /// Returns false if the call must go back in line.
-    async fn add_key(&mut self, attempt: &mut Attempt, headers: &mut HeaderMap) -> Result<bool, Error> {
+    /// Returns `None` if the call must go back in line.
+    async fn add_key(
+        &mut self,
+        mut attempt: Attempt,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<Attempt>, Error> {
         let setup = self.engine.setup();
-        match setup.keys.fetch(attempt).await {
+        match setup.keys.take(&attempt, std::mem::take(&mut self.credentials.has_waited)) {
             Ok(key) => {
                 if let Some(key) = &key {
                     // In place of the caller's placeholder, or of the last attempt's key.
                     headers.insert(&setup.rules.key_header.name, key.value.clone());
+                    attempt.expire_at(key.expires);
                 }
                 self.credentials.key = key;
-                Ok(attempt.proceed())
+                Ok(Some(attempt))
             }
-            Err(_) if self.may_try(setup.keys.alternative(attempt)) => {
-                self.skip(attempt, Ending::NotSent);
-                Ok(false)
+            // With its grant kept, it would leave together with all others that wait for this key.
+            Err(NoKey::Yet(renewal)) => {
+                attempt.give_back();
+                renewal.ended().await;
+                self.credentials.has_waited = true;
+                Ok(None)
             }
-            Err(cause) => {
-                let decision = self.conclude(attempt, Ending::NotSent, false);
+            Err(NoKey::Unavailable(_)) if self.may_try(setup.keys.alternative(&attempt)) => {
+                self.skip(&mut attempt, Ending::NotSent);
+                Ok(None)
+            }
+            Err(NoKey::Unavailable(cause)) => {
+                let decision = self.conclude(&mut attempt, Ending::NotSent, false);
                 Err(self.error(ErrorKind::KeyUnavailable, cause, self.report(decision)))
             }
         }

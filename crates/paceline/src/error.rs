@@ -129,6 +129,12 @@ impl Failure {
         Self { source: source.into(), sent: false, lasting: false }
     }
 
+    /// For an attempt that [`Attempt::ready`](crate::Attempt::ready) has turned down.
+    #[doc(hidden)]
+    pub fn called_off() -> Self {
+        Self::not_sent("the attempt was called off")
+    }
+
     /// The request may have reached the provider.
     pub fn unknown(source: impl Into<BoxError>) -> Self {
         Self { source: source.into(), sent: true, lasting: false }

@@ -109,8 +109,8 @@ where
             ready
         });
         ready.await?;
-        if !attempt.proceed() {
-            return Err(Failure::not_sent("a pause began while the inner service was not ready"));
+        if !attempt.ready().await {
+            return Err(Failure::called_off());
         }
         let sent = self.inner.call(Request::from_parts(head.clone(), (self.make_body)(self.body.clone())));
         sent.await.map_err(|error| classify(error.into()))

@@ -133,7 +133,7 @@ pub mod host {
 
     #[cfg(feature = "redis")]
     pub use crate::engine::check_redis;
-    pub use crate::engine::{Bottleneck, Setup, Status};
+    pub use crate::engine::{Bottleneck, Proceed, Setup, Status};
     pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret, read_url};
     pub use crate::observe::{Attempted, Observer};
 }

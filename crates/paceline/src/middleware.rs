@@ -53,8 +53,11 @@ impl Transport for Rest<'_> {
     async fn send(
         &mut self,
         head: &Parts,
-        _: &mut Attempt,
+        attempt: &mut Attempt,
     ) -> Result<http::Response<reqwest::Body>, Failure> {
+        if !attempt.ready().await {
+            return Err(Failure::called_off());
+        }
         let request = self.request.as_ref().and_then(Request::try_clone).or_else(|| self.request.take());
         let mut request =
             request.ok_or_else(|| Failure::not_sent("the request's body has been used").lasting())?;

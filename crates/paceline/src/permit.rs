@@ -29,8 +29,20 @@ impl Limiter {
         let mut call =
             Call::begin(&self.engine, Request { method, path, headers: None, body: None }, options)?;
         let mut headers = HeaderMap::new();
-        let attempt = call.next_attempt(&mut headers).await?;
+        let attempt = call.next_permit(&mut headers).await?;
         Ok(Permit { attempt, call, headers, headers_taken: false })
+    }
+}
+
+impl Call {
+    /// A permit's holder writes without asking, so the asking is done here.
+    async fn next_permit(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Error> {
+        loop {
+            let mut attempt = self.next_attempt(headers).await?;
+            if attempt.ready().await {
+                return Ok(attempt);
+            }
+        }
     }
 }
 
@@ -133,7 +145,7 @@ impl Completion {
     /// the next attempt, which keeps the call's place in line. Otherwise gives `None`.
     pub async fn retry(self) -> Result<Option<Permit>, Error> {
         let Some((mut call, mut headers)) = self.retry.map(|retry| *retry) else { return Ok(None) };
-        let attempt = call.next_attempt(&mut headers).await?;
+        let attempt = call.next_permit(&mut headers).await?;
         Ok(Some(Permit { attempt, call, headers, headers_taken: false }))
     }
 }

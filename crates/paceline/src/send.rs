@@ -1,10 +1,12 @@
 //! The retry loop. The gateway, the tower layer and the reqwest middleware all send through it.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 use bytes::Bytes;
-use http::Response;
 use http::request::Parts;
+use http::{Response, response};
 use paceline_core::retry::{self, Decision, Ending};
 use paceline_core::rules::{Classified, Request};
 use paceline_core::units::Seconds;
@@ -73,7 +75,7 @@ impl Limiter {
             let (answer, body) = response.into_parts();
             let mut body = Peeked::new(body);
             let text = match call.setup.rules.dialect.inspects(answer.status.as_u16()) {
-                true => Box::pin(body.peek(&answer)).await,
+                true => Box::pin(read_start(&call, &mut attempt, &answer, &mut body)).await,
                 false => Bytes::new(),
             };
             let reading = call.read(answer.status, &answer.headers, &text);
@@ -113,6 +115,24 @@ impl Limiter {
         call.check_host(&head.uri)?;
         Ok(call)
     }
+}
+
+/// The start of the body. A refusal takes effect with its head, even if that is slow to come.
+async fn read_start<B>(
+    call: &Call,
+    attempt: &mut Attempt,
+    head: &response::Parts,
+    body: &mut Peeked<B>,
+) -> Bytes
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    let mut start = pin!(body.peek(head));
+    if let Poll::Ready(start) = poll_fn(|cx| Poll::Ready(start.as_mut().poll(cx))).await {
+        return start;
+    }
+    attempt.hear_head(call.read(head.status, &head.headers, b""));
+    start.await
 }
 
 /// Concludes an attempt that failed, or without a `failure` ran out of time. `Ok` if the call goes on.

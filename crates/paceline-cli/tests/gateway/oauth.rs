@@ -56,14 +56,18 @@ async fn calls_share_one_token_from_client_credentials() {
 
 #[tokio::test]
 async fn a_token_is_renewed_before_it_expires() {
-    let (provider, issuer) = (Provider::echo().await, issuer(1).await);
+    let (provider, issuer) = (Provider::echo().await, issuer(2).await);
     let gateway = launch(&provider, &issuer, ", client_auth = 'body'").start().await;
 
     gateway.get("/api/x").await;
-    tokio::time::sleep(ms(820)).await;
+    tokio::time::sleep(ms(1620)).await;
+    gateway.get("/api/x").await;
+    issuer.wait_for_arrivals(2).await;
+    tokio::time::sleep(ms(400)).await;
     gateway.get("/api/x").await;
 
-    assert_eq!(fields(&provider, "authorization"), ["Bearer access-1", "Bearer access-2"]);
+    let keys = fields(&provider, "authorization");
+    assert_eq!([&keys[0], &keys[2]], ["Bearer access-1", "Bearer access-2"]);
     expect_text(&forms(&issuer)[1], &["client_id=app", "client_secret=HUSH"]);
 }
 

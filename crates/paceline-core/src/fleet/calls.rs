@@ -8,7 +8,7 @@ use super::letter::{Note, Reply};
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::Claim;
+use crate::ledger::{Claim, Delay};
 use crate::rules::{Lane, Rules};
 use crate::scheduler::{Bounds, Census, Denial, Ticket, Waiter};
 use crate::time::{Span, Time};
@@ -25,6 +25,8 @@ pub struct Loan {
     pub(crate) cost: Cost,
     pub(crate) sent: Time,
     pub(crate) probe: bool,
+    pub(crate) is_early: bool,
+    pub(super) delay: Delay,
 }
 
 #[derive(Debug)]
@@ -163,7 +165,9 @@ impl Calls {
         }
         self.census.leave(call.claim.lane, bytes);
         call.stage = Stage::Out { account, cost, sent: now, heard: false, orphaned: false };
-        self.answers.push_back((token, Ok(Loan { call: number, account, cost, sent: now, probe })));
+        let loan =
+            Loan { call: number, account, cost, sent: now, probe, is_early: false, delay: Delay::default() };
+        self.answers.push_back((token, Ok(loan)));
         None
     }
 

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::NodeId;
 use super::letter::{Note, Reply};
 use crate::books::Books;
-use crate::ledger::{Grant, Ledger};
+use crate::ledger::{Clearance, Grant, Ledger};
 use crate::scheduler::{Answer, Bounds, Denial, Scheduler, Ticket, Waiter};
 use crate::time::Time;
 
@@ -99,10 +99,10 @@ impl Desk {
     }
 
     /// For this node's own calls, which can ask before they write.
-    pub fn write(&mut self, call: (NodeId, u64), now: Time) -> bool {
-        let mut may_go = false;
-        self.on_charged(call, |books, grant| may_go = books.write(grant, now));
-        may_go
+    pub fn write(&mut self, call: (NodeId, u64), can_wait: bool, now: Time) -> Clearance {
+        let mut clearance = Clearance::CalledOff;
+        self.on_charged(call, |books, grant| clearance = books.write(grant, can_wait, now));
+        clearance
     }
 
     /// Says what the call was waiting for, if it still was.

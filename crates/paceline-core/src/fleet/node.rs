@@ -17,7 +17,7 @@ use super::roster::Roster;
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Claim, Ledger, refusal_in};
+use crate::ledger::{Claim, Clearance, Ledger, Scopes, refusal_in};
 use crate::rules::Rules;
 use crate::scheduler::{Denial, Ticket, Waiter};
 use crate::signal::Reading;
@@ -127,7 +127,18 @@ impl Node {
             self.desk.serve(self.timeline.shared(now));
             self.distribute(now);
         }
-        self.calls.answers.pop_front()
+        let (token, mut answer) = self.calls.answers.pop_front()?;
+        if let Ok(loan) = &mut answer {
+            let (scopes, sent) = (self.scopes(loan), self.timeline.shared(loan.sent));
+            loan.is_early = self.ledger().note_granted(&scopes, &loan.cost, sent);
+        }
+        Some((token, answer))
+    }
+
+    /// A follower keeps the pace of its own writes in its copy of the ledger.
+    fn scopes(&mut self, loan: &Loan) -> Scopes {
+        let call = self.calls.get(loan.call);
+        call.map_or_else(Scopes::new, |call| self.desk.books.ledger.scopes(&call.claim, loan.account))
     }
 
     pub(crate) fn next_wake(&self) -> Time {
@@ -165,28 +176,43 @@ impl Node {
     }
 
     pub(crate) fn hold(&mut self, loan: &Loan, now: Time) {
+        let (scopes, granted) = (self.scopes(loan), self.timeline.shared(loan.sent));
+        self.ledger().note_held(&scopes, granted);
         self.tell(Note::Hold(loan.call), now);
     }
 
-    pub(crate) fn write(&mut self, loan: &mut Loan, now: Time) -> bool {
+    pub(crate) fn write(&mut self, loan: &mut Loan, can_wait: bool, now: Time) -> Clearance {
         self.review_if_due(now);
         let shared_now = self.timeline.shared(now);
         let Some(Call { claim, stage: Stage::Out { sent, orphaned: false, .. } }) = self.calls.get(loan.call)
         else {
-            return false;
+            return Clearance::CalledOff;
         };
-        let may_go = match &mut self.role {
+        let copy = &mut self.desk.books.ledger;
+        let clearance = match &mut self.role {
+            Role::Following(_) if copy.is_paused(claim, loan.account, shared_now) => Clearance::CalledOff,
             Role::Following(follower) => {
-                let may_go = !self.desk.books.ledger.is_paused(claim, loan.account, shared_now);
-                follower.notes.extend(may_go.then_some(Note::Written(loan.call)));
-                may_go
+                let (scopes, since) = (copy.scopes(claim, loan.account), self.timeline.shared(loan.sent));
+                let clearance = copy.clear_to_write(
+                    (&scopes, &loan.cost),
+                    (since, &mut loan.delay),
+                    can_wait,
+                    shared_now,
+                );
+                if clearance == Clearance::Now {
+                    copy.note_written(&scopes, &loan.cost, shared_now);
+                    follower.notes.push(Note::Written(loan.call));
+                }
+                clearance
             }
-            _ => self.desk.write((self.id, loan.call), shared_now),
+            _ => self.desk.write((self.id, loan.call), can_wait, shared_now),
         };
-        if may_go {
-            (*sent, loan.sent) = (now, now);
+        match clearance {
+            Clearance::Now => (*sent, loan.sent) = (now, now),
+            Clearance::At(turn) => return Clearance::At(now + (turn - shared_now)),
+            Clearance::CalledOff => {}
         }
-        may_go
+        clearance
     }
 
     pub(crate) fn unsent(&mut self, loan: &Loan, now: Time) {
@@ -195,7 +221,7 @@ impl Node {
 
     pub(crate) fn answered(&mut self, loan: &Loan, reading: &Reading, now: Time) {
         let Some(Call { claim, stage: Stage::Out { heard, .. } }) = self.calls.get(loan.call) else { return };
-        *heard = true;
+        *heard = !reading.is_head_only();
         // The report may never reach the keeper, and the wait that was asked for holds all the same.
         if !matches!(self.role, Role::Keeping(_) | Role::Alone) && refusal_in(reading).is_some() {
             let (ledger, now) = (&mut self.desk.books.ledger, self.timeline.shared(now));

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Context;
 use super::latency::Margin;
+use super::write_pace::Delay;
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
 use crate::rules::{Lane, Place};
@@ -154,6 +155,10 @@ pub struct Grant {
     pub(super) stage: Stage,
     pub(super) probe: bool,
     pub(super) refused: bool,
+    pub(super) is_early: bool,
+    pub(super) delay: Delay,
+    /// The head of a refusal has come and its body has not, so these scopes wait to hear the rest.
+    pub(super) refused_in: Option<Box<Scopes>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,11 +193,19 @@ impl Grant {
             stage: Stage::Sent,
             probe: false,
             refused: false,
+            is_early: false,
+            delay: Delay::default(),
+            refused_in: None,
         }
     }
 
     pub fn scopes(&self) -> &[Scope] {
         &self.scopes
+    }
+
+    /// The scopes that wait for the rest of its refusal.
+    pub(crate) fn refused_in(&self) -> &[Scope] {
+        self.refused_in.as_deref().map_or(&[], |scopes| scopes)
     }
 
     pub fn cost(&self) -> Cost {
@@ -206,5 +219,10 @@ impl Grant {
     /// Whether this attempt finds out if a pause is over.
     pub fn is_probe(&self) -> bool {
         self.probe
+    }
+
+    /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
+    pub fn is_early(&self) -> bool {
+        self.is_early
     }
 }

@@ -179,7 +179,9 @@ impl Ledger {
         for (scope, mut meter) in meters {
             meter.retune(cx.tariff.groups.get(&scope.group), &cx);
             // A refusal that we have had may not have reached the keeper yet.
-            let ours = self.meters.by_scope.remove(&scope).and_then(|old| old.pause);
+            let old = self.meters.by_scope.remove(&scope);
+            let (ours, writes) = old.map(|old| (old.pause, old.writes)).unwrap_or_default();
+            meter.writes = writes;
             let until = meter.pause.as_ref().map_or(now, |pause| pause.until.max(now));
             meter.pause = ours.filter(|pause| pause.until > until).or(meter.pause);
             self.meters.by_scope.insert(scope, meter);

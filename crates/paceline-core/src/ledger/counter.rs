@@ -164,7 +164,7 @@ impl Counter {
         self.draw(amount) || self.pace.is_some_and(|pace| pace.next > cx.now + FAST_PACE)
     }
 
-    fn gap(&self, amount: u64, margin: Margin) -> Span {
+    pub fn gap(&self, amount: u64, margin: Margin) -> Span {
         Rate { period: margin.paced(self.rate.period), ..self.rate }.time_for(amount)
     }
 

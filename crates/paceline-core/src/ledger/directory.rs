@@ -18,11 +18,23 @@ pub(super) struct Directory {
     /// Asked only where the family does not settle it.
     endpoints: BTreeMap<Id, Id>,
     names: BTreeMap<Id, String>,
+    /// For a family with several buckets: the one that most new endpoints were in, and its lead
+    /// (the Boyer-Moore vote).
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    majorities: BTreeMap<Id, (Id, u8)>,
 }
 
 impl Directory {
+    /// The group in which calls of no known bucket wait while a bucket that they may be in is paused.
+    pub const UNSORTED: Id = Id::of("unsorted");
+
     pub fn bucket_of(&self, endpoint: Endpoint) -> Option<Id> {
         self.families.get(&endpoint.family)?.or_else(|| self.endpoints.get(&endpoint.exact).copied())
+    }
+
+    /// A guess, for an endpoint whose bucket is not known.
+    pub fn likely_bucket_of(&self, endpoint: Endpoint) -> Option<Id> {
+        self.majorities.get(&endpoint.family).filter(|(_, lead)| *lead > 1).map(|(bucket, _)| *bucket)
     }
 
     /// Returns the bucket's group, and whether that is news.
@@ -37,7 +49,14 @@ impl Directory {
         self.names.entry(bucket).or_insert_with(|| name.to_owned());
         let family = self.families.entry(endpoint.family).or_insert(Some(bucket));
         if *family != Some(bucket) {
-            *family = None;
+            if let Some(first) = family.take() {
+                self.majorities.insert(endpoint.family, (first, 2));
+            }
+            let (leader, lead) = self.majorities.entry(endpoint.family).or_insert((bucket, 0));
+            if *lead == 0 {
+                *leader = bucket;
+            }
+            *lead = if *leader == bucket { lead.saturating_add(1) } else { *lead - 1 };
         }
         self.endpoints.insert(endpoint.exact, bucket);
         (bucket, true)

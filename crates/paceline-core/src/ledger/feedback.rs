@@ -129,7 +129,8 @@ impl Meter {
 
     /// Ends the pause if its probe has been out for so long that it must have passed.
     pub fn resume_if_unrefused(&mut self, cx: &Context<'_>, events: &mut Vec<Event>) {
-        if self.pause.as_ref().is_some_and(|pause| pause.probe.is_some() && cx.now >= pause.ready_at()) {
+        let has_passed = |pause: &Pause| pause.probe.is_some() && cx.now >= pause.ready_at();
+        if self.unread_refusals == 0 && self.pause.as_deref().is_some_and(has_passed) {
             self.resume(cx, events);
         }
     }

@@ -7,7 +7,7 @@ use crate::time::{Span, Time};
 /// Timers wake late. A pace may make up this much, or lateness would be lost throughput.
 pub(super) const CATCH_UP: Span = Span::millis(3);
 
-const LEAST_MARGIN: Span = Span::millis(25);
+pub(crate) const LEAST_MARGIN: Span = Span::millis(25);
 const MOST_MARGIN: Span = Span::secs(30);
 
 /// Until this many answers have come, their spread says nothing.

@@ -9,6 +9,7 @@ use super::gauge::Gauge;
 use super::history::History;
 use super::learner::Learner;
 use super::pause::Pause;
+use super::write_pace::WritePace;
 use super::{Context, IDLE};
 use crate::cost::{Cost, Totals, Unit};
 use crate::limit::Limit;
@@ -54,6 +55,11 @@ pub(super) struct Meter {
     #[serde(skip)]
     pub history: History,
     #[serde(skip)]
+    pub writes: WritePace,
+    /// Refusals whose head has come and whose body has not. The body may state the wait.
+    #[serde(skip)]
+    pub unread_refusals: u32,
+    #[serde(skip)]
     pub unsaved: bool,
 }
 
@@ -89,6 +95,10 @@ impl Meter {
         self.apart.iter_mut().flat_map(|apart| apart.lists()).for_each(|list| retune(list, limits, cx));
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some() || self.unread_refusals > 0
+    }
+
     /// What a call must wait for here, if anything.
     pub fn wait(&mut self, cost: &Cost, reserve: f64, cx: &Context<'_>) -> Option<Wait> {
         let mut longest: Option<Wait> = None;
@@ -100,6 +110,12 @@ impl Meter {
         };
         if let Some(pause) = &self.pause {
             consider(pause.ready_at(), Hindrance::Pause, Unit::REQUESTS, false);
+        }
+        if self.unread_refusals > 0 {
+            consider(Time::UNKNOWN, Hindrance::Pause, Unit::REQUESTS, false);
+        }
+        if cx.now < self.writes.grants_from {
+            consider(self.writes.grants_from, self.spacing(cost, cx).1, Unit::REQUESTS, false);
         }
         if self.concurrency.into_iter().chain(self.stated_concurrency).any(|cap| self.in_flight >= cap) {
             consider(Time::UNKNOWN, Hindrance::Concurrency, Unit::REQUESTS, false);
@@ -207,7 +223,7 @@ impl Meter {
         }
         self.history.record(cx.now, requests, HISTORY_SLICE);
         self.history.thin(cx.now);
-        self.pause.as_mut().map(|pause| pause.probe = Some(cx.now)).is_some()
+        self.pause.as_mut().map(|pause| pause.send_probe(cx.now)).is_some()
     }
 
     /// Whether a new meter would say the same, so that forgetting this one grants nothing.
@@ -216,6 +232,7 @@ impl Meter {
             self.learner.as_ref().is_some_and(|learner| learner.rate.is_some() || learner.cap.is_some());
         let twins = self.apart.iter().flat_map(|apart| apart.twins());
         self.in_flight == 0
+            && self.unread_refusals == 0
             && cx.now >= self.rested_until
             && !(learned && cx.now < self.last_used + LEARNING_KEPT)
             && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)

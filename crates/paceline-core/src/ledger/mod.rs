@@ -30,6 +30,7 @@ mod share;
 mod status;
 mod trickle;
 mod window;
+mod write_pace;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -39,6 +40,7 @@ use foldhash::fast::FixedState;
 pub use self::claim::{Blocked, Claim, Endpoint, Grant, Hindrance, Obstacle, Scope, Scopes};
 use self::copies::News;
 use self::directory::Directory;
+pub(crate) use self::latency::LEAST_MARGIN;
 use self::latency::{Latency, Margin};
 use self::meter::Meter;
 pub use self::notice::{Event, Notice};
@@ -48,6 +50,7 @@ pub use self::saved::{FORMAT, Unreadable};
 use self::share::Share;
 pub use self::share::{Portion, Seat};
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
+pub use self::write_pace::{Clearance, Delay};
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
 use crate::rules::Tariff;
@@ -223,10 +226,29 @@ impl Ledger {
     pub fn scopes(&self, claim: &Claim, account: AccountId) -> Scopes {
         let mut scopes = Scopes::new();
         claim.places.iter().for_each(|place| scopes.push(Scope::of(*place, account)));
-        if let Some(group) = self.directory.bucket_of(claim.endpoint) {
-            scopes.push(Scope { account, group, part: claim.places[claim.quotas].part });
-        }
+        let quotas = scopes[claim.quotas];
+        self.add_buckets(&mut scopes, claim.endpoint, account, quotas);
         scopes
+    }
+
+    /// Until its bucket is known, a call keeps the pause of every bucket that it may be in.
+    fn add_buckets(&self, scopes: &mut Scopes, endpoint: Endpoint, account: AccountId, quotas: Scope) {
+        if self.directory.is_empty() {
+            return;
+        }
+        let known = self.directory.bucket_of(endpoint);
+        let unsorted = Self::unsorted_scope(account, quotas);
+        if known.is_none() && self.meters.by_scope.get(&unsorted).is_some_and(Meter::is_paused) {
+            scopes.push(unsorted);
+        }
+        if let Some(group) = known.or_else(|| self.directory.likely_bucket_of(endpoint)) {
+            scopes.push(Scope { account, group, part: quotas.part });
+        }
+    }
+
+    /// A route whose quotas are its own shares no bucket with other routes.
+    fn unsorted_scope(account: AccountId, quotas: Scope) -> Scope {
+        Scope { account, group: Directory::UNSORTED, part: quotas.group.with(quotas.part) }
     }
 
     /// The account on which the call can go now, or what it must wait for.
@@ -333,11 +355,12 @@ impl Ledger {
     pub fn grant(&mut self, claim: &Claim, account: AccountId, cost: &Cost, now: Time) -> Grant {
         let scopes = self.scopes(claim, account);
         let cx = self.common.at(now);
-        let mut probe = false;
+        let (mut probe, mut is_early) = (false, false);
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);
             cx.share.inspect(|share| meter.charge_in_fleet(cost, share, &cx));
             probe |= meter.charge(cost, &cx);
+            is_early |= meter.note_granted(cost, &cx);
             // What it may spend was promised, so the others can hear of it at leisure.
             self.news.iter_mut().for_each(|news| news.changed(*scope, false));
             if std::mem::take(&mut meter.unsaved) {
@@ -349,7 +372,7 @@ impl Ledger {
         {
             self.pool[position..].rotate_left(1);
         }
-        Grant { probe, ..Grant::new(claim, account, scopes, cost, &cx) }
+        Grant { probe, is_early, ..Grant::new(claim, account, scopes, cost, &cx) }
     }
 
     /// The earliest that a call could go, where `ahead` says what goes before it in a scope.

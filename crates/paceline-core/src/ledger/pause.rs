@@ -16,6 +16,9 @@ pub(super) struct Pause {
     pub until: Time,
     /// When the call that tests the end of the pause was sent.
     pub probe: Option<Time>,
+    /// The probe has been granted and not written yet, so its silence says nothing.
+    #[serde(skip)]
+    pub probe_is_held: bool,
     pub episode: Episode,
 }
 
@@ -64,9 +67,14 @@ impl Pause {
             unexplained: refusal.unexplained,
             ..Episode::default()
         };
-        let mut pause = Self { until: now, probe: None, episode };
+        let mut pause = Self { until: now, probe: None, probe_is_held: false, episode };
         pause.lengthen(refusal, tariff, now);
         pause
+    }
+
+    pub fn send_probe(&mut self, now: Time) {
+        self.probe = Some(now);
+        self.probe_is_held = false;
     }
 
     pub fn refused_again(&mut self, refusal: Refusal, tariff: &Tariff, now: Time) {
@@ -113,6 +121,7 @@ impl Pause {
     /// passed, so a slow or silent one does not hold the others.
     pub fn ready_at(&self) -> Time {
         match self.probe {
+            Some(_) if self.probe_is_held => Time::UNKNOWN,
             Some(sent) => sent + self.episode.refusal_time.times(3.0).max(FIRST),
             None => self.until,
         }

@@ -1,10 +1,10 @@
 //! The reports that follow a grant: held, written, answered, lost, unsent, finished.
 
-use super::claim::{Grant, Scope, Stage};
+use super::claim::{Grant, Scope, Scopes, Stage};
 use super::meter::Meter;
 use super::notice::Event;
 use super::pause::Refusal;
-use super::{Context, Ledger};
+use super::{Clearance, Context, Ledger};
 use crate::cost::{Cost, Unit};
 use crate::signal::{Cause, Reach, Reading};
 use crate::time::{Span, Time};
@@ -33,7 +33,7 @@ impl Ledger {
         }
     }
 
-    /// The attempt has to wait for a connection or a key before it can be written.
+    /// The attempt has to wait, as for a connection, before it can be written.
     pub fn hold(&mut self, grant: &mut Grant, now: Time) {
         if grant.stage != Stage::Sent {
             return;
@@ -42,25 +42,34 @@ impl Ledger {
             for counter in &mut meter.counters {
                 counter.hold(grant.cost.of(counter.unit), grant.sent, grant.margin, cx.clock);
             }
+            meter.note_held(grant.sent);
+            if let Some(pause) = meter.pause.as_mut().filter(|pause| pause.probe == Some(grant.sent)) {
+                pause.probe_is_held = true;
+            }
         });
         grant.stage = Stage::Held;
     }
 
-    /// A held attempt is about to be written. Returns false, and changes nothing, if a pause has
-    /// begun meanwhile; the attempt must then be reported unsent.
-    pub fn write(&mut self, grant: &mut Grant, now: Time) -> bool {
+    /// A held attempt is ready to be written. It is called off if a pause has begun meanwhile.
+    pub fn write(&mut self, grant: &mut Grant, can_wait: bool, now: Time) -> Clearance {
         if grant.stage != Stage::Held {
-            return true;
+            return Clearance::Now;
         }
-        let paused = |scope| {
-            let pause = self.meters.by_scope.get(scope).and_then(|meter| meter.pause.as_ref());
-            pause.is_some_and(|pause| pause.probe != Some(grant.sent))
+        // An answer may have named a bucket since it was granted.
+        let mut scopes = grant.scopes.clone();
+        self.add_buckets(&mut scopes, grant.endpoint, grant.account, grant.scopes[grant.quotas]);
+        let is_paused = |meter: &Meter| {
+            meter.unread_refusals > 0 || meter.pause.as_ref().is_some_and(|it| it.probe != Some(grant.sent))
         };
-        let may_go = !self.halted && !grant.scopes.iter().any(paused);
-        if may_go {
+        if self.halted || scopes.iter().filter_map(|scope| self.meters.by_scope.get(scope)).any(is_paused) {
+            return Clearance::CalledOff;
+        }
+        let clearance =
+            self.clear_to_write((&grant.scopes, &grant.cost), (grant.sent, &mut grant.delay), can_wait, now);
+        if clearance == Clearance::Now {
             self.written(grant, now);
         }
-        may_go
+        clearance
     }
 
     /// A held attempt was written, or may have been, by a node that could not ask.
@@ -73,8 +82,9 @@ impl Ledger {
                 counter.release(grant.cost.of(counter.unit), cx);
             }
             if let Some(pause) = meter.pause.as_mut().filter(|pause| pause.probe == Some(grant.sent)) {
-                pause.probe = Some(now);
+                pause.send_probe(now);
             }
+            meter.note_written(&grant.cost, cx);
         });
         (grant.stage, grant.sent, grant.margin) = (Stage::Sent, now, self.common.at(now).margin);
     }
@@ -95,10 +105,16 @@ impl Ledger {
         grant.stage = Stage::Over;
     }
 
-    /// The response's head has come. Returns the scope of a bucket that the grant did not know of.
-    pub fn answered(&mut self, grant: &mut Grant, reading: &Reading, now: Time) -> Option<Scope> {
+    /// The response has come, as far as it is read. Returns the scopes that this concerns besides the
+    /// grant's own.
+    pub fn answered(&mut self, grant: &mut Grant, reading: &Reading, now: Time) -> Scopes {
+        let mut others = self.stop_reading(grant, now);
         if grant.stage != Stage::Sent {
-            return None;
+            return others;
+        }
+        if reading.is_head_only() {
+            self.start_reading(grant, reading, now);
+            return others;
         }
         grant.stage = Stage::Heard(now);
         let refusal = refusal_in(reading);
@@ -122,24 +138,60 @@ impl Ledger {
         if has_gauges || !reading.quotas.is_empty() {
             self.read_quotas(grant, quota_scope, reading, now);
         }
-        match refusal {
-            Some(reach) => {
-                let is_spent = |quota: &crate::signal::Quota| {
-                    quota.remaining.is_some_and(|left| left < cost.of(Unit::named(&quota.unit)).max(1) as f64)
-                };
-                let explained = reading.quotas.iter().any(is_spent);
-                let scope = match reach {
-                    Reach::Account => grant.scopes[0],
-                    _ if explained => quota_scope,
-                    Reach::Endpoint if bucket.is_some() => quota_scope,
-                    Reach::Endpoint | Reach::Unstated => grant.scopes[grant.refusals],
-                };
-                self.pause(grant, scope, reading, explained, now);
+        if refusal.is_some() {
+            let scope = refused_scope(grant, reading, bucket);
+            self.pause(grant, scope, reading, now);
+            if bucket == Some(scope) {
+                self.pause_unsorted(grant, scope, now);
             }
-            None => self.common.latency.record(now - sent),
+        } else {
+            self.common.latency.record(now - sent);
         }
         self.common.revise_margin();
-        bucket.filter(|bucket| !grant.scopes.contains(bucket))
+        others.extend(bucket.filter(|bucket| !grant.scopes.contains(bucket)));
+        others
+    }
+
+    /// Holds the calls that a refusal's head speaks of, until its body has been read.
+    fn start_reading(&mut self, grant: &mut Grant, head: &Reading, now: Time) {
+        let bucket = self.named_bucket(grant, head);
+        let mut scopes = Scopes::from_slice(&[refused_scope(grant, head, bucket)]);
+        if bucket == Some(scopes[0]) {
+            scopes.push(Self::unsorted_scope(grant.account, grant.scopes[grant.quotas]));
+        }
+        for scope in &scopes {
+            self.update(*scope, now, |meter, _, _| meter.unread_refusals += 1);
+        }
+        grant.refused_in = Some(Box::new(scopes));
+    }
+
+    /// Returns the scopes that were held.
+    fn stop_reading(&mut self, grant: &mut Grant, now: Time) -> Scopes {
+        let scopes = grant.refused_in.take().map_or_else(Scopes::new, |scopes| *scopes);
+        for scope in &scopes {
+            self.update(*scope, now, |meter, _, _| {
+                meter.unread_refusals = meter.unread_refusals.saturating_sub(1)
+            });
+        }
+        scopes
+    }
+
+    /// Calls whose bucket is not known may be in the one that is paused, so they wait as long.
+    fn pause_unsorted(&mut self, grant: &Grant, bucket: Scope, now: Time) {
+        let Some(pause) = self.meters.by_scope.get(&bucket).and_then(|meter| meter.pause.as_ref()) else {
+            return;
+        };
+        let refusal = Refusal {
+            sent: grant.sent,
+            amount: 0,
+            wait: Some(pause.until - now),
+            others_in_flight: 0,
+            said_concurrency: false,
+            unexplained: false,
+        };
+        let unsorted = Self::unsorted_scope(grant.account, grant.scopes[grant.quotas]);
+        // The bucket's own pause has been told of.
+        self.update(unsorted, now, |meter, cx, _| meter.refuse(refusal, cx, &mut Vec::new()));
     }
 
     fn named_bucket(&mut self, grant: &Grant, reading: &Reading) -> Option<Scope> {
@@ -174,8 +226,8 @@ impl Ledger {
         self.update(grant.scopes[grant.refusals], now, |meter, _, _| meter.revise_counters(&reading.quotas));
     }
 
-    fn pause(&mut self, grant: &Grant, paused: Scope, reading: &Reading, explained: bool, now: Time) {
-        let mut began = false;
+    fn pause(&mut self, grant: &Grant, paused: Scope, reading: &Reading, now: Time) {
+        let (mut began, explained) = (false, is_explained(grant, reading));
         self.update(paused, now, |meter, cx, events| {
             began = meter.pause.is_none();
             let refusal = Refusal {
@@ -204,6 +256,7 @@ impl Ledger {
         if grant.stage == Stage::Held {
             self.unsent(&mut grant, now);
         }
+        self.stop_reading(&mut grant, now);
         self.update_all(&grant, now, |meter, cx| {
             meter.in_flight = meter.in_flight.saturating_sub(1);
             match (grant.stage, real) {
@@ -214,6 +267,8 @@ impl Ledger {
                 }
                 (Stage::Heard(heard), Some(real)) => {
                     meter.settle_apart(&grant, &real, heard, cx);
+                    let unused = meter.spacing(&grant.cost, cx).0 - meter.spacing(&real, cx).0;
+                    meter.writes.rewind(unused);
                     for counter in &mut meter.counters {
                         let (charged, real) = (grant.cost.of(counter.unit), real.of(counter.unit));
                         if charged != real {
@@ -228,6 +283,23 @@ impl Ledger {
         if matches!(grant.stage, Stage::Heard(_)) && !grant.refused {
             self.common.latency.record_occupancy(now - grant.sent);
         }
+    }
+}
+
+/// Whether a quota that the refusal states has no room for the call.
+fn is_explained(grant: &Grant, reading: &Reading) -> bool {
+    reading.quotas.iter().any(|quota| {
+        quota.remaining.is_some_and(|left| left < grant.cost.of(Unit::named(&quota.unit)).max(1) as f64)
+    })
+}
+
+/// The scope that a refusal pauses. `bucket` is the one that it names.
+fn refused_scope(grant: &Grant, reading: &Reading, bucket: Option<Scope>) -> Scope {
+    match (refusal_in(reading), bucket) {
+        (Some(Reach::Account), _) => grant.scopes[0],
+        _ if is_explained(grant, reading) => bucket.unwrap_or(grant.scopes[grant.quotas]),
+        (Some(Reach::Endpoint), Some(bucket)) => bucket,
+        _ => grant.scopes[grant.refusals],
     }
 }
 

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::Ledger;
 use super::claim::{Hindrance, Scope};
+use super::directory::Directory;
 use crate::cost::Unit;
 use crate::id::AccountId;
 use crate::limit::{Limit, Rate, Shape};
@@ -82,6 +83,7 @@ impl Ledger {
         match (self.common.tariff.groups.get(&scope.group), self.directory.name(scope.group)) {
             (Some(group), _) => group.label.clone(),
             (None, Some(name)) => format!("the bucket {name:?}"),
+            (None, None) if scope.group == Directory::UNSORTED => "the calls of no known bucket".into(),
             (None, None) => "a former route".into(),
         }
     }

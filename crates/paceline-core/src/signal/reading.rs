@@ -25,6 +25,23 @@ pub struct Reading {
     pub date: Option<Timestamp>,
 }
 
+impl Reading {
+    /// No HTTP status is zero. As a field of its own, this would change what a fleet's nodes send.
+    const HEAD_ONLY: u16 = 0;
+
+    /// For a reading of a head whose body is still to come: what to report meanwhile, if the head
+    /// alone may ask for a wait.
+    pub fn as_head_of_refusal(&self) -> Option<Self> {
+        let assumed = Throttle { cause: Cause::Rate, reach: Reach::Unstated };
+        let throttle = self.throttle.or((self.status >= 400 && self.wait.is_some()).then_some(assumed))?;
+        Some(Self { status: Self::HEAD_ONLY, throttle: Some(throttle), ..self.clone() })
+    }
+
+    pub(crate) fn is_head_only(&self) -> bool {
+        self.status == Self::HEAD_ONLY
+    }
+}
+
 /// A refusal for using too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Throttle {

@@ -80,8 +80,8 @@ impl Desk {
     }
 
     pub fn answer(&mut self, mut grant: Grant, status: u16, headers: &[(&str, &str)]) {
-        let bucket = self.ledger.answered(&mut grant, &reading(status, headers), self.now);
-        self.scheduler.wake(bucket.as_slice());
+        let others = self.ledger.answered(&mut grant, &reading(status, headers), self.now);
+        self.scheduler.wake(&others);
         self.scheduler.wake(grant.scopes());
         self.ledger.finish(grant, None, self.now);
     }

@@ -245,10 +245,7 @@ impl Transport for Recorded<'_> {
             self.refusal = Some(error.clone());
             Failure::not_sent(error).lasting()
         })?;
-        let sent = match attempt.proceed() {
-            true => self.write(head, attempt).await,
-            false => Err(Failure::not_sent("a pause began while the attempt was being recorded")),
-        };
+        let sent = self.write(head, attempt).await;
         if attempt.is_called_off() || self.refusal.is_some() {
             // If the store fails here it only doubts too much, until the next step corrects it.
             let _ = self.run.checkpoint.unsent(before).await;

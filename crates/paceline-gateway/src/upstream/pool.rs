@@ -8,9 +8,10 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response};
+use paceline::host::Proceed;
 use paceline::{Attempt, Failure};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::connect::{Opened, Stream};
 use super::http1::Http1;
@@ -94,6 +95,18 @@ impl Pool {
                     Err(failure) => break failure,
                 },
             };
+            match attempt.as_deref_mut().map_or(Proceed::Now, Attempt::try_proceed) {
+                Proceed::Now => {}
+                Proceed::At(turn) => {
+                    connection.put_back();
+                    Box::pin(sleep_until(turn)).await;
+                    continue;
+                }
+                Proceed::CalledOff => {
+                    connection.put_back();
+                    return Err(Failure::called_off());
+                }
+            }
             let unanswered = match connection {
                 Connection::Http1(mut lent) => match lent.connection.is_quiet() {
                     true => match lent.connection.send(head, body()).await {
@@ -139,12 +152,14 @@ impl Pool {
     async fn open(
         self: &Arc<Self>,
         destination: Destination<'_>,
-        mut attempt: Option<&mut Attempt>,
+        attempt: Option<&mut Attempt>,
     ) -> Result<Connection, Failure> {
-        attempt.as_deref_mut().map(Attempt::hold);
+        if let Some(attempt) = attempt {
+            attempt.hold();
+        }
         let (tls, authority) = (destination.tls, destination.authority.as_str().into());
         let offers_http2 = !self.kept.lock().http1_only.contains(&authority);
-        let connection = match self.connector.connect(destination, offers_http2).await? {
+        Ok(match self.connector.connect(destination, offers_http2).await? {
             Opened::Http1(connection) => Connection::Http1(Box::new(Lent {
                 connection,
                 pool: Arc::downgrade(self),
@@ -163,14 +178,7 @@ impl Pool {
                 });
                 Connection::Http2(shared)
             }
-        };
-        if attempt.is_none_or(Attempt::proceed) {
-            return Ok(connection);
-        }
-        if let Connection::Http1(lent) = connection {
-            lent.give_back();
-        }
-        Err(Failure::not_sent("a pause began while the connection was opening"))
+        })
     }
 
     fn take(&self, destination: Destination<'_>, is_repeatable: bool) -> Option<Connection> {
@@ -221,6 +229,15 @@ impl Pool {
     }
 }
 
+impl Connection {
+    /// For one that was not used after all.
+    fn put_back(self) {
+        if let Self::Http1(lent) = self {
+            lent.put_back();
+        }
+    }
+}
+
 impl Host {
     /// A request that cannot be repeated gets only a connection that the server is not about to close.
     fn take(&mut self, is_repeatable: bool, now: Instant) -> Option<Connection> {
@@ -263,11 +280,16 @@ impl Host {
 impl Lent {
     /// Closes a connection that cannot take another request.
     pub fn give_back(mut self: Box<Self>) {
-        let Some(pool) = self.pool.upgrade().filter(|_| self.connection.is_idle()) else { return };
         self.idle_since = Instant::now();
+        self.put_back();
+    }
+
+    fn put_back(self: Box<Self>) {
+        let Some(pool) = self.pool.upgrade().filter(|_| self.connection.is_idle()) else { return };
         pool.keep(self.tls, Arc::clone(&self.authority), |host| {
             if host.idle.len() < MOST_IDLE_FOR_A_HOST {
-                host.idle.push(self);
+                let older = host.idle.iter().rposition(|other| other.idle_since <= self.idle_since);
+                host.idle.insert(older.map_or(0, |index| index + 1), self);
             }
         });
     }

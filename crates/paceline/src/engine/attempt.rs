@@ -6,8 +6,11 @@ use paceline_core::AccountId;
 use paceline_core::admission::Pass;
 use paceline_core::call::Call;
 use paceline_core::cost::Cost;
+use paceline_core::ledger::Clearance;
 use paceline_core::retry::Ending;
+use paceline_core::signal::Reading;
 use paceline_core::time::Time;
+use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, State};
 
@@ -21,7 +24,11 @@ pub struct Attempt {
     is_safe_to_repeat: bool,
     last_chance: Option<Time>,
     pub(crate) held: bool,
-    /// [`Attempt::proceed`] said no, so the call goes back in line with no attempt spent.
+    /// Attempts that were delayed are in its way, so it has to ask before it is written.
+    is_early: bool,
+    /// The head of a refusal whose body is being read.
+    refusal: Option<Box<Reading>>,
+    /// It may not be written after all, so the call goes back in line with no attempt spent.
     pub(crate) called_off: bool,
     /// No body follows, so its report also frees its slot.
     pub(crate) ends_with_report: bool,
@@ -29,9 +36,20 @@ pub struct Attempt {
     pub(crate) real_cost: Option<Cost>,
 }
 
+/// What an attempt that is ready to be written does next.
+#[derive(Clone, Copy, Debug)]
+pub enum Proceed {
+    /// Write it.
+    Now,
+    /// Ask again then.
+    At(Instant),
+    /// Write nothing, and fail as not sent.
+    CalledOff,
+}
+
 impl Attempt {
     pub(crate) fn new(engine: Arc<Engine>, grant: Pass, call: &Call) -> Self {
-        let (account, is_probe) = (grant.account(), grant.is_probe());
+        let (account, is_probe, is_early) = (grant.account(), grant.is_probe(), grant.is_early());
         Self {
             engine,
             grant: Some(grant),
@@ -40,6 +58,8 @@ impl Attempt {
             is_safe_to_repeat: call.is_safe_to_repeat(),
             last_chance: call.last_chance(),
             held: false,
+            is_early,
+            refusal: None,
             called_off: false,
             ends_with_report: false,
             real_cost: None,
@@ -47,7 +67,7 @@ impl Attempt {
     }
 
     /// Says that the request cannot be written yet, as when a connection must be opened first.
-    /// Limits count on arrival, so its cost starts to age only at [`Attempt::proceed`].
+    /// Limits count on arrival, so its cost starts to age only at [`Attempt::ready`].
     pub fn hold(&mut self) {
         if let (Some(grant), false) = (&mut self.grant, self.held) {
             self.engine.with(|state, now| state.admission.hold(grant, now));
@@ -55,17 +75,79 @@ impl Attempt {
         }
     }
 
-    /// Says that a held request is about to be written. If this returns false, a pause has begun or
-    /// the deadline has passed meanwhile: write nothing, and fail with [`Failure::not_sent`](crate::Failure::not_sent).
+    /// Call this just before the request is written. It waits if other requests were held with this
+    /// one, so that they leave at the limit's pace.
+    ///
+    /// If it returns false, the call has to go back in line, as when a pause has begun meanwhile: write
+    /// nothing, and fail with [`Failure::not_sent`](crate::Failure::not_sent). That uses up no attempt.
+    #[must_use]
+    pub async fn ready(&mut self) -> bool {
+        loop {
+            match self.try_proceed() {
+                Proceed::Now => return true,
+                Proceed::At(turn) => Box::pin(sleep_until(turn)).await,
+                Proceed::CalledOff => return false,
+            }
+        }
+    }
+
+    /// [`Attempt::ready`] for code that cannot wait. It returns false where that would wait long.
     #[must_use]
     pub fn proceed(&mut self) -> bool {
-        if let (Some(grant), true) = (&mut self.grant, self.held) {
-            self.called_off = !self.engine.with(|state, now| {
-                self.last_chance.is_none_or(|last| now <= last) && state.admission.write(grant, now)
-            });
-            self.held = self.called_off;
+        matches!(self.ask(false), Proceed::Now)
+    }
+
+    /// One step of [`Attempt::ready`], for a transport that keeps no connection while it waits.
+    #[doc(hidden)]
+    pub fn try_proceed(&mut self) -> Proceed {
+        self.ask(true)
+    }
+
+    fn ask(&mut self, can_wait: bool) -> Proceed {
+        if std::mem::take(&mut self.is_early) {
+            self.hold();
         }
-        !self.called_off
+        let (Some(grant), true, false) = (&mut self.grant, self.held, self.called_off) else {
+            return if self.called_off { Proceed::CalledOff } else { Proceed::Now };
+        };
+        let clearance = self.engine.with(|state, now| match self.last_chance {
+            Some(last) if now > last => Clearance::CalledOff,
+            _ => state.admission.write(grant, can_wait, now),
+        });
+        match clearance {
+            Clearance::Now => {
+                self.held = false;
+                Proceed::Now
+            }
+            Clearance::At(turn) => Proceed::At(self.engine.clock.instant(turn)),
+            Clearance::CalledOff => {
+                self.called_off = true;
+                Proceed::CalledOff
+            }
+        }
+    }
+
+    /// If it is held, it is not written after `time`.
+    pub(crate) fn expire_at(&mut self, time: Time) {
+        self.last_chance = Some(self.last_chance.map_or(time, |last| last.min(time)));
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.is_stale(self.engine.clock.now()))
+    }
+
+    /// Gives the grant back unused, with its cost.
+    pub(crate) fn give_back(mut self) {
+        self.ends_with_report = true;
+        Arc::clone(&self.engine).with(|state, now| self.report(state, Ending::NotSent, now));
+    }
+
+    /// Holds back other calls while the body of this answer is read, if its head may ask for a wait.
+    pub(crate) fn hear_head(&mut self, head: Reading) {
+        if let (Some(grant), Some(refusal)) = (&mut self.grant, head.as_head_of_refusal()) {
+            self.engine.with(|state, now| state.admission.answered(grant, &refusal, now));
+            self.refusal = Some(Box::new(head));
+        }
     }
 
     #[doc(hidden)]
@@ -95,6 +177,7 @@ impl Attempt {
     /// Tells the ledger how the attempt ended. Returns when it was sent.
     pub(crate) fn report(&mut self, state: &mut State, ending: Ending<'_>, now: Time) -> Time {
         let Some(grant) = &mut self.grant else { return now };
+        self.refusal = None;
         match ending {
             Ending::NotSent => state.admission.unsent(grant, now),
             Ending::Answered(reading) => state.admission.answered(grant, reading, now),
@@ -110,9 +193,14 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        if let Some(grant) = self.grant.take() {
-            self.engine.with(|state, now| state.admission.finish(grant, self.real_cost, now));
-        }
+        let Some(mut grant) = self.grant.take() else { return };
+        self.engine.with(|state, now| {
+            // The wait that was asked for holds even if the caller has left.
+            if let Some(refusal) = &self.refusal {
+                state.admission.answered(&mut grant, refusal, now);
+            }
+            state.admission.finish(grant, self.real_cost, now);
+        });
     }
 }
 

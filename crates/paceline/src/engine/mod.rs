@@ -8,6 +8,7 @@ mod queue;
 mod setup;
 mod status;
 mod store;
+mod timer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,9 +21,8 @@ use paceline_core::ledger::{Event, Ledger, Notice};
 use paceline_core::rules::Rules;
 use paceline_core::time::{Span, Time, WallClock};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
 
-pub use self::attempt::Attempt;
+pub use self::attempt::{Attempt, Proceed};
 use self::clock::{Clock, timestamp};
 #[cfg(feature = "redis")]
 pub use self::link::check_redis;
@@ -55,8 +55,6 @@ pub(crate) struct Engine {
     state: Mutex<State>,
     /// What calls that are settled in points have cost of late.
     usual_points: AtomicU64,
-    /// Tells the timer task that it must wake sooner than it planned.
-    replan: Arc<Notify>,
 }
 
 pub(crate) struct State {
@@ -80,7 +78,7 @@ impl Engine {
             engine.state.lock().link = Some(link);
             // Other nodes' calls wait here too, so the timer cannot be left to a caller's runtime.
             let _background = crate::background::runtime().enter();
-            engine.start_timer();
+            engine.start_timer(true);
             tokio::spawn(courier.run(Arc::downgrade(&engine), engine.name.clone()));
             return Ok(engine);
         }
@@ -123,7 +121,6 @@ impl Engine {
             setup: RwLock::new(Arc::new(setup)),
             state: Mutex::new(state),
             usual_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
-            replan: Arc::default(),
         }))
     }
 
@@ -155,9 +152,7 @@ impl Engine {
             self.clock.wall().inspect(|wall| state.admission.set_system_clock(*wall));
         }
         let result = change(state, now);
-        if state.queue.deliver(&mut state.admission, now) {
-            self.replan.notify_one();
-        }
+        state.queue.deliver(&mut state.admission, now);
         #[cfg(feature = "redis")]
         if let (Some(link), Some(node)) = (&mut state.link, state.admission.node()) {
             link.attend(node, &self.name);
@@ -241,6 +236,6 @@ impl State {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.close();
-        self.replan.notify_one();
+        self.state.get_mut().queue.timers.wake_by(Time::ZERO);
     }
 }

@@ -1,7 +1,7 @@
 //! The one admission point: tasks wait here for the scheduler's answers.
 
 use std::future::poll_fn;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use paceline_core::admission::{Admission, Pass};
@@ -10,16 +10,15 @@ use paceline_core::ledger::Claim;
 use paceline_core::scheduler::{Denial, Ticket, Waiter};
 use paceline_core::time::{Span, Time};
 use slab::Slab;
-use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
+use super::timer::Timers;
 use super::{Engine, State};
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     seats: Slab<Seat>,
-    /// When the timer task will next wake. `None` while there is no such task.
-    planned: Option<Time>,
+    pub timers: Timers,
     stopping: bool,
 }
 
@@ -51,10 +50,10 @@ pub(crate) enum Turned {
 }
 
 impl Queue {
-    /// Hands out the scheduler's answers. Returns whether the timer task must plan again.
-    pub(super) fn deliver(&mut self, admission: &mut Admission, now: Time) -> bool {
-        if self.seats.is_empty() && self.planned.is_none() {
-            return false;
+    /// Hands out the scheduler's answers.
+    pub(super) fn deliver(&mut self, admission: &mut Admission, now: Time) {
+        if self.seats.is_empty() && self.timers.is_empty() {
+            return;
         }
         while let Some((seat, answer)) = admission.poll(now) {
             if let Seat::Waiting(Some(waker)) =
@@ -63,9 +62,8 @@ impl Queue {
                 waker.wake();
             }
         }
-        // With nobody left waiting, the task is woken so that it ends.
-        let wanted = admission.next_wake().unwrap_or(Time::ZERO);
-        self.planned.as_mut().filter(|planned| wanted < **planned).map(|planned| *planned = wanted).is_some()
+        // With nobody left waiting, the timers are woken so that they end.
+        self.timers.wake_by(admission.next_wake().unwrap_or(Time::ZERO));
     }
 
     fn wake_all(&mut self) {
@@ -131,48 +129,6 @@ impl Engine {
             state.queue.wake_all();
         });
     }
-
-    /// Starts the task that wakes the scheduler at the times that it asks for, while calls wait.
-    pub(super) fn start_timer(self: &Arc<Self>) {
-        if self.state.lock().queue.planned.replace(Time::ZERO).is_none() {
-            tokio::spawn(Timer(Arc::downgrade(self)).run(Arc::clone(&self.replan)));
-        }
-    }
-}
-
-/// The timer task's hold on its engine, let go when nobody waits.
-struct Timer(Weak<Engine>);
-
-impl Timer {
-    async fn run(mut self, replan: Arc<Notify>) {
-        while let Some(engine) = self.0.upgrade() {
-            // Time has passed, which is all that `with` needs to grant what is due.
-            engine.with(|_, _| ());
-            let planned = {
-                let state = &mut *engine.state.lock();
-                state.queue.planned = state.admission.next_wake();
-                state.queue.planned
-            };
-            let alarm = planned.map(|time| (time != Time::UNKNOWN).then(|| engine.clock.instant(time)));
-            drop(engine);
-            match alarm {
-                None => self.0 = Weak::new(),
-                Some(None) => replan.notified().await,
-                Some(Some(instant)) => drop(timeout_at(instant, replan.notified()).await),
-            }
-        }
-    }
-}
-
-impl Drop for Timer {
-    /// If the task's runtime shuts down under it, a waiter on another runtime starts a new one.
-    fn drop(&mut self) {
-        if let Some(engine) = self.0.upgrade() {
-            let queue = &mut engine.state.lock().queue;
-            queue.planned = None;
-            queue.wake_all();
-        }
-    }
 }
 
 /// A task's place in the queue, given up on drop.
@@ -194,9 +150,9 @@ impl Place<'_> {
             return Poll::Ready(None);
         }
         *known = Some(waker.clone());
-        if queue.planned.is_none() {
+        if !queue.timers.serve_this_runtime() {
             drop(state);
-            self.engine.start_timer();
+            self.engine.start_timer(false);
         }
         Poll::Pending
     }
@@ -214,9 +170,7 @@ impl Place<'_> {
 
     /// Leaves when time is up, though a grant that is due at this very moment still counts.
     fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<Pass, Denial>> {
-        if state.queue.deliver(&mut state.admission, now) {
-            self.engine.replan.notify_one();
-        }
+        state.queue.deliver(&mut state.admission, now);
         self.withdraw(state, now)
     }
 

@@ -11,6 +11,8 @@ use paceline_core::rules::Rules;
 use paceline_core::time::{Span, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 pub use self::source::{Issued, Issuer, read_secret, read_url};
 use crate::engine::Attempt;
@@ -33,8 +35,6 @@ struct Slot {
     header: KeyHeader,
     issuer: Option<Arc<dyn Issuer>>,
     state: Mutex<SlotState>,
-    /// Held while a token is fetched, so that callers share one fetch.
-    fetching: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -47,12 +47,36 @@ struct SlotState {
     rested_until: Time,
     problem: Option<String>,
     last_used: Time,
+    /// The latest renewal, which callers share.
+    renewal: Option<Renewal>,
+}
+
+/// A token that is being fetched.
+#[derive(Clone)]
+pub(crate) struct Renewal(watch::Receiver<()>);
+
+impl Renewal {
+    fn is_under_way(&self) -> bool {
+        self.0.has_changed().is_ok()
+    }
+
+    pub async fn ended(mut self) {
+        // Nothing is ever sent: the sender is dropped with its task.
+        let _ = self.0.changed().await;
+    }
+}
+
+/// Why an attempt gets no key.
+pub(crate) enum NoKey {
+    Yet(Renewal),
+    Unavailable(String),
 }
 
 /// A key as one attempt uses it.
 pub(crate) struct Key {
     slot: Arc<Slot>,
     pub value: HeaderValue,
+    pub expires: Time,
 }
 
 /// What may help a call whose key did not work.
@@ -111,15 +135,7 @@ impl Keyring {
             let mut kept = previous.iter().flat_map(|ring| &ring.slots).filter(|_| state.value.is_none());
             Ok(kept.find(|slot| slot.key == *key && slot.header == header).cloned().unwrap_or_else(|| {
                 let (key, account, issuer) = (key.clone(), AccountId::of(key.account_name()), issuer.clone());
-                Arc::new(Slot {
-                    key,
-                    label,
-                    account,
-                    header,
-                    issuer,
-                    state: Mutex::new(state),
-                    fetching: Default::default(),
-                })
+                Arc::new(Slot { key, label, account, header, issuer, state: Mutex::new(state) })
             }))
         };
         Ok(Self { slots: rules.keys.iter().map(load).collect::<Result<_, String>>()? })
@@ -136,34 +152,32 @@ impl Keyring {
         self.of(account).map(|slot| slot.state.lock().rested_until).min().unwrap_or_default()
     }
 
-    /// The key for an attempt, fetched first if need be, in which case the attempt is held.
-    pub async fn fetch(&self, attempt: &mut Attempt) -> Result<Option<Key>, String> {
+    /// The key for an attempt. One that is due is renewed in the background, and serves meanwhile.
+    /// A call that `has_waited` for a renewal which failed does not start another.
+    pub fn take(&self, attempt: &Attempt, has_waited: bool) -> Result<Option<Key>, NoKey> {
         let now = attempt.engine().clock.now();
         let turn = |slot: &&Arc<Slot>| {
             let state = slot.state.lock();
             (now < state.rested_until, state.last_used)
         };
         let Some(slot) = self.of(attempt.account).min_by_key(turn) else { return Ok(None) };
-        let due = {
-            let mut state = slot.state.lock();
-            state.last_used = now;
-            now >= state.renew_at
-        };
-        if due {
-            attempt.hold();
-            // In a task of its own: a caller that hangs up must not lose a rotated refresh token.
-            let renewal = Arc::clone(slot).renew(now, tokio::time::Instant::now());
-            let _ = tokio::spawn(renewal).await;
+        let mut state = slot.state.lock();
+        state.last_used = now;
+        let has_failed = has_waited && state.problem.is_some();
+        if now >= state.renew_at && !has_failed && !state.renewal.as_ref().is_some_and(Renewal::is_under_way)
+        {
+            state.renewal = Some(slot.start_renewal(now));
         }
-        let (value, problem) = {
-            let state = slot.state.lock();
-            (state.value.clone().filter(|_| now < state.expires), state.problem.clone())
-        };
-        value.map(|value| Some(Key { slot: Arc::clone(slot), value })).ok_or_else(|| {
-            let cause = format!("the key {} is unavailable: {}", slot.label, problem.unwrap_or_default());
-            self.rest(slot, attempt, BETWEEN_FETCHES.times(6.0));
-            cause
-        })
+        if let Some(value) = state.value.clone().filter(|_| now < state.expires) {
+            return Ok(Some(Key { slot: Arc::clone(slot), value, expires: state.expires }));
+        }
+        if let Some(renewal) = state.renewal.clone().filter(|it| it.is_under_way() && !has_failed) {
+            return Err(NoKey::Yet(renewal));
+        }
+        let problem = state.problem.clone().unwrap_or_default();
+        drop(state);
+        self.rest(slot, attempt, BETWEEN_FETCHES.times(6.0));
+        Err(NoKey::Unavailable(format!("the key {} is unavailable: {problem}", slot.label)))
     }
 
     /// The provider answered 401 to `key`. A call renews a key only once.
@@ -241,13 +255,23 @@ impl Keyring {
 }
 
 impl Slot {
-    /// `asked` and `since` are the same moment, on the timeline and on tokio's clock.
-    async fn renew(self: Arc<Self>, asked: Time, since: tokio::time::Instant) {
-        let _alone = self.fetching.lock().await;
-        let began = asked + since.elapsed().into();
-        if began < self.state.lock().renew_at {
-            return;
-        }
+    /// In a task of its own: a caller that hangs up must not lose a rotated refresh token.
+    fn start_renewal(self: &Arc<Self>, now: Time) -> Renewal {
+        let ((under_way, renewal), slot) = (watch::channel(()), Arc::clone(self));
+        let task = async move {
+            slot.renew(now).await;
+            drop(under_way);
+        };
+        match self.key.source {
+            // A caller may stop driving its runtime, and others would then wait for ever.
+            KeySource::Command { .. } => crate::background::runtime().spawn(task),
+            _ => tokio::spawn(task),
+        };
+        Renewal(renewal)
+    }
+
+    async fn renew(&self, began: Time) {
+        let since = Instant::now();
         let issued = match (&self.key.source, &self.issuer) {
             (KeySource::Command { program, ttl }, _) => {
                 source::in_time(source::run_command(program, *ttl)).await
@@ -255,20 +279,19 @@ impl Slot {
             (KeySource::OAuth(client), Some(issuer)) => source::in_time(issuer.issue(client)).await,
             _ => return,
         };
-        let mut state = self.state.lock();
+        let (mut state, now) = (self.state.lock(), began + since.elapsed().into());
         match issued.and_then(|issued| Ok((header_value(&self.header, &issued.token)?, issued.life))) {
             Ok((value, life)) => {
-                let life = life.map_or(Span::LONGEST, Span::from).max(Span::SECOND);
-                // Early enough that a call which waits for a connection still carries a good token.
-                let early = life.times(0.2).min(Span::secs(300));
-                (state.value, state.expires, state.renew_at) =
-                    (Some(value), began + life, began + life - early);
+                let life = life.map_or(Span::LONGEST, Span::from);
+                state.value = Some(value);
+                // It may have been issued as soon as it was asked for. Any token serves those who waited.
+                state.expires = (began + life).max(now + Span::SECOND);
+                state.renew_at = state.expires - life.times(0.2).min(Span::secs(300));
                 (state.problem, state.rested_until) = (None, Time::ZERO);
             }
             Err(problem) => {
                 tracing::warn!(key = self.label, "cannot renew a key: {problem}");
-                (state.problem, state.renew_at) =
-                    (Some(problem), asked + since.elapsed().into() + BETWEEN_FETCHES);
+                (state.problem, state.renew_at) = (Some(problem), now + BETWEEN_FETCHES);
             }
         }
     }

@@ -95,12 +95,9 @@ impl<T: Transport + Send> Transport for Recorded<'_, T> {
         attempt.hold();
         let written = self.row.write_ahead(attempt.account(), self.is_read).await;
         self.check(written)?;
-        let failure = match attempt.proceed() {
-            true => match self.transport.send(head, attempt).await {
-                Ok(response) => return Ok(response),
-                Err(failure) => failure,
-            },
-            false => Failure::not_sent("a pause began while the record was being written"),
+        let failure = match self.transport.send(head, attempt).await {
+            Ok(response) => return Ok(response),
+            Err(failure) => failure,
         };
         // An attempt that is called off goes back in line, perhaps for long, and is not in doubt meanwhile.
         if attempt.is_called_off() {

@@ -258,6 +258,17 @@ impl Gauge {
         }
     }
 
+    /// The time from an attempt of `amount` to the next. It is zero while the stated remainder covers
+    /// all that is `unanswered`, since such calls are not paced.
+    pub fn spacing(&self, amount: u64, unanswered: u64, cx: &Context<'_>) -> Span {
+        let is_paced = |rate: &Rate| match &self.level {
+            Some(level) => level.remaining < unanswered as f64 && self.stated_window.is_some(),
+            None => rate.period <= Span::MINUTE,
+        };
+        let rate = self.rate().filter(|rate| self.refill.is_none() && is_paced(rate));
+        rate.map_or(Span::ZERO, |rate| Rate { period: cx.margin.paced(rate.period), ..rate }.time_for(amount))
+    }
+
     pub fn charge(&mut self, amount: u64, cx: &Context<'_>) {
         self.last_sent = cx.now;
         self.history.record(cx.now, amount, self.slice());

@@ -29,7 +29,10 @@ struct InProcess(Stub, Bytes);
 impl Transport for InProcess {
     type Body = ReplyBody;
 
-    async fn send(&mut self, head: &Parts, _: &mut Attempt) -> Result<Response<ReplyBody>, Failure> {
+    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<ReplyBody>, Failure> {
+        if !attempt.ready().await {
+            return Err(Failure::called_off());
+        }
         self.0
             .call(Request::from_parts(head.clone(), Full::new(self.1.clone())))
             .await

@@ -1,0 +1,161 @@
+//! Keeps the pace where attempts are written.
+//!
+//! Grants are spaced evenly, but attempts that then wait together for a connection or a commit would
+//! leave together. So a held attempt asks again before it is written, and is spaced from the last write.
+
+use super::claim::{Hindrance, Scope};
+use super::latency::{CATCH_UP, LEAST_MARGIN, Pace};
+use super::meter::Meter;
+use super::{Context, Ledger};
+use crate::cost::{Cost, Unit};
+use crate::time::{Span, Time};
+
+/// An attempt waits this long for its turn, or as long as it has been held. For a later turn it goes
+/// back in line, where an urgent call can pass it.
+const LEAST_PATIENCE: Span = Span::millis(100);
+
+/// The answer to a held attempt that is ready to be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clearance {
+    Now,
+    /// Ask again then.
+    At(Time),
+    /// It must be reported unsent.
+    CalledOff,
+}
+
+/// What a held attempt keeps between its questions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Delay {
+    /// It was told when to come back, and later attempts were put behind it.
+    has_turn: bool,
+}
+
+/// When one scope takes its next write.
+#[derive(Clone, Debug, Default)]
+pub(super) struct WritePace {
+    /// The latest grant counts as written at once, unless it is held.
+    granted: Time,
+    after_granted: Time,
+    after_held: Pace,
+    /// The end of the turns that held attempts were given.
+    after_turns: Time,
+    /// Nothing is granted before this, so that grants fall back in step with writes.
+    pub grants_from: Time,
+}
+
+impl WritePace {
+    fn next_turn(&self, delay: Delay) -> Time {
+        match delay.has_turn {
+            true => self.after_held.next,
+            false => self.after_held.next.max(self.after_turns).max(self.after_granted),
+        }
+    }
+
+    /// An attempt cost less than its estimate.
+    pub fn rewind(&mut self, gap: Span) {
+        self.after_granted = self.after_granted - gap;
+        self.after_held.rewind(gap);
+    }
+}
+
+impl Meter {
+    /// The least time from an attempt of this cost to the next, and what sets it.
+    pub fn spacing(&self, cost: &Cost, cx: &Context<'_>) -> (Span, Hindrance) {
+        let mut widest = (Span::ZERO, Hindrance::LearnedRate);
+        if let Some(search) = self.learner.as_ref().and_then(|learner| learner.rate.as_ref()) {
+            widest.0 = Span::from_secs_f64(cost.of(Unit::REQUESTS) as f64 / search.rate);
+        }
+        for (index, counter) in self.counters.iter().enumerate().filter(|(_, it)| it.is_paced()) {
+            let gap = counter.gap(cost.of(counter.unit), cx.margin);
+            if gap > widest.0 {
+                widest = (gap, Hindrance::Limit(index));
+            }
+        }
+        for (index, gauge) in self.gauges.iter().enumerate() {
+            let gap = gauge.spacing(cost.of(gauge.unit), self.unanswered.of(gauge.unit), cx);
+            if gap > widest.0 {
+                widest = (gap, Hindrance::Quota(index));
+            }
+        }
+        widest
+    }
+
+    /// Returns whether the attempt would follow a held one too closely.
+    pub fn note_granted(&mut self, cost: &Cost, cx: &Context<'_>) -> bool {
+        self.writes.granted = cx.now;
+        self.writes.after_granted = cx.now + self.spacing(cost, cx).0;
+        cx.now + CATCH_UP < self.writes.after_held.next.max(self.writes.after_turns)
+    }
+
+    /// The attempt that was granted at `granted` has not been written after all.
+    pub fn note_held(&mut self, granted: Time) {
+        if self.writes.granted <= granted + CATCH_UP {
+            self.writes.after_granted = self.writes.after_granted.min(granted);
+        }
+    }
+
+    pub fn note_written(&mut self, cost: &Cost, cx: &Context<'_>) {
+        let gap = self.spacing(cost, cx).0;
+        // Another node's writes are heard of only afterwards. If they ran ahead, grants make up for it.
+        self.writes.grants_from = self.writes.grants_from.max(self.writes.after_held.next - LEAST_PATIENCE);
+        self.writes.after_held.advance(cx.now, gap);
+    }
+}
+
+impl Ledger {
+    /// Whether the pace lets an attempt be written that has been held since `since`.
+    pub(crate) fn clear_to_write(
+        &mut self,
+        (scopes, cost): (&[Scope], &Cost),
+        (since, delay): (Time, &mut Delay),
+        can_wait: bool,
+        now: Time,
+    ) -> Clearance {
+        let meters = scopes.iter().filter_map(|scope| self.meters.by_scope.get(scope));
+        let turn = meters.map(|meter| meter.writes.next_turn(*delay)).max().unwrap_or(now);
+        // An attempt that cannot wait is not sent back for what the arrival margin covers.
+        if turn <= now || (!can_wait && turn <= now + LEAST_MARGIN) {
+            return Clearance::Now;
+        }
+        let waits = can_wait && turn - now <= LEAST_PATIENCE.max(now - since);
+        self.for_each_meter(scopes, now, |meter, cx| {
+            if !waits {
+                meter.writes.grants_from = meter.writes.grants_from.max(meter.writes.next_turn(*delay));
+            } else if let gap @ Span(1..) = meter.spacing(cost, cx).0 {
+                meter.writes.after_turns = meter.writes.after_turns.max(turn + gap);
+            }
+        });
+        delay.has_turn = waits;
+        if waits { Clearance::At(turn) } else { Clearance::CalledOff }
+    }
+
+    /// For a node that was lent a grant: see [`Meter::note_granted`].
+    pub(crate) fn note_granted(&mut self, scopes: &[Scope], cost: &Cost, now: Time) -> bool {
+        let mut is_early = false;
+        self.for_each_meter(scopes, now, |meter, cx| is_early |= meter.note_granted(cost, cx));
+        is_early
+    }
+
+    pub(crate) fn note_held(&mut self, scopes: &[Scope], granted: Time) {
+        self.for_each_meter(scopes, granted, |meter, _| meter.note_held(granted));
+    }
+
+    pub(crate) fn note_written(&mut self, scopes: &[Scope], cost: &Cost, now: Time) {
+        self.for_each_meter(scopes, now, |meter, cx| meter.note_written(cost, cx));
+    }
+
+    fn for_each_meter(
+        &mut self,
+        scopes: &[Scope],
+        now: Time,
+        mut change: impl FnMut(&mut Meter, &Context<'_>),
+    ) {
+        let cx = self.common.at(now);
+        for scope in scopes {
+            if let Some(meter) = self.meters.by_scope.get_mut(scope) {
+                change(meter, &cx);
+            }
+        }
+    }
+}
