@@ -8,7 +8,7 @@ use crate::books::Books;
 use crate::cost::Cost;
 use crate::fleet::{Loan, Node, NodeId};
 use crate::id::AccountId;
-use crate::ledger::{Claim, Clearance, Grant, LEAST_MARGIN, Ledger};
+use crate::ledger::{Claim, Clearance, Grant, LEAST_MARGIN, Ledger, MayWait};
 use crate::rules::{Lane, Rules};
 use crate::scheduler::{Denial, Scheduler, Ticket, Waiter, Why};
 use crate::signal::Reading;
@@ -182,11 +182,11 @@ impl Admission {
         }
     }
 
-    /// A held attempt is ready to be written. Unless it `can_wait`, it is not told to come back later.
-    pub fn write(&mut self, pass: &mut Pass, can_wait: bool, now: Time) -> Clearance {
+    /// A held attempt is ready to be written.
+    pub fn write(&mut self, pass: &mut Pass, may_wait: MayWait, now: Time) -> Clearance {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.write(grant, can_wait, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.write(loan, can_wait, now),
+            (Self::Own(books), Pass::Own(grant)) => books.write(grant, may_wait, now),
+            (Self::Shared(node), Pass::Lent(loan)) => node.write(loan, may_wait, now),
             _ => Clearance::CalledOff,
         }
     }

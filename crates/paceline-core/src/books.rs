@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Clearance, Grant, Ledger};
+use crate::ledger::{Clearance, Grant, Ledger, MayWait};
 use crate::rules::Tariff;
 use crate::scheduler::Scheduler;
 use crate::signal::Reading;
@@ -17,9 +17,9 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn write(&mut self, grant: &mut Grant, can_wait: bool, now: Time) -> Clearance {
+    pub fn write(&mut self, grant: &mut Grant, may_wait: MayWait, now: Time) -> Clearance {
         self.scheduler.wake(grant.scopes());
-        self.ledger.write(grant, can_wait, now)
+        self.ledger.write(grant, may_wait, now)
     }
 
     pub fn unsent(&mut self, grant: &mut Grant, now: Time) {

@@ -8,7 +8,7 @@ use super::letter::{Note, Reply};
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Claim, Delay};
+use crate::ledger::Claim;
 use crate::rules::{Lane, Rules};
 use crate::scheduler::{Bounds, Census, Denial, Ticket, Waiter};
 use crate::time::{Span, Time};
@@ -26,7 +26,7 @@ pub struct Loan {
     pub(crate) sent: Time,
     pub(crate) probe: bool,
     pub(crate) is_early: bool,
-    pub(super) delay: Delay,
+    pub(super) has_turn: bool,
 }
 
 #[derive(Debug)]
@@ -165,8 +165,7 @@ impl Calls {
         }
         self.census.leave(call.claim.lane, bytes);
         call.stage = Stage::Out { account, cost, sent: now, heard: false, orphaned: false };
-        let loan =
-            Loan { call: number, account, cost, sent: now, probe, is_early: false, delay: Delay::default() };
+        let loan = Loan { call: number, account, cost, sent: now, probe, is_early: false, has_turn: false };
         self.answers.push_back((token, Ok(loan)));
         None
     }

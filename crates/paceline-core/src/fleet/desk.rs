@@ -8,7 +8,7 @@ use slab::Slab;
 use super::NodeId;
 use super::letter::{Note, Reply};
 use crate::books::Books;
-use crate::ledger::{Clearance, Grant, Ledger};
+use crate::ledger::{Clearance, Grant, Ledger, MayWait};
 use crate::scheduler::{Answer, Bounds, Denial, Scheduler, Ticket, Waiter};
 use crate::time::Time;
 
@@ -99,9 +99,9 @@ impl Desk {
     }
 
     /// For this node's own calls, which can ask before they write.
-    pub fn write(&mut self, call: (NodeId, u64), can_wait: bool, now: Time) -> Clearance {
+    pub fn write(&mut self, call: (NodeId, u64), may_wait: MayWait, now: Time) -> Clearance {
         let mut clearance = Clearance::CalledOff;
-        self.on_charged(call, |books, grant| clearance = books.write(grant, can_wait, now));
+        self.on_charged(call, |books, grant| clearance = books.write(grant, may_wait, now));
         clearance
     }
 

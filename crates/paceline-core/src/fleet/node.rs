@@ -17,7 +17,7 @@ use super::roster::Roster;
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
-use crate::ledger::{Claim, Clearance, Ledger, Scopes, refusal_in};
+use crate::ledger::{Claim, Clearance, Ledger, MayWait, Scopes, refusal_in};
 use crate::rules::Rules;
 use crate::scheduler::{Denial, Ticket, Waiter};
 use crate::signal::Reading;
@@ -181,7 +181,7 @@ impl Node {
         self.tell(Note::Hold(loan.call), now);
     }
 
-    pub(crate) fn write(&mut self, loan: &mut Loan, can_wait: bool, now: Time) -> Clearance {
+    pub(crate) fn write(&mut self, loan: &mut Loan, may_wait: MayWait, now: Time) -> Clearance {
         self.review_if_due(now);
         let shared_now = self.timeline.shared(now);
         let Some(Call { claim, stage: Stage::Out { sent, orphaned: false, .. } }) = self.calls.get(loan.call)
@@ -192,20 +192,16 @@ impl Node {
         let clearance = match &mut self.role {
             Role::Following(_) if copy.is_paused(claim, loan.account, shared_now) => Clearance::CalledOff,
             Role::Following(follower) => {
-                let (scopes, since) = (copy.scopes(claim, loan.account), self.timeline.shared(loan.sent));
-                let clearance = copy.clear_to_write(
-                    (&scopes, &loan.cost),
-                    (since, &mut loan.delay),
-                    can_wait,
-                    shared_now,
-                );
+                let scopes = copy.scopes(claim, loan.account);
+                let clearance =
+                    copy.clear_to_write(&scopes, &loan.cost, &mut loan.has_turn, may_wait, shared_now);
                 if clearance == Clearance::Now {
                     copy.note_written(&scopes, &loan.cost, shared_now);
                     follower.notes.push(Note::Written(loan.call));
                 }
                 clearance
             }
-            _ => self.desk.write((self.id, loan.call), can_wait, shared_now),
+            _ => self.desk.write((self.id, loan.call), may_wait, shared_now),
         };
         match clearance {
             Clearance::Now => (*sent, loan.sent) = (now, now),

@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 
 use super::Context;
 use super::latency::Margin;
-use super::write_pace::Delay;
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
 use crate::rules::{Lane, Place};
@@ -156,7 +155,8 @@ pub struct Grant {
     pub(super) probe: bool,
     pub(super) refused: bool,
     pub(super) is_early: bool,
-    pub(super) delay: Delay,
+    /// It is held, and has been told when it may be written.
+    pub(super) has_turn: bool,
     /// The head of a refusal has come and its body has not, so these scopes wait to hear the rest.
     pub(super) refused_in: Option<Box<Scopes>>,
 }
@@ -194,7 +194,7 @@ impl Grant {
             probe: false,
             refused: false,
             is_early: false,
-            delay: Delay::default(),
+            has_turn: false,
             refused_in: None,
         }
     }

@@ -50,7 +50,7 @@ pub use self::saved::{FORMAT, Unreadable};
 use self::share::Share;
 pub use self::share::{Portion, Seat};
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
-pub use self::write_pace::{Clearance, Delay};
+pub use self::write_pace::{Clearance, MayWait};
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
 use crate::rules::Tariff;

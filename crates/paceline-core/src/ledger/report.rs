@@ -4,7 +4,7 @@ use super::claim::{Grant, Scope, Scopes, Stage};
 use super::meter::Meter;
 use super::notice::Event;
 use super::pause::Refusal;
-use super::{Clearance, Context, Ledger};
+use super::{Clearance, Context, Ledger, MayWait};
 use crate::cost::{Cost, Unit};
 use crate::signal::{Cause, Reach, Reading};
 use crate::time::{Span, Time};
@@ -51,7 +51,7 @@ impl Ledger {
     }
 
     /// A held attempt is ready to be written. It is called off if a pause has begun meanwhile.
-    pub fn write(&mut self, grant: &mut Grant, can_wait: bool, now: Time) -> Clearance {
+    pub fn write(&mut self, grant: &mut Grant, may_wait: MayWait, now: Time) -> Clearance {
         if grant.stage != Stage::Held {
             return Clearance::Now;
         }
@@ -64,8 +64,7 @@ impl Ledger {
         if self.halted || scopes.iter().filter_map(|scope| self.meters.by_scope.get(scope)).any(is_paused) {
             return Clearance::CalledOff;
         }
-        let clearance =
-            self.clear_to_write((&grant.scopes, &grant.cost), (grant.sent, &mut grant.delay), can_wait, now);
+        let clearance = self.clear_to_write(&grant.scopes, &grant.cost, &mut grant.has_turn, may_wait, now);
         if clearance == Clearance::Now {
             self.written(grant, now);
         }

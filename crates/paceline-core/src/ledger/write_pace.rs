@@ -10,9 +10,27 @@ use super::{Context, Ledger};
 use crate::cost::{Cost, Unit};
 use crate::time::{Span, Time};
 
-/// An attempt waits this long for its turn, or as long as it has been held. For a later turn it goes
-/// back in line, where an urgent call can pass it.
-const LEAST_PATIENCE: Span = Span::millis(100);
+/// How long an attempt may wait for its turn to be written. For a later turn it goes back in line,
+/// where an urgent call can pass it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MayWait {
+    /// Its code cannot wait.
+    Never,
+    /// Nothing but the pace holds it, so a wait only carries on the delay of those before it.
+    Briefly,
+    /// It has waited for a connection or a commit, which it would lose.
+    Long,
+}
+
+impl MayWait {
+    const fn span(self) -> Span {
+        match self {
+            Self::Never => Span::ZERO,
+            Self::Briefly => Span::millis(100),
+            Self::Long => Span::SECOND,
+        }
+    }
+}
 
 /// The answer to a held attempt that is ready to be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +40,6 @@ pub enum Clearance {
     At(Time),
     /// It must be reported unsent.
     CalledOff,
-}
-
-/// What a held attempt keeps between its questions.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Delay {
-    /// It was told when to come back, and later attempts were put behind it.
-    has_turn: bool,
 }
 
 /// When one scope takes its next write.
@@ -45,8 +56,9 @@ pub(super) struct WritePace {
 }
 
 impl WritePace {
-    fn next_turn(&self, delay: Delay) -> Time {
-        match delay.has_turn {
+    /// An attempt that `has_turn` was told when to come back, and later ones were put behind it.
+    fn next_turn(&self, has_turn: bool) -> Time {
+        match has_turn {
             true => self.after_held.next,
             false => self.after_held.next.max(self.after_turns).max(self.after_granted),
         }
@@ -98,35 +110,37 @@ impl Meter {
     pub fn note_written(&mut self, cost: &Cost, cx: &Context<'_>) {
         let gap = self.spacing(cost, cx).0;
         // Another node's writes are heard of only afterwards. If they ran ahead, grants make up for it.
-        self.writes.grants_from = self.writes.grants_from.max(self.writes.after_held.next - LEAST_PATIENCE);
+        self.writes.grants_from =
+            self.writes.grants_from.max(self.writes.after_held.next - MayWait::Briefly.span());
         self.writes.after_held.advance(cx.now, gap);
     }
 }
 
 impl Ledger {
-    /// Whether the pace lets an attempt be written that has been held since `since`.
+    /// Whether the pace lets a held attempt be written.
     pub(crate) fn clear_to_write(
         &mut self,
-        (scopes, cost): (&[Scope], &Cost),
-        (since, delay): (Time, &mut Delay),
-        can_wait: bool,
+        scopes: &[Scope],
+        cost: &Cost,
+        has_turn: &mut bool,
+        may_wait: MayWait,
         now: Time,
     ) -> Clearance {
         let meters = scopes.iter().filter_map(|scope| self.meters.by_scope.get(scope));
-        let turn = meters.map(|meter| meter.writes.next_turn(*delay)).max().unwrap_or(now);
+        let turn = meters.map(|meter| meter.writes.next_turn(*has_turn)).max().unwrap_or(now);
         // An attempt that cannot wait is not sent back for what the arrival margin covers.
-        if turn <= now || (!can_wait && turn <= now + LEAST_MARGIN) {
+        if turn <= now || (may_wait == MayWait::Never && turn <= now + LEAST_MARGIN) {
             return Clearance::Now;
         }
-        let waits = can_wait && turn - now <= LEAST_PATIENCE.max(now - since);
+        let waits = turn - now <= may_wait.span();
         self.for_each_meter(scopes, now, |meter, cx| {
             if !waits {
-                meter.writes.grants_from = meter.writes.grants_from.max(meter.writes.next_turn(*delay));
+                meter.writes.grants_from = meter.writes.grants_from.max(meter.writes.next_turn(*has_turn));
             } else if let gap @ Span(1..) = meter.spacing(cost, cx).0 {
                 meter.writes.after_turns = meter.writes.after_turns.max(turn + gap);
             }
         });
-        delay.has_turn = waits;
+        *has_turn = waits;
         if waits { Clearance::At(turn) } else { Clearance::CalledOff }
     }
 

@@ -4,7 +4,7 @@ use paceline_core::ledger::{Ledger, Unreadable};
 use paceline_core::time::{Span, WallClock};
 
 use crate::desk::Desk;
-use crate::world::classify;
+use crate::setup::classify;
 
 const LIMITS: &str = "['90/day', { rate = '9/s', burst = 90 }, { rate = '90/day', resets = '00:00 UTC' }]";
 const EDGES: [&str; 5] = ["0", "-1", "99", "4294967295", "18446744073709551615"];

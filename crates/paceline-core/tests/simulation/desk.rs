@@ -7,7 +7,7 @@ use paceline_core::scheduler::{Denial, Scheduler, Ticket, Waiter};
 use paceline_core::signal::{self, Reading};
 use paceline_core::time::{Span, Time, WallClock};
 
-use crate::world::{START, classify, rules};
+use crate::setup::{START, classify, rules};
 
 pub struct Desk {
     pub rules: Rules,

@@ -12,7 +12,7 @@ use paceline_core::signal::{self, Reading};
 use paceline_core::time::{Span, Time, WallClock};
 use paceline_stub::{Dialect, Enforcer, Limit};
 
-use crate::world::{START, classify, rules};
+use crate::setup::{START, classify, rules};
 
 pub const SHARE_FOR: Span = Span::secs(600);
 const TICK: Span = Span::millis(1);

@@ -1,31 +1,13 @@
 //! Pacing from what the provider's answers say.
 
-use std::time::Duration;
-
-use paceline_core::ledger::Event;
+use paceline_core::ledger::{Clearance, MayWait};
 use paceline_core::rules::Wishes;
 use paceline_core::time::Span;
-use paceline_stub::{Dialect, Limit};
 
 use crate::desk::{Desk, lane};
-use crate::sweep::{ALGORITHMS, Cell};
-use crate::world::World;
 
 fn quota<'a>(limit: &'a str, remaining: &'a str, reset: &'a str) -> [(&'a str, &'a str); 3] {
     [("x-ratelimit-limit", limit), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", reset)]
-}
-
-#[test]
-fn stated_quotas_are_used_without_a_configured_limit() {
-    for dialect in [Dialect::Ietf, Dialect::Legacy] {
-        for algorithm in ALGORITHMS {
-            for (count, window_s, latency_s) in [(100, 5, 0.03), (30, 60, 3.0), (100, 3600, 0.3)] {
-                let cell = Cell { algorithm, dialect, count, window_s, latency_s };
-                let (used, refused) = cell.run(1);
-                assert!(used > 0.9 && refused < 0.01, "{cell:?}: used {used}, refused {refused}");
-            }
-        }
-    }
 }
 
 #[test]
@@ -63,38 +45,6 @@ fn a_late_answer_with_a_higher_remainder_frees_nothing() {
             assert_eq!(desk.order(Span::secs(29)), [0; 0]);
             assert_eq!(desk.order(Span::secs(2)), [2]);
         }
-    }
-}
-
-#[test]
-fn a_provider_whose_clock_is_off_is_measured_by_its_date() {
-    for skew in [-40.0, 40.3] {
-        let mut world = World::new("", [Limit::anchored(250, Duration::from_secs(5))], 5);
-        (world.dialect, world.skew) = (Dialect::Legacy, skew);
-        world.workers(50);
-        world.run(Span::secs(115));
-        assert!(world.lately(Span::secs(100), 50.0).0 > 0.94, "skew {skew}");
-        assert_eq!(world.refusals(), 0, "skew {skew}");
-    }
-}
-
-#[test]
-fn room_is_left_for_another_user_of_the_key() {
-    let window = Duration::from_secs(5);
-    for (settings, limit) in [
-        ("limits = ['250/5s']", Limit::anchored(250, window)),
-        ("limits = ['250/5s']", Limit::fixed(250, window)),
-        ("limits = ['250/5s']", Limit::sliding(250, window)),
-        ("", Limit::anchored(250, window)),
-    ] {
-        let mut world = World::new(settings, [limit.clone()], 6);
-        world.dialect = Dialect::Ietf;
-        world.workers(50);
-        world.stranger(Span::millis(66));
-        world.run(Span::secs(120));
-        let (used, refused) = world.lately(Span::secs(100), 50.0);
-        assert!(used > 0.88 && refused < 0.005, "{settings} {limit:?}: used {used}, refused {refused}");
-        assert!(world.ledger.take_notices().iter().any(|notice| matches!(notice.event, Event::Neighbour(_))));
     }
 }
 
@@ -309,36 +259,54 @@ fn two_stray_refusals_do_not_slow_what_follows() {
     assert_eq!(desk.order(Span::secs(2)).len(), 50);
 }
 
-/// Such a window opens with our first call, so every moment that the call is late is lost.
-#[test]
-fn a_reset_in_whole_seconds_is_found_wherever_in_the_second_it_falls() {
-    for (count, window_s, least_used) in [(250, 5, 0.985), (60, 3, 0.965)] {
-        for twentieth in 0..20 {
-            let window = Span::secs(window_s);
-            let mut world = World::new("", [Limit::anchored(count, window.into())], twentieth);
-            (world.dialect, world.skew) = (Dialect::Legacy, twentieth as f64 / 20.0);
-            world.workers(50);
-            world.run(window.times(12.0));
-
-            // From each call of one window's worth to the call that is four allowances later.
-            let times: Vec<_> = world.log.iter().filter(|call| call.accepted).map(|call| call.at).collect();
-            let (count, from) = (count as usize, 5 * count as usize / 2);
-            let took: f64 =
-                (from..from + count).map(|i| (times[i + 4 * count] - times[i]).as_secs_f64()).sum();
-            let used = window.times(4.0).as_secs_f64() / (took / count as f64);
-            assert!(used > least_used, "{count} in {window_s} s, skew {}: {used}", world.skew);
-            assert_eq!(world.refusals(), 0);
-        }
-    }
+fn in_bucket(name: &str) -> [(&str, &str); 3] {
+    [("x-ratelimit-resource", name), ("x-ratelimit-limit", "5000"), ("x-ratelimit-remaining", "4000")]
 }
 
-/// Half spent in one window leaves half for the next, which looks like another user of the key.
+fn refused_in(name: &str) -> [(&str, &str); 4] {
+    let [bucket, limit, _] = in_bucket(name);
+    [bucket, limit, ("x-ratelimit-remaining", "0"), ("retry-after", "30")]
+}
+
 #[test]
-fn a_weighted_counter_is_not_left_half_spent_wherever_in_its_window_the_work_begins() {
-    let cell =
-        Cell { algorithm: "weighted", dialect: Dialect::Ietf, count: 500, window_s: 10, latency_s: 0.005 };
-    for seed in 505..515 {
-        let (used, refused) = cell.run(seed);
-        assert!(used > 0.95 && refused == 0.0, "seed {seed}: used {used}, refused {refused}");
+fn a_call_whose_bucket_is_not_known_keeps_the_pause_of_any_that_it_may_be_in() {
+    let mut desk = Desk::new("[[routes]]\nmatch = '/search/**'\nseparate = true");
+    for (path, bucket) in [("/repos/a/issues", "core"), ("/repos/a/sbom", "sbom"), ("/audit/a", "audit")] {
+        let grant = desk.send(path);
+        desk.answer(grant, 200, &in_bucket(bucket));
     }
+    let grant = desk.send("/repos/a/issues");
+    desk.answer(grant, 429, &refused_in("core"));
+
+    for path in ["/repos/b/issues", "/user", "/repos/a/sbom", "/audit/b", "/search/code"] {
+        desk.ask(1, path, Wishes::default());
+    }
+    assert_eq!(desk.order(Span::millis(29_999)), [6, 7, 8], "only those that are known to be elsewhere");
+    assert_eq!(desk.order(Span::SECOND), [4, 5]);
+}
+
+#[test]
+fn a_new_endpoint_is_counted_in_the_bucket_that_most_of_its_family_are_in() {
+    let mut desk = Desk::new("");
+    for (path, bucket) in
+        [("/repos/a/sbom", "sbom"), ("/repos/a", "core"), ("/repos/b", "core"), ("/repos/c", "core")]
+    {
+        let grant = desk.send(path);
+        desk.answer(grant, 200, &in_bucket(bucket));
+    }
+    let grant = desk.send("/repos/d");
+    desk.answer(grant, 200, &[&quota("5000", "0", "30")[..], &in_bucket("core")[..1]].concat());
+
+    desk.ask(1, "/repos/e", Wishes::default());
+    assert_eq!(desk.order(Span::secs(29)), [0; 0]);
+}
+
+#[test]
+fn a_held_attempt_is_called_off_by_the_pause_of_a_bucket_that_was_named_meanwhile() {
+    let mut desk = Desk::new("");
+    let (mut connecting, first) = (desk.send("/repos/b"), desk.send("/repos/a"));
+    desk.ledger.hold(&mut connecting, desk.now);
+    desk.answer(first, 429, &refused_in("core"));
+
+    assert_eq!(desk.ledger.write(&mut connecting, MayWait::Long, desk.now), Clearance::CalledOff);
 }

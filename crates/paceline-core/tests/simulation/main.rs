@@ -1,4 +1,4 @@
-//! The core against independent providers, in virtual time. Every random choice is seeded.
+//! The core driven by hand, alone and in a fleet, in virtual time. Every random choice is seeded.
 
 #![allow(clippy::unwrap_used)]
 
@@ -6,11 +6,8 @@ mod damage;
 mod desk;
 mod fleet;
 mod fleet_world;
-mod learning;
 mod listening;
-mod promise;
 mod restarts;
 mod retries;
 mod scheduling;
-mod sweep;
-mod world;
+mod setup;

@@ -6,7 +6,7 @@ use paceline_core::scheduler::Scheduler;
 use paceline_core::time::{Span, WallClock};
 
 use crate::desk::Desk;
-use crate::world::rules;
+use crate::setup::rules;
 
 /// Sends as many of `calls` as can go now, saving as a real driver does. Returns how many went.
 fn spend(desk: &mut Desk, file: &mut Vec<u8>, calls: usize) -> usize {

@@ -1,7 +1,7 @@
 //! Who goes next, and who is told to come back.
 
 use paceline_core::cost::{Cost, Unit};
-use paceline_core::ledger::Clearance;
+use paceline_core::ledger::{Clearance, MayWait};
 use paceline_core::rules::{Request, Wishes};
 use paceline_core::scheduler::Denial;
 use paceline_core::time::Span;
@@ -259,7 +259,7 @@ fn a_slow_connection_delays_the_next_call_and_an_unsent_one_is_refunded() {
     desk.ledger.hold(&mut slow, desk.now);
     desk.ask(1, "/", ANY);
     assert_eq!(desk.order(Span::millis(1400)), [0; 0]);
-    assert_eq!(desk.ledger.write(&mut slow, true, desk.now), Clearance::Now);
+    assert_eq!(desk.ledger.write(&mut slow, MayWait::Long, desk.now), Clearance::Now);
     desk.answer(slow, 200, &[]);
     assert_eq!(desk.serve(Span::secs(5)), [(1, 2.4)]);
 

@@ -6,7 +6,7 @@ use paceline_core::AccountId;
 use paceline_core::admission::Pass;
 use paceline_core::call::Call;
 use paceline_core::cost::Cost;
-use paceline_core::ledger::Clearance;
+use paceline_core::ledger::{Clearance, MayWait};
 use paceline_core::retry::Ending;
 use paceline_core::signal::Reading;
 use paceline_core::time::Time;
@@ -94,16 +94,16 @@ impl Attempt {
     /// [`Attempt::ready`] for code that cannot wait. It returns false where that would wait long.
     #[must_use]
     pub fn proceed(&mut self) -> bool {
-        matches!(self.ask(false), Proceed::Now)
+        matches!(self.ask(MayWait::Never), Proceed::Now)
     }
 
     /// One step of [`Attempt::ready`], for a transport that keeps no connection while it waits.
     #[doc(hidden)]
     pub fn try_proceed(&mut self) -> Proceed {
-        self.ask(true)
+        self.ask(if self.held { MayWait::Long } else { MayWait::Briefly })
     }
 
-    fn ask(&mut self, can_wait: bool) -> Proceed {
+    fn ask(&mut self, may_wait: MayWait) -> Proceed {
         if std::mem::take(&mut self.is_early) {
             self.hold();
         }
@@ -112,7 +112,7 @@ impl Attempt {
         };
         let clearance = self.engine.with(|state, now| match self.last_chance {
             Some(last) if now > last => Clearance::CalledOff,
-            _ => state.admission.write(grant, can_wait, now),
+            _ => state.admission.write(grant, may_wait, now),
         });
         match clearance {
             Clearance::Now => {

@@ -122,3 +122,39 @@ async fn a_silent_provider_times_out_and_a_write_is_left_for_review() {
         (ErrorKind::Timeout, Outcome::Review, true)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusals_wait_holds_though_its_caller_leaves_before_its_body() {
+    let refusal = Reply::status(429).header("retry-after", "10").chunks(["{"], Duration::ZERO).then_stall();
+    let (limiter, provider) = (builder("").build().unwrap(), Stub::builder().script([refusal]).build());
+    let leaves =
+        tokio::time::timeout(Duration::from_secs(1), send(&limiter, &provider, "GET", Options::new()));
+    assert!(leaves.await.is_err());
+
+    send(&limiter, &provider, "GET", Options::new()).await.unwrap();
+    assert_eq!(arrival_millis(&provider), [0, 11_000]);
+}
+
+#[test]
+fn a_runtime_that_is_no_longer_driven_holds_up_no_other() {
+    let limiter = builder("limits = ['50/s']\nmax_wait = '1h'").build().unwrap();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let take_turns = async || {
+        for _ in 0..3 {
+            drop(limiter.acquire().await.unwrap());
+        }
+    };
+    let (left_alone, other) = (runtime(), runtime());
+    left_alone.block_on(async {
+        // It is the first to wait, so the limiter's timer starts here.
+        tokio::select! {
+            biased;
+            () = take_turns() => panic!("it did not have to wait"),
+            () = async {} => {}
+        }
+    });
+
+    // It only matters when the test fails, and the turns would come after an hour.
+    let patience = Duration::from_secs(60);
+    other.block_on(async { tokio::time::timeout(patience, take_turns()).await.unwrap() });
+}

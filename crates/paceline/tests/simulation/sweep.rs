@@ -31,12 +31,13 @@ pub fn limit(algorithm: &str, count: u64, window: Duration) -> Limit {
 impl Cell {
     /// The shares used and refused, over the last three quarters of a run of 40 windows or more.
     pub fn run(self, seed: u64) -> (f64, f64) {
-        let mut world =
+        let world =
             World::new("", [limit(self.algorithm, self.count, Duration::from_secs(self.window_s))], seed);
         // Up to 60 ms is the wire's. The rest is the provider's work, which a refusal skips.
         let one_way = self.latency_s.min(0.06) / 2.0;
-        (world.dialect, world.delay) = (self.dialect, 0.5 * one_way..1.5 * one_way);
-        world.service = Span::from_secs_f64(self.latency_s - 2.0 * one_way);
+        world.stage().dialect = self.dialect;
+        world.stage().delay = 0.5 * one_way..1.5 * one_way;
+        world.stage().service = Span::from_secs_f64(self.latency_s - 2.0 * one_way);
         let rate = self.count as f64 / self.window_s as f64;
         world.workers(20 + (1.5 * rate * self.latency_s) as usize);
 

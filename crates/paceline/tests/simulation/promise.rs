@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_core::rules::Wishes;
+use http::Method;
 use paceline_core::time::Span;
 use paceline_stub::Limit;
 
@@ -10,10 +10,10 @@ use crate::sweep::{ALGORITHMS, limit};
 use crate::world::World;
 
 /// Bursts, idle spells and steady load, in turn.
-fn add_random_callers(world: &mut World, random: &mut fastrand::Rng, window: Span) {
+fn add_random_callers(world: &World, random: &mut fastrand::Rng, window: Span) {
     for _ in 0..random.usize(1..4) {
         let rest = if random.bool() { Span::ZERO } else { window.times(3.0 * random.f64()) };
-        world.workers_with(random.usize(1..60), Wishes::default(), rest);
+        world.workers_with(random.usize(1..60), Method::GET, rest);
         world.run(window.times(4.0 * random.f64()));
     }
     world.run(window.times(6.0));
@@ -26,12 +26,13 @@ fn a_paced_window_is_never_refused_however_the_provider_counts() {
         let (count, seconds) = (random.u64(1..120), random.u64(1..=60));
         let algorithm = ALGORITHMS[seed as usize % ALGORITHMS.len()];
         let provider = limit(algorithm, count, Duration::from_secs(seconds));
-        let mut world = World::new(&format!("limits = ['{count}/{seconds}s']"), [provider], seed);
+        let world = World::new(&format!("limits = ['{count}/{seconds}s']"), [provider], seed);
         // Any delay, as long as it varies by less than the least margin.
         let least = 0.5 * random.f64();
-        (world.delay, world.service) = (least..least + 0.02 * random.f64(), Span::millis(random.u64(..3000)));
-        add_random_callers(&mut world, &mut random, Span::secs(seconds));
-        assert!(!world.log.is_empty());
+        world.stage().delay = least..least + 0.02 * random.f64();
+        world.stage().service = Span::millis(random.u64(..3000));
+        add_random_callers(&world, &mut random, Span::secs(seconds));
+        assert!(!world.stage().arrivals.is_empty());
         assert_eq!(world.refusals(), 0, "seed {seed}: {algorithm} {count}/{seconds}s");
     }
 }
@@ -42,9 +43,9 @@ fn a_stated_margin_covers_a_network_that_varies_as_much() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (count, algorithm) = (random.u64(1..80), ALGORITHMS[seed as usize % ALGORITHMS.len()]);
         let settings = format!("limits = ['{count}/2s']\narrival_margin = '500ms'");
-        let mut world = World::new(&settings, [limit(algorithm, count, Duration::from_secs(2))], seed);
-        world.delay = 0.0..0.49;
-        add_random_callers(&mut world, &mut random, Span::secs(2));
+        let world = World::new(&settings, [limit(algorithm, count, Duration::from_secs(2))], seed);
+        world.stage().delay = 0.0..0.49;
+        add_random_callers(&world, &mut random, Span::secs(2));
         assert_eq!(world.refusals(), 0, "seed {seed}: {algorithm} {count}/2s");
     }
 }
@@ -60,9 +61,9 @@ fn a_budget_a_bucket_and_a_cap_hold_together() {
         let settings = format!(
             "limits = ['{budget}/90s', {{ rate = '{rate}/s', burst = {burst} }}]\nconcurrency = {cap}"
         );
-        let mut world = World::new(&settings, limits, seed);
-        world.service = Span::millis(random.u64(..500));
-        add_random_callers(&mut world, &mut random, Span::secs(40));
+        let world = World::new(&settings, limits, seed);
+        world.stage().service = Span::millis(random.u64(..500));
+        add_random_callers(&world, &mut random, Span::secs(40));
         assert_eq!(world.refusals(), 0, "seed {seed}: {settings}");
     }
 }
@@ -71,7 +72,7 @@ fn a_budget_a_bucket_and_a_cap_hold_together() {
 fn nearly_all_of_a_limit_is_used() {
     for (count, seconds, least) in [(100, 2, 0.975), (1000, 1, 0.96), (60, 60, 0.99), (500, 3600, 0.995)] {
         let window = Span::secs(seconds);
-        let mut world = World::new(
+        let world = World::new(
             &format!("limits = ['{count}/{seconds}s']"),
             [Limit::sliding(count, window.into())],
             1,
@@ -85,8 +86,8 @@ fn nearly_all_of_a_limit_is_used() {
 
 #[test]
 fn a_slow_provider_costs_no_more_than_the_margin() {
-    let mut world = World::new("limits = ['40/s']", [Limit::sliding(40, Duration::from_secs(1))], 2);
-    world.service = Span::secs(30);
+    let world = World::new("limits = ['40/s']", [Limit::sliding(40, Duration::from_secs(1))], 2);
+    world.stage().service = Span::secs(30);
     world.workers(2000);
     world.run(Span::secs(120));
     assert!(world.lately(Span::secs(60), 40.0).0 > 0.96);
@@ -100,13 +101,12 @@ fn all_limits_are_taken_together_at_the_moment_of_sending() {
         Limit::sliding(6, Duration::from_secs(5)),
         Limit::in_flight(2),
     ];
-    let mut world =
-        World::new("limits = ['3/s', { rate = '6/5s', pace = 'free' }]\nconcurrency = 2", limits, 3);
-    world.service = Span::secs(3);
+    let world = World::new("limits = ['3/s', { rate = '6/5s', pace = 'free' }]\nconcurrency = 2", limits, 3);
+    world.stage().service = Span::secs(3);
     world.workers(20);
     world.run(Span::secs(1));
-    world.service = Span::ZERO;
+    world.stage().service = Span::ZERO;
     world.run(Span::secs(30));
-    assert!(world.log.len() >= 30, "{}", world.log.len());
+    assert!(world.stage().arrivals.len() >= 30, "{}", world.stage().arrivals.len());
     assert_eq!(world.refusals(), 0);
 }

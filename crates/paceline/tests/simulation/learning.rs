@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use paceline_core::ledger::ScopeStatus;
 use paceline_core::time::Span;
 use paceline_stub::{Dialect, Enforcer, Limit};
 
@@ -10,10 +9,6 @@ use crate::sweep::{ALGORITHMS, Cell};
 use crate::world::World;
 
 const TWO_SECONDS: Duration = Duration::from_secs(2);
-
-fn learned(world: &mut World) -> ScopeStatus {
-    world.ledger.status(1, world.now).remove(0)
-}
 
 #[test]
 fn an_unstated_limit_is_found_from_refusals() {
@@ -31,32 +26,32 @@ fn an_unstated_limit_is_found_from_refusals() {
 #[test]
 fn a_configured_limit_that_is_too_high_is_cut_and_reported() {
     for seed in 0..10 {
-        let mut world = World::new("limits = ['100/2s']", [Limit::anchored(60, TWO_SECONDS)], seed);
-        world.dialect = Dialect::RetryAfter;
+        let world = World::new("limits = ['100/2s']", [Limit::anchored(60, TWO_SECONDS)], seed);
+        world.stage().dialect = Dialect::RetryAfter;
         world.workers(50);
         world.run(Span::secs(120));
         let (used, refused) = world.lately(Span::secs(110), 30.0);
         assert!(used > 0.93 && refused < 0.003, "seed {seed}: used {used}, refused {refused}");
         let said = "the real rate limit is below the configured 100/2s";
-        assert!(world.ledger.take_notices().iter().any(|notice| notice.event.to_string().starts_with(said)));
-        assert_eq!(learned(&mut world).learned_concurrency, None);
+        assert!(world.has_noticed(|event| event.to_string().starts_with(said)));
+        assert_eq!(world.learned().learned_concurrency, None);
     }
 }
 
 #[test]
 fn the_pace_follows_a_limit_that_falls_and_recovers_when_it_is_lifted() {
-    let mut world = World::new("limits = ['100/2s']", [Limit::sliding(100, TWO_SECONDS)], 1);
+    let world = World::new("limits = ['100/2s']", [Limit::sliding(100, TWO_SECONDS)], 1);
     world.workers(50);
     world.run(Span::secs(30));
-    world.provider = Enforcer::new([Limit::sliding(30, TWO_SECONDS)]);
+    world.stage().provider = Enforcer::new([Limit::sliding(30, TWO_SECONDS)]);
     world.run(Span::secs(90));
     let (used, refused) = world.lately(Span::secs(60), 15.0);
     assert!(used > 0.88 && refused < 0.01, "used {used}, refused {refused}");
 
-    world.provider = Enforcer::new([Limit::sliding(100, TWO_SECONDS)]);
+    world.stage().provider = Enforcer::new([Limit::sliding(100, TWO_SECONDS)]);
     world.run(Span::secs(240));
     assert!(world.lately(Span::secs(20), 50.0).0 > 0.97);
-    assert_eq!(learned(&mut world).learned_rate_per_s, None);
+    assert_eq!(world.learned().learned_rate_per_s, None);
 }
 
 #[test]
@@ -64,12 +59,12 @@ fn a_cap_on_calls_in_flight_is_learned_as_a_cap() {
     for (settings, service_ms, workers) in
         [("", 200, 50), ("", 5000, 50), ("limits = ['100/s']", 400, 50), ("", 500, 10)]
     {
-        let mut world = World::new(settings, [Limit::in_flight(8)], 2);
-        world.service = Span::millis(service_ms);
+        let world = World::new(settings, [Limit::in_flight(8)], 2);
+        world.stage().service = Span::millis(service_ms);
         world.workers(workers);
         world.run(Span::millis(400 * service_ms));
         let (used, refused) = world.lately(Span::millis(300 * service_ms), 8000.0 / (service_ms + 30) as f64);
-        let status = learned(&mut world);
+        let status = world.learned();
         assert!(
             used > 0.9 && refused < 0.01,
             "{settings} {service_ms} ms: used {used}, refused {refused}, {status:?}"
@@ -84,11 +79,11 @@ fn a_cap_on_calls_in_flight_is_learned_as_a_cap() {
 #[test]
 fn a_rate_limit_on_a_slow_provider_is_not_taken_for_a_cap() {
     for limit in [Limit::bucket(20, Duration::from_secs(1), 10), Limit::sliding(40, TWO_SECONDS)] {
-        let mut world = World::new("", [limit], 3);
-        world.service = Span::millis(200);
+        let world = World::new("", [limit], 3);
+        world.stage().service = Span::millis(200);
         world.workers(50);
         world.run(Span::secs(120));
-        let status = learned(&mut world);
+        let status = world.learned();
         assert!(status.learned_concurrency.is_none(), "{status:?}");
         assert!(status.learned_rate_per_s.is_some_and(|rate| (18.0..22.0).contains(&rate)), "{status:?}");
     }
@@ -97,8 +92,8 @@ fn a_rate_limit_on_a_slow_provider_is_not_taken_for_a_cap() {
 #[test]
 fn a_penalty_is_not_taken_for_a_long_window() {
     let limit = Limit::anchored(6, Duration::from_secs(1)).penalty(Duration::from_secs(10));
-    let mut world = World::new("limits = ['10/s']", [limit], 4);
-    world.dialect = Dialect::RetryAfter;
+    let world = World::new("limits = ['10/s']", [limit], 4);
+    world.stage().dialect = Dialect::RetryAfter;
     world.workers(20);
     world.run(Span::secs(300));
     let (used, refused) = world.lately(Span::secs(300), 6.0);

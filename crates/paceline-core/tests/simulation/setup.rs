@@ -1,0 +1,32 @@
+//! What the simulations start from.
+
+use std::time::Duration;
+
+use http::Method;
+use paceline_core::config::Settings;
+use paceline_core::rules::{Classified, Request, Rules, Wishes};
+use paceline_core::time::Time;
+use paceline_stub::Limit;
+
+/// 2026-09-24 07:28:00 UTC.
+pub const START: Time = Time(1_790_234_880 * 1_000_000_000);
+
+pub fn rules(settings: &str) -> Rules {
+    Settings::parse(settings).unwrap().into_rules(settings, &|_| Err("no files".into())).unwrap()
+}
+
+pub fn classify(rules: &Rules, path: &str, wishes: Wishes<'_>) -> Classified {
+    rules.classify(Request { method: &Method::GET, path, headers: None, body: None }, wishes, 0).unwrap()
+}
+
+pub const ALGORITHMS: [&str; 5] = ["fixed", "anchored", "sliding", "weighted", "bucket"];
+
+pub fn limit(algorithm: &str, count: u64, window: Duration) -> Limit {
+    match algorithm {
+        "fixed" => Limit::fixed(count, window),
+        "anchored" => Limit::anchored(count, window),
+        "sliding" => Limit::sliding(count, window),
+        "weighted" => Limit::weighted(count, window),
+        _ => Limit::bucket(count, window, count),
+    }
+}

@@ -1,0 +1,10 @@
+//! The real limiter against independent providers, in virtual time. Every random choice is seeded.
+
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod learning;
+mod promise;
+mod quotas;
+mod sweep;
+mod world;
