@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::books::Books;
+use crate::config::Upstream;
 use crate::cost::Cost;
 use crate::fleet::{Loan, Node, NodeId};
 use crate::id::AccountId;
@@ -230,14 +231,28 @@ impl Admission {
         }
     }
 
-    pub fn reconfigure(&mut self, rules: &Rules, now: Time) {
+    /// `renamed` has the old and the new account of each key that has changed its account.
+    pub fn reconfigure(&mut self, rules: &Rules, renamed: &[(AccountId, AccountId)], now: Time) {
         self.ledger().set_pool(rules.accounts.iter().map(|(id, _)| *id));
         match self {
             Self::Own(books) => {
                 books.scheduler.set_bounds(rules.queue);
-                books.retune(Arc::clone(&rules.tariff), now);
+                books.reload(Arc::clone(&rules.tariff), now);
+                for &(old, new) in renamed {
+                    books.ledger.rename_account(old, new, now);
+                }
             }
+            // Other nodes may still spend under the old names, so nothing moves.
             Self::Shared(node) => node.reconfigure(rules, now),
+        }
+        self.notice_fresh_accounts(rules, now);
+    }
+
+    /// Where customers have hosts of their own, an account outside the pool is no sign of a lost key.
+    pub fn notice_fresh_accounts(&mut self, rules: &Rules, now: Time) {
+        if !rules.upstream.as_ref().is_some_and(Upstream::has_label) {
+            let now = self.ledger_time(now);
+            self.ledger().notice_fresh_accounts(now);
         }
     }
 

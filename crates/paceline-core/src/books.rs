@@ -49,6 +49,11 @@ impl Books {
         self.scheduler.wake_all();
     }
 
+    pub fn reload(&mut self, tariff: Arc<Tariff>, now: Time) {
+        self.ledger.reload(tariff, now);
+        self.scheduler.wake_all();
+    }
+
     pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
         self.ledger.retune(tariff, now);
         self.scheduler.wake_all();

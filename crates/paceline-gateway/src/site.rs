@@ -76,7 +76,26 @@ impl Site {
                 .add(provider, data, config.redis.as_ref(), running)
                 .map_err(|cause| format!("the provider `{}`: {cause}", provider.name))?;
         }
+        if let Some(running) = running {
+            running.warn_of_renames(&prepared.site);
+        }
         Ok(prepared)
+    }
+
+    /// A provider's counts go by its name and its host.
+    fn warn_of_renames(&self, new: &Self) {
+        for old in self.providers.iter().filter(|old| new.provider(&old.name).is_none()) {
+            let is_heir = |it: &&Provider| {
+                it.upstream.host() == old.upstream.host() && self.provider(&it.name).is_none()
+            };
+            for heir in new.providers.iter().filter(is_heir) {
+                tracing::warn!(
+                    provider = heir.name,
+                    "counts start afresh, since those so far were kept for `{}`",
+                    old.name
+                );
+            }
+        }
     }
 
     pub fn provider(&self, name: &str) -> Option<&Provider> {

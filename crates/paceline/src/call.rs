@@ -66,6 +66,25 @@ impl Call {
         Ok(call)
     }
 
+    /// Takes up the rules of a reload. Returns whether the call now counts under other limits, so that
+    /// a grant for the old ones is no good.
+    pub fn reclassify(&mut self, request: Request<'_>, options: &Options) -> bool {
+        self.setup = self.engine.setup();
+        let request = Request { path: self.setup.rules.below_base(request.path), ..request };
+        let Ok(mut new) = self.setup.rules.classify(request, options.wishes(), self.engine.usual_points())
+        else {
+            return false;
+        };
+        // What may be repeated, and where, was settled by the attempts so far.
+        new.safety = self.classified.safety;
+        if self.progress.in_doubt() {
+            new.claim.account = self.classified.claim.account;
+        }
+        let has_changed = new.claim != self.classified.claim;
+        self.classified = new;
+        has_changed
+    }
+
     fn resume(&mut self, saved: progress::Progress) -> Result<(), Error> {
         let end;
         (self.progress, end) =

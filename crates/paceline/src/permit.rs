@@ -26,10 +26,13 @@ impl Limiter {
     /// Like [`Limiter::acquire`], with the method and path that choose the routes, and with options.
     pub async fn acquire_for(&self, method: &Method, path: &str, options: &Options) -> Result<Permit, Error> {
         let path = path.split_once('?').map_or(path, |(path, _)| path);
-        let mut call =
-            Call::begin(&self.engine, Request { method, path, headers: None, body: None }, options)?;
-        let mut headers = HeaderMap::new();
-        let attempt = call.next_permit(&mut headers).await?;
+        let request = Request { method, path, headers: None, body: None };
+        let (mut call, mut headers) = (Call::begin(&self.engine, request, options)?, HeaderMap::new());
+        let mut attempt = call.next_permit(&mut headers).await?;
+        while !self.engine.is_current(&call.setup) && call.reclassify(request, options) {
+            attempt.give_back();
+            attempt = call.next_permit(&mut headers).await?;
+        }
         Ok(Permit { attempt, call, headers, headers_taken: false })
     }
 }

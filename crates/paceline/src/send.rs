@@ -62,6 +62,10 @@ impl Limiter {
         }
         loop {
             let mut attempt = call.next_attempt(&mut head.headers).await?;
+            if !call.engine.is_current(&call.setup) && call.reclassify(request(&head, transport), options) {
+                attempt.give_back();
+                continue;
+            }
             let sent = {
                 // Pinned here, the transport's large future is not copied into the timeout's.
                 let sending = pin!(transport.send(&head, &mut attempt));
@@ -108,12 +112,19 @@ impl Limiter {
     }
 
     fn begin(&self, head: &Parts, options: &Options, transport: &impl Transport) -> Result<Call, Error> {
-        let (method, path, headers) = (&head.method, head.uri.path(), Some(&head.headers));
-        let mut call =
-            Call::begin(&self.engine, Request { method, path, headers, body: transport.body() }, options)?;
+        let mut call = Call::begin(&self.engine, request(head, transport), options)?;
         call.bytes = transport.size();
         call.check_host(&head.uri)?;
         Ok(call)
+    }
+}
+
+fn request<'a>(head: &'a Parts, transport: &'a impl Transport) -> Request<'a> {
+    Request {
+        method: &head.method,
+        path: head.uri.path(),
+        headers: Some(&head.headers),
+        body: transport.body(),
     }
 }
 

@@ -5,8 +5,8 @@ use std::process::Command;
 use paceline_stub::Reply;
 use tokio::net::TcpStream;
 
-use crate::common::{HOUR, SECOND, expect_text, fields, in_turn, pause, resume, wait_for_queue};
-use crate::support::{Answer, Connection, Folder, Gateway, Launch, Provider, until};
+use crate::common::{HOUR, SECOND, expect_text, fields, in_turn, pause, resume, statuses, wait_for_queue};
+use crate::support::{Answer, Call, Connection, Folder, Gateway, Launch, Provider, until};
 
 #[tokio::test]
 async fn sigterm_lets_calls_in_flight_and_in_the_queue_finish() {
@@ -177,4 +177,41 @@ async fn more_calls_can_wait_than_the_shells_limit_on_open_files() {
     let _waiting: Vec<_> = (0..100).map(|_| gateway.get("/api/x").spawn()).collect();
 
     wait_for_queue(&gateway, 100).await;
+}
+
+#[tokio::test]
+async fn a_key_that_moves_to_a_file_keeps_its_count_and_another_key_is_told_of() {
+    let provider = Provider::echo().await;
+    let config = |key: &str| provider.config(&format!("limits = ['3/hour']\nkeys = [{{ {key} }}]"));
+    let launch =
+        Launch::config(&config("env = 'KEY'")).env("KEY", "k1").file("same", "k1").file("other", "k2");
+    let gateway = launch.start().await;
+    assert_eq!(in_turn(&gateway, "/api/x", 2).await, [200, 200]);
+
+    gateway.reload(&config("file = 'same'")).await;
+    assert_eq!(in_turn(&gateway, "/api/x", 2).await, [200, 429]);
+    assert!(!gateway.log().contains("afresh"));
+
+    gateway.reload(&config("file = 'other'")).await;
+    assert_eq!(gateway.get("/api/x").await.status, 200);
+    expect_text(&gateway.wait_for_log("start afresh").await, &["WARN", "other"]);
+}
+
+#[tokio::test]
+async fn calls_that_wait_through_a_reload_count_under_the_new_routes() {
+    let provider = Provider::echo().await;
+    let config = |pattern: &str| {
+        provider.config(&format!("[[providers.api.routes]]\nmatch = '{pattern}'\nlimits = ['3/hour']"))
+    };
+    let gateway = Gateway::start(&config("GET /x")).await;
+    assert_eq!(gateway.get("/api/x").await.status, 200);
+    pause(&gateway).await;
+    let waiting = tokio::spawn(Call::all((0..2).map(|_| gateway.get("/api/x")).collect::<Vec<_>>()));
+    wait_for_queue(&gateway, 2).await;
+
+    gateway.reload(&config("GET|HEAD /x")).await;
+    resume(&gateway).await;
+
+    assert_eq!(statuses(&waiting.await.unwrap()), [200, 200]);
+    assert_eq!(gateway.get("/api/x").await.status, 429);
 }

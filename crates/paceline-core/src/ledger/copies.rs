@@ -205,6 +205,7 @@ impl Ledger {
     pub(crate) fn replace_with(&mut self, mut stored: Self, closed: bool, now: Time) -> Self {
         stored.common.tariff = Arc::clone(&self.common.tariff);
         stored.resume(closed, now);
+        stored.retune(Arc::clone(&self.common.tariff), now);
         (stored.pool, stored.member) = (self.pool.clone(), self.member);
         (stored.most_scopes, stored.directory_unsaved) = (self.most_scopes, true);
         stored.unsaved = stored.meters.by_scope.keys().copied().collect();

@@ -7,6 +7,7 @@
 mod apart;
 mod bucket;
 mod cap_search;
+mod carry_over;
 mod claim;
 mod copies;
 mod counter;
@@ -177,7 +178,14 @@ impl Ledger {
         }
     }
 
-    /// Applies a changed configuration, keeping every count, pause and lesson.
+    /// Applies a changed configuration, and moves counts that it files under another name.
+    pub fn reload(&mut self, tariff: Arc<Tariff>, now: Time) {
+        let old = std::mem::replace(&mut self.common.tariff, Arc::clone(&tariff));
+        self.carry_over(Some(&old), now);
+        self.retune(tariff, now);
+    }
+
+    /// Applies changed limits, keeping every count, pause and lesson of the groups that stay.
     pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
         self.common.tariff = tariff;
         self.common.revise_margin();

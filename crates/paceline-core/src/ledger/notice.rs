@@ -34,6 +34,20 @@ pub enum Event {
     },
     /// Units a second.
     Neighbour(f64),
+    /// After a change of configuration. `from` and `to` are labels.
+    CountMoved {
+        limit: Rate,
+        from: String,
+        to: String,
+    },
+    CountDropped {
+        limit: Rate,
+        from: String,
+    },
+    PauseDropped {
+        from: String,
+    },
+    FreshAccount,
 }
 
 impl fmt::Display for Event {
@@ -64,6 +78,21 @@ impl fmt::Display for Event {
                     "the provider states a limit of {stated}, not the configured {configured}; the lower holds"
                 )
             }
+            Self::CountMoved { limit, ref from, ref to } => {
+                write!(f, "the count of {limit} has moved from {from} to {to}")
+            }
+            Self::CountDropped { limit, ref from } => write!(
+                f,
+                "the count of {limit} for {from} is dropped, since that limit is no longer configured; \
+                 any limit that takes its place starts afresh"
+            ),
+            Self::PauseDropped { ref from } => {
+                write!(f, "the pause of {from} is dropped, since that route is no longer configured")
+            }
+            Self::FreshAccount => f.write_str(
+                "this key's counts start afresh, while a key that is gone had spent some; \
+                 if they are one key, give it an `account`, which keeps its counts wherever it is read from",
+            ),
             Self::Neighbour(rate) => {
                 write!(
                     f,

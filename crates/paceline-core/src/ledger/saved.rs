@@ -105,16 +105,17 @@ impl Ledger {
         let closed = ledger.load(saved)?;
         let now = ledger.common.clock.time(wall);
         ledger.resume(closed, now);
+        ledger.carry_over(None, now);
+        ledger.retune(Arc::clone(&ledger.common.tariff), now);
         Ok((ledger, now))
     }
 
     /// Goes on from what was loaded. Unless it was `closed`, more may have been spent.
-    pub(crate) fn resume(&mut self, closed: bool, now: Time) {
+    pub(super) fn resume(&mut self, closed: bool, now: Time) {
         if !closed {
             self.take_over(now);
         }
         self.meters.by_scope.values_mut().for_each(Meter::interrupt_pause);
-        self.retune(Arc::clone(&self.common.tariff), now);
     }
 
     /// Fills an empty ledger. Returns whether the lines end with a clean stop.

@@ -158,6 +158,28 @@ impl Rules {
         self.upstream.as_ref().map_or("", |upstream| &upstream.base_path)
     }
 
+    /// What a reload from `old` counts afresh that the ledger cannot tell of. In a fleet, no count moves
+    /// to a new name, since other nodes may still use the old one.
+    pub fn fresh_counts(&self, old: &Self, in_fleet: bool) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.account_from != old.account_from || (self.keys.is_empty() && !old.keys.is_empty()) {
+            warnings.push("accounts are now told apart in another way, so their counts start afresh".into());
+        }
+        let limits_only_in = |rules: &Self, other: &Self| {
+            let mut labels = Vec::new();
+            for (id, group) in &rules.tariff.groups {
+                let others = other.tariff.groups.get(id).map_or(0, |group| group.limits.len());
+                labels.extend((group.limits.len() > others).then(|| group.label.clone()));
+            }
+            labels
+        };
+        if in_fleet && !limits_only_in(old, self).is_empty() {
+            let new = limits_only_in(self, old);
+            warnings.extend(new.iter().map(|label| format!("the count of {label} starts afresh")));
+        }
+        warnings
+    }
+
     /// Settings that are valid, and probably not what the user wants.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();

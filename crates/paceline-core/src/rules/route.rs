@@ -61,6 +61,11 @@ impl Route {
         let places = tariff
             .file((id, &label), limits, route.concurrency.map(|count| count.0))
             .map_err(|message| (Some(written.span()), message))?;
+        if let Some(per) = &route.per {
+            for place in &places {
+                tariff.groups.entry(place.group).or_default().per = Some(per.get_ref().clone());
+            }
+        }
         let lane = route
             .priority
             .as_ref()

@@ -20,13 +20,22 @@ pub struct Tariff {
 }
 
 /// The limits of an account, of a route, or of one name.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Group {
     /// For messages: `the account`, `the route GET /search`.
     pub label: String,
     #[serde(with = "crate::limit::as_fields")]
     pub limits: Vec<Limit>,
     pub concurrency: Option<u32>,
+    /// The `per` of its route. It is neither sent to other nodes nor compared with theirs.
+    #[serde(skip)]
+    pub per: Option<String>,
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.label == other.label && self.limits == other.limits && self.concurrency == other.concurrency
+    }
 }
 
 /// A group that a call is charged to.

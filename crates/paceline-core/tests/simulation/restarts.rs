@@ -98,8 +98,82 @@ fn a_reload_keeps_what_was_spent_under_a_changed_limit() {
         let mut desk = Desk::new("limits = ['5/day']");
         spend(&mut desk, &mut Vec::new(), 4);
         desk.rules = rules(&format!("limits = [{limit}]"));
-        desk.ledger.retune(desk.rules.tariff.clone(), desk.now);
+        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
         assert_eq!(spend(&mut desk, &mut Vec::new(), 20), left, "{limit}");
+    }
+}
+
+/// Spends 4 at `/x/1`, and changes the configuration by a reload or a restart. Gives how many more can go
+/// there, and what the ledger has to say.
+fn after_a_change(before: &str, after: &str, by_restart: bool) -> (usize, String) {
+    let mut desk = Desk::new(before);
+    desk.ask(4, "/x/1", Wishes::default());
+    desk.serve(Span::SECOND);
+    desk.rules = rules(after);
+    if by_restart {
+        let file = desk.ledger.save_closed(desk.now);
+        restart(&mut desk, &file, Span::SECOND);
+    } else {
+        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
+    }
+    desk.ask(20, "/x/1", Wishes::default());
+    let notices: Vec<_> = desk.ledger.take_notices().iter().map(|notice| notice.event.to_string()).collect();
+    (desk.order(Span::MINUTE).len(), notices.join("\n"))
+}
+
+fn route(pattern: &str, settings: &str) -> String {
+    format!("[[routes]]\nmatch = '{pattern}'\n{settings}\n")
+}
+
+#[test]
+fn a_count_follows_its_limit_to_a_new_name() {
+    let hourly = "limits = ['6/hour']";
+    let (plain, for_each) = (route("GET /x/**", hourly), route("/x/{id}", &format!("per = 'id'\n{hourly}")));
+    let changes = [
+        (&plain, route("GET|HEAD /x/**", hourly)),
+        (&plain, route("GET /x/**", "limits = [{ rate = '6/hour', name = 'reads' }]")),
+        (&plain, route("GET /x/**", "limits = [{ rate = '6/hour', scope = 'provider' }]")),
+        (&plain, hourly.into()),
+        (&hourly.into(), "limits = [{ rate = '6/hour', scope = 'provider' }]".into()),
+        (&for_each, route("/x/{id}/**", &format!("per = 'id'\n{hourly}"))),
+        (&for_each, plain.clone()),
+    ];
+    for (before, after) in changes {
+        for by_restart in [false, true] {
+            let (left, said) = after_a_change(before, &after, by_restart);
+            assert!(
+                left == 2 && said.starts_with("the count of 6/hour has moved"),
+                "{after}: {left}, {said}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_count_that_cannot_follow_is_named() {
+    let before = route("GET /x/**", "limits = ['6/hour']");
+    for after in [route("/x/**", "limits = ['7/hour']"), route("/x/{id}", "per = 'id'\nlimits = ['6/hour']")]
+    {
+        let (left, said) = after_a_change(&before, &after, false);
+        assert!(
+            left >= 6 && said.starts_with("the count of 6/hour for the route GET /x/** is dropped"),
+            "{said}"
+        );
+    }
+    let unrelated = before.clone() + &route("/y", "limits = ['6/hour']");
+    assert_eq!(after_a_change(&before, &unrelated, false), (2, String::new()));
+}
+
+#[test]
+fn a_pause_follows_its_route() {
+    for settings in ["limits = ['10/s']", "separate = true"] {
+        let mut desk = Desk::new(&route("GET /x/**", settings));
+        let refused = desk.send("/x/1");
+        desk.answer(refused, 429, &[("retry-after", "30")]);
+        desk.rules = rules(&route("/x/**", settings));
+        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
+        desk.ask(1, "/x/1", Wishes::default());
+        assert_eq!(desk.serve(Span::MINUTE), [(1, 30.0)], "{settings}");
     }
 }
 

@@ -82,7 +82,10 @@ impl Engine {
             tokio::spawn(courier.run(Arc::downgrade(&engine), engine.name.clone()));
             return Ok(engine);
         }
-        Self::open(setup, start, Admission::own)
+        let engine = Self::open(setup, start, Admission::own)?;
+        // Logs what has become of the saved counts.
+        engine.with(|_, _| ());
+        Ok(engine)
     }
 
     fn open(
@@ -104,8 +107,10 @@ impl Engine {
             opened.replace(&ledger.save_all()).map_err(|error| unusable(&error))?;
             store = Some(opened);
         }
+        let mut admission = admit(ledger, &setup.rules);
+        admission.notice_fresh_accounts(&setup.rules, now);
         let state = State {
-            admission: admit(ledger, &setup.rules),
+            admission,
             budget: RetryBudget::default(),
             random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             queue: Queue::default(),
@@ -126,6 +131,11 @@ impl Engine {
 
     pub fn setup(&self) -> Arc<Setup> {
         Arc::clone(&self.setup.read())
+    }
+
+    /// False once a reload has replaced it.
+    pub fn is_current(&self, setup: &Arc<Setup>) -> bool {
+        Arc::ptr_eq(&self.setup.read(), setup)
     }
 
     pub fn timestamp(&self) -> jiff::Timestamp {
@@ -178,6 +188,8 @@ impl Engine {
         let Notice { scope, event } = notice;
         let (provider, account) = (&self.name, self.account_name(scope.account));
         match event {
+            Event::CountMoved { .. } => tracing::info!(provider, "{event}"),
+            Event::CountDropped { .. } | Event::PauseDropped { .. } => tracing::warn!(provider, "{event}"),
             Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::Neighbour(_) => {
                 tracing::info!(provider, account, scope = label, "{event}");
             }
@@ -192,8 +204,13 @@ impl Engine {
     }
 
     pub fn reconfigure(&self, setup: Setup) {
+        let old = self.setup();
+        for warning in setup.rules.fresh_counts(&old.rules, self.fleet().is_some()) {
+            tracing::warn!(provider = self.name, "{warning}");
+        }
+        let renamed = setup.keys.renamed_accounts(&old.keys);
         self.with(|state, now| {
-            state.admission.reconfigure(&setup.rules, now);
+            state.admission.reconfigure(&setup.rules, &renamed, now);
             for (account, _) in &setup.rules.accounts {
                 state.admission.rest(*account, setup.keys.rested_until(*account), now);
             }

@@ -141,6 +141,23 @@ impl Keyring {
         Ok(Self { slots: rules.keys.iter().map(load).collect::<Result<_, String>>()? })
     }
 
+    /// The old and the new account of each key that is the same as before, and whose old account is gone.
+    pub fn renamed_accounts(&self, previous: &Self) -> Vec<(AccountId, AccountId)> {
+        let has = |ring: &Self, account| ring.slots.iter().any(|slot| slot.account == account);
+        let mut renamed = Vec::new();
+        for old in previous.slots.iter().filter(|old| !has(self, old.account)) {
+            let value = old.state.lock().value.clone();
+            let is_same = |new: &&Arc<Slot>| {
+                new.key.source == old.key.source || (value.is_some() && new.state.lock().value == value)
+            };
+            let new = self.slots.iter().filter(|new| !has(previous, new.account)).find(is_same);
+            renamed.extend(new.map(|new| (old.account, new.account)));
+        }
+        renamed.sort_unstable();
+        renamed.dedup_by_key(|(old, _)| *old);
+        renamed
+    }
+
     /// The keys that may serve an account. A customer with no key of its own shares all.
     fn of(&self, account: AccountId) -> impl Iterator<Item = &Arc<Slot>> {
         let has_own = self.slots.iter().any(|slot| slot.account == account);

@@ -152,6 +152,12 @@ impl Counter {
         }
     }
 
+    /// Adds all that `other` has counted, and keeps its pace.
+    pub fn absorb(&mut self, other: &mut Self, cx: &Context<'_>) {
+        self.catch_up(other, None, cx);
+        self.keep_pace_of(other);
+    }
+
     /// Comes to say that at least as much is spent as `other` says.
     pub fn cover(&mut self, other: &mut Self, cx: &Context<'_>) {
         let more = other.taken(cx).saturating_sub(self.taken(cx));
@@ -162,6 +168,10 @@ impl Counter {
             }
             _ => self.add(more, cx.now, cx),
         }
+        self.keep_pace_of(other);
+    }
+
+    fn keep_pace_of(&mut self, other: &Self) {
         if let (Some(pace), Some(other)) = (&mut self.pace, other.pace) {
             pace.next = pace.next.max(other.next);
         }

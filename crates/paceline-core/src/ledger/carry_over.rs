@@ -1,0 +1,224 @@
+//! Keeps what was spent when a new configuration files it under another name.
+//!
+//! A route's count goes by its `match`, and a key's by where it is read from. Where the same limit or
+//! key turns up under a new name, its count moves there. Otherwise a notice says what starts afresh.
+
+use std::collections::HashSet;
+
+use foldhash::fast::FixedState;
+
+use super::Ledger;
+use super::claim::Scope;
+use super::counter::Counter;
+use super::directory::Directory;
+use super::meter::Meter;
+use super::notice::Event;
+use crate::id::{AccountId, Id};
+use crate::limit::Limit;
+use crate::rules::{Group, Tariff};
+use crate::time::{Span, Time};
+
+/// A limit that has just appeared in a group, and may be an old one under a new name.
+struct NewLimit<'a> {
+    id: Id,
+    group: &'a Group,
+    limit: Limit,
+}
+
+impl NewLimit<'_> {
+    /// Where it would count what `counter` has counted in `scope`, if it is the same limit.
+    fn heir_of(&self, counter: &Counter, scope: Scope, old: Option<&Group>) -> Option<Scope> {
+        let account = match (self.limit.shared, scope.account) {
+            (true, _) => AccountId::EVERYONE,
+            (false, AccountId::EVERYONE) => return None,
+            (false, account) => account,
+        };
+        let part = part_in(self.group, scope, old)?;
+        let is_same = self.limit.unit() == counter.unit && self.limit.rate == counter.rate;
+        is_same.then_some(Scope { account, group: self.id, part })
+    }
+}
+
+/// `None` where `new` divides calls in a way that `scope` did not.
+fn part_in(new: &Group, scope: Scope, old: Option<&Group>) -> Option<Id> {
+    match &new.per {
+        None => Some(Id::NONE),
+        Some(_) if scope.part == Id::NONE || old.is_some_and(|old| old.per != new.per) => None,
+        Some(_) => Some(scope.part),
+    }
+}
+
+fn has_limit_for(group: Option<&Group>, counter: &Counter) -> bool {
+    let is_kept = |limit: &Limit| limit.unit() == counter.unit && limit.rate.period == counter.rate.period;
+    group.is_some_and(|group| group.limits.iter().any(is_kept))
+}
+
+impl Ledger {
+    /// Comes between the change of tariff and the retuning of the meters, which drops counts that have
+    /// no limit. `old` is not known after a restart.
+    pub(super) fn carry_over(&mut self, old: Option<&Tariff>, now: Time) {
+        let tariff = std::sync::Arc::clone(&self.common.tariff);
+        let new_limits = self.new_limits(&tariff, old);
+        let is_left = |scope: &Scope, meter: &Meter| match tariff.groups.get(&scope.group) {
+            Some(group) => meter.counters.iter().any(|counter| !has_limit_for(Some(group), counter)),
+            None => scope.group != Directory::UNSORTED && self.directory.name(scope.group).is_none(),
+        };
+        let left = self.meters.by_scope.iter().filter(|(scope, meter)| is_left(scope, meter));
+        let mut events = Vec::new();
+        for scope in left.map(|(scope, _)| *scope).collect::<Vec<_>>() {
+            let was = old.and_then(|old| old.groups.get(&scope.group));
+            let mut heirs = self.move_counts(scope, was, &new_limits, now, &mut events);
+            if tariff.groups.contains_key(&scope.group) {
+                continue;
+            }
+            if let (Some(old), true) = (old, heirs.is_empty()) {
+                // Any of the new routes may be the one that was refused.
+                let new = tariff.groups.iter().filter(|(id, _)| !old.groups.contains_key(id));
+                heirs.extend(new.filter_map(|(id, new)| {
+                    Some(Scope { group: *id, part: part_in(new, scope, was)?, ..scope })
+                }));
+            }
+            self.move_pause(scope, was, &heirs, now, &mut events);
+        }
+        self.tell(Self::account_scope(AccountId::EVERYONE), &mut events);
+    }
+
+    fn new_limits<'a>(&self, tariff: &'a Tariff, old: Option<&Tariff>) -> Vec<NewLimit<'a>> {
+        let kind = |id: Id, limit: &Limit| (id, limit.unit(), limit.rate.period.0);
+        let mut known = HashSet::<_, FixedState>::default();
+        for (scope, meter) in &self.meters.by_scope {
+            known.extend(
+                meter.counters.iter().map(|counter| (scope.group, counter.unit, counter.rate.period.0)),
+            );
+        }
+        for (id, group) in old.iter().flat_map(|old| &old.groups) {
+            known.extend(group.limits.iter().map(|limit| kind(*id, limit)));
+        }
+        let mut new_limits = Vec::new();
+        for (&id, group) in &tariff.groups {
+            let limits = group.limits.iter().filter(|limit| !known.contains(&kind(id, limit)));
+            new_limits.extend(limits.map(|limit| NewLimit { id, group, limit: limit.less(tariff.headroom) }));
+        }
+        new_limits
+    }
+
+    /// Returns the scopes that took over a count.
+    fn move_counts(
+        &mut self,
+        scope: Scope,
+        was: Option<&Group>,
+        new_limits: &[NewLimit<'_>],
+        now: Time,
+        events: &mut Vec<Event>,
+    ) -> Vec<Scope> {
+        let cx = self.common.at(now);
+        let (group, mut heirs) = (cx.tariff.groups.get(&scope.group), Vec::new());
+        let counters = self.meters.get(scope, &cx).counters.iter();
+        for mut counter in counters.filter(|it| !has_limit_for(group, it)).cloned().collect::<Vec<_>>() {
+            counter.close(&cx);
+            let (limit, from, known) = (counter.rate, label(was.or(group)), heirs.len());
+            for new in new_limits {
+                let Some(heir) = new.heir_of(&counter, scope, was) else { continue };
+                let meter = self.meters.get(heir, &cx);
+                meter.retune(Some(new.group), &cx);
+                let same = meter.counters.iter_mut().find(|it| it.unit == counter.unit && it.rate == limit);
+                if let Some(same) = same {
+                    same.absorb(&mut counter, &cx);
+                }
+                heirs.push(heir);
+                tell_once(
+                    events,
+                    Event::CountMoved { limit, from: from.clone(), to: new.group.label.clone() },
+                );
+            }
+            // In its own group, a limit of another period starts from this one's count.
+            let is_replaced =
+                new_limits.iter().any(|it| it.id == scope.group && it.limit.unit() == counter.unit);
+            if heirs.len() == known && !is_replaced && counter.is_worth_keeping(&cx) {
+                tell_once(events, Event::CountDropped { limit, from });
+            }
+        }
+        self.unsaved.extend(&heirs);
+        heirs
+    }
+
+    fn move_pause(
+        &mut self,
+        scope: Scope,
+        was: Option<&Group>,
+        heirs: &[Scope],
+        now: Time,
+        events: &mut Vec<Event>,
+    ) {
+        let cx = self.common.at(now);
+        let Some(pause) = self.meters.get(scope, &cx).pause.take().filter(|pause| pause.until > now) else {
+            return;
+        };
+        if heirs.is_empty() {
+            tell_once(events, Event::PauseDropped { from: label(was) });
+        }
+        for &heir in heirs {
+            let meter = self.meters.get(heir, &cx);
+            if meter.pause.as_ref().is_none_or(|own| own.until < pause.until) {
+                meter.pause = Some(pause.clone());
+                meter.interrupt_pause();
+            }
+        }
+    }
+
+    /// The key of the account `old` now goes by the name `new`.
+    pub(crate) fn rename_account(&mut self, old: AccountId, new: AccountId, now: Time) {
+        let cx = self.common.at(now);
+        let scopes = self.meters.by_scope.keys().filter(|scope| scope.account == old);
+        for scope in scopes.copied().collect::<Vec<_>>() {
+            // The old meter stays, to hear of the attempts that are in flight.
+            let meter = self.meters.get(scope, &cx);
+            let mut counters = meter.counters.clone();
+            meter.counters.iter_mut().for_each(|counter| *counter = counter.emptied());
+            let (gauges, pause, learner) =
+                (std::mem::take(&mut meter.gauges), meter.pause.take(), meter.learner.take());
+
+            let heir = self.meters.get(Scope { account: new, ..scope }, &cx);
+            for (own, counter) in heir.counters.iter_mut().zip(&mut counters) {
+                counter.close(&cx);
+                own.absorb(counter, &cx);
+            }
+            (heir.gauges, heir.pause, heir.learner) = (gauges, pause, learner);
+            heir.interrupt_pause();
+        }
+    }
+
+    /// Tells of the accounts of the pool that have spent nothing, if one that has left it had.
+    pub(crate) fn notice_fresh_accounts(&mut self, now: Time) {
+        let cx = self.common.at(now);
+        let (mut fresh, mut has_lost_a_count) = (self.pool.clone(), false);
+        for (scope, meter) in &mut self.meters.by_scope {
+            fresh.retain(|account| *account != scope.account);
+            if scope.account != AccountId::EVERYONE && !self.pool.contains(&scope.account) {
+                has_lost_a_count |= meter.counters.iter_mut().any(|counter| counter.is_worth_keeping(&cx))
+                    || meter.pause.as_ref().is_some_and(|pause| pause.until > now);
+            }
+        }
+        for account in fresh.into_iter().filter(|_| has_lost_a_count) {
+            self.tell(Self::account_scope(account), &mut vec![Event::FreshAccount]);
+        }
+    }
+}
+
+impl Counter {
+    /// What a quick limit has counted is soon gone anyway.
+    fn is_worth_keeping(&mut self, cx: &super::Context<'_>) -> bool {
+        self.binds() && self.taken(cx) > 0 && self.clear_at(cx.clock) > cx.now + Span::secs(5)
+    }
+}
+
+fn label(group: Option<&Group>) -> String {
+    group.map_or("a former route", |group| &group.label).into()
+}
+
+/// Many accounts have the same to say.
+fn tell_once(events: &mut Vec<Event>, event: Event) {
+    if !events.contains(&event) {
+        events.push(event);
+    }
+}
