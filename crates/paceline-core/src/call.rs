@@ -31,6 +31,8 @@ pub struct Progress {
 pub struct Attempt<'a> {
     pub sent: Time,
     pub ending: Ending<'a>,
+    /// The ending is that of a later request, to which the provider's answer led.
+    pub was_redirected: bool,
     pub repeatable: bool,
     pub other_account: bool,
     /// From 0 to 1.
@@ -122,7 +124,7 @@ impl Call {
                 Safety::Keyed(life) => Safety::Keyed(life.saturating_sub(key_age)),
                 other => other,
             },
-            in_doubt: self.in_doubt(),
+            in_doubt: self.in_doubt() || attempt.was_redirected,
             repeatable: attempt.repeatable,
             // A job loses nothing by waiting, so an outage must not end it early.
             affordable: self.durable || budget.has_room(now),

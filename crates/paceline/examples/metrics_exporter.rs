@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use paceline::{BoxError, Limiter, Options};
 use paceline_stub::{Dialect, Limit, Stub};
-use reqwest_middleware::ClientBuilder;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
@@ -15,7 +14,7 @@ async fn main() -> Result<(), BoxError> {
         Stub::builder().limit(Limit::anchored(10, Duration::from_secs(1))).dialect(Dialect::Ietf).build();
     let server = api.listen("127.0.0.1:0").await?;
 
-    let client = ClientBuilder::new(reqwest::Client::new()).with(Limiter::builder().build()?).build();
+    let client = Limiter::builder().build()?.client(reqwest::Client::builder())?;
     for round in 0..4 {
         for zone in 0..8 {
             let fresh = Options::new().deadline(Duration::from_millis(1500));

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use paceline::{BoxError, Limiter, Options, Report};
 use paceline_stub::{Limit, Stub};
-use reqwest_middleware::ClientBuilder;
 use tokio::task::JoinSet;
 
 #[tokio::main]
@@ -13,7 +12,7 @@ async fn main() -> Result<(), BoxError> {
     let server = shop.listen("127.0.0.1:0").await?;
 
     let limiter = Limiter::builder().limit("50/s").build()?;
-    let client = ClientBuilder::new(reqwest::Client::new()).with(limiter).build();
+    let client = limiter.client(reqwest::Client::builder())?;
 
     let mut sync = JoinSet::new();
     for product in 0..100 {

@@ -185,10 +185,11 @@ impl Call {
         let keeps_place = wait_is_known && !attempt.is_probe;
         let other_account = self.classified.claim.account == AccountId::POOL
             && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
+        let was_redirected = attempt.was_redirected;
         let (decision, took, now) = self.engine.with(|state, now| {
             let sent = attempt.report(state, ending, now);
             let random = if keeps_place { 0.0 } else { state.random.f64() };
-            let facts = progress::Attempt { sent, ending, repeatable, other_account, random };
+            let facts = progress::Attempt { sent, ending, was_redirected, repeatable, other_account, random };
             (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now - sent, now)
         });
 
@@ -196,7 +197,8 @@ impl Call {
             // Finding the end of an unknown window takes many probes, more than one call has attempts.
             self.seq = None;
         }
-        self.may_have_been_sent |= !matches!(ending, Ending::NotSent) && throttle.is_none();
+        self.may_have_been_sent |=
+            was_redirected || (!matches!(ending, Ending::NotSent) && throttle.is_none());
         self.due = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
         if decision.in_doubt {
             self.stay_on(attempt.account);

@@ -102,7 +102,8 @@ impl Call {
     /// so another key may be tried at once.
     pub fn answered(&mut self, attempt: &mut Attempt, reading: &Reading, repeatable: bool) -> Decision {
         let is_dry = reading.throttle.is_some_and(|throttle| throttle.cause == Cause::Incurable);
-        if let Some(key) = self.credentials.key.take().filter(|_| reading.status == 401 || is_dry) {
+        let is_about_key = (reading.status == 401 || is_dry) && !attempt.was_redirected;
+        if let Some(key) = self.credentials.key.take().filter(|_| is_about_key) {
             let keys = &self.engine.setup().keys;
             let remedy = if is_dry {
                 keys.run_dry(&key, attempt)

@@ -11,6 +11,7 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use tower_service::Service;
 
+use crate::redirects::{self, Watch};
 use crate::{Attempt, Body, BoxError, Error, ErrorKind, Failure, Limiter, Options, Transport};
 
 impl<S> tower_layer::Layer<S> for Limiter {
@@ -28,6 +29,10 @@ impl<S> tower_layer::Layer<S> for Limiter {
 ///
 /// An error of the inner service counts as an unknown result, unless it is a refused connection
 /// or a [`Failure`] that says otherwise.
+///
+/// Put a layer that follows redirects outside this one, so that each request is paced. If tower-http's is
+/// inside, a write that it has redirected is in doubt unless it ends in success, and it is stopped
+/// where it could take a key of the limiter's to another host.
 ///
 /// ```
 /// use bytes::Bytes;
@@ -81,7 +86,8 @@ where
                     format!("cannot hold the request's body in {most} bytes (`max_replay_bytes`): {error}");
                 Error::at_the_door(ErrorKind::RequestBody, message)
             })?;
-            let mut transport = Inner { inner, body: body.to_bytes(), make_body: In::from };
+            let safe_redirects = redirects::safe_redirects(&limiter.setup().rules);
+            let mut transport = Inner { inner, body: body.to_bytes(), make_body: In::from, safe_redirects };
             let (mut response, report) = limiter.send(head, &options, &mut transport).await?;
             response.extensions_mut().insert(report);
             Ok(response)
@@ -93,6 +99,7 @@ struct Inner<S, In> {
     inner: S,
     body: Bytes,
     make_body: fn(Bytes) -> In,
+    safe_redirects: u32,
 }
 
 impl<S, In, Out> Transport for Inner<S, In>
@@ -112,8 +119,21 @@ where
         if !attempt.ready().await {
             return Err(Failure::called_off());
         }
-        let sent = self.inner.call(Request::from_parts(head.clone(), (self.make_body)(self.body.clone())));
-        sent.await.map_err(|error| classify(error.into()))
+        let (mut head, (mut watch, tag)) = (head.clone(), Watch::new());
+        let body = match self.body.is_empty() {
+            // A body type may drop empty bytes at once.
+            true => {
+                head.extensions.insert(tag);
+                Bytes::new()
+            }
+            false => tag.attach(self.body.clone()),
+        };
+        let sending = self.inner.call(Request::from_parts(head, (self.make_body)(body)));
+        let sent = watch.run(sending, self.safe_redirects).await;
+        attempt.was_redirected = watch.was_redirected;
+        let sent =
+            sent.ok_or_else(|| redirects::stopped("put the layer that follows outside the limiter's"))?;
+        sent.map_err(|error| classify(error.into(), watch.has_let_go))
     }
 
     fn body(&self) -> Option<&[u8]> {
@@ -125,7 +145,8 @@ where
     }
 }
 
-fn classify(error: BoxError) -> Failure {
+/// A connection that is refused after the request `has_left` belongs to a later request.
+fn classify(error: BoxError, has_left: bool) -> Failure {
     let error = match error.downcast::<Failure>() {
         Ok(failure) => return *failure,
         Err(error) => error,
@@ -134,5 +155,5 @@ fn classify(error: BoxError) -> Failure {
     let refused = std::iter::successors(Some(first), |cause| (*cause).source())
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
-    if refused { Failure::not_sent(error) } else { Failure::unknown(error) }
+    if refused && !has_left { Failure::not_sent(error) } else { Failure::unknown(error) }
 }

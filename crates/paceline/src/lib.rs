@@ -7,7 +7,7 @@
 //!
 //! # With reqwest
 //!
-//! With the feature `reqwest`, a limiter is a middleware:
+//! With the feature `reqwest`, a limiter makes a client whose every request it paces:
 //!
 //! ```
 //! # #[cfg(feature = "reqwest")]
@@ -16,7 +16,7 @@
 //! # let server = paceline_stub::Stub::builder().build().listen("127.0.0.1:0").await?;
 //! # let url = server.url();
 //! let limiter = paceline::Limiter::builder().limit("10/s").build()?;
-//! let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new()).with(limiter).build();
+//! let client = limiter.client(reqwest::Client::builder())?;
 //! let response = client.get(url).send().await?;
 //! # assert_eq!(response.status(), 200);
 //! # Ok(()) }
@@ -110,6 +110,8 @@ mod middleware;
 mod observe;
 mod options;
 mod permit;
+#[cfg(any(feature = "reqwest", feature = "tower"))]
+mod redirects;
 mod report;
 mod send;
 mod usage;

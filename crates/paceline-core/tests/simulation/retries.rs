@@ -93,7 +93,14 @@ fn conclude(
     ending: Ending<'_>,
     at: Span,
 ) -> paceline_core::retry::Outcome {
-    let attempt = Attempt { sent: START + at, ending, repeatable: true, other_account: false, random: 0.0 };
+    let attempt = Attempt {
+        sent: START + at,
+        ending,
+        was_redirected: false,
+        repeatable: true,
+        other_account: false,
+        random: 0.0,
+    };
     call.conclude(&RetryPolicy::default(), budget, attempt, START + at).outcome
 }
 

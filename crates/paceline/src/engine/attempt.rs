@@ -30,6 +30,8 @@ pub struct Attempt {
     refusal: Option<Box<Reading>>,
     /// It may not be written after all, so the call goes back in line with no attempt spent.
     pub(crate) called_off: bool,
+    /// The client followed a redirect, so the request arrived whatever came of the next.
+    pub(crate) was_redirected: bool,
     /// No body follows, so its report also frees its slot.
     pub(crate) ends_with_report: bool,
     /// What the provider reported that the call cost.
@@ -61,6 +63,7 @@ impl Attempt {
             is_early,
             refusal: None,
             called_off: false,
+            was_redirected: false,
             ends_with_report: false,
             real_cost: None,
         }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod permits;
+mod redirects;
 mod reqwest_client;
 mod saved_state;
 mod waits;
