@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::id::AccountId;
 use crate::retry::{self, Decision, Ending, Outcome, Reason, RetryPolicy, Safety, Situation};
+use crate::stored::{self, Progress};
 use crate::time::{Span, Time};
 
 /// One call's progress towards its outcome.
@@ -15,15 +16,40 @@ pub struct Call {
     /// When the first attempt that may have had an effect was sent. Its key ages from then.
     in_doubt_since: Option<Time>,
     /// It is kept on disk, so no wait is too long, and it keeps its idempotency key through any.
-    durable: bool,
+    stored: Option<Stored>,
 }
 
-/// All that must be kept of a call between its attempts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub attempts: u32,
-    /// How long ago the first attempt that may have had an effect was sent, and on which account.
-    pub doubt: Option<(Duration, AccountId)>,
+#[derive(Clone, Copy, Debug)]
+struct Stored {
+    keep_trying: Duration,
+    trying_since: Option<Time>,
+    ready_since: Time,
+}
+
+impl Stored {
+    fn gives_up_at(&self) -> Option<Time> {
+        self.trying_since.map(|since| since + self.keep_trying.into())
+    }
+
+    fn decide(
+        &mut self,
+        usual: &RetryPolicy,
+        attempt: &Attempt<'_>,
+        situation: &Situation,
+        now: Time,
+    ) -> Decision {
+        // An outage that ended before its first attempt has used up none of its time.
+        if self.trying_since.is_none() || (situation.attempt == 1 && !attempt.is_down) {
+            self.trying_since = Some(attempt.sent);
+        }
+        let time_left = self.gives_up_at().unwrap_or(now) - now;
+        let policy = stored::policy(usual, situation.attempt, time_left.into(), attempt.is_down);
+        let mut decision = retry::decide(&policy, attempt.ending, situation);
+        if !usual.is_attempts_written && matches!(decision.reason, Reason::AttemptsUsed(_)) {
+            decision.reason = Reason::TriedFor(self.keep_trying);
+        }
+        decision
+    }
 }
 
 /// What only the sender knows about an attempt.
@@ -35,37 +61,80 @@ pub struct Attempt<'a> {
     pub was_redirected: bool,
     pub repeatable: bool,
     pub other_account: bool,
+    /// The breaker is open, after this attempt.
+    pub is_down: bool,
     /// From 0 to 1.
     pub random: f64,
 }
 
 impl Call {
     pub fn new(safety: Safety, deadline: Option<Time>) -> Self {
-        Self { safety, deadline, attempts: 0, in_doubt_since: None, durable: false }
+        Self { safety, deadline, attempts: 0, in_doubt_since: None, stored: None }
     }
 
     /// Takes up a call that is kept on disk. Also returns its end, if it cannot be sent again, as
     /// when a crash left its last attempt's result unknown.
-    pub fn resume(self, progress: Progress, policy: &RetryPolicy, now: Time) -> (Self, Option<Decision>) {
+    pub fn resume(
+        self,
+        progress: Progress,
+        keep_trying: Duration,
+        policy: &RetryPolicy,
+        now: Time,
+    ) -> (Self, Option<Decision>) {
         let age = progress.doubt.map(|(age, _)| age).filter(|_| self.safety != Safety::Read);
         let in_doubt_since = age.map(|age| now - Span::from(age));
         let reason = match (self.safety, age) {
             (Safety::Unsafe, Some(_)) => Some(Reason::UnsafeToRepeat),
             (Safety::Keyed(life), Some(age)) if age >= life => Some(Reason::KeyExpires),
-            _ => (progress.attempts >= policy.attempts).then_some(Reason::AttemptsUsed(progress.attempts)),
+            _ => (policy.is_attempts_written && progress.attempts >= policy.attempts)
+                .then_some(Reason::AttemptsUsed(progress.attempts)),
         };
-        let outcome = if age.is_some() { Outcome::Review } else { Outcome::Stop };
-        let end =
-            reason.map(|reason| Decision { outcome, wait: Duration::ZERO, reason, in_doubt: age.is_some() });
-        (Self { attempts: progress.attempts, in_doubt_since, durable: true, ..self }, end)
+        let stored = Stored {
+            keep_trying,
+            trying_since: progress.trying_for.map(|age| now - Span::from(age)),
+            ready_since: now - Span::from(progress.ready_for),
+        };
+        let call = Self { attempts: progress.attempts, in_doubt_since, stored: Some(stored), ..self };
+        let end = reason.map(|reason| call.end(reason));
+        (call, end)
+    }
+
+    /// The call ends without another attempt.
+    fn end(&self, reason: Reason) -> Decision {
+        let outcome = if self.in_doubt() { Outcome::Review } else { Outcome::Stop };
+        Decision { outcome, wait: Duration::ZERO, reason, in_doubt: self.in_doubt() }
     }
 
     /// `account` is the one that the call is tied to while it is in doubt.
-    pub fn progress(&self, account: AccountId, now: impl FnOnce() -> Time) -> Progress {
+    pub fn progress(&self, account: AccountId, now: impl Fn() -> Time) -> Progress {
+        let age = |since: Time| Duration::from(now() - since);
         Progress {
             attempts: self.attempts,
-            doubt: self.in_doubt_since.map(|since| ((now() - since).into(), account)),
+            doubt: self.in_doubt_since.map(|since| (age(since), account)),
+            trying_for: self.stored.and_then(|stored| stored.trying_since).map(age),
+            ready_for: self.stored.map(|stored| age(stored.ready_since)).unwrap_or_default(),
         }
+    }
+
+    /// Whether an attempt that ended so is surely the call's first to fail. Earlier ones may have been refused.
+    pub fn is_first_failure(&self, ending: Ending<'_>) -> bool {
+        let has_left = !matches!(ending, Ending::NotSent);
+        self.attempts == 0 || (has_left && self.safety == Safety::Unsafe)
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// An outage that began at `since` holds this stored call. Gives the time until which it waits, or
+    /// its end if that has come.
+    pub fn held_by_outage(&mut self, since: Time, policy: &RetryPolicy, now: Time) -> Result<Time, Decision> {
+        let Some(stored) = self.stored.as_mut().filter(|_| !policy.is_attempts_written) else {
+            return Ok(Time::UNKNOWN);
+        };
+        stored.trying_since.get_or_insert(since.max(stored.ready_since));
+        let reason = Reason::TriedFor(stored.keep_trying);
+        stored.gives_up_at().filter(|time| now < *time).ok_or_else(|| self.end(reason))
     }
 
     /// For a write that turned out to have been sent without its idempotency key.
@@ -98,7 +167,7 @@ impl Call {
 
     /// The outcome if the next attempt gets no turn in time.
     pub fn postponed(&self) -> Outcome {
-        retry::postponed(self.safety, self.in_doubt() && !self.durable)
+        retry::postponed(self.safety, self.in_doubt() && !self.is_stored())
     }
 
     /// Counts an attempt that is repeated for a reason outside the retry policy, such as a renewed key.
@@ -127,24 +196,20 @@ impl Call {
             in_doubt: self.in_doubt() || attempt.was_redirected,
             repeatable: attempt.repeatable,
             // A job loses nothing by waiting, so an outage must not end it early.
-            affordable: self.durable || budget.has_room(now),
+            affordable: self.is_stored() || budget.has_room(now),
             other_account: attempt.other_account,
             time_left: self.deadline.map(|deadline| (deadline - now).into()),
             random: attempt.random,
         };
-        let mut decision = match self.durable {
-            true => retry::decide(
-                &RetryPolicy { max_wait: Duration::MAX, ..policy.clone() },
-                attempt.ending,
-                &situation,
-            ),
-            false => retry::decide(policy, attempt.ending, &situation),
+        let mut decision = match &mut self.stored {
+            Some(stored) => stored.decide(policy, &attempt, &situation, now),
+            None => retry::decide(policy, attempt.ending, &situation),
         };
         self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
         let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
         match decision.outcome {
             Outcome::Success => budget.earn(RetryBudget::FOR_A_SUCCESS),
-            Outcome::Retry if self.durable => decision.outcome = Outcome::Defer,
+            Outcome::Retry if self.is_stored() => decision.outcome = Outcome::Defer,
             Outcome::Retry if !throttled => budget.earn(-1.0),
             _ => {}
         }

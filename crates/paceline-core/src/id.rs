@@ -62,6 +62,12 @@ impl From<AccountId> for u64 {
     }
 }
 
+impl From<AccountId> for Id {
+    fn from(account: AccountId) -> Self {
+        Self(account.0)
+    }
+}
+
 impl From<u64> for AccountId {
     fn from(stored: u64) -> Self {
         Self(stored)

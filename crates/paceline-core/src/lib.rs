@@ -11,6 +11,7 @@
 
 pub mod admission;
 mod books;
+pub mod breaker;
 pub mod calendar;
 pub mod call;
 pub mod config;
@@ -25,6 +26,7 @@ pub mod rules;
 mod saved_number;
 pub mod scheduler;
 pub mod signal;
+pub mod stored;
 pub mod time;
 pub mod units;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::signal::{Cause, Reading, WaitSource};
-use crate::units::Seconds;
+use crate::units::{Roughly, Seconds};
 
 /// Jitter exists to spread callers out, and a few seconds are enough for that.
 const MOST_JITTER: Duration = Duration::from_secs(5);
@@ -25,6 +25,9 @@ pub struct RetryPolicy {
     pub max_wait: Duration,
     /// The wait after a throttle that states none.
     pub penalty: Option<Duration>,
+    /// What the user wrote holds for stored work too. The rest gives way to its own patience.
+    pub is_attempts_written: bool,
+    pub is_backoff_written: bool,
 }
 
 impl Default for RetryPolicy {
@@ -37,6 +40,8 @@ impl Default for RetryPolicy {
             statuses: vec![408, 429, 500, 502, 503, 504, 529],
             max_wait: Duration::from_secs(60),
             penalty: None,
+            is_attempts_written: false,
+            is_backoff_written: false,
         }
     }
 }
@@ -150,9 +155,17 @@ pub enum Reason {
     KeyExpires,
     NotRepeatable,
     AttemptsUsed(u32),
+    /// For stored work, with the value of `keep_trying`.
+    TriedFor(Duration),
     BudgetSpent,
-    OverMaxWait { wait: Duration, max_wait: Duration },
-    PastDeadline { wait: Duration, time_left: Duration },
+    OverMaxWait {
+        wait: Duration,
+        max_wait: Duration,
+    },
+    PastDeadline {
+        wait: Duration,
+        time_left: Duration,
+    },
 }
 
 /// Where the length of a wait came from.
@@ -297,6 +310,9 @@ impl fmt::Display for Reason {
             Self::KeyExpires => f.write_str("the idempotency key would expire before the next attempt"),
             Self::NotRepeatable => f.write_str("the request cannot be sent again"),
             Self::AttemptsUsed(attempts) => write!(f, "all {attempts} attempts are used (`retry.attempts`)"),
+            Self::TriedFor(time) => {
+                write!(f, "it has been tried for {} (`jobs.keep_trying`)", Roughly(time.as_secs_f64()))
+            }
             Self::BudgetSpent => f.write_str("so many calls are failing that the retry budget is spent"),
             Self::OverMaxWait { wait, max_wait } => {
                 write!(

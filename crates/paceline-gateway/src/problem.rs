@@ -13,6 +13,8 @@ use crate::upstream::UpstreamError;
 const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
 const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
+/// Goes both ways between `send` and a gateway, which then treats the row as stored work.
+pub(crate) const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
@@ -247,6 +249,10 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
     headers.insert(OUTCOME, HeaderValue::from_static(report.map_or(Outcome::Stop, Report::outcome).as_str()));
     headers.insert(ATTEMPTS, number(report.map_or(0, Report::attempts).into()));
     headers.insert(WAITED, number(report.map_or(0, |report| report.waited().as_millis() as u64)));
+    if let Some(report) = report.filter(|report| report.is_stored()) {
+        headers
+            .extend(HeaderValue::try_from(report.progress().to_string()).ok().map(|value| (PROGRESS, value)));
+    }
     if report.is_some_and(Report::discourages_retry) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }

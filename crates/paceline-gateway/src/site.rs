@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderValue;
 use paceline::Limiter;
@@ -31,6 +32,8 @@ pub(crate) struct Site {
     pub guard: Guard,
     pub terms: Arc<Terms>,
     pub webhooks: BTreeMap<String, Webhook>,
+    /// For jobs, and for the rows of `send`.
+    pub keep_trying: Duration,
 }
 
 pub(crate) struct Provider {
@@ -67,8 +70,16 @@ impl Site {
         let tls = config.tls.as_ref().map(crate::tls::acceptor).transpose()?;
         let terms = Arc::new(Terms { tls, timeout: config.caller_timeout });
         let webhooks = Webhook::all(config)?;
-        let mut prepared =
-            Prepared { site: Self { providers: Vec::new(), guard, terms, webhooks }, changes: Vec::new() };
+        let mut prepared = Prepared {
+            site: Self {
+                providers: Vec::new(),
+                guard,
+                terms,
+                webhooks,
+                keep_trying: config.jobs.keep_trying.0,
+            },
+            changes: Vec::new(),
+        };
         for provider in &config.providers {
             let same_host = |it: &&Provider| it.upstream.host() == provider.upstream.host();
             let running = running.and_then(|site| site.provider(&provider.name)).filter(same_host);

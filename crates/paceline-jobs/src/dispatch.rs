@@ -31,6 +31,8 @@ pub struct Run {
     pub request: Request,
     pub progress: Progress,
     pub deadline: Option<Timestamp>,
+    /// The lane of a job ordered after it, where that is higher than its own.
+    pub inherited_lane: Option<String>,
     pub checkpoint: Checkpoint,
 }
 
@@ -44,6 +46,7 @@ pub enum Verdict {
     },
     /// It got no turn, and expects none before `until`. Neither would the jobs behind it.
     NoTurn {
+        progress: Progress,
         until: Timestamp,
         reason: String,
     },
@@ -83,7 +86,7 @@ impl Checkpoint {
             jobs.with_window(|window| window.began(*line));
         }
         let doubt = progress.doubt.or(account.map(|account| Doubt { since: self.now(), account }));
-        let progress = Progress { attempts: progress.attempts + 1, doubt };
+        let progress = Progress { attempts: progress.attempts + 1, doubt, ..progress };
         self.record(Step::Sending(progress)).await.map(|()| progress)
     }
 
@@ -133,7 +136,7 @@ impl Jobs {
                 match item {
                     News::Due(line, due) => self.expect_jobs([(line, due)]),
                     News::Settled(job) => self.bell(job).notify_waiters(),
-                    News::Cancelled(job) => {
+                    News::Recalled(job) => {
                         self.recall(job);
                         self.bell(job).notify_waiters();
                     }
@@ -185,10 +188,17 @@ impl Jobs {
     }
 
     async fn carry(self, line: Line, claimed: Claimed, sender: impl Sender) {
-        let Claimed { lease, job, progress, deadline, request } = claimed;
+        let Claimed { lease, job, progress, deadline, inherited_lane, request } = claimed;
         let (id, bytes) = (job.id.clone(), request.size());
         let held = Arc::new(Held { jobs: self.clone(), line, lease, began: AtomicBool::new(false) });
-        let run = Run { job, request, progress, deadline, checkpoint: Checkpoint(Arc::clone(&held)) };
+        let run = Run {
+            job,
+            request,
+            progress,
+            deadline,
+            inherited_lane,
+            checkpoint: Checkpoint(Arc::clone(&held)),
+        };
         let verdict = self.send(run, sender, &held).await;
 
         let now = self.now();
@@ -198,7 +208,7 @@ impl Jobs {
             Some(Verdict::Wait { progress, until, reason }) => {
                 (wait(progress, Some(until), true, Some(reason)), Some(until))
             }
-            Some(Verdict::NoTurn { until, reason }) => {
+            Some(Verdict::NoTurn { progress, until, reason }) => {
                 self.with_window(|window| window.stall(line, until, now));
                 (wait(progress, Some(until), false, Some(reason)), Some(now))
             }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::{Map, Value, json};
 
-use crate::job::{Answer, Job, Line, NewJob, Progress, Request, digest};
+use crate::job::{Answer, Job, Lane, Line, NewJob, Progress, Request, digest};
 
 /// Before a webhook's name, in the place of a provider's, which can hold no colon.
 pub const WEBHOOK_PREFIX: &str = "webhook:";
@@ -32,7 +32,8 @@ pub(crate) fn delivery(webhook: &str, job: &Job, fence: i64, answer: Option<&Ans
         not_before: None,
         deadline: None,
         notify: None,
-        keep_request: true,
+        lane: Lane::default(),
+        redacted: None,
         progress: Progress::default(),
         request: Request { body: body.into(), ..Request::default() },
     }

@@ -139,7 +139,14 @@ impl Jobs {
 
     /// Gives each job as it now is, or why it was left alone.
     pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>, StoreError> {
-        let seqs = jobs.iter().map(|job| job.seq).collect();
+        self.change_by_seq(jobs.iter().map(|job| job.seq).collect(), action).await
+    }
+
+    async fn change_by_seq(
+        &self,
+        seqs: Vec<i64>,
+        action: Action,
+    ) -> Result<Vec<Result<Job, String>>, StoreError> {
         self.to_the_end(|jobs| async move {
             let changes = jobs.0.store.change(seqs, action, jobs.now()).await?;
             for job in changes.jobs.iter().flatten() {
@@ -154,15 +161,23 @@ impl Jobs {
         .await
     }
 
-    /// Goes from the newest back, so it ends while jobs keep coming, and cancelling an ordered job does
-    /// not start the next one that is to be cancelled.
+    /// Looks from the newest back, so it ends while jobs keep coming.
     pub async fn change_all(&self, mut filter: Filter, action: Action) -> Result<Tally, StoreError> {
-        let mut tally = Tally::default();
+        let (mut tally, mut jobs) = (Tally::default(), Vec::new());
         for _ in 0..BATCHES {
-            let jobs = self.list(filter.clone(), BATCH).await?;
-            let Some(oldest) = jobs.last() else { return Ok(tally) };
-            filter.before = Some(oldest.seq);
-            for result in self.change(&jobs, action).await? {
+            let page = self.list(filter.clone(), BATCH).await?;
+            filter.before = page.last().map(|oldest| oldest.seq);
+            jobs.extend(page.iter().map(|job| job.seq));
+            if page.is_empty() {
+                break;
+            }
+        }
+        // Ordered jobs are retried from the first. They are cancelled from the last, so that none starts.
+        if action == Action::Retry {
+            jobs.reverse();
+        }
+        for batch in jobs.chunks(BATCH) {
+            for result in self.change_by_seq(batch.to_vec(), action).await? {
                 *(if result.is_ok() { &mut tally.changed } else { &mut tally.skipped }) += 1;
                 tally.reason = tally.reason.or(result.err());
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use paceline_core::AccountId;
+use paceline_core::{AccountId, stored};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
@@ -42,8 +42,10 @@ pub struct Job {
     pub reason: Option<String>,
     /// An earlier attempt may have had its effect.
     pub in_doubt: bool,
-    /// It is in review, or has stopped and its request is still kept.
+    /// It is in review, or has stopped or been cancelled and has lost no credentials by that.
     pub can_retry: bool,
+    /// Until it ends: what it will lose if it stops or is cancelled. Null if nothing.
+    pub warning: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -89,7 +91,14 @@ impl State {
     }
 
     pub(crate) fn allows_retry(self, keeps_request: bool) -> bool {
-        self == Self::Review || (self == Self::Stopped && keeps_request)
+        self == Self::Review || (matches!(self, Self::Stopped | Self::Cancelled) && keeps_request)
+    }
+
+    pub(crate) fn warning(self, keeps_request: bool) -> Option<&'static str> {
+        (!keeps_request && !self.has_ended()).then_some(
+            "its caller's credentials are erased when it ends, so it cannot be retried once it has stopped or \
+             been cancelled; to keep that possible, let the gateway hold the `keys`",
+        )
     }
 }
 
@@ -116,6 +125,7 @@ pub struct NewJob {
     pub method: String,
     pub route: Option<String>,
     pub line: Line,
+    pub lane: Lane,
     /// Tells a repeat of the request from another request under the same id.
     pub fingerprint: [u8; 32],
     /// Jobs with one key go one at a time, in order of arrival.
@@ -124,10 +134,26 @@ pub struct NewJob {
     pub deadline: Option<Timestamp>,
     /// The webhook that is told of its result.
     pub notify: Option<String>,
-    /// The request holds no credentials, so it is kept for a retry if the job stops.
-    pub keep_request: bool,
     pub progress: Progress,
     pub request: Request,
+    /// The request without its caller's credentials, where it has any. Only this outlives the job's end.
+    pub redacted: Option<Request>,
+}
+
+impl NewJob {
+    /// What is kept to the last, and what is erased when the job ends. A body that both have is in the first.
+    pub(crate) fn split_request(&self) -> (&Request, Option<Request>) {
+        let Some(redacted) = &self.redacted else { return (&self.request, None) };
+        let body = if redacted.body == self.request.body { Bytes::new() } else { self.request.body.clone() };
+        (redacted, Some(Request { body, ..self.request.clone() }))
+    }
+}
+
+/// A job's lane. The jobs ordered before it take it over, if theirs has a lower weight.
+#[derive(Clone, Debug, Default)]
+pub struct Lane {
+    pub name: String,
+    pub weight: u32,
 }
 
 /// Jobs that wait for the same things. A line is served in order, and holds back no other.
@@ -161,6 +187,15 @@ pub struct Request {
 }
 
 impl Request {
+    /// Undoes [`NewJob::split_request`].
+    pub(crate) fn join(self, credentials: Option<Self>) -> Self {
+        match credentials {
+            Some(whole) if whole.body.is_empty() => Self { body: self.body, ..whole },
+            Some(whole) => whole,
+            None => self,
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         self.target.len() + headers + self.body.len()
@@ -172,6 +207,8 @@ impl Request {
 pub struct Progress {
     pub attempts: u32,
     pub doubt: Option<Doubt>,
+    /// When it first failed, or was first held by an outage.
+    pub trying_since: Option<Timestamp>,
 }
 
 /// The first attempt that may have had an effect.
@@ -182,15 +219,23 @@ pub struct Doubt {
 }
 
 impl Progress {
-    pub fn from_call(call: paceline_core::call::Progress, now: Timestamp) -> Self {
-        let doubt = |(age, account)| Doubt { since: now.checked_sub(age).unwrap_or(Timestamp::MIN), account };
-        Self { attempts: call.attempts, doubt: call.doubt.map(doubt) }
+    pub fn from_call(call: stored::Progress, now: Timestamp) -> Self {
+        let since = |age| now.checked_sub(age).unwrap_or(Timestamp::MIN);
+        Self {
+            attempts: call.attempts,
+            doubt: call.doubt.map(|(age, account)| Doubt { since: since(age), account }),
+            trying_since: call.trying_for.map(since),
+        }
     }
 
-    pub fn for_call(self, now: Timestamp) -> paceline_core::call::Progress {
-        let age =
-            |doubt: Doubt| (now.duration_since(doubt.since).try_into().unwrap_or_default(), doubt.account);
-        paceline_core::call::Progress { attempts: self.attempts, doubt: self.doubt.map(age) }
+    pub fn for_call(self, ready_since: Timestamp, now: Timestamp) -> stored::Progress {
+        let age = |since| now.duration_since(since).try_into().unwrap_or_default();
+        stored::Progress {
+            attempts: self.attempts,
+            doubt: self.doubt.map(|doubt| (age(doubt.since), doubt.account)),
+            trying_for: self.trying_since.map(age),
+            ready_for: age(ready_since),
+        }
     }
 }
 

@@ -2,21 +2,24 @@
 //! limiter goes through these two steps.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use paceline_core::AccountId;
 use paceline_core::call as progress;
 use paceline_core::config::Caller;
 use paceline_core::retry::{self, Decision, Ending, Safety};
 use paceline_core::rules::{Classified, Misfit, Request};
 use paceline_core::signal::Reading;
+use paceline_core::stored::Progress;
 use paceline_core::time::{Span, Time};
 use paceline_core::units::Seconds;
+use paceline_core::{AccountId, Id};
 
 use crate::credentials::Credentials;
 use crate::engine::{Attempt, Engine, Setup, Turn, Turned};
 use crate::error::{Details, Error, ErrorKind};
 use crate::observe::Attempted;
 use crate::options::Options;
+use crate::outage::{Evidence, ProbeTurn};
 use crate::report::{Outcome, Report};
 
 pub(crate) struct Call {
@@ -27,6 +30,9 @@ pub(crate) struct Call {
     /// The memory that it holds while it waits.
     pub bytes: usize,
     pub credentials: Credentials,
+    /// Whose breaker it concerns.
+    pub host: Id,
+    pub probe: Option<Box<ProbeTurn>>,
     caller: Option<Arc<Caller>>,
     seq: Option<u64>,
     waited: Span,
@@ -57,12 +63,14 @@ impl Call {
             classified,
             bytes: 0,
             credentials: Credentials::default(),
+            host: options.host(),
+            probe: None,
             seq: None,
             waited: Span::ZERO,
             due: None,
             may_have_been_sent: false,
         };
-        options.durable.map_or(Ok(()), |saved| call.resume(saved))?;
+        options.durable.map_or(Ok(()), |(saved, keep_trying)| call.resume(saved, keep_trying))?;
         Ok(call)
     }
 
@@ -85,12 +93,19 @@ impl Call {
         has_changed
     }
 
-    fn resume(&mut self, saved: progress::Progress) -> Result<(), Error> {
+    fn resume(&mut self, saved: Progress, keep_trying: Duration) -> Result<(), Error> {
         let end;
-        (self.progress, end) =
-            self.progress.clone().resume(saved, &self.setup.rules.retry, self.engine.clock.now());
+        (self.progress, end) = self.progress.clone().resume(
+            saved,
+            keep_trying,
+            &self.setup.rules.retry,
+            self.engine.clock.now(),
+        );
         self.may_have_been_sent = saved.doubt.is_some();
-        saved.doubt.inspect(|(_, account)| self.stay_on(*account));
+        // A row that was handed to a gateway does not always know its account.
+        if let Some((_, account)) = saved.doubt.filter(|(_, account)| *account != AccountId::DEFAULT) {
+            self.stay_on(account);
+        }
         end.map_or(Ok(()), |end| {
             Err(self.error(ErrorKind::Transport, end.reason.to_string(), self.report(end)))
         })
@@ -105,7 +120,7 @@ impl Call {
         }
     }
 
-    fn saved_progress(&self) -> progress::Progress {
+    fn saved_progress(&self) -> Progress {
         self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
     }
 
@@ -186,12 +201,24 @@ impl Call {
         let other_account = self.classified.claim.account == AccountId::POOL
             && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
         let was_redirected = attempt.was_redirected;
-        let (decision, took, now) = self.engine.with(|state, now| {
+        let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
+        let (decision, change, took, now) = self.engine.with(|state, now| {
             let sent = attempt.report(state, ending, now);
+            let change = evidence.tell(&mut state.breakers, sent, now);
             let random = if keeps_place { 0.0 } else { state.random.f64() };
-            let facts = progress::Attempt { sent, ending, was_redirected, repeatable, other_account, random };
-            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), now - sent, now)
+            let is_down = change.is_down;
+            let facts = progress::Attempt {
+                sent,
+                ending,
+                was_redirected,
+                repeatable,
+                other_account,
+                is_down,
+                random,
+            };
+            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), change, now - sent, now)
         });
+        self.announce(&change);
 
         if throttle.is_some() && attempt.is_probe && !wait_is_known {
             // Finding the end of an unknown window takes many probes, more than one call has attempts.
@@ -204,14 +231,20 @@ impl Call {
             self.stay_on(attempt.account);
         }
         self.observe(attempt, ending, took, Some(&decision));
-        self.log(ending, &decision);
+        self.log(ending, &decision, attempt.failed_locally && self.progress.is_stored());
         decision
     }
 
     /// Ends an attempt that failed for its key alone, so that another key can be tried at once.
     pub fn skip(&mut self, attempt: &mut Attempt, ending: Ending<'_>) {
-        let took = self.engine.with(|state, now| now - attempt.report(state, ending, now));
+        let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
+        let (change, took) = self.engine.with(|state, now| {
+            let sent = attempt.report(state, ending, now);
+            (evidence.tell(&mut state.breakers, sent, now), now - sent)
+        });
+        self.announce(&change);
         self.progress.count_attempt();
+        self.credentials.skipped += 1;
         self.observe(attempt, ending, took, None);
     }
 
@@ -224,7 +257,7 @@ impl Call {
     }
 
     /// Paths and queries are never logged: they may hold secrets.
-    fn log(&self, ending: Ending<'_>, decision: &Decision) {
+    fn log(&self, ending: Ending<'_>, decision: &Decision, is_local: bool) {
         let (provider, attempt, reason) = (&self.engine.name, self.progress.attempts(), &decision.reason);
         let status = match ending {
             Ending::Answered(reading) => Some(reading.status),
@@ -238,6 +271,8 @@ impl Call {
             }
             retry::Outcome::Defer => tracing::info!(provider, attempt, status, wait_s, "deferred: {reason}"),
             retry::Outcome::Review => tracing::warn!(provider, attempt, status, "needs review: {reason}"),
+            // Its caller knows better what comes of it.
+            retry::Outcome::Stop if is_local => tracing::debug!(provider, attempt, "not sent: {reason}"),
             retry::Outcome::Stop if matches!(reason, retry::Reason::NotRetryable(..500)) => {
                 tracing::debug!(provider, attempt, status, "stopped: {reason}");
             }
@@ -256,6 +291,7 @@ impl Call {
         Report {
             outcome: Outcome::of(decision.outcome),
             progress: self.saved_progress(),
+            is_stored: self.progress.is_stored(),
             waited: self.waited.into(),
             wait: waits.then_some(decision.wait),
             reason: Some(decision.reason),
@@ -275,7 +311,7 @@ impl Call {
         }))
     }
 
-    fn turned_away(&self, turned: Turned) -> Error {
+    pub fn turned_away(&self, turned: Turned) -> Error {
         let rules = &self.setup.rules;
         let (kind, wait, mut message) = match &turned {
             &Turned::Late { wait, ref for_what, by_deadline } => {
@@ -302,6 +338,7 @@ impl Call {
                 )
             }
             Turned::LedgerFull(bound) => (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached")),
+            Turned::Down(outage) => (ErrorKind::WaitTooLong, Span::millis(100), outage.clone()),
             Turned::Stopping => {
                 (ErrorKind::WaitTooLong, Span::ZERO, "Paceline is stopping; send the call again".into())
             }
@@ -316,6 +353,7 @@ impl Call {
         let report = Report {
             outcome,
             progress: self.saved_progress(),
+            is_stored: self.progress.is_stored(),
             waited: self.waited.into(),
             wait,
             reason: None,

@@ -17,6 +17,8 @@ pub(crate) struct Credentials {
     /// The key of the latest attempt.
     pub key: Option<Key>,
     renewed: bool,
+    /// The attempts that failed for their key alone, since the call was last taken up.
+    pub skipped: u32,
     /// It has waited for a renewal since it last had a key.
     has_waited: bool,
 }
@@ -42,16 +44,21 @@ impl Call {
         self.add_idempotency_key(headers);
         loop {
             // Boxed, so that a call which does not wait neither builds nor moves their state.
-            let attempt = match self.admit_at_once() {
+            if self.progress.is_stored() {
+                Box::pin(self.wait_out_outage()).await?;
+            }
+            let mut attempt = match self.admit_at_once() {
                 Some(attempt) => attempt,
                 None => Box::pin(self.admit()).await?,
             };
-            if self.setup.rules.keys.is_empty() {
+            if !self.setup.rules.keys.is_empty() {
+                let Some(with_key) = Box::pin(self.add_key(attempt, headers)).await? else { continue };
+                attempt = with_key;
+            }
+            if !self.progress.is_stored() || Box::pin(self.pass_breaker(&mut attempt)).await {
                 return Ok(attempt);
             }
-            if let Some(attempt) = Box::pin(self.add_key(attempt, headers)).await? {
-                return Ok(attempt);
-            }
+            attempt.give_back();
         }
     }
 
@@ -87,12 +94,14 @@ impl Call {
                 self.credentials.has_waited = true;
                 Ok(None)
             }
-            Err(NoKey::Unavailable(_)) if self.may_try(setup.keys.alternative(&attempt)) => {
-                self.skip(&mut attempt, Ending::NotSent);
-                Ok(None)
-            }
             Err(NoKey::Unavailable(cause)) => {
-                let decision = self.conclude(&mut attempt, Ending::NotSent, false);
+                attempt.failed_locally = true;
+                if self.may_try(setup.keys.alternative(&attempt)) {
+                    self.skip(&mut attempt, Ending::NotSent);
+                    return Ok(None);
+                }
+                // Token endpoints have outages too, which stored work outlasts.
+                let decision = self.conclude(&mut attempt, Ending::NotSent, self.progress.is_stored());
                 Err(self.error(ErrorKind::KeyUnavailable, cause, self.report(decision)))
             }
         }
@@ -126,7 +135,13 @@ impl Call {
             Remedy::OtherAccount => self.classified.claim.account == AccountId::POOL,
             Remedy::None => false,
         };
-        applies && self.progress.attempts() + 1 < self.setup.rules.retry.attempts
+        let policy = &self.setup.rules.retry;
+        // A stored call may have made many attempts before this key failed it.
+        let used = match self.progress.is_stored() && !policy.is_attempts_written {
+            true => self.credentials.skipped,
+            false => self.progress.attempts(),
+        };
+        applies && used + 1 < policy.attempts
     }
 }
 

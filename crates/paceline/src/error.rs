@@ -48,7 +48,7 @@ impl Error {
     /// For a call that never reached the queue.
     pub(crate) fn at_the_door(kind: ErrorKind, message: String) -> Self {
         let (outcome, progress, waited) = (Outcome::Stop, Default::default(), Default::default());
-        let report = Report { outcome, progress, waited, wait: None, reason: None };
+        let report = Report { outcome, progress, is_stored: false, waited, wait: None, reason: None };
         Self(Box::new(Details {
             kind,
             message,
@@ -113,6 +113,7 @@ pub struct Failure {
     pub(crate) source: BoxError,
     pub(crate) sent: bool,
     pub(crate) lasting: bool,
+    pub(crate) is_local: bool,
 }
 
 impl fmt::Display for Failure {
@@ -126,7 +127,7 @@ impl std::error::Error for Failure {}
 impl Failure {
     /// The request provably never left, so it can be repeated and its cost is refunded.
     pub fn not_sent(source: impl Into<BoxError>) -> Self {
-        Self { source: source.into(), sent: false, lasting: false }
+        Self { source: source.into(), sent: false, lasting: false, is_local: false }
     }
 
     /// For an attempt that [`Attempt::ready`](crate::Attempt::ready) has turned down.
@@ -137,7 +138,13 @@ impl Failure {
 
     /// The request may have reached the provider.
     pub fn unknown(source: impl Into<BoxError>) -> Self {
-        Self { source: source.into(), sent: true, lasting: false }
+        Self { source: source.into(), sent: true, lasting: false, is_local: false }
+    }
+
+    /// The cause is on our side, so it says nothing of the provider.
+    #[doc(hidden)]
+    pub fn local(self) -> Self {
+        Self { is_local: true, ..self }
     }
 
     /// Another attempt would fail in the same way, as with a bad certificate.

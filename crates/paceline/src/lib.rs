@@ -109,6 +109,7 @@ mod limiter;
 mod middleware;
 mod observe;
 mod options;
+mod outage;
 mod permit;
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 mod redirects;
@@ -131,7 +132,7 @@ pub use send::Transport;
 /// What Paceline's own gateway needs to run a limiter from its configuration. Not a stable API.
 #[doc(hidden)]
 pub mod host {
-    pub use paceline_core::call::Progress;
+    pub use paceline_core::stored::Progress;
 
     #[cfg(feature = "redis")]
     pub use crate::engine::check_redis;

@@ -49,6 +49,11 @@ impl Limiter {
         self.engine.fleet()
     }
 
+    #[doc(hidden)]
+    pub fn is_down(&self) -> bool {
+        self.engine.down().is_some()
+    }
+
     /// A configured account's name, or the start of a hash.
     #[doc(hidden)]
     pub fn account_name(&self, account: paceline_core::AccountId) -> String {

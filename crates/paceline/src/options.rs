@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::call::Progress;
+use paceline_core::Id;
 use paceline_core::config::Caller;
 use paceline_core::cost::Unit;
 use paceline_core::rules::Wishes;
+use paceline_core::stored::Progress;
 
 type Text = Cow<'static, str>;
 
@@ -27,7 +28,8 @@ pub struct Options {
     tenant: Option<Text>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) caller: Option<Arc<Caller>>,
-    pub(crate) durable: Option<Progress>,
+    /// With `keep_trying`.
+    pub(crate) durable: Option<(Progress, Duration)>,
 }
 
 impl Options {
@@ -75,8 +77,8 @@ impl Options {
     /// For a call that is kept elsewhere between its attempts. It goes on from `progress`, and where
     /// it would wait to retry it is deferred instead, with its new progress in the report.
     #[doc(hidden)]
-    pub fn durable(self, progress: Progress) -> Self {
-        Self { durable: Some(progress), ..self }
+    pub fn durable(self, progress: Progress, keep_trying: Duration) -> Self {
+        Self { durable: Some((progress, keep_trying)), ..self }
     }
 
     #[doc(hidden)]
@@ -87,6 +89,11 @@ impl Options {
     #[doc(hidden)]
     pub fn stated_cost(self, cost: paceline_core::cost::StatedCost) -> Self {
         Self { cost: cost.0, ..self }
+    }
+
+    /// Stands for the host that the call goes to.
+    pub(crate) fn host(&self) -> Id {
+        self.customer.as_deref().map_or(Id::NONE, Id::of)
     }
 
     pub(crate) fn wishes(&self) -> Wishes<'_> {

@@ -84,7 +84,9 @@ impl Permit {
     }
 
     /// Reports that the request provably never left. Its cost is refunded, and it may be repeated.
-    pub fn not_sent(self) -> Completion {
+    pub fn not_sent(mut self) -> Completion {
+        // Its holder may simply have changed its mind.
+        self.attempt.failed_locally = true;
         self.fail(Ending::NotSent)
     }
 

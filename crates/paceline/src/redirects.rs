@@ -113,7 +113,7 @@ pub(crate) fn stopped(remedy: &str) -> Failure {
         "the provider answered with a redirect, which was not followed, since the client would take the \
          key along to any host; {remedy}"
     );
-    Failure::unknown(cause).lasting()
+    Failure::unknown(cause).lasting().local()
 }
 
 /// A waker that tells whether the future which it was given to has woken itself.

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use paceline_core::call::Progress;
 use paceline_core::retry::{self, Reason};
+use paceline_core::stored::Progress;
 
 /// What became of a call, or of its latest attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,7 @@ impl fmt::Display for Outcome {
 pub struct Report {
     pub(crate) outcome: Outcome,
     pub(crate) progress: Progress,
+    pub(crate) is_stored: bool,
     pub(crate) waited: Duration,
     pub(crate) wait: Option<Duration>,
     pub(crate) reason: Option<Reason>,
@@ -75,6 +76,11 @@ impl Report {
     #[doc(hidden)]
     pub fn progress(&self) -> Progress {
         self.progress
+    }
+
+    #[doc(hidden)]
+    pub fn is_stored(&self) -> bool {
+        self.is_stored
     }
 
     /// The time spent in the queue, in pauses and between attempts.
@@ -100,7 +106,10 @@ impl Report {
     /// Whether repeating the call now would be unsafe, or would only multiply attempts already made.
     pub fn discourages_retry(&self) -> bool {
         self.outcome == Outcome::Review
-            || matches!(self.reason, Some(Reason::AttemptsUsed(_) | Reason::BudgetSpent | Reason::Incurable))
+            || matches!(
+                self.reason,
+                Some(Reason::AttemptsUsed(_) | Reason::TriedFor(_) | Reason::BudgetSpent | Reason::Incurable)
+            )
     }
 
     /// Why the latest attempt led to this outcome, in words for people. `None` if there was no attempt.

@@ -166,7 +166,10 @@ fn unanswered(
         }
     };
     let ending = if failure.sent { Ending::Unknown } else { Ending::NotSent };
-    let decision = call.conclude(&mut attempt, ending, can_repeat && !failure.lasting);
+    attempt.failed_locally = failure.is_local;
+    // Even a bad certificate is mended in the time that stored work can wait.
+    let is_final = failure.lasting && (failure.is_local || !call.progress.is_stored());
+    let decision = call.conclude(&mut attempt, ending, can_repeat && !is_final);
     if decision.outcome == retry::Outcome::Retry {
         return Ok(());
     }

@@ -53,7 +53,8 @@ async fn one_id_is_one_job_and_another_request_cannot_take_it() {
     let answers = Call::all((0..20).map(order)).await;
     assert!(answers.iter().all(|it| it.header("location") == "/_paceline/v1/jobs/a%20b%2F%25"));
     gateway.get("/_paceline/v1/jobs/a%20b%2F%25?wait=50s").await;
-    assert_eq!(standing(&order(21).queued().await), ("done", 1));
+    let repeat = order(21).await;
+    assert_eq!((repeat.summary(), standing(&repeat.json())), ((202, "success", 1), ("done", 1)));
 
     for other in [gateway.post("/api/orders", "two"), gateway.post("/api/orders?x", "one")] {
         let refused = other.job("a b/%").await;

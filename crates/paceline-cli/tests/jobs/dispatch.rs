@@ -4,7 +4,7 @@ use paceline_stub::{Limit, Reply, Stub};
 
 use super::{configured, start};
 use crate::support::{Call, Provider, ms, until};
-use crate::{QUICK_RETRIES, standing, time};
+use crate::{standing, time};
 
 #[tokio::test]
 async fn a_job_is_not_sent_before_its_time() {
@@ -40,6 +40,22 @@ async fn an_urgent_job_passes_a_backlog() {
     provider.wait_for_arrivals(201).await;
     let place = provider.targets().iter().position(|target| target == "/x?urgent").unwrap();
     assert!(place < 100, "{place}");
+}
+
+#[tokio::test]
+async fn an_urgent_job_takes_the_one_ordered_before_it_past_a_backlog() {
+    let provider = Provider::echo().await;
+    let gateway = start(&provider.config("concurrency = 1")).await;
+    gateway.admin("POST", "/v1/providers/api/pause").await;
+    let job = |id: &str, lane| gateway.get(&format!("/api/x?{id}")).job(id).header("paceline-priority", lane);
+    Call::all((0..200).map(|id| job(&id.to_string(), "bulk"))).await;
+    job("earlier", "bulk").header("paceline-order", "sku").queued().await;
+    job("urgent", "urgent").header("paceline-order", "sku").queued().await;
+    gateway.admin("POST", "/v1/providers/api/resume").await;
+
+    provider.wait_for_arrivals(202).await;
+    let place = |id| provider.targets().iter().position(|target| *target == format!("/x?{id}")).unwrap();
+    assert!(place("earlier") < place("urgent") && place("urgent") < 100, "{}", place("urgent"));
 }
 
 #[tokio::test]
@@ -107,11 +123,12 @@ async fn ordered_jobs_go_one_at_a_time_even_through_a_retry() {
 #[tokio::test]
 async fn a_job_stops_when_its_attempts_or_its_time_run_out() {
     let provider = Provider::start(Stub::builder().respond(|_| Reply::status(503).body("down"))).await;
-    let gateway = start(&provider.config(QUICK_RETRIES)).await;
+    let gateway = start(&provider.config("retry = { attempts = 5, base = '10ms' }")).await;
     gateway.get("/api/x").job("failing").queued().await;
     assert_eq!(standing(&gateway.settled("failing").await), ("stopped", 5));
     let answer = gateway.get("/_paceline/v1/jobs/failing/response").await;
     assert_eq!((answer.summary(), answer.text()), ((503, "stop", 5), "down"));
+    assert_eq!(gateway.get("/api/x").job("failing").await.summary(), (202, "stop", 5));
 
     gateway.admin("POST", "/v1/providers/api/pause").await;
     gateway.get("/api/x").job("late").header("paceline-deadline", "200ms").queued().await;

@@ -194,7 +194,7 @@ async fn while_postgres_is_away_jobs_get_503_held_calls_go_on_and_nothing_is_los
     server.restart();
     for gateway in [&running, &newcomer] {
         gateway.wait_for_log("PostgreSQL is back").await;
-        gateway.post("/api/during", "").job("during").queued().await;
+        assert_eq!(gateway.post("/api/during", "").job("during").await.status, 202);
         for id in ["before", "during"] {
             assert_eq!(standing(&gateway.settled(id).await), ("done", 1));
         }

@@ -6,7 +6,7 @@ use paceline_stub::{Reply, Stub};
 
 use crate::kill_run::KillRun;
 use crate::standing;
-use crate::support::{Gateway, Provider, until};
+use crate::support::{Gateway, Launch, Provider, until};
 
 #[tokio::test]
 async fn only_the_owner_and_one_process_can_use_the_store() {
@@ -30,8 +30,10 @@ async fn credentials_leave_the_disk_when_a_job_ends_in_any_way() {
     let gateway = Gateway::start(&provider.config("")).await;
     gateway.admin("POST", "/v1/providers/api/pause").await;
     for method in ["POST", "PUT", "PATCH"] {
-        let call = gateway.call(method, "/api/hunter2?k=hunter2").body("hunter2".repeat(2000));
-        call.header("x-whatever", "hunter2").job(method).queued().await;
+        let body = format!(r#"{{"api_key": "hunter2", "note": "kept-{method}"}}"#);
+        let call = gateway.call(method, "/api/x?key=hunter2").body(body);
+        let job = call.header("x-shop-token", &"hunter2".repeat(2000)).job(method).queued().await;
+        assert!(job["warning"].as_str().unwrap().contains("cannot be retried"));
     }
     let is_on_disk = || gateway.folder().everything_in("data").contains("hunter2");
     assert!(is_on_disk());
@@ -39,6 +41,23 @@ async fn credentials_leave_the_disk_when_a_job_ends_in_any_way() {
     gateway.admin("POST", "/v1/providers/api/resume").await;
     until("the credentials to be erased", async || !is_on_disk()).await;
     assert_eq!(gateway.job("PUT").await["state"], "stopped");
+    let kept = gateway.folder().everything_in("data");
+    assert!(["kept-POST", "kept-PUT", "kept-PATCH"].iter().all(|note| kept.contains(note)));
+}
+
+#[tokio::test]
+async fn a_placeholder_for_a_held_key_is_no_credential_and_prevents_no_retry() {
+    let provider = Provider::scripted([Reply::status(422)]).await;
+    let launch = Launch::config(&provider.config("keys = [{ env = 'KEY' }]")).env("KEY", "held");
+    let gateway = launch.start().await;
+    let job =
+        gateway.post("/api/x", "order").header("authorization", "Bearer unused").job("a").queued().await;
+    assert!(job["warning"].is_null(), "{job}");
+    assert_eq!(gateway.settled("a").await["can_retry"], true);
+
+    gateway.admin("POST", "/v1/jobs/a/retry").await;
+    assert_eq!(standing(&gateway.settled("a").await), ("done", 2));
+    assert_eq!(provider.arrivals()[1].headers["authorization"], "Bearer held");
 }
 
 #[tokio::test]

@@ -123,3 +123,35 @@ async fn roll_ups_outlast_a_restart_and_show_trends() {
     assert!(raised(&gateway, "wait_rising").await.contains("from 1.0 s to 4.0 s"));
     assert!(raised(&gateway, "hourly_spike").await.contains("90% of the calls"));
 }
+
+#[tokio::test]
+async fn held_calls_show_an_outage_and_its_end_and_are_never_held_back_by_it() {
+    let provider = Provider::scripted((0..6).map(|_| Reply::status(502))).await;
+    let gateway = Gateway::start(&provider.config("")).await;
+    for _ in 0..6 {
+        assert_eq!(gateway.post("/api/orders", "").await.status, 502);
+    }
+    let summary = raised(&gateway, "provider_down").await;
+    assert!(summary.contains("down since 2") && summary.ends_with("it answers 502."), "{summary}");
+    let down = gateway.status("api").await["down"].take();
+    assert_eq!((&down["cause"], &down["failures"]), (&json!("server_error"), &json!(6)));
+    let is_down = async |value| {
+        let line = format!("paceline_provider_down{{provider=\"api\"}} {value}");
+        gateway.admin("GET", "/metrics").await.text().contains(&line)
+    };
+    assert!(is_down(1).await);
+
+    assert_eq!(gateway.post("/api/orders", "").await.status, 200);
+    assert!(is_down(0).await && gateway.status("api").await["down"].is_null());
+}
+
+#[tokio::test]
+async fn a_stopped_job_is_a_finding_until_it_is_retried() {
+    let provider = Provider::scripted([Reply::status(422)]).await;
+    let gateway = Gateway::start(&provider.config("")).await;
+    gateway.post("/api/orders", "").header("paceline-mode", "job").header("paceline-job-id", "a").await;
+    assert_eq!(raised(&gateway, "jobs_stopped").await, "1 job has stopped, and will not be sent.");
+
+    gateway.admin("POST", "/v1/jobs/a/retry").await;
+    until("the finding to go", async || findings(&gateway).await.is_empty()).await;
+}

@@ -34,6 +34,19 @@ async fn a_deferred_row_waits_and_goes_on() {
 }
 
 #[tokio::test]
+async fn rows_have_the_patience_of_jobs_unless_attempts_are_written() {
+    let idempotent = "routes = [{ match = 'POST /items/*', idempotent = true }]";
+    for (retry, outcome, attempts) in [("", "success", 7), ("attempts = 2, ", "review", 2)] {
+        let provider = Provider::scripted((0..6).map(|_| Reply::status(503))).await;
+        let settings = format!("{idempotent}\nretry = {{ {retry}base = '1ms' }}");
+        let gateway = Gateway::start(&provider.config(&settings)).await;
+        let output = send(&rows(1), &through(&gateway.url(""), &[])).await;
+        assert_eq!(column(&output, "outcome"), [outcome]);
+        assert_eq!(provider.arrivals().len(), attempts);
+    }
+}
+
+#[tokio::test]
 async fn after_a_kill_a_write_is_repeated_only_where_the_gateway_knows_that_to_be_safe() {
     let cases = [
         ("", "review", 1),

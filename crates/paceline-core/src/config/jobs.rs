@@ -26,6 +26,8 @@ pub struct JobSettings {
     /// How long a job is kept after it has ended.
     pub retention: Period,
     pub max_bytes: Size,
+    /// How long a job or a row that is safe to repeat is tried, from its first failure.
+    pub keep_trying: Period,
 }
 
 impl Default for JobSettings {
@@ -33,6 +35,7 @@ impl Default for JobSettings {
         Self {
             retention: Period(Duration::from_secs(7 * 86_400)),
             max_bytes: Size((1_usize << 30).saturating_mul(16)),
+            keep_trying: Period(Duration::from_secs(86_400)),
         }
     }
 }

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 pub use self::history::{History, Hour, Sample, UnreadableRollups};
 pub use self::keys::KeyRecord;
+use crate::breaker::DownStatus;
 use crate::ledger::ScopeStatus;
 
 /// Something worth an operator's attention.
@@ -33,7 +34,9 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Code {
+    ProviderDown,
     JobsInReview,
+    JobsStopped,
     KeyRefused,
     QuotaRunningOut,
     SharedKey,
@@ -44,8 +47,10 @@ pub enum Code {
 }
 
 impl Code {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
+        Self::ProviderDown,
         Self::JobsInReview,
+        Self::JobsStopped,
         Self::KeyRefused,
         Self::QuotaRunningOut,
         Self::SharedKey,
@@ -59,7 +64,9 @@ impl Code {
 impl From<Code> for &str {
     fn from(code: Code) -> Self {
         match code {
+            Code::ProviderDown => "provider_down",
             Code::JobsInReview => "jobs_in_review",
+            Code::JobsStopped => "jobs_stopped",
             Code::KeyRefused => "key_refused",
             Code::QuotaRunningOut => "quota_running_out",
             Code::SharedKey => "shared_key",
@@ -80,7 +87,9 @@ pub struct Evidence<'a> {
     pub scopes: &'a [ScopeStatus],
     /// The accounts that were refused of late.
     pub keys: &'a [KeyRecord],
+    pub down: Option<&'a DownStatus>,
     pub jobs_in_review: u64,
+    pub jobs_stopped: u64,
 }
 
 /// With thousands of accounts, the worst few of a kind say enough.
@@ -88,8 +97,10 @@ const MOST_OF_A_KIND: usize = 3;
 
 /// The most pressing first.
 pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
-    let Evidence { now, history, scopes, keys, jobs_in_review } = evidence;
-    let mut found = Vec::from_iter(review(jobs_in_review));
+    let Evidence { now, history, scopes, keys, down, jobs_in_review, jobs_stopped } = evidence;
+    let mut found = Vec::from_iter(down.map(outage));
+    found.extend(review(jobs_in_review));
+    found.extend(stopped(jobs_stopped));
     found.extend(worst(keys.iter().filter_map(keys::refused)));
     found.extend(worst(history.forecasts.running_out(scopes, now)));
     found.extend(worst(scopes.iter().flat_map(keys::shared)));
@@ -104,6 +115,36 @@ fn worst(candidates: impl Iterator<Item = (f64, Finding)>) -> impl Iterator<Item
     let mut all: Vec<_> = candidates.collect();
     all.sort_by(|a, b| b.0.total_cmp(&a.0));
     all.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding)
+}
+
+fn outage(down: &DownStatus) -> Finding {
+    let subject = match down.hosts {
+        None => "The provider is".to_owned(),
+        Some(1) => "One customer's host is".to_owned(),
+        Some(hosts) => format!("{hosts} customers' hosts are"),
+    };
+    Finding {
+        code: Code::ProviderDown,
+        summary: format!("{subject} down since {}: {}.", down.since.strftime("%F %T UTC"), down.reason),
+        advice: "Check the provider's status, and the way to it. Jobs wait, and go on by themselves when it \
+                 answers. Held calls are still sent."
+            .into(),
+    }
+}
+
+fn stopped(jobs: u64) -> Option<Finding> {
+    let subject = match jobs {
+        0 => return None,
+        1 => "1 job has".to_owned(),
+        _ => format!("{jobs} jobs have"),
+    };
+    Some(Finding {
+        code: Code::JobsStopped,
+        summary: format!("{subject} stopped, and will not be sent."),
+        advice: "`paceline jobs list --state stopped` says why. Mend the cause, and send them again with \
+                 `paceline jobs retry --state stopped`."
+            .into(),
+    })
 }
 
 fn review(jobs: u64) -> Option<Finding> {

@@ -61,7 +61,15 @@ impl Scenario {
 
     fn findings(&self) -> Vec<Finding> {
         let Self { elapsed, history, scopes, keys, jobs_in_review } = self;
-        find(Evidence { now: MIDNIGHT + elapsed, history, scopes, keys, jobs_in_review: *jobs_in_review })
+        find(Evidence {
+            now: MIDNIGHT + elapsed,
+            history,
+            scopes,
+            keys,
+            down: None,
+            jobs_in_review: *jobs_in_review,
+            jobs_stopped: 0,
+        })
     }
 
     #[track_caller]

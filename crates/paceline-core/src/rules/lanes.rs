@@ -67,6 +67,10 @@ impl Lanes {
         })
     }
 
+    pub fn name(&self, lane: Lane) -> &str {
+        self.iter().find(|(_, known)| *known == lane).map_or("normal", |(name, _)| name)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, Lane)> {
         self.by_name.iter().map(|(name, lane)| (name.as_str(), *lane))
     }

@@ -246,5 +246,7 @@ fn retry_policy(settings: &Settings) -> RetryPolicy {
             .map_or(usual.statuses, |list| list.iter().map(|status| status.0).collect()),
         max_wait: settings.max_wait.map_or(usual.max_wait, |period| period.0),
         penalty: settings.penalty.map(|period| period.0),
+        is_attempts_written: written.attempts.is_some(),
+        is_backoff_written: written.base.is_some() || written.cap.is_some(),
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use paceline_core::call::{Attempt, Call, RetryBudget};
 use paceline_core::retry::Outcome::{Defer, Retry, Review, Stop, Success};
 use paceline_core::retry::{Ending, RetryPolicy, Safety, Situation, decide};
+use paceline_core::stored::Progress;
 use paceline_core::time::Span;
 
 use crate::desk::reading;
-use crate::setup::START;
+use crate::setup::{START, rules};
 
 const KEYED: Safety = Safety::Keyed(Duration::from_secs(3600));
 
@@ -99,6 +100,7 @@ fn conclude(
         was_redirected: false,
         repeatable: true,
         other_account: false,
+        is_down: false,
         random: 0.0,
     };
     call.conclude(&RetryPolicy::default(), budget, attempt, START + at).outcome
@@ -150,4 +152,48 @@ fn retries_add_little_while_everything_fails_and_are_free_while_half_succeeds() 
         assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&failure), Span::SECOND), Retry);
         assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&success), Span::SECOND), Success);
     }
+}
+
+/// The waits of a stored write that always ends so, in seconds, and the reason of its end.
+fn stored_waits(settings: &str, ending: Ending<'_>) -> (Vec<u64>, String) {
+    let (policy, day) = (rules(settings).retry, Duration::from_secs(86_400));
+    let (mut progress, mut now, mut waits) = (Progress::default(), START, Vec::new());
+    loop {
+        let (mut call, end) = Call::new(Safety::Idempotent, None).resume(progress, day, &policy, now);
+        assert_eq!(end, None);
+        let attempt = Attempt {
+            sent: now,
+            ending,
+            was_redirected: false,
+            repeatable: true,
+            other_account: false,
+            is_down: false,
+            random: 0.0,
+        };
+        let decision = call.conclude(&policy, &mut RetryBudget::default(), attempt, now);
+        if decision.outcome != Defer {
+            return (waits, decision.reason.to_string());
+        }
+        waits.push(decision.wait.as_secs());
+        now += decision.wait.into();
+        progress = call.progress(paceline_core::AccountId::DEFAULT, || now);
+    }
+}
+
+#[test]
+fn stored_work_is_tried_with_growing_waits_until_its_time_is_up() {
+    let (waits, reason) = stored_waits("", Ending::NotSent);
+    assert_eq!(waits[..7], [1, 2, 4, 8, 16, 30, 30]);
+    assert!(waits[..waits.len() - 1].is_sorted() && waits.iter().max() == Some(&900), "{waits:?}");
+    assert!((86_350..=86_400).contains(&waits.iter().sum::<u64>()));
+    assert!(reason.contains("`jobs.keep_trying`"), "{reason}");
+}
+
+#[test]
+fn stored_work_keeps_a_written_policy_and_any_stated_wait() {
+    assert_eq!(stored_waits("retry.attempts = 5", Ending::Unknown).0, [1, 2, 4, 8]);
+    assert_eq!(stored_waits("retry.cap = '1h'\nretry.base = '1h'", Ending::Unknown).0, [3600; 24]);
+    assert_eq!(stored_waits("retry.statuses = [429]", Ending::Answered(&reading(503, &[]))).0, [0; 0]);
+    let two_days = reading(429, &[("retry-after", "172800")]);
+    assert_eq!(stored_waits("", Ending::Answered(&two_days)).0, [172_800]);
 }

@@ -9,13 +9,14 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
+use paceline_jobs::State as JobState;
 use paceline_jobs::store::Count;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{ProblemBody, Routes};
-use crate::insight::ProviderStatus;
+use crate::insight::{JobsLeft, ProviderStatus};
 use crate::problem::{Code, Problem};
 use crate::server::Shared;
 use crate::site::{Provider, Site};
@@ -76,10 +77,12 @@ fn survey<'a>(
     with_samples: bool,
 ) -> Vec<(&'a Provider, ProviderStatus)> {
     let status = |provider: &'a Provider| {
-        let mut counts = jobs.into_iter().flatten();
-        let in_review =
-            counts.find(|it| it.provider == provider.name && it.state == paceline_jobs::State::Review);
-        (provider, provider.insight.status(in_review.map_or(0, |count| count.jobs), with_samples))
+        let count = |state| {
+            let mut counts = jobs.into_iter().flatten();
+            counts.find(|it| it.provider == provider.name && it.state == state).map_or(0, |count| count.jobs)
+        };
+        let left = JobsLeft { in_review: count(JobState::Review), stopped: count(JobState::Stopped) };
+        (provider, provider.insight.status(left, with_samples))
     };
     site.providers.iter().map(status).collect()
 }

@@ -82,7 +82,7 @@ pub(super) async fn acquire(
         return Err(Problem::no_room(format!("{MOST_PERMITS} permits are out; report or delete them")));
     }
 
-    let options = take_options(&mut headers)?.caller(context.caller.cloned());
+    let options = take_options(&mut headers)?.0.caller(context.caller.cloned());
     let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
     context.shared.permits.hand_out(permit, Terms { id, caller, limiter: provider.limiter.clone(), ttl })

@@ -64,6 +64,13 @@ pub(crate) struct ProviderStatus {
     samples: Option<Vec<Sample>>,
 }
 
+/// The provider's jobs that need a person.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct JobsLeft {
+    pub in_review: u64,
+    pub stopped: u64,
+}
+
 impl Insight {
     /// `watch` is the limiter's observer.
     pub fn new(watch: Arc<Watch>, limiter: Limiter, file: Option<PathBuf>) -> Arc<Self> {
@@ -83,7 +90,7 @@ impl Insight {
         &self.watch
     }
 
-    pub fn status(&self, jobs_in_review: u64, with_samples: bool) -> ProviderStatus {
+    pub fn status(&self, jobs: JobsLeft, with_samples: bool) -> ProviderStatus {
         if with_samples {
             self.watch.stir();
         }
@@ -98,7 +105,9 @@ impl Insight {
                 history,
                 scopes: &limiter.scopes,
                 keys,
-                jobs_in_review,
+                down: limiter.down.as_ref(),
+                jobs_in_review: jobs.in_review,
+                jobs_stopped: jobs.stopped,
             }),
             refusals: self.watch.refusals.list(name),
             samples: with_samples.then(|| series.samples()),

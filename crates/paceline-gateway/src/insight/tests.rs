@@ -47,13 +47,16 @@ async fn samples_are_taken_only_while_there_are_calls_or_someone_looks() {
     assert_eq!(samples(&insight), 0);
 
     call_for(&insight, 10).await;
-    let traffic = json!(insight.status(0, false).traffic);
+    let traffic = json!(insight.status(JobsLeft::default(), false).traffic);
     assert!((9.6..10.4).contains(&traffic["accepted_per_s"].as_f64().unwrap()), "{traffic}");
     assert_eq!((&traffic["wait_s"], &traffic["lane_wait_s"]), (&json!(2.0), &json!({ "normal": 2.0 })));
     sleep(Duration::from_secs(60)).await;
-    assert_eq!((samples(&insight), insight.status(0, false).traffic), (11, Traffic::default()));
+    assert_eq!(
+        (samples(&insight), insight.status(JobsLeft::default(), false).traffic),
+        (11, Traffic::default())
+    );
 
-    insight.status(0, true);
+    insight.status(JobsLeft::default(), true);
     sleep(Duration::from_secs(60)).await;
     assert_eq!(samples(&insight), 12);
 }

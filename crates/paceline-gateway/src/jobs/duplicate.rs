@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 use http_body_util::{BodyExt, Limited};
+use paceline::Outcome;
 use paceline_core::config::DuplicateCheck;
 use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 
@@ -92,7 +93,21 @@ async fn ask(
     let options = account.fold(prepared.options.clone(), |options, (_, name)| options.account(name.clone()));
 
     let mut exchange = Exchange { target: &prepared.target, upload: Upload::stored(Bytes::new()) };
-    let sent = prepared.target.provider.limiter.send(head, &options, &mut exchange).await;
+    let limiter = &prepared.target.provider.limiter;
+    let options = match limiter.is_down() {
+        // It waits for the outage to end as jobs do, and is a safe probe. It is not the job's first failure.
+        true => {
+            let trying_since = progress.doubt.map(|doubt| doubt.since);
+            let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
+            options.durable(check.for_call(now, now), site.keep_trying)
+        }
+        false => options,
+    };
+    let sent = limiter.send(head, &options, &mut exchange).await;
+    let report = sent.as_ref().map_or_else(paceline::Error::report, |(_, report)| report);
+    if report.outcome() == Outcome::Stop && !report.is_stored() && limiter.is_down() {
+        return Err(Unanswered::Deferred(Duration::ZERO));
+    }
     let (response, _) = sent.map_err(|error| {
         error.report().retry_after().map_or_else(|| error.to_string().into(), Unanswered::Deferred)
     })?;

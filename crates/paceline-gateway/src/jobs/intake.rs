@@ -4,25 +4,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::Response;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Response};
 use http_body_util::Full;
 use jiff::Timestamp;
 use paceline::{ErrorKind, Transport};
 use paceline_core::retry::Safety;
-use paceline_core::rules::Rules;
 use paceline_jobs::store::Inserted;
-use paceline_jobs::{Line, NewJob, Progress, Request, StoreError, digest, later};
+use paceline_jobs::{Lane, Line, NewJob, Progress, Request, StoreError, digest, later};
 
-use super::results;
 use super::wishes::{Wishes, wrong};
+use super::{credentials, results};
 use crate::api::Context;
 use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
 use crate::proxy::{self, Answer, Entrance, Exchange, Prepared, Sent, Upload};
-
-/// A header or parameter with one of these in its name is taken to hold a credential.
-const SECRET_WORDS: [&str; 8] = ["auth", "cookie", "credential", "key", "pass", "secret", "sig", "token"];
 
 pub(crate) struct Intake {
     wishes: Wishes,
@@ -104,7 +100,11 @@ impl Intake {
                 head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
             );
         }
-        let credential = credential_in(rules, &request.headers, head.uri.query().unwrap_or_default());
+        if !rules.keys.is_empty() {
+            // The gateway's key takes its place, so it is a placeholder that need not be kept.
+            request.headers.remove(&rules.key_header.name);
+        }
+        let credential = credentials::named_in(&request, rules);
         if let Some(word) = credential.filter(|_| !context.shared.jobs.can_keep_credentials()) {
             let detail = format!(
                 "a header or parameter has `{word}` in its name, and a job's credentials are stored in \
@@ -137,6 +137,7 @@ impl Intake {
             method: head.method.to_string(),
             route: matched.map(|route| route.pattern.as_str().into()),
             line: Line::of(&lane, claim.account.into(), route),
+            lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
             fingerprint: whose(&call),
             ordering: wishes
                 .order
@@ -145,8 +146,7 @@ impl Intake {
             not_before: wishes.start(&id),
             deadline: wishes.deadline,
             notify: wishes.notify,
-            // Unless the gateway holds the provider's keys, the caller's are somewhere in the request.
-            keep_request: !rules.keys.is_empty() && credential.is_none(),
+            redacted: credentials::redact(&request, rules),
             progress: Progress::default(),
             id,
             caller,
@@ -166,21 +166,10 @@ fn take_over(job: &mut NewJob, sent: &Sent, now: Timestamp) -> bool {
     job.deadline.is_none() || job.not_before < job.deadline
 }
 
-/// The word that makes a header or parameter look like a credential.
-fn credential_in(rules: &Rules, headers: &HeaderMap, query: &str) -> Option<&'static str> {
-    let is_idempotency_key = |name: &HeaderName| {
-        name == "idempotency-key" || rules.idempotency.as_ref().is_some_and(|it| it.header == name)
-    };
-    let headers = headers.keys().filter(|name| !is_idempotency_key(name)).map(|name| name.as_str());
-    let parameters = query.split('&').filter_map(|pair| pair.split('=').next());
-    let word_in = |name: &str| SECRET_WORDS.into_iter().find(|word| name.to_ascii_lowercase().contains(word));
-    headers.chain(parameters).find_map(word_in)
-}
-
 fn acknowledge(inserted: Inserted) -> Result<Response<Answer>, Problem> {
     match inserted {
         Inserted::New(job) | Inserted::Repeat(job) => {
-            Ok(results::queued(&job).map(|body| Answer::Own(Full::new(body))))
+            Ok(results::acknowledge(&job).map(|body| Answer::Own(Full::new(body))))
         }
         Inserted::Conflict => Err(Problem::new(
             Code::JobConflict,

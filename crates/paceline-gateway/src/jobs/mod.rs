@@ -1,11 +1,14 @@
 //! Durable jobs at the gateway. `intake` stores a call, `sender` is the service through which
 //! [`paceline_jobs`] sends it, and `results` answers its caller.
 
+mod credentials;
 mod duplicate;
 mod fence;
 mod intake;
 pub(crate) mod results;
 mod sender;
+#[cfg(test)]
+mod tests;
 mod webhook;
 mod wishes;
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, LOCATION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use paceline::Outcome;
 use paceline_core::config::URL_COMPONENT;
 use paceline_core::units::parse_duration;
 use paceline_jobs::store::Action;
@@ -42,16 +43,28 @@ pub(crate) async fn handle(
 }
 
 /// The acknowledgement of a job that is on disk.
-pub(super) fn queued(job: &Job) -> Response<Bytes> {
+pub(super) fn acknowledge(job: &Job) -> Response<Bytes> {
     let mut response = json_response(&json!(job));
     *response.status_mut() = StatusCode::ACCEPTED;
     let location = format!("{PREFIX}v1/jobs/{}", utf8_percent_encode(&job.id, URL_COMPONENT));
     let headers = response.headers_mut();
     headers.extend(HeaderValue::try_from(location).ok().map(|location| (LOCATION, location)));
     crate::problem::stamp(headers, None);
-    headers.insert("paceline-outcome", HeaderValue::from_static("queued"));
-    headers.insert("paceline-attempts", job.attempts.into());
+    stamp(headers, job);
     response
+}
+
+/// The job as it stands now, which an operator may have changed since its last answer.
+fn stamp(headers: &mut HeaderMap, job: &Job) {
+    let outcome = match job.state {
+        State::Waiting | State::Sending => "queued",
+        State::Done => Outcome::Success.as_str(),
+        State::Review => Outcome::Review.as_str(),
+        State::Stopped | State::Cancelled if job.in_doubt => Outcome::Review.as_str(),
+        State::Stopped | State::Cancelled => Outcome::Stop.as_str(),
+    };
+    headers.insert("paceline-outcome", HeaderValue::from_static(outcome));
+    headers.insert("paceline-attempts", job.attempts.into());
 }
 
 pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action) -> Result<Job, Problem> {
@@ -80,7 +93,7 @@ fn patience(head: &Parts) -> Result<Duration, Problem> {
 
 async fn response(jobs: &Jobs, job: Job) -> Result<Response<Bytes>, Problem> {
     if job.state.is_active() {
-        return Ok(queued(&job));
+        return Ok(acknowledge(&job));
     }
     let Some(Answer { status, mut headers, body: Some(body) }) = jobs.answer(&job).await? else {
         let reason = job.reason.unwrap_or_default();
@@ -89,7 +102,7 @@ async fn response(jobs: &Jobs, job: Job) -> Result<Response<Bytes>, Problem> {
     };
     // The answer to a HEAD states the length of a body that it does not have.
     headers.remove(CONTENT_LENGTH);
-    headers.insert("paceline-attempts", job.attempts.into());
+    stamp(&mut headers, &job);
     let mut response = Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     Ok(response)

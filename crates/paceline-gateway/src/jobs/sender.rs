@@ -20,6 +20,7 @@ use tower_service::Service;
 use super::duplicate;
 use super::fence::{Fence, Lapsed};
 use crate::metrics::spans::Trace;
+use crate::problem::PROGRESS;
 use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
 use crate::server::Shared;
 use crate::site::Site;
@@ -49,7 +50,7 @@ impl Service<Run> for JobSender {
     }
 }
 
-async fn carry(site: &Site, run: &Run) -> Verdict {
+pub(super) async fn carry(site: &Site, run: &Run) -> Verdict {
     let (job, upstream) = (&run.job, &run.request.upstream);
     if let Some(name) = job.provider.strip_prefix(WEBHOOK_PREFIX) {
         return match site.webhooks.get(name) {
@@ -68,7 +69,7 @@ async fn carry(site: &Site, run: &Run) -> Verdict {
     let verdict = send(site, run).await.unwrap_or_else(|reason| give_up(run.progress, reason));
     let verdict = match verdict {
         Verdict::Wait { progress, until, .. } if is_late(run, until) => give_up(progress, LATE.into()),
-        Verdict::NoTurn { until, .. } if is_late(run, until) => give_up(run.progress, LATE.into()),
+        Verdict::NoTurn { progress, until, .. } if is_late(run, until) => give_up(progress, LATE.into()),
         verdict => verdict,
     };
     let verdict = match verdict {
@@ -77,8 +78,14 @@ async fn carry(site: &Site, run: &Run) -> Verdict {
         }
         verdict => verdict,
     };
-    if let Verdict::End(Ending { state: State::Review, reason, .. }) = &verdict {
-        tracing::warn!(provider = job.provider, job = job.id, reason, "a job needs review");
+    match &verdict {
+        Verdict::End(Ending { state: State::Review, reason, .. }) => {
+            tracing::warn!(provider = job.provider, job = job.id, reason, "a job needs review");
+        }
+        Verdict::End(Ending { state: State::Stopped, reason, .. }) => {
+            tracing::warn!(provider = job.provider, job = job.id, reason, "a job has stopped");
+        }
+        _ => {}
     }
     verdict
 }
@@ -110,7 +117,10 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
 
     // The deadlines of presets and SDKs are about callers that hang up, which a job has not.
     let time_left = run.deadline.map_or(Span::LONGEST.into(), |end| end.duration_since(now).unsigned_abs());
-    let options = prepared.options.clone().deadline(time_left).durable(run.progress.for_call(now));
+    let ready_since =
+        run.job.not_before.filter(|time| *time <= now).unwrap_or_default().max(run.job.updated_at);
+    let progress = run.progress.for_call(ready_since, now);
+    let options = prepared.options.clone().deadline(time_left).durable(progress, site.keep_trying);
     let mut recorded =
         Recorded { exchange, run, is_write: safety != Safety::Read, progress: run.progress, refusal: None };
     prepared.target.provider.insight.watch().stir();
@@ -132,7 +142,11 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
         (None, None) => return Ok(give_up(progress, error.to_string())),
     };
     Ok(match progress.attempts == run.progress.attempts {
-        true => no_turn(run, wait, reason),
+        true => Verdict::NoTurn {
+            progress: Progress { doubt: run.progress.doubt, ..progress },
+            until: later(now, wait),
+            reason,
+        },
         false => Verdict::Wait { progress, until: later(now, wait), reason },
     })
 }
@@ -166,12 +180,18 @@ pub(super) fn prepare<'a>(
 ) -> Result<Prepared<'a>, String> {
     let entrance =
         if run.request.at_root { Entrance::Provider(run.job.provider.clone()) } else { Entrance::All };
-    Prepared::new(site, &entrance, site.guard.caller(&run.job.caller), uri, head)
-        .map_err(|it| it.into_detail())
+    let prepared = Prepared::new(site, &entrance, site.guard.caller(&run.job.caller), uri, head);
+    let mut prepared = prepared.map_err(|it| it.into_detail())?;
+    if let Some(lane) =
+        run.inherited_lane.clone().filter(|lane| prepared.setup.rules.lanes.find(lane).is_ok())
+    {
+        prepared.options = prepared.options.priority(lane);
+    }
+    Ok(prepared)
 }
 
 fn no_turn(run: &Run, wait: Duration, reason: String) -> Verdict {
-    Verdict::NoTurn { until: later(run.checkpoint.now(), wait), reason }
+    Verdict::NoTurn { progress: run.progress, until: later(run.checkpoint.now(), wait), reason }
 }
 
 pub(super) fn without_the_store(run: &Run, error: &StoreError) -> Verdict {
@@ -185,7 +205,8 @@ pub(super) fn give_up(progress: Progress, reason: String) -> Verdict {
 
 /// Reads the provider's last answer. Its status settles the job even if its body is lost.
 async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, report: &Report) -> Ending {
-    let (head, body) = prepared.pass_on(response, report).into_parts();
+    let (mut head, body) = prepared.pass_on(response, report).into_parts();
+    head.headers.remove(PROGRESS);
     let most_bytes = prepared.setup.rules.max_replay_bytes;
     let body = Limited::new(body, most_bytes).collect().await.map(|body| body.to_bytes());
     let lost = body.as_ref().err().map(|error| match error.is::<LengthLimitError>() {
@@ -224,10 +245,10 @@ impl Recorded<'_> {
         match fence.guard(target.provider.pool.send(destination, head, || fence.body(), Some(attempt))).await
         {
             Ok(sent) => sent,
-            Err(lapsed @ Lapsed { may_have_left: true }) => Err(Failure::unknown(lapsed)),
+            Err(lapsed @ Lapsed { may_have_left: true }) => Err(Failure::unknown(lapsed).local()),
             Err(lapsed) => {
                 self.refusal = Some(StoreError::Failed(lapsed.to_string()));
-                Err(Failure::not_sent(lapsed).lasting())
+                Err(Failure::not_sent(lapsed).lasting().local())
             }
         }
     }
@@ -243,7 +264,7 @@ impl Transport for Recorded<'_> {
         let account = self.is_write.then(|| attempt.account());
         self.progress = self.run.checkpoint.sending(before, account).await.map_err(|error| {
             self.refusal = Some(error.clone());
-            Failure::not_sent(error).lasting()
+            Failure::not_sent(error).lasting().local()
         })?;
         let sent = self.write(head, attempt).await;
         if attempt.is_called_off() || self.refusal.is_some() {

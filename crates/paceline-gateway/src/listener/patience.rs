@@ -87,7 +87,7 @@ impl Patience {
     pub async fn run_out(&self, timeout: Duration) -> &'static str {
         let Waits { in_hand, head, body, body_reader, write } = &*self.0;
         loop {
-            tokio::time::sleep(timeout / TICKS_IN_TIMEOUT.into()).await;
+            tokio::time::sleep(timeout / u32::from(TICKS_IN_TIMEOUT)).await;
             [head, body, write].into_iter().for_each(Wait::tick);
             // No request is due until all of the last answer has gone.
             if in_hand.load(Relaxed) > 0 || write.is_on() {

@@ -31,6 +31,9 @@ const CALLS: Family = ("calls_total", "Held calls, by outcome. Jobs are counted 
 const PAUSES: Family = ("pauses_total", "Pauses that followed a refusal.");
 const PAUSE_LEFT: Family = ("pause_remaining_seconds", "What is left of the longest pause after a refusal.");
 const PAUSED: Family = ("paused", "1 while an operator has paused the provider.");
+const DOWN: Family = ("provider_down", "1 while different calls fail in a row, so that stored work waits.");
+const DOWN_SINCE: Family =
+    ("provider_down_since_timestamp_seconds", "While the provider is down: when that began, and why it is.");
 const KEYS_RESTING: Family = ("keys_resting", "Keys that are passed over because they do not work.");
 const FINDINGS: Family = ("findings", "Findings that stand now; the dashboard says what to change.");
 const JOB_STORE_UP: Family = ("job_store_up", "1 while the job store can be read.");
@@ -98,6 +101,10 @@ fn queue(page: &mut Page, status: &Status) {
         page.gauge(WAITING, &[("reason", kind)], calls as f64);
     }
     page.gauge(IN_FLIGHT, &[], status.in_flight as f64);
+    page.gauge(DOWN, &[], f64::from(status.down.is_some()));
+    if let Some(down) = &status.down {
+        page.gauge(DOWN_SINCE, &[("cause", down.cause)], down.since.as_second() as f64);
+    }
     page.gauge(PAUSED, &[], f64::from(status.paused));
     page.gauge(PAUSE_LEFT, &[], status.scopes.iter().filter_map(|scope| scope.paused_s).fold(0.0, f64::max));
     page.gauge(KEYS_RESTING, &[], status.keys.iter().filter(|key| key.resting_s.is_some()).count() as f64);

@@ -1,5 +1,7 @@
 //! The gateway's providers with no listener, for a command that makes its own calls.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::Uri;
 use http::request::Parts;
@@ -17,13 +19,17 @@ pub struct Embedded {
 }
 
 /// Where a request goes, and how.
-pub struct Route<'a>(Prepared<'a>);
+pub struct Route<'a> {
+    prepared: Prepared<'a>,
+    keep_trying: Duration,
+}
 
 /// All that [`Limiter::send`] needs for one call.
 pub struct Outbound<'a, T> {
     pub limiter: &'a Limiter,
     pub head: Parts,
     pub options: Options,
+    pub keep_trying: Duration,
     pub transport: T,
 }
 
@@ -39,7 +45,9 @@ impl Embedded {
 
     /// Reads `uri` and the `Paceline-*` headers as the gateway reads a caller's.
     pub fn route<'a>(&'a self, uri: &'a Uri, head: &mut Parts) -> Result<Route<'a>, String> {
-        Prepared::new(&self.site, &self.entrance, None, uri, head).map(Route).map_err(Problem::into_detail)
+        let prepared =
+            Prepared::new(&self.site, &self.entrance, None, uri, head).map_err(Problem::into_detail)?;
+        Ok(Route { prepared, keep_trying: self.site.keep_trying })
     }
 
     /// Turns away every call that waits for a turn, or would have to.
@@ -57,8 +65,14 @@ impl Drop for Embedded {
 impl Route<'_> {
     /// `head` is the one that was routed.
     pub fn outbound(&self, head: Parts, body: Bytes) -> Outbound<'_, impl Transport + Send> {
-        let Prepared { target, options, .. } = &self.0;
+        let Prepared { target, options, .. } = &self.prepared;
         let transport = Exchange { target, upload: Upload::stored(body) };
-        Outbound { limiter: &target.provider.limiter, head, options: options.clone(), transport }
+        Outbound {
+            limiter: &target.provider.limiter,
+            head,
+            options: options.clone(),
+            keep_trying: self.keep_trying,
+            transport,
+        }
     }
 }

@@ -2,13 +2,14 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use paceline::Options;
+use paceline::host::Progress;
 use paceline_core::units::parse_duration;
 
 use crate::problem::{Code, Problem};
 
 /// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
-pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> {
-    let mut options = Options::new();
+pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(Options, Option<Progress>), Problem> {
+    let (mut options, mut progress) = (Options::new(), None);
     let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
     for (name, value) in &*headers {
         has_hop_by_hop |= is_hop_by_hop(name);
@@ -31,6 +32,10 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> 
             "deadline" => {
                 options.deadline(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?)
             }
+            "progress" => {
+                progress = Some(text.parse().map_err(wrong)?);
+                options
+            }
             _ => options,
         };
         ours.push(name.clone());
@@ -50,7 +55,7 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Options, Problem> 
     if has_hop_by_hop {
         strip_hop_by_hop(headers);
     }
-    Ok(options)
+    Ok((options, progress))
 }
 
 /// Passed on without its field, such a body would be taken for plain.
@@ -106,7 +111,14 @@ mod tests {
 
     #[test]
     fn whatever_they_hold_our_headers_are_refused_or_removed() {
-        let names = ["paceline-cost", "paceline-deadline", "paceline-priority", "connection", "upgrade"];
+        let names = [
+            "paceline-cost",
+            "paceline-deadline",
+            "paceline-priority",
+            "paceline-progress",
+            "connection",
+            "upgrade",
+        ];
         for text in crate::jumble::jumbles(&["tokens", "=", "5", "s", "3650d", ",", "close", "paceline-cost"])
         {
             for name in names.into_iter().chain(["x-stainless-read-timeout"]) {

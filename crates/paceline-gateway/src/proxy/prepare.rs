@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Response, Uri};
 use paceline::host::Setup;
 use paceline::{Attempt, Failure, Options, Report, Transport};
+use paceline_core::AccountId;
 use paceline_core::config::Caller;
 
 use super::answer::{Answer, Passed};
@@ -44,12 +45,22 @@ impl<'a> Prepared<'a> {
             ));
         }
 
-        let options = headers::take_options(&mut head.headers)?.caller(caller.cloned());
+        let setup = provider.limiter.setup();
+        let (options, progress) = headers::take_options(&mut head.headers)?;
+        let mut options = options.caller(caller.cloned());
+        if let Some(mut progress) = progress {
+            // An account that a caller has made up would come with a fresh budget.
+            if let Some((_, account)) = &mut progress.doubt
+                && setup.rules.accounts.iter().all(|(known, _)| known != account)
+            {
+                *account = AccountId::DEFAULT;
+            }
+            options = options.durable(progress, site.keep_trying);
+        }
         let options =
             target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
         head.uri = target.upstream_uri()?;
         let callers_host = head.headers.insert(HOST, target.host.clone());
-        let setup = provider.limiter.setup();
         let rewrites_body = setup.rules.rewrite_bodies && head.method != Method::HEAD;
         if rewrites_body {
             rewrite::accept_only_gzip(&mut head.headers);
@@ -87,7 +98,7 @@ impl Transport for Exchange<'_> {
         if !self.upload.take_back() {
             let cause =
                 "the request's body outgrew `max_replay_bytes`, so it cannot be repeated; send it again";
-            return Err(Failure::not_sent(cause).lasting());
+            return Err(Failure::not_sent(cause).lasting().local());
         }
         let Target { provider, authority, .. } = self.target;
         let destination = Destination { tls: provider.upstream.tls, authority };

@@ -53,7 +53,8 @@ impl UpstreamError {
     }
 
     pub(super) fn over_http1(error: &http1::Error) -> Failure {
-        Failure::unknown(Self::no_answer(error, matches!(error, http1::Error::Malformed(_))))
+        let failure = Failure::unknown(Self::no_answer(error, matches!(error, http1::Error::Malformed(_))));
+        if matches!(error, http1::Error::Upload(_)) { failure.local() } else { failure }
     }
 
     /// Only HTTP/2 can prove that a request which was written was not acted on (RFC 9113, section 8.7).
@@ -74,7 +75,7 @@ impl UpstreamError {
 
     pub(super) fn http1_required(host: &str) -> Failure {
         let message = format!("{host} asked for HTTP/1.1, which is used from now on");
-        Failure::not_sent(Self::new("http_protocol_error", message))
+        Failure::not_sent(Self::new("http_protocol_error", message)).local()
     }
 
     fn no_answer(error: &(dyn Error + 'static), is_malformed: bool) -> Self {

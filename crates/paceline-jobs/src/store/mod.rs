@@ -1,6 +1,7 @@
 //! Where jobs are kept.
 
 mod fields;
+mod mailbox;
 mod postgres;
 mod sqlite;
 
@@ -13,6 +14,9 @@ pub use self::postgres::{Postgres, PostgresSettings};
 pub use self::sqlite::Sqlite;
 use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
 
+/// How many requests of jobs that are done may be erased to make room for one new job.
+const MOST_SPARE_REQUESTS: i64 = 1000;
+
 /// The contract, which holds however many processes share a store:
 ///
 /// - A change is whole or absent, and durable before its method returns.
@@ -21,11 +25,13 @@ use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
 /// - The store keeps its own process's leases alive. They lapse once that process is gone or silent, and
 ///   the job then waits again with the progress last recorded, so one that was `sending` is in doubt.
 /// - Of the jobs with one ordering key that have not ended, only the first can be claimed.
-/// - When a job ends its request is erased, unless it stopped and has `keep_request`.
+/// - Those jobs take over the lane of a later one, if it has a higher weight.
+/// - When a job ends, its request is kept, apart from any credentials.
 /// - When a job with `notify` ends or comes to review, the same change adds its delivery as a job.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Refuses a new job while the store holds more than `most_bytes`, which leaves others room to end.
+    /// The requests of jobs that are done give way first, the oldest first.
     async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError>;
 
     /// Leases the line's oldest jobs that are due.
@@ -62,10 +68,8 @@ pub trait Store: Send + Sync {
         true
     }
 
-    /// Waits for word of what other processes have done.
-    async fn news(&self) -> Vec<News> {
-        std::future::pending().await
-    }
+    /// Waits for word of what other processes have done, and of jobs that have moved to another lane.
+    async fn news(&self) -> Vec<News>;
 
     /// Tells the others that this process is leaving.
     async fn close(&self) {}
@@ -79,7 +83,9 @@ pub enum News {
     Due(Line, Timestamp),
     /// The job has ended or come to review.
     Settled(i64),
-    Cancelled(i64),
+    /// The job has been cancelled, or has moved to another lane, so it must leave its queue.
+    #[serde(rename = "cancelled")]
+    Recalled(i64),
     /// Anything may have happened.
     Missed,
 }
@@ -132,6 +138,7 @@ pub struct Claimed {
     pub job: Job,
     pub progress: Progress,
     pub deadline: Option<Timestamp>,
+    pub inherited_lane: Option<String>,
     pub request: Request,
 }
 
@@ -160,7 +167,7 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Sends a job that is in review or has stopped again, with fresh attempts and no deadline.
+    /// Sends a job that is in review, has stopped or was cancelled again, with fresh attempts and no deadline.
     Retry,
     /// Ends a review, as `done` if the write happened and as `stopped` if not.
     Resolve {
@@ -171,18 +178,19 @@ pub enum Action {
 
 impl Action {
     /// The state that the action leads to, or why it cannot be applied. `overtaken` says that a later
-    /// job has the same ordering key.
+    /// job with the same ordering key has been done, or may yet be.
     pub(crate) fn apply(self, job: &Job, overtaken: bool) -> Result<State, String> {
         match (self, job.state) {
-            (Self::Retry, State::Stopped) if !job.can_retry => Err("its request may have held credentials, \
-                 and was erased when it stopped; send the call again under a new id"
-                .into()),
-            (Self::Retry, State::Stopped) if overtaken => {
+            (Self::Retry, State::Stopped | State::Cancelled) if !job.can_retry => {
+                Err("its caller's credentials were erased when it ended; send the call again under a new id"
+                    .into())
+            }
+            (Self::Retry, State::Stopped | State::Cancelled) if overtaken => {
                 Err("a later job has the same Paceline-Order, and a retry could overwrite its work".into())
             }
-            (Self::Retry, State::Review | State::Stopped) => Ok(State::Waiting),
+            (Self::Retry, State::Review | State::Stopped | State::Cancelled) => Ok(State::Waiting),
             (Self::Retry, state) => {
-                Err(format!("it is `{state}`; only `review` and `stopped` can be retried"))
+                Err(format!("it is `{state}`; only `review`, `stopped` and `cancelled` can be retried"))
             }
             (Self::Resolve { happened: true }, State::Review) => Ok(State::Done),
             (Self::Resolve { happened: false }, State::Review) => Ok(State::Stopped),

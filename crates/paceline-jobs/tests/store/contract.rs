@@ -1,9 +1,9 @@
 //! What every store must do.
 
-use paceline_jobs::store::{Action, Filter, Inserted, Room, Step};
-use paceline_jobs::{Line, NewJob, Progress, State, StoreError};
+use paceline_jobs::store::{Action, Filter, Inserted, News, Room, Step};
+use paceline_jobs::{Line, NewJob, Progress, Request, State, StoreError};
 
-use crate::{Home, LINE, answer, at, doubted, end, ids, job, ordered};
+use crate::{Home, LINE, answer, at, doubted, end, ids, job, ordered, urgent, with_credentials};
 
 /// Declares the suite for the [`Home`] that `$home` makes.
 macro_rules! suite {
@@ -18,11 +18,16 @@ macro_rules! suite {
             a_cancelled_job_cannot_be_sent_by_its_holder
             only_the_first_of_an_ordering_key_can_be_claimed
             a_stopped_job_is_not_retried_over_a_later_one
+            retried_jobs_keep_their_order
             a_retry_starts_afresh_and_keeps_the_count
+            a_request_is_kept_through_any_end
+            credentials_are_sent_and_warned_of
+            earlier_jobs_take_over_a_higher_lane
             a_result_and_its_delivery_are_one_change
             only_ended_jobs_are_purged
             the_summary_follows_every_change
             a_store_past_its_bound_refuses_only_new_jobs
+            only_the_requests_of_done_jobs_give_way_to_new_ones
             a_batch_is_changed_job_by_job
             any_text_can_be_stored_and_asked_for
         }
@@ -152,15 +157,94 @@ pub async fn a_stopped_job_is_not_retried_over_a_later_one(home: &impl Home) {
         store.add(ordered(id)).await;
         store.record(store.claim_only(id).await.lease, end(State::Stopped)).await;
     }
-    assert!(store.change("a", Action::Retry).await.is_err());
     store.change("b", Action::Retry).await.unwrap();
+    assert!(store.change("a", Action::Retry).await.is_err());
     store.add(ordered("c")).await;
-    store.claim_only("b").await;
+    store.record(store.claim_only("b").await.lease, end(State::Done)).await;
+    store.change("c", Action::Cancel).await.unwrap();
+    assert!(store.change("a", Action::Retry).await.is_err());
+}
+
+pub async fn retried_jobs_keep_their_order(home: &impl Home) {
+    let store = home.open().await;
+    let mut seqs = Vec::new();
+    for id in ["a", "b", "c"] {
+        seqs.push(store.add(ordered(id)).await.seq);
+        store.change(id, Action::Cancel).await.unwrap();
+    }
+    let changes = store.0.change(seqs[..2].to_vec(), Action::Retry, at(0)).await.unwrap();
+    assert!(changes.jobs.iter().all(Result::is_ok));
+    store.change("c", Action::Retry).await.unwrap();
+    for id in ["a", "b", "c"] {
+        store.record(store.claim_only(id).await.lease, end(State::Done)).await;
+    }
+}
+
+pub async fn a_request_is_kept_through_any_end(home: &impl Home) {
+    let store = home.open().await;
+    assert_eq!(store.add(job("a")).await.warning, None);
+    for action in [None, Some(Action::Cancel), Some(Action::Resolve { happened: false })] {
+        let claimed = store.claim_only("a").await;
+        assert!(claimed.request == job("a").request);
+        store.record(claimed.lease, end(action.map_or(State::Stopped, |_| State::Review))).await;
+        if let Some(action) = action {
+            store.change("a", action).await.unwrap();
+        }
+        assert!(store.job("a").await.unwrap().can_retry);
+        store.change("a", Action::Retry).await.unwrap();
+    }
+    assert!(store.claim_only("a").await.request == job("a").request);
+}
+
+pub async fn credentials_are_sent_and_warned_of(home: &impl Home) {
+    let store = home.open().await;
+    let mut in_the_body = with_credentials("b");
+    in_the_body.request.body = "token=1".into();
+    for new in [with_credentials("a"), in_the_body] {
+        assert!(store.add(new.clone()).await.warning.unwrap().contains("cannot be retried"));
+        assert!(store.claim_only(&new.id).await.request == new.request);
+        let cancelled = store.change(&new.id, Action::Cancel).await.unwrap();
+        assert_eq!((cancelled.can_retry, cancelled.warning), (false, None));
+    }
+}
+
+pub async fn earlier_jobs_take_over_a_higher_lane(home: &impl Home) {
+    let store = home.open().await;
+    let (first, line) = (store.add(ordered("a")).await, urgent("").line);
+    store.add(ordered("b")).await;
+    let lease = store.claim_only("a").await.lease;
+    store.add(urgent("c")).await;
+    store.add(ordered("d")).await;
+    while !store.0.news().await.contains(&News::Recalled(first.seq)) {}
+
+    let progress = Progress { trying_since: Some(at(3)), ..doubted() };
+    store.record(lease, Step::Wait { progress, not_before: None, binds: false, reason: None }).await;
+    for (id, lane) in [("a", Some("urgent")), ("b", Some("urgent")), ("c", None)] {
+        let claims = store.0.claim(line, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
+        assert_eq!((ids(&claims.jobs), claims.jobs[0].inherited_lane.as_deref()), (vec![id], lane));
+        assert_eq!(claims.jobs[0].progress, if id == "a" { progress } else { Progress::default() });
+        store.record(claims.jobs[0].lease, end(State::Done)).await;
+    }
+    assert_eq!(store.claim_only("d").await.inherited_lane, None);
+}
+
+/// What both fixtures of format 2 hold.
+pub async fn expect_format_2(home: &impl Home) {
+    let store = home.open().await;
+    let claims = store.0.claim(urgent("").line, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
+    let [failing] = &claims.jobs[..] else { panic!("not one job") };
+    assert!(failing.request == with_credentials("").request);
+    assert_eq!(
+        (failing.progress.trying_since, failing.inherited_lane.as_deref()),
+        (Some(at(3)), Some("urgent"))
+    );
+    store.change("cancelled", Action::Retry).await.unwrap();
+    assert!(store.claim_only("cancelled").await.request == job("").request);
 }
 
 pub async fn a_retry_starts_afresh_and_keeps_the_count(home: &impl Home) {
     let store = home.open().await;
-    store.add(NewJob { keep_request: false, deadline: Some(at(1)), ..job("a") }).await;
+    store.add(NewJob { deadline: Some(at(1)), ..with_credentials("a") }).await;
     store.record(store.claim_only("a").await.lease, end(State::Review)).await;
     let retried = store.change("a", Action::Retry).await.unwrap();
     assert!(store.0.answer(retried.seq).await.unwrap().is_none());
@@ -225,6 +309,22 @@ pub async fn a_store_past_its_bound_refuses_only_new_jobs(home: &impl Home) {
     assert!(matches!(store.0.insert(job("b"), 1, at(0)).await, Err(StoreError::Full(_))));
     assert!(matches!(store.0.insert(job("a"), 1, at(0)).await, Ok(Inserted::Repeat(_))));
     assert!(store.record(store.claim_only("a").await.lease, end(State::Done)).await);
+}
+
+pub async fn only_the_requests_of_done_jobs_give_way_to_new_ones(home: &impl Home) {
+    let store = home.open().await;
+    let large =
+        |id| NewJob { request: Request { body: vec![b'x'; 400_000].into(), ..job(id).request }, ..job(id) };
+    for (id, state) in [("stopped", State::Stopped), ("done", State::Done)] {
+        store.add(large(id)).await;
+        store.record(store.claim_only(id).await.lease, end(state)).await;
+    }
+    assert!(matches!(store.0.insert(large("new"), 700_000, at(0)).await, Ok(Inserted::New(_))));
+    assert!(matches!(store.0.insert(large("more"), 700_000, at(0)).await, Err(StoreError::Full(_))));
+    assert!(store.0.answer(store.job("done").await.unwrap().seq).await.unwrap() == Some(answer()));
+    store.change("new", Action::Cancel).await.unwrap();
+    store.change("stopped", Action::Retry).await.unwrap();
+    assert!(store.claim_only("stopped").await.request == large("").request);
 }
 
 pub async fn a_batch_is_changed_job_by_job(home: &impl Home) {

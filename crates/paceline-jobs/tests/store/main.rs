@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use paceline_jobs::store::{Action, Claimed, Filter, Inserted, Lease, Room, Step};
-use paceline_jobs::{Answer, Ending, Job, Line, NewJob, Progress, Request, State, Store, digest};
+use paceline_jobs::{Answer, Ending, Job, Lane, Line, NewJob, Progress, Request, State, Store, digest};
 
 const LINE: Line = Line { lane: 1, account: 2, route: 3 };
 
@@ -82,7 +82,8 @@ fn job(id: &str) -> NewJob {
         not_before: None,
         deadline: None,
         notify: None,
-        keep_request: true,
+        lane: Lane { name: "normal".into(), weight: 10 },
+        redacted: None,
         progress: Progress::default(),
         request: Request {
             upstream: "api.shop.example".into(),
@@ -98,6 +99,21 @@ fn ordered(id: &str) -> NewJob {
     NewJob { ordering: Some([9; 32]), ..job(id) }
 }
 
+fn urgent(id: &str) -> NewJob {
+    NewJob {
+        line: Line { lane: 7, ..LINE },
+        lane: Lane { name: "urgent".into(), weight: 100 },
+        ..ordered(id)
+    }
+}
+
+fn with_credentials(id: &str) -> NewJob {
+    let mut new = NewJob { redacted: Some(job(id).request), ..job(id) };
+    new.request.target.push_str("&key=1");
+    new.request.headers.insert("authorization", "Bearer 1".parse().unwrap());
+    new
+}
+
 fn answer() -> Answer {
     Answer { status: http::StatusCode::CREATED, headers: job("").request.headers, body: Some("made".into()) }
 }
@@ -105,7 +121,7 @@ fn answer() -> Answer {
 fn end(state: State) -> Step {
     Step::End(Ending {
         state,
-        progress: Progress { attempts: 1, doubt: None },
+        progress: Progress { attempts: 1, ..Progress::default() },
         reason: None,
         answer: Some(answer()),
     })
@@ -113,5 +129,9 @@ fn end(state: State) -> Step {
 
 /// An attempt that may have had its effect.
 fn doubted() -> Progress {
-    Progress { attempts: 1, doubt: Some(paceline_jobs::Doubt { since: at(7), account: u64::MAX.into() }) }
+    Progress {
+        attempts: 1,
+        doubt: Some(paceline_jobs::Doubt { since: at(7), account: u64::MAX.into() }),
+        trying_since: None,
+    }
 }

@@ -81,6 +81,13 @@ async fn a_store_of_the_first_format_is_read() {
 }
 
 #[tokio::test]
+async fn a_store_of_the_second_format_is_read() {
+    let home = Server::shared().database();
+    home.sql(include_str!("postgres-format-2.sql"));
+    crate::contract::expect_format_2(&home).await;
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = Server::shared().database();
     home.sql("CREATE SCHEMA paceline; CREATE TABLE paceline.format AS SELECT 999 AS version");
@@ -94,7 +101,7 @@ async fn gateways_that_start_together_make_one_schema() {
     let nodes = tokio::join!(home.node(LONG), home.node(LONG), home.node(LONG), home.node(LONG));
     nodes.0.add(job("a")).await;
     nodes.3.claim_only("a").await;
-    assert_eq!(home.sql("SELECT version FROM paceline.format"), "1");
+    assert_eq!(home.sql("SELECT version FROM paceline.format ORDER BY 1"), "1\n2");
 }
 
 #[tokio::test]
@@ -134,7 +141,7 @@ async fn each_hears_what_the_others_do() {
     let later = one.add(NewJob { not_before: Some(at(9)), ..job("later") }).await;
     hears(&other, |news| *news == News::Due(LINE, at(9))).await;
     other.change("later", Action::Cancel).await.unwrap();
-    hears(&one, |news| *news == News::Cancelled(later.seq)).await;
+    hears(&one, |news| *news == News::Recalled(later.seq)).await;
 
     let done = one.add(job("done")).await;
     other.record(other.claim_only("done").await.lease, end(State::Done)).await;

@@ -34,6 +34,11 @@ async fn a_store_of_the_first_format_is_read() {
     assert_eq!(ids(&store.claim(60).await), ["later"]);
 }
 
+#[tokio::test]
+async fn a_store_of_the_second_format_is_read() {
+    crate::contract::expect_format_2(&holding(include_str!("format-2.sql"))).await;
+}
+
 #[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = holding("PRAGMA user_version = 999; CREATE TABLE future (x)");

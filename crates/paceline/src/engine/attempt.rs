@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use paceline_core::AccountId;
 use paceline_core::admission::Pass;
 use paceline_core::call::Call;
 use paceline_core::cost::Cost;
@@ -10,6 +9,7 @@ use paceline_core::ledger::{Clearance, MayWait};
 use paceline_core::retry::Ending;
 use paceline_core::signal::Reading;
 use paceline_core::time::Time;
+use paceline_core::{AccountId, Id};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, State};
@@ -32,6 +32,10 @@ pub struct Attempt {
     pub(crate) called_off: bool,
     /// The client followed a redirect, so the request arrived whatever came of the next.
     pub(crate) was_redirected: bool,
+    /// It failed for a reason that is not the provider's.
+    pub(crate) failed_locally: bool,
+    /// For stored work other than a probe: the host whose outage calls it off.
+    pub(crate) breaker: Option<Id>,
     /// No body follows, so its report also frees its slot.
     pub(crate) ends_with_report: bool,
     /// What the provider reported that the call cost.
@@ -64,6 +68,8 @@ impl Attempt {
             refusal: None,
             called_off: false,
             was_redirected: false,
+            failed_locally: false,
+            breaker: None,
             ends_with_report: false,
             real_cost: None,
         }
@@ -113,9 +119,14 @@ impl Attempt {
         let (Some(grant), true, false) = (&mut self.grant, self.held, self.called_off) else {
             return if self.called_off { Proceed::CalledOff } else { Proceed::Now };
         };
-        let clearance = self.engine.with(|state, now| match self.last_chance {
-            Some(last) if now > last => Clearance::CalledOff,
-            _ => state.admission.write(grant, may_wait, now),
+        let clearance = self.engine.with(|state, now| {
+            let breaker = self.breaker.and_then(|host| state.breakers.find(host, now));
+            if self.last_chance.is_some_and(|last| now > last)
+                || breaker.is_some_and(|it| it.down().is_some())
+            {
+                return Clearance::CalledOff;
+            }
+            state.admission.write(grant, may_wait, now)
         });
         match clearance {
             Clearance::Now => {

@@ -16,11 +16,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use paceline_core::admission::Admission;
+use paceline_core::breaker::Breakers;
 use paceline_core::call::RetryBudget;
 use paceline_core::ledger::{Event, Ledger, Notice};
 use paceline_core::rules::Rules;
 use paceline_core::time::{Span, Time, WallClock};
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
 
 pub use self::attempt::{Attempt, Proceed};
 use self::clock::{Clock, timestamp};
@@ -55,11 +57,14 @@ pub(crate) struct Engine {
     state: Mutex<State>,
     /// What calls that are settled in points have cost of late.
     usual_points: AtomicU64,
+    /// Wakes the stored calls that wait at a breaker.
+    pub breaker_changed: Notify,
 }
 
 pub(crate) struct State {
     pub admission: Admission,
     pub budget: RetryBudget,
+    pub breakers: Breakers,
     pub random: fastrand::Rng,
     queue: Queue,
     store: Option<Store>,
@@ -112,6 +117,7 @@ impl Engine {
         let state = State {
             admission,
             budget: RetryBudget::default(),
+            breakers: Breakers::default(),
             random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             queue: Queue::default(),
             store,
@@ -126,6 +132,7 @@ impl Engine {
             setup: RwLock::new(Arc::new(setup)),
             state: Mutex::new(state),
             usual_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
+            breaker_changed: Notify::new(),
         }))
     }
 

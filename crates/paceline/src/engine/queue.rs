@@ -43,10 +43,22 @@ pub(crate) struct Turn<'a> {
 
 /// Why a call got no turn.
 pub(crate) enum Turned {
-    Late { wait: Span, for_what: String, by_deadline: bool },
+    Late {
+        wait: Span,
+        for_what: String,
+        by_deadline: bool,
+    },
     QueueFull,
     LedgerFull(String),
     Stopping,
+    /// For a stored call, with the outage in words.
+    Down(String),
+}
+
+impl State {
+    pub fn is_stopping(&self) -> bool {
+        self.queue.stopping
+    }
 }
 
 impl Queue {
@@ -128,6 +140,7 @@ impl Engine {
             state.queue.stopping = true;
             state.queue.wake_all();
         });
+        self.breaker_changed.notify_waiters();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use paceline_core::breaker::DownStatus;
 use paceline_core::fleet::FleetStatus;
 use paceline_core::ledger::ScopeStatus;
 use serde::Serialize;
@@ -19,6 +20,8 @@ const MOST_BOTTLENECKS_SHOWN: usize = 10;
 pub struct Status {
     /// An operator has paused it.
     pub paused: bool,
+    /// Null unless different calls have failed in a row, so that stored work waits.
+    pub down: Option<DownStatus>,
     /// Null unless its limits are shared through Redis.
     pub fleet: Option<FleetStatus>,
     /// Waiting calls, by lane.
@@ -59,8 +62,22 @@ impl Engine {
         })
     }
 
+    pub fn down(&self) -> Option<DownStatus> {
+        let has_many_hosts = self.setup().rules.upstream.as_ref().is_some_and(|it| it.has_label());
+        self.with(|state, now| {
+            let (down, hosts) = state.breakers.down(now)?;
+            Some(DownStatus {
+                since: state.admission.timestamp(down.since),
+                cause: down.fault.kind(),
+                reason: down.fault.to_string(),
+                failures: down.failures,
+                hosts: has_many_hosts.then_some(hosts),
+            })
+        })
+    }
+
     pub fn status(&self) -> Status {
-        let (setup, fleet) = (self.setup(), self.fleet());
+        let (setup, fleet, down) = (self.setup(), self.fleet(), self.down());
         let mut status = self.with(|state, now| {
             let admission = &mut state.admission;
             let queue = setup.rules.lanes.iter().map(|(name, lane)| (name.to_owned(), admission.depth(lane)));
@@ -77,6 +94,7 @@ impl Engine {
             Status {
                 waiting_for: bottlenecks.collect(),
                 paused: ledger.is_halted(),
+                down,
                 fleet,
                 queue,
                 in_flight,

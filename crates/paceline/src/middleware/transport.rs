@@ -98,7 +98,7 @@ impl Transport for Rest<'_> {
         // The URL may hold a secret, and the error's text reaches logs.
         let response = sent.map_err(|error| match error.without_url() {
             error if attempt.was_redirected => Failure::unknown(error),
-            error if error.is_builder() && is_at_once => Failure::not_sent(error).lasting(),
+            error if error.is_builder() && is_at_once => Failure::not_sent(error).lasting().local(),
             error if error.is_connect() => Failure::not_sent(error),
             error => Failure::unknown(error),
         })?;

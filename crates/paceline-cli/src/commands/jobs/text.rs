@@ -4,7 +4,8 @@ use serde_json::Value;
 
 const COLUMNS: [&str; 8] =
     ["id", "caller", "provider", "method", "state", "attempts", "updated_at", "reason"];
-const FURTHER_DETAILS: [&str; 6] = ["route", "status", "created_at", "not_before", "in_doubt", "can_retry"];
+const FURTHER_DETAILS: [&str; 7] =
+    ["route", "status", "created_at", "not_before", "in_doubt", "can_retry", "warning"];
 
 /// A column that is empty for every job is left out.
 pub fn table(jobs: &[Value]) -> String {

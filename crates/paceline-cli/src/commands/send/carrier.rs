@@ -7,7 +7,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use paceline_core::AccountId;
-use paceline_core::call::Progress;
+use paceline_core::stored::Progress;
+use tokio::time::Instant;
 
 use super::record::{Doubt, Entry, Record, State};
 
@@ -24,7 +25,13 @@ pub trait Carrier {
 
 pub enum Step {
     Later(Duration),
-    Ended { state: State, reason: Option<String>, answer: Option<Answer> },
+    /// An attempt has failed for this reason, and the row is to be tried again.
+    Again(Duration, String),
+    Ended {
+        state: State,
+        reason: Option<String>,
+        answer: Option<Answer>,
+    },
 }
 
 impl Step {
@@ -68,11 +75,14 @@ pub struct Passage<'a> {
     record: &'a Record,
     pub entry: Entry,
     keyed: bool,
+    /// When its run began, and when it first failed in that run. A resumed run has its patience anew.
+    ready_since: Instant,
+    trying_since: Option<Instant>,
 }
 
 impl<'a> Passage<'a> {
-    pub fn new(record: &'a Record, entry: Entry) -> Self {
-        Self { record, entry, keyed: false }
+    pub fn new(record: &'a Record, entry: Entry, ready_since: Instant) -> Self {
+        Self { record, entry, keyed: false, ready_since, trying_since: None }
     }
 
     /// Adds the row's idempotency key, unless the templates give one. Returns the row's end if an
@@ -95,12 +105,15 @@ impl<'a> Passage<'a> {
         Progress {
             attempts: self.entry.attempts,
             doubt: self.entry.doubt.map(|it| (age(it.since_ms), it.account)),
+            trying_for: self.trying_since.map(|since| since.elapsed()),
+            ready_for: self.ready_since.elapsed(),
         }
     }
 
     pub fn advance(&mut self, progress: Progress) {
         self.entry.attempts = progress.attempts;
         self.entry.doubt = progress.doubt.map(|(age, account)| self.doubt(age, account));
+        self.trying_since = progress.trying_for.and_then(|age| Instant::now().checked_sub(age));
     }
 
     /// Records that an attempt is about to leave, as what a crash from now on would make of it.

@@ -31,7 +31,7 @@ pub async fn send<T: Transport + Send>(
     outbound: Outbound<'_, T>,
     row: &mut Passage<'_>,
 ) -> Result<Step, String> {
-    let Outbound { limiter, mut head, options, transport } = outbound;
+    let Outbound { limiter, mut head, options, keep_trying, transport } = outbound;
     let setup = limiter.setup();
     let path = setup.rules.below_base(head.uri.path());
     let request = rules::Request { method: &head.method, path, headers: None, body: transport.body() };
@@ -42,7 +42,7 @@ pub async fn send<T: Transport + Send>(
         return Ok(end);
     }
 
-    let options = options.usual_priority("bulk").durable(row.progress());
+    let options = options.usual_priority("bulk").durable(row.progress(), keep_trying);
     let mut recorded = Recorded { transport, row, is_read: safety == Some(Safety::Read), trouble: None };
     let sent = limiter.send(head, &options, &mut recorded).await;
     if let Some(trouble) = recorded.trouble {
@@ -65,9 +65,12 @@ pub async fn send<T: Transport + Send>(
         Outcome::Stop => State::Stop,
         _ => State::Waiting,
     };
+    let (has_failed, wait) =
+        (report.attempts() > row.entry.attempts, report.retry_after().unwrap_or_default());
     row.advance(report.progress());
     Ok(match state {
-        State::Waiting => Step::Later(report.retry_after().unwrap_or_default()),
+        State::Waiting if has_failed => Step::Again(wait, reason.unwrap_or_default()),
+        State::Waiting => Step::Later(wait),
         state => Step::Ended { state, reason, answer },
     })
 }
@@ -83,7 +86,7 @@ struct Recorded<'a, T> {
 
 impl<T> Recorded<'_, T> {
     fn check(&mut self, written: Result<(), String>) -> Result<(), Failure> {
-        written.map_err(|trouble| Failure::not_sent(self.trouble.insert(trouble).clone()).lasting())
+        written.map_err(|trouble| Failure::not_sent(self.trouble.insert(trouble).clone()).lasting().local())
     }
 }
 

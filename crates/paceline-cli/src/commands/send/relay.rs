@@ -9,8 +9,9 @@ use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 use paceline_core::AccountId;
-use paceline_core::call::{Call, Progress};
+use paceline_core::call::Call;
 use paceline_core::retry::{RetryPolicy, Safety};
+use paceline_core::stored::Progress;
 use paceline_core::time::{Span, Time};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -29,6 +30,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 const QUEUED_MS: u32 = 20;
 /// Enough to keep the gateway's queue from running empty between two rows.
 const LEAST_AT_ONCE: usize = 2;
+const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
 const START_IT: &str = "start `paceline serve`";
 
 pub struct Relay {
@@ -81,9 +83,9 @@ impl Relay {
         row: &mut Passage<'_>,
     ) -> Result<(Step, bool), String> {
         let (mut head, body) = request.into_parts();
-        let policy = RetryPolicy { attempts: u32::MAX, ..RetryPolicy::default() };
         let now = Time::ZERO + Span::LONGEST;
-        let (call, end) = Call::new(safety, None).resume(row.progress(), &policy, now);
+        let (call, end) =
+            Call::new(safety, None).resume(row.progress(), Duration::MAX, &RetryPolicy::default(), now);
         if let Some(end) = end {
             return Ok((Step::without_answer(row.failure(), end.reason.to_string()), true));
         }
@@ -94,6 +96,7 @@ impl Relay {
             );
         }
         head.headers.entry("paceline-priority").or_insert(HeaderValue::from_static("bulk"));
+        head.headers.extend(HeaderValue::try_from(row.progress().to_string()).map(|it| (PROGRESS, it)));
         head.uri = format!("{}{}", self.gateway, head.uri).parse().map_err(|_| "a row's URL is too long")?;
 
         let (before, began) = (row.progress(), Instant::now());
@@ -103,7 +106,7 @@ impl Relay {
             Err(error) => {
                 if !error.is_connect() {
                     let doubt = (safety != Safety::Read).then(|| (began.elapsed(), AccountId::DEFAULT));
-                    row.advance(Progress { attempts: before.attempts.saturating_add(1), doubt });
+                    row.advance(Progress { attempts: before.attempts.saturating_add(1), doubt, ..before });
                 }
                 row.write()?;
                 return Ok((self.silence(&explain(&error, START_IT))?, true));
@@ -111,10 +114,14 @@ impl Relay {
         };
         self.silent_since.set(None);
         let headers = response.headers().clone();
+        // A gateway of the first release keeps no row's progress, and makes all its attempts itself.
         let attempts = before.attempts.saturating_add(number(&headers, "paceline-attempts"));
-        row.advance(Progress { attempts, ..before });
-        let step = step_after(&headers, Answer::read(response).await, row);
-        let queued = matches!(step, Step::Later(_)) || number(&headers, "paceline-waited-ms") > QUEUED_MS;
+        let told = headers.get(PROGRESS).and_then(|value| value.to_str().ok()?.parse().ok());
+        row.advance(told.unwrap_or(Progress { attempts, ..before }));
+        let step =
+            step_after(&headers, Answer::read(response).await, row, row.entry.attempts > before.attempts);
+        let queued =
+            !matches!(step, Step::Ended { .. }) || number(&headers, "paceline-waited-ms") > QUEUED_MS;
         Ok((step, queued))
     }
 
@@ -176,21 +183,24 @@ impl Carrier for Relay {
     }
 }
 
-fn step_after(headers: &HeaderMap, answer: Answer, row: &Passage<'_>) -> Step {
-    let state = match headers.get("paceline-outcome").map(HeaderValue::as_bytes) {
-        Some(b"success") => return Step::Ended { state: State::Success, reason: None, answer: Some(answer) },
-        Some(b"defer") => {
-            return Step::Later(Duration::from_secs(number(headers, RETRY_AFTER.as_str()).max(1).into()));
-        }
-        // The gateway knows nothing of an attempt in doubt from before this call.
-        Some(b"stop") => row.failure(),
-        _ => State::Review,
-    };
+fn step_after(headers: &HeaderMap, answer: Answer, row: &Passage<'_>, has_tried: bool) -> Step {
+    let outcome = headers.get("paceline-outcome").map_or(&[][..], HeaderValue::as_bytes);
+    if outcome == b"success" {
+        return Step::Ended { state: State::Success, reason: None, answer: Some(answer) };
+    }
     let problem: Value = serde_json::from_str(&answer.body).unwrap_or_default();
     let is_own = problem["type"].as_str().is_some_and(|kind| kind.starts_with("urn:paceline:error:"));
     let reason = match problem["detail"].as_str().filter(|_| is_own) {
         Some(detail) => detail.to_owned(),
         None => format!("the provider answered {}", answer.status),
+    };
+    let wait = Duration::from_secs(number(headers, RETRY_AFTER.as_str()).max(1).into());
+    let state = match outcome {
+        b"defer" if has_tried => return Step::Again(wait, reason),
+        b"defer" => return Step::Later(wait),
+        // The gateway may know nothing of an attempt in doubt from before this call.
+        b"stop" => row.failure(),
+        _ => State::Review,
     };
     let has_providers_answer = !is_own || problem["provider"].is_object();
     Step::Ended { state, reason: Some(reason), answer: has_providers_answer.then_some(answer) }

@@ -1,10 +1,12 @@
 //! Takes the rows of a batch through a carrier, a few at a time, and records how each ends.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +19,12 @@ use super::table::Row;
 
 /// Keeps a row that is told to come back at once from spinning.
 const LEAST_WAIT: Duration = Duration::from_millis(10);
+/// A row that has failed this often may go on failing for hours, so it waits without its place.
+const ATTEMPTS_IN_PLACE: u32 = 5;
+const MOST_SET_ASIDE: usize = 1024;
+/// A wrong URL fails as an outage does, so whoever watches is told early.
+const ATTEMPTS_TO_TELL: u32 = 2;
+const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); Ctrl-C stops, and the same command resumes";
 
 pub struct Runner<'a, C> {
     pub batch: &'a Batch,
@@ -29,6 +37,13 @@ pub struct Runner<'a, C> {
     pub over: Duration,
     /// Once cancelled, no more is sent, and the run ends when the requests in flight have.
     pub stopping: &'a CancellationToken,
+}
+
+/// What the rows of one run share.
+struct Shared {
+    began: Instant,
+    places: Semaphore,
+    has_told_of_failure: Cell<bool>,
 }
 
 impl<C: Carrier> Runner<'_, C> {
@@ -46,7 +61,9 @@ impl<C: Carrier> Runner<'_, C> {
         let (began, count) = (Instant::now(), to_send.iter().filter(|is_due| **is_due).count());
         let rows = self.batch.table.rows().enumerate().filter(|(index, _)| to_send[*index]);
         let start_of = |turn: usize| began + self.over.mul_f64(turn as f64 / count as f64);
-        let mut rows = rows.enumerate().map(|(turn, row)| (start_of(turn), row));
+        let mut rows = rows.enumerate().map(|(turn, row)| (start_of(turn), row)).peekable();
+        let shared =
+            Shared { began, places: Semaphore::new(self.parallel), has_told_of_failure: Cell::new(false) };
         self.progress.begin(self.over);
 
         let (mut under_way, mut trouble) = (FuturesUnordered::new(), None);
@@ -54,9 +71,11 @@ impl<C: Carrier> Runner<'_, C> {
         let mut redraw = interval(Duration::from_millis(500));
         redraw.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
-            let room = if self.stopping.is_cancelled() { 0 } else { self.parallel - under_way.len() };
-            under_way
-                .extend(rows.by_ref().take(room).map(|(start, (index, row))| self.row(index, row, start)));
+            let has_more = !self.stopping.is_cancelled() && rows.peek().is_some();
+            if !has_more && under_way.is_empty() {
+                return trouble.map_or(Ok(()), Err);
+            }
+            let has_room = under_way.len() < self.parallel + MOST_SET_ASIDE;
             tokio::select! {
                 biased;
                 () = &mut stop, if !has_stopped => {
@@ -64,8 +83,12 @@ impl<C: Carrier> Runner<'_, C> {
                     self.carrier.stop();
                 }
                 _ = redraw.tick() => self.progress.draw(),
-                ended = under_way.next() => {
-                    let Some(ended) = ended else { return trouble.map_or(Ok(()), Err) };
+                Ok(place) = shared.places.acquire(), if has_more && has_room => {
+                    if let Some((start, (index, row))) = rows.next() {
+                        under_way.push(self.row(index, row, start, (&shared, place)));
+                    }
+                }
+                Some(ended) = under_way.next() => {
                     if let Err(cause) = ended.and_then(|index| index.map_or(Ok(()), |it| results.ended(it))) {
                         trouble.get_or_insert(cause);
                         self.stopping.cancel();
@@ -81,11 +104,13 @@ impl<C: Carrier> Runner<'_, C> {
         index: usize,
         row: Result<Row, String>,
         start: Instant,
+        (shared, place): (&Shared, SemaphorePermit<'_>),
     ) -> Result<Option<usize>, String> {
         let request = self.batch.request(&row?)?;
         let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
         let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
-        let mut row = Passage::new(self.record, Entry { state: State::Waiting, ..entry });
+        let mut row = Passage::new(self.record, Entry { state: State::Waiting, ..entry }, shared.began);
+        let mut place = Some(place);
 
         let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));
         let mut wait = Duration::from_millis(asked_for.try_into().unwrap_or(0));
@@ -93,7 +118,14 @@ impl<C: Carrier> Runner<'_, C> {
         let (state, reason, answer) = loop {
             if !wait.is_zero() {
                 self.progress.deferred(wait);
+                // One place keeps the rows in order, so that one is never given up.
+                if self.parallel > 1 && row.entry.attempts >= ATTEMPTS_IN_PLACE {
+                    place = None;
+                }
                 self.stopping.run_until_cancelled(sleep(wait)).await;
+                if place.is_none() {
+                    place = shared.places.acquire().await.ok();
+                }
             }
             if self.stopping.is_cancelled() {
                 return Ok(None);
@@ -102,6 +134,12 @@ impl<C: Carrier> Runner<'_, C> {
             match self.carrier.carry(request.clone(), &mut row).await? {
                 Step::Ended { state, reason, answer } => break (state, reason, answer),
                 Step::Later(later) => wait = later.max(LEAST_WAIT),
+                Step::Again(later, reason) => {
+                    wait = later.max(LEAST_WAIT);
+                    if row.entry.attempts >= ATTEMPTS_TO_TELL && !shared.has_told_of_failure.replace(true) {
+                        self.progress.say(&format!("a row keeps failing: {reason}\n{KEEPS_TRYING}"));
+                    }
+                }
             }
             // A wait for a turn is the limiter's to remember. One that an answer asked for is the row's.
             let wait_ms = wait.as_millis().try_into().unwrap_or(u64::MAX).saturating_add(1);

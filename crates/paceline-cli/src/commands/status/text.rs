@@ -14,6 +14,7 @@ pub(super) fn render(status: &Value) -> String {
         let pause = if provider["paused"] == true { " (paused by an operator)" } else { "" };
         out += &format!("{}{name}{pause}\n", if out.is_empty() { "" } else { "\n" });
         let sections = [
+            ("down", Vec::from_iter(down(&provider["down"]))),
             ("fleet", fleet(&provider["fleet"]).into_iter().chain(problem(&provider["fleet"])).collect()),
             ("throughput", vec![throughput(&provider["traffic"])]),
             ("queue", vec![queue(provider)]),
@@ -35,6 +36,12 @@ pub(super) fn render(status: &Value) -> String {
         out += "\nThe job store cannot be read. The gateway's log says why.\n";
     }
     out
+}
+
+fn down(down: &Value) -> Option<String> {
+    let since: Timestamp = down["since"].as_str()?.parse().ok()?;
+    let length = Roughly(Timestamp::now().duration_since(since).as_secs_f64().max(0.0));
+    Some(format!("for {length}: {}", text(&down["reason"])))
 }
 
 fn fleet(fleet: &Value) -> Option<String> {

@@ -7,7 +7,7 @@ import { ago, duration, number, withCode } from "./format.js";
  * @typedef {{provider: string, state: string, jobs: number}} Count
  * @typedef {{id: string, caller: string, provider: string, method: string, route: string | null, state: string,
  *   attempts: number, not_before: string | null, created_at: string, status: number | null,
- *   reason: string | null, in_doubt: boolean, can_retry: boolean}} Job
+ *   reason: string | null, in_doubt: boolean, can_retry: boolean, warning: string | null}} Job
  * @typedef {{jobs: Job[], next: number | null}} Page
  */
 
@@ -64,7 +64,8 @@ function row(job, tone) {
   /** @param {string} label */
   const button = (label) => {
     const data = { "data-key": label, "data-action": label.toLowerCase(), "data-job": id, "data-caller": caller };
-    return el("button", { ...data, "data-doubt": job.in_doubt ? "yes" : "", "aria-label": `${label} ${id}` }, label);
+    const risks = { "data-doubt": job.in_doubt ? "yes" : "", "data-final": job.warning ? "yes" : "" };
+    return el("button", { ...data, ...risks, "aria-label": `${label} ${id}` }, label);
   };
   const due = job.not_before ? (Date.parse(job.not_before) - Date.now()) / 1000 : 0;
   const why = [due > 0 && `Not before ${duration(due)} from now.`, job.reason ?? (job.status && `Answered ${job.status}.`)];
@@ -95,9 +96,10 @@ function row(job, tone) {
  * @param {DOMStringMap} data
  * @param {(path: string) => Promise<unknown>} post
  */
-export async function actOnJobs({ action, state = "", before = "", job = "", caller = "", doubt }, post) {
+export async function actOnJobs({ action, state = "", before = "", job = "", caller = "", doubt, final }, post) {
   const path = `v1/jobs/${encodeURIComponent(job)}/${action}?caller=${encodeURIComponent(caller)}`;
   const warning = doubt ? " An earlier attempt may already have had its effect." : "";
+  const erasure = final ? " Its caller's credentials are erased, so it cannot be retried afterwards." : "";
   switch (action) {
     case "filter":
       return void Object.assign(view, { state, pages: [] });
@@ -107,12 +109,13 @@ export async function actOnJobs({ action, state = "", before = "", job = "", cal
       return void view.pages.pop();
     case "resolve": {
       const [no, yes] = ["It did not happen", "It happened"];
-      const answer = await ask(`Resolve ${job}`, "Check at the provider whether the write happened. Nothing is sent.", [no, yes]);
+      const question = `Check at the provider whether the write happened. Nothing is sent.${erasure}`;
+      const answer = await ask(`Resolve ${job}`, question, [no, yes]);
       return answer && post(`${path}&as=${answer === yes ? "done" : "stopped"}`);
     }
     case "retry":
       return (await ask(`Retry ${job}`, `The call is sent again.${warning}`, ["Send it again"])) && post(path);
     case "cancel":
-      return (await ask(`Cancel ${job}`, `The call will never be sent.${warning}`, ["Cancel the job"])) && post(path);
+      return (await ask(`Cancel ${job}`, `The call is not sent.${warning}${erasure}`, ["Cancel the job"])) && post(path);
   }
 }

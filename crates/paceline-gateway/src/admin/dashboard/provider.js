@@ -17,7 +17,9 @@ import { plot } from "./plot.js";
  *   explanation: string}} Refusal
  * @typedef {{key: string, resting_s: number | null, problem: string | null}} Key
  * @typedef {{mode: string, share: number, problem: string | null}} Fleet
- * @typedef {{paused: boolean, fleet: Fleet | null, queue: Record<string, number>, in_flight: number, keys: Key[],
+ * @typedef {{since: string, reason: string, hosts: number | null}} Down
+ * @typedef {{paused: boolean, down: Down | null, fleet: Fleet | null,
+ *   queue: Record<string, number>, in_flight: number, keys: Key[],
  *   waiting_for: {what: string, calls: number}[], scope_count: number, scopes: Scope[], traffic: Traffic,
  *   findings: {code: string, summary: string, advice: string}[], refusals: Refusal[],
  *   samples: Sample[]}} Provider
@@ -58,11 +60,16 @@ export function providerCard(name, provider) {
  * @param {Provider} provider
  * @returns {[string, string, string]}
  */
-function condition({ paused, fleet, waiting_for: [holding], scopes, traffic, in_flight }) {
+function condition({ paused, down, fleet, waiting_for: [holding], scopes, traffic, in_flight }) {
   const sentence = holding
     ? `${number(holding.calls)} ${holding.calls === 1 ? "call waits" : "calls wait"} for ${holding.what}.`
     : "Nothing waits.";
   if (paused) return ["warn", "Paused", holding ? sentence : "Calls are held until you resume."];
+  if (down) {
+    const length = duration(Math.max(0, Date.now() - Date.parse(down.since)) / 1000);
+    const whose = down.hosts ? `${number(down.hosts)} of its hosts: down` : "Down";
+    return ["bad", "Down", `${whose} for ${length}, since ${down.reason}. Jobs wait until it answers.`];
+  }
   if (fleet?.mode === "holding") {
     return ["bad", "Holding", `This gateway ${fleet.problem ?? "has not joined the others"}. ${sentence}`];
   }

@@ -13,26 +13,34 @@ const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1)";
 
 const LOCK: &str = "SELECT *, (
         SELECT true FROM jobs AS later
-        WHERE later.ordering = jobs.ordering AND later.seq > jobs.seq AND later.state <> 'cancelled' LIMIT 1
+        WHERE later.ordering = jobs.ordering AND later.seq > jobs.seq
+            AND later.state NOT IN ('cancelled', 'stopped') LIMIT 1
     ) IS NOT NULL AS overtaken
     FROM jobs WHERE seq = ANY ($1) ORDER BY seq FOR NO KEY UPDATE";
 
+/// A job waits behind an earlier one with its ordering key that has not ended, or is retried with it.
 const RESTART: &str = "WITH erased AS (DELETE FROM payloads WHERE seq = ANY ($1) AND kind = 'answer')
     UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
-        doubt_since = NULL, due = 0, earlier_attempts = earlier_attempts + attempts, attempts = 0,
-        status = NULL, answer_bytes = 0, deadline = NULL, ended_at = NULL
+        doubt_since = NULL, earlier_attempts = earlier_attempts + attempts, attempts = 0, trying_since = NULL,
+        status = NULL, answer_bytes = 0, deadline = NULL, ended_at = NULL,
+        due = CASE WHEN NOT EXISTS (
+            SELECT FROM jobs AS ahead WHERE ahead.ordering = jobs.ordering AND ahead.seq < jobs.seq AND ahead.ended_at IS NULL
+        ) AND NOT EXISTS (
+            SELECT FROM jobs AS ahead WHERE ahead.seq = ANY ($1) AND ahead.ordering = jobs.ordering AND ahead.seq < jobs.seq
+        ) THEN 0 END
     WHERE seq = ANY ($1) RETURNING *";
 
 /// Cancelling settles nothing about an earlier attempt, so its doubt stays to be seen.
-const SETTLE: &str = "WITH job AS (
+const SETTLE: &str = concat!(
+    "WITH job AS (
         UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
             doubt_since = CASE WHEN $2 = 'cancelled' THEN doubt_since END, due = NULL, leased = false,
-            ended_at = $4, request_bytes = CASE WHEN $2 = 'stopped' AND keep_request THEN request_bytes ELSE 0 END
+            ended_at = $4
         WHERE seq = ANY ($1) RETURNING *
-    ), erased AS (
-        DELETE FROM payloads
-        WHERE kind = 'request' AND seq = ANY (ARRAY (SELECT seq FROM job WHERE request_bytes = 0))
-    ) SELECT * FROM job";
+    )",
+    write::erase_credentials!(),
+    " SELECT * FROM job"
+);
 
 pub(super) async fn change(
     node: &Node,
@@ -72,7 +80,7 @@ pub(super) async fn change(
         news.extend(match action {
             Action::Retry => row::due(stored)?,
             Action::Resolve { .. } => Some(News::Settled(job.seq)),
-            Action::Cancel => Some(News::Cancelled(job.seq)),
+            Action::Cancel => Some(News::Recalled(job.seq)),
         });
         results.insert(job.seq, Ok(job));
     }

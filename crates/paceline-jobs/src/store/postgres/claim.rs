@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio_postgres::Row;
 
 use super::fault::Fault;
 use super::leases::{Moment, Particulars};
@@ -37,8 +38,12 @@ const LEASE: &str = "WITH first AS (
     RETURNING seq, fence";
 
 /// Apart from the claim, whose locks would be held for as long as a frozen gateway left the bodies unread.
-const LOAD: &str = "SELECT jobs.*, coalesce(key_id, '') AS key_id, coalesce(content, '') AS content
-    FROM jobs LEFT JOIN payloads ON payloads.seq = jobs.seq AND kind = 'request'
+const LOAD: &str = "SELECT jobs.*, coalesce(kept.kind, 'request') AS kind,
+        coalesce(kept.key_id, '') AS key_id, coalesce(kept.content, '') AS content,
+        secret.kind AS secret_kind, secret.key_id AS secret_key_id, secret.content AS secret_content
+    FROM jobs
+    LEFT JOIN payloads AS kept ON kept.seq = jobs.seq AND kept.kind IN ('request', 'redacted')
+    LEFT JOIN payloads AS secret ON secret.seq = jobs.seq AND secret.kind = 'credentials'
     WHERE jobs.seq = ANY ($1) ORDER BY jobs.seq";
 
 const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
@@ -65,7 +70,7 @@ pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -
     let mut taken = Vec::new();
     for stored in rows {
         let (lease, job) = (row::lease(&stored)?, row::job(&stored)?);
-        match Request::open(&node.keys, &stored)? {
+        match open_request(node, &stored)? {
             // It was cancelled or taken over between the two statements.
             _ if !leases.contains(&lease) => {}
             Ok(request) => {
@@ -76,7 +81,9 @@ pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -
                     notifies: stored.try_get::<_, Option<&str>>("notify")?.is_some(),
                 };
                 let (progress, deadline) = (row::progress(&stored)?, row::time(&stored, "deadline")?);
-                taken.push((Claimed { lease, job, progress, deadline, request }, particulars));
+                let inherited_lane = stored.try_get("inherited_lane")?;
+                taken
+                    .push((Claimed { lease, job, progress, deadline, inherited_lane, request }, particulars));
             }
             Err(cause) => {
                 let (due, reason) = (later(now, WHILE_UNREADABLE), format!("its request {cause}"));
@@ -93,4 +100,13 @@ pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -
         claimed
     };
     Ok(Claims { jobs: taken.into_iter().map(hold).collect(), next })
+}
+
+fn open_request(node: &Node, stored: &Row) -> Result<Result<Request, String>, Fault> {
+    let credentials = match stored.try_get("kind")? {
+        "redacted" if stored.try_get::<_, Option<&str>>("secret_kind")?.is_none() => Err("is missing".into()),
+        "redacted" => Request::open(&node.keys, stored, "secret_")?.map(Some),
+        _ => Ok(None),
+    };
+    Ok(Request::open(&node.keys, stored, "")?.and_then(|kept| Ok(kept.join(credentials?))))
 }

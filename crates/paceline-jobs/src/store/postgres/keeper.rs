@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::fault::Fault;
 use super::leases::Moment;
 use super::session::Session;
-use super::{Node, mailbox, read, row, schema};
+use super::{Node, letters, read, row, schema};
 use crate::store::News;
 
 const BETWEEN_CONNECTS: Duration = Duration::from_millis(250);
@@ -60,7 +60,7 @@ pub(super) async fn keep(node: Arc<Node>, mut connected: Result<Keeper, Fault>) 
 impl Keeper {
     pub async fn connect(node: &Arc<Node>) -> Result<Self, Fault> {
         let hearer = Arc::clone(node);
-        let hear = move |letter: &str| hearer.inbox.post(mailbox::read_letter(hearer.id, letter));
+        let hear = move |letter: &str| hearer.inbox.post(letters::read_letter(hearer.id, letter));
         let mut db = Session::connect(&node.pool.address, hear).await?;
         schema::join(&mut db, node).await?;
         db.script("LISTEN paceline").await?;
@@ -147,7 +147,7 @@ impl Keeper {
     }
 
     async fn tell(&mut self, news: &[News]) -> Result<(), Fault> {
-        let letters = mailbox::write_letters(self.node.id, news);
+        let letters = letters::write_letters(self.node.id, news);
         let sql = "SELECT pg_notify('paceline', letter) FROM unnest($1::text[]) AS letter";
         self.db.query(sql, &[&letters]).await.map(drop)
     }

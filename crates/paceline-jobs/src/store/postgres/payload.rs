@@ -10,28 +10,27 @@ use crate::job::{Answer, Request};
 use crate::store::fields;
 
 pub(super) trait Payload: Sized {
-    const KIND: &'static str;
-
     fn to_bytes(&self) -> Vec<u8>;
 
     fn from_bytes(bytes: Bytes) -> Option<Self>;
 
-    fn seal(&self, keys: &Keyring, caller: &str, id: &str) -> Result<Vec<u8>, Fault> {
-        keys.seal(Label { kind: Self::KIND, caller, id }, self.to_bytes())
+    fn seal(&self, keys: &Keyring, kind: &str, caller: &str, id: &str) -> Result<Vec<u8>, Fault> {
+        keys.seal(Label { kind, caller, id }, self.to_bytes())
     }
 
-    /// From `caller`, `id`, `key_id` and `content`. The inner error follows "the request" or "the answer".
-    fn open(keys: &Keyring, row: &Row) -> Result<Result<Self, String>, Fault> {
-        let label = Label { kind: Self::KIND, caller: row.try_get("caller")?, id: row.try_get("id")? };
-        let opened = keys.open(label, row.try_get("key_id")?, row.try_get("content")?);
+    /// From `caller`, `id`, and the payload's `kind`, `key_id` and `content`, whose names may have a
+    /// `prefix`. The inner error follows "the request" or "the answer".
+    fn open(keys: &Keyring, row: &Row, prefix: &str) -> Result<Result<Self, String>, Fault> {
+        let [kind, key_id, content] = ["kind", "key_id", "content"].map(|name| format!("{prefix}{name}"));
+        let label =
+            Label { kind: row.try_get(&*kind)?, caller: row.try_get("caller")?, id: row.try_get("id")? };
+        let opened = keys.open(label, row.try_get(&*key_id)?, row.try_get(&*content)?);
         Ok(opened
             .and_then(|bytes| Self::from_bytes(bytes.into()).ok_or_else(|| "is missing or damaged".into())))
     }
 }
 
 impl Payload for Request {
-    const KIND: &'static str = "request";
-
     fn to_bytes(&self) -> Vec<u8> {
         let Self { upstream, target, at_root, headers, body } = self;
         join(&[upstream.as_bytes(), target.as_bytes(), &[u8::from(*at_root)], &fields::write(headers), body])
@@ -50,8 +49,6 @@ impl Payload for Request {
 }
 
 impl Payload for Answer {
-    const KIND: &'static str = "answer";
-
     fn to_bytes(&self) -> Vec<u8> {
         let (has_body, body) = (u8::from(self.body.is_some()), self.body.as_deref().unwrap_or_default());
         join(&[self.status.as_str().as_bytes(), &fields::write(&self.headers), &[has_body], body])

@@ -77,9 +77,9 @@ pub(super) async fn answer(
     keys: &Keyring,
     seq: i64,
 ) -> Result<Option<Result<Answer, String>>, Fault> {
-    let sql = "SELECT caller, id, key_id, content FROM jobs JOIN payloads USING (seq)
+    let sql = "SELECT caller, id, kind, key_id, content FROM jobs JOIN payloads USING (seq)
         WHERE seq = $1 AND kind = 'answer'";
-    db.query(sql, &[&seq]).await?.first().map(|stored| Answer::open(keys, stored)).transpose()
+    db.query(sql, &[&seq]).await?.first().map(|stored| Answer::open(keys, stored, "")).transpose()
 }
 
 pub(super) async fn summary(db: &mut Session) -> Result<Vec<Count>, Fault> {

@@ -10,6 +10,8 @@ use crate::store::{Lease, News};
 
 pub(super) fn job(row: &Row) -> Result<Job, Fault> {
     let state = state(row)?;
+    // Format 1 erased the request of every cancelled job.
+    let keeps_request = row.try_get("keep_request")? && row.try_get::<_, i64>("request_bytes")? > 0;
     Ok(Job {
         seq: row.try_get("seq")?,
         id: row.try_get("id")?,
@@ -25,7 +27,8 @@ pub(super) fn job(row: &Row) -> Result<Job, Fault> {
         status: row.try_get::<_, Option<i32>>("status")?.and_then(|status| status.try_into().ok()),
         reason: row.try_get("reason")?,
         in_doubt: state.shows_doubt() && time(row, "doubt_since")?.is_some(),
-        can_retry: state.allows_retry(row.try_get("keep_request")?),
+        can_retry: state.allows_retry(keeps_request),
+        warning: state.warning(keeps_request),
     })
 }
 
@@ -55,7 +58,7 @@ pub(super) fn progress(row: &Row) -> Result<Progress, Fault> {
     let doubt = time(row, "doubt_since")?.zip(row.try_get::<_, Option<i64>>("doubt_account")?);
     let doubt =
         doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
-    Ok(Progress { attempts: count(row, "attempts")?, doubt })
+    Ok(Progress { attempts: count(row, "attempts")?, doubt, trying_since: time(row, "trying_since")? })
 }
 
 /// For `attempts, doubt_since, doubt_account`.

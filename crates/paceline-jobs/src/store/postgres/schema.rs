@@ -7,7 +7,7 @@ use super::fault::Fault;
 use super::session::Session;
 
 /// The format is the number of these that have been applied. None is ever edited once released.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 const LONGEST_MIGRATION: Duration = Duration::from_secs(600);
 
 /// Gateways that start together take turns. The numbers spell "pace" and "line"; ordering keys use the

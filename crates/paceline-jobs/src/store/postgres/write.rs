@@ -11,8 +11,8 @@ use super::payload::Payload;
 use super::session::{Session, Values};
 use super::{Node, read, row};
 use crate::event;
-use crate::job::{Ending, Line, NewJob, Progress, State};
-use crate::store::{Inserted, Lease, News, Step};
+use crate::job::{Ending, Line, NewJob, Progress, Request, State};
+use crate::store::{Inserted, Lease, MOST_SPARE_REQUESTS, News, Step};
 
 const INSERT: &str = "WITH place AS (
         SELECT $7::bytea IS NOT NULL AND EXISTS (SELECT FROM jobs WHERE ordering = $7 AND ended_at IS NULL)
@@ -21,34 +21,64 @@ const INSERT: &str = "WITH place AS (
         INSERT INTO jobs (
             id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
             line_account, line_route, attempts, doubt_since, doubt_account, not_before, deadline, created_at,
-            updated_at, state, request_bytes, due, reason
+            updated_at, weight, state, request_bytes, due, reason
         ) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::bigint, $17, $18, $18,
-            'waiting', length($20::bytea),
+            $21, 'waiting', length($20::bytea),
             CASE WHEN NOT is_behind THEN greatest($16, 0) END,
             CASE WHEN is_behind THEN 'an earlier job with the same Paceline-Order has not ended' END
         FROM place ON CONFLICT (id, caller) DO NOTHING RETURNING *
     ), request AS (
-        INSERT INTO payloads SELECT seq, 'request', $19, $20 FROM job
+        INSERT INTO payloads SELECT seq, $22, $19, $20 FROM job
+    ), credentials AS (
+        INSERT INTO payloads SELECT seq, 'credentials', $19, $23::bytea FROM job WHERE $23 IS NOT NULL
     ) SELECT * FROM job";
+
+/// Otherwise an urgent job would wait as long as a bulk one that is ordered before it.
+const PASS_ON_LANE: &str = "WITH raised AS (
+        UPDATE jobs SET weight = $2, inherited_lane = $3, line_lane = $4
+        WHERE ordering = $1 AND ended_at IS NULL AND weight < $2
+        RETURNING seq, line_lane, line_account, line_route, due, leased
+    ) SELECT * FROM raised WHERE due IS NOT NULL OR leased";
+
+const ERASE_SPARE_REQUESTS: &str = "WITH job AS (
+        UPDATE jobs SET request_bytes = 0 WHERE seq = ANY (ARRAY (
+            SELECT seq FROM jobs WHERE state = 'done' AND request_bytes > 0 ORDER BY seq LIMIT $1
+            FOR NO KEY UPDATE SKIP LOCKED
+        )) RETURNING seq
+    ), erased AS (
+        DELETE FROM payloads WHERE kind <> 'answer' AND seq = ANY (ARRAY (SELECT seq FROM job))
+    ) SELECT seq FROM job";
+
+/// Follows a `job` whose end has just been recorded. Format 1 did not set the credentials apart.
+macro_rules! erase_credentials {
+    () => {
+        ", erased AS (
+            DELETE FROM payloads WHERE kind IN ('credentials', 'request')
+                AND seq = ANY (ARRAY (SELECT seq FROM job WHERE ended_at IS NOT NULL AND NOT keep_request))
+        )"
+    };
+}
+pub(super) use erase_credentials;
 
 const ADVANCE: &str = "UPDATE jobs SET step = $3, state = $4, attempts = $5, doubt_since = $6,
         doubt_account = $7, reason = $8, updated_at = $9, not_before = $10, due = $11,
-        leased = $11::bigint IS NULL, leased_until = now_ms() + $12
+        leased = $11::bigint IS NULL, leased_until = now_ms() + $12, trying_since = $13
     WHERE seq = $1 AND fence = $2 AND leased AND step < $3
-    RETURNING line_lane, line_account, line_route, due";
+    RETURNING line_lane, line_account, line_route, due, inherited_lane IS NOT NULL AS has_moved";
 
-const END: &str = "WITH job AS (
+const END: &str = concat!(
+    "WITH job AS (
         UPDATE jobs SET state = $3, attempts = $4, doubt_since = $5, doubt_account = $6, reason = $7,
             updated_at = $8, not_before = NULL, leased = false, status = $9,
             ended_at = CASE WHEN $3 <> 'review' THEN $8::bigint END,
-            answer_bytes = coalesce(length($11::bytea), 0),
-            request_bytes = CASE WHEN $3 = 'review' OR ($3 = 'stopped' AND keep_request) THEN request_bytes ELSE 0 END
+            answer_bytes = coalesce(length($11::bytea), 0)
         WHERE seq = $1 AND fence = $2 AND leased RETURNING *
     ), answer AS (
         INSERT INTO payloads SELECT seq, 'answer', $10, $11 FROM job WHERE $11 IS NOT NULL
-    ), erased AS (
-        DELETE FROM payloads WHERE kind = 'request' AND seq = (SELECT seq FROM job WHERE request_bytes = 0)
-    ) SELECT * FROM job";
+    )",
+    erase_credentials!(),
+    " SELECT * FROM job"
+);
 
 /// Lets the first job of each ordering key that has not ended be claimed, if it was held back.
 const RELEASE: &str = "UPDATE jobs SET due = greatest(not_before, 0), reason = NULL
@@ -67,7 +97,8 @@ pub(super) async fn submit(
 ) -> Result<Option<Inserted>, Fault> {
     let mut db = node.session().await?;
     if node.bytes_used.load(Ordering::Relaxed) > most_bytes {
-        node.bytes_used.store(read::bytes_used(&mut db).await.map_err(Fault::harmless)?, Ordering::Relaxed);
+        let bytes_used = make_room(&mut db, most_bytes).await.map_err(Fault::harmless)?;
+        node.bytes_used.store(bytes_used, Ordering::Relaxed);
     }
     let has_room = node.bytes_used.load(Ordering::Relaxed) <= most_bytes;
     if has_room {
@@ -76,7 +107,10 @@ pub(super) async fn submit(
             lock_orderings(&mut db, [&ordering[..]]).await?;
         }
         let inserted = insert(&mut db, node, job, now).await?;
+        let moved = if inserted.is_some() { pass_on_lane(&mut db, job).await? } else { Vec::new() };
         db.commit().await?;
+        node.inbox.post(moved.iter().copied());
+        node.outbox.post(moved);
         if let Some(inserted) = inserted {
             node.bytes_used.fetch_add(read::BYTES_OF_A_ROW + job.request.size() as u64, Ordering::Relaxed);
             node.outbox.post(row::due(&inserted)?);
@@ -96,9 +130,32 @@ pub(super) async fn submit(
     }
 }
 
+/// Returns the bytes that are then used.
+async fn make_room(db: &mut Session, most_bytes: u64) -> Result<u64, Fault> {
+    const AT_ONCE: i64 = 100;
+    let mut bytes_used = read::bytes_used(db).await?;
+    for _ in 0..MOST_SPARE_REQUESTS / AT_ONCE {
+        if bytes_used <= most_bytes || db.query(ERASE_SPARE_REQUESTS, &[&AT_ONCE]).await?.is_empty() {
+            break;
+        }
+        bytes_used = read::bytes_used(db).await?;
+    }
+    Ok(bytes_used)
+}
+
+async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<News>, Fault> {
+    let Some(ordering) = &job.ordering else { return Ok(Vec::new()) };
+    let values: Values<'_> = &[&&ordering[..], &i64::from(job.lane.weight), &job.lane.name, &job.line.lane];
+    let news = |raised: &Row| Ok(row::due(raised)?.unwrap_or(News::Recalled(raised.try_get("seq")?)));
+    db.query(PASS_ON_LANE, values).await?.iter().map(news).collect()
+}
+
 /// `None` if its id is taken.
 async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> Result<Option<Row>, Fault> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(job.progress);
+    let (kept, credentials) = job.split_request();
+    let kind = if credentials.is_some() { "redacted" } else { "request" };
+    let seal = |request: &Request, kind| request.seal(&node.keys, kind, &job.caller, &job.id);
     let values: Values<'_> = &[
         &job.id,
         &job.caller,
@@ -108,7 +165,7 @@ async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> 
         &&job.fingerprint[..],
         &job.ordering.as_ref().map(|ordering| &ordering[..]),
         &job.notify,
-        &job.keep_request,
+        &credentials.is_none(),
         &job.line.lane,
         &job.line.account,
         &job.line.route,
@@ -119,7 +176,10 @@ async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> 
         &job.deadline.map(Timestamp::as_millisecond),
         &now.as_millisecond(),
         &node.keys.current(),
-        &job.request.seal(&node.keys, &job.caller, &job.id)?,
+        &seal(kept, kind)?,
+        &i64::from(job.lane.weight),
+        &kind,
+        &credentials.as_ref().map(|it| seal(it, "credentials")).transpose()?,
     ];
     Ok(db.query(INSERT, values).await?.pop())
 }
@@ -205,9 +265,15 @@ impl Advance<'_> {
             &self.not_before,
             &self.due,
             &node.leases.length_ms(),
+            &self.progress.trying_since.map(Timestamp::as_millisecond),
         ];
-        let advanced = node.session().await?.query(ADVANCE, values).await?.pop();
-        advanced.map(|job| row::due(&job).map(Vec::from_iter)).transpose()
+        let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
+        let due = row::due(&job)?;
+        // It may be in another line than the dispatcher took it from.
+        if job.try_get("has_moved")? {
+            node.inbox.post(due);
+        }
+        Ok(Some(Vec::from_iter(due)))
     }
 }
 
@@ -231,7 +297,7 @@ async fn end(
         &now.as_millisecond(),
         &answer.map(|answer| i32::from(answer.status.as_u16())),
         &node.keys.current(),
-        &answer.map(|answer| answer.seal(&node.keys, &job.caller, &job.id)).transpose()?,
+        &answer.map(|answer| answer.seal(&node.keys, "answer", &job.caller, &job.id)).transpose()?,
     ];
     let mut db = node.session().await?;
     if job.ordering.is_some() || job.notifies {

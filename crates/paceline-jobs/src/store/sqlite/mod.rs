@@ -13,13 +13,15 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use self::worker::Worker;
-use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, Room, Step, Store, StoreError};
+use super::mailbox::Mailbox;
+use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Step, Store, StoreError};
 use crate::job::{Answer, Job, Line, NewJob};
 
 pub struct Sqlite {
     /// Apart from the writer, so that a long listing delays no acknowledgement.
     reader: Worker,
     writer: Worker,
+    news: Mailbox,
     /// Last, so that it is let go only when both connections have closed.
     _lock: File,
 }
@@ -30,7 +32,12 @@ impl Sqlite {
         let open = || {
             let lock = open::lock(folder)?;
             let (writer, reader) = open::connect(folder)?;
-            Ok(Self { reader: Worker::reader(reader)?, writer: Worker::writer(writer)?, _lock: lock })
+            Ok(Self {
+                reader: Worker::reader(reader)?,
+                writer: Worker::writer(writer)?,
+                news: Mailbox::default(),
+                _lock: lock,
+            })
         };
         open().map_err(|cause: open::Cause| {
             StoreError::Failed(format!("cannot use the job store in {}: {cause}", folder.display()))
@@ -42,7 +49,9 @@ impl Sqlite {
 impl Store for Sqlite {
     async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
         let inserted = self.writer.run(move |db| write::submit(db, &job, most_bytes, now)).await?;
-        inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes))
+        let (inserted, news) = inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes))?;
+        self.news.post(news);
+        Ok(inserted)
     }
 
     async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
@@ -80,5 +89,9 @@ impl Store for Sqlite {
 
     async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
         self.reader.run(read::lines).await
+    }
+
+    async fn news(&self) -> Vec<News> {
+        self.news.collect().await
     }
 }

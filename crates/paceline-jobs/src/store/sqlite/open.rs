@@ -9,7 +9,7 @@ use rusqlite::Connection;
 pub(super) type Cause = Box<dyn std::error::Error>;
 
 /// The format is the number of these that have been applied. None is ever edited once released.
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
 
 /// `secure_delete` overwrites erased requests, which would otherwise stay readable in free pages.
 /// A larger cache is no faster, since commits wait for the disk, and it fills with jobs that only rest.

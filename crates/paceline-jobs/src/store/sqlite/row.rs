@@ -39,6 +39,7 @@ pub(super) fn job(row: &Row<'_>) -> Result<Job> {
         reason: row.get(12)?,
         in_doubt: state.shows_doubt() && row.get(13)?,
         can_retry: state.allows_retry(row.get(14)?),
+        warning: state.warning(row.get(14)?),
     })
 }
 
@@ -47,12 +48,12 @@ pub(super) fn line(row: &Row<'_>) -> Result<Line> {
     Ok(Line { lane: row.get(0)?, account: row.get(1)?, route: row.get(2)? })
 }
 
-/// From `attempts, doubt_since, doubt_account`.
+/// From `attempts, doubt_since, doubt_account, trying_since`.
 pub(super) fn progress(row: &Row<'_>) -> Result<Progress> {
     let doubt = time(row, 1)?.zip(row.get::<_, Option<i64>>(2)?);
     let doubt =
         doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
-    Ok(Progress { attempts: row.get(0)?, doubt })
+    Ok(Progress { attempts: row.get(0)?, doubt, trying_since: time(row, 3)? })
 }
 
 /// For `doubt_since, doubt_account`.

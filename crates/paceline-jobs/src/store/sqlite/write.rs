@@ -1,13 +1,17 @@
 //! Changes. Each runs inside a transaction that the worker commits.
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Params, Result, params};
+use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 
 use super::read;
 use super::row::{self, Headers, Millis};
 use crate::event;
 use crate::job::{Job, Line, NewJob, Progress, Request, State};
-use crate::store::{Action, Changes, Claimed, Claims, Inserted, Lease, Room, Step};
+use crate::store::{
+    Action, Changes, Claimed, Claims, Inserted, Lease, MOST_SPARE_REQUESTS, News, Room, Step,
+};
+
+const BEHIND: &str = "an earlier job with the same Paceline-Order has not ended";
 
 fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(values)
@@ -23,15 +27,50 @@ pub(super) fn submit(
     job: &NewJob,
     most_bytes: u64,
     now: Timestamp,
-) -> Result<Option<Inserted>> {
+) -> Result<Option<(Inserted, Vec<News>)>> {
     let mut find = db.prepare_cached("SELECT seq, fingerprint = ? FROM jobs WHERE id = ? AND caller = ?")?;
     let known = find.query_row(params![job.fingerprint, job.id, job.caller], |row| row.try_into());
     Ok(match known.optional()? {
-        Some((seq, true)) => Some(Inserted::Repeat(read::job(db, seq)?)),
-        Some((_, false)) => Some(Inserted::Conflict),
-        None if bytes_used(db)? > most_bytes => None,
-        None => Some(Inserted::New(read::job(db, insert(db, job, now)?)?)),
+        Some((seq, true)) => Some((Inserted::Repeat(read::job(db, seq)?), Vec::new())),
+        Some((_, false)) => Some((Inserted::Conflict, Vec::new())),
+        None if !make_room(db, most_bytes)? => None,
+        None => Some((Inserted::New(read::job(db, insert(db, job, now)?)?), pass_on_lane(db, job)?)),
     })
+}
+
+/// Otherwise an urgent job would wait as long as a bulk one that is ordered before it.
+fn pass_on_lane(db: &Connection, job: &NewJob) -> Result<Vec<News>> {
+    let mut news = Vec::new();
+    let Some(ordering) = job.ordering else { return Ok(news) };
+    let mut raise = db.prepare_cached(
+        "UPDATE jobs INDEXED BY by_weight SET weight = ?2, inherited_lane = ?3, line_lane = ?4
+         WHERE ordering = ?1 AND ordering IS NOT NULL AND ended_at IS NULL AND weight < ?2
+         RETURNING line_lane, line_account, line_route, due, leased, seq",
+    )?;
+    let mut raised = raise.query(params![ordering, job.lane.weight, job.lane.name, job.line.lane])?;
+    while let Some(row) = raised.next()? {
+        if let Some(due) = row::time(row, 3)? {
+            news.push(News::Due(row::line(row)?, due));
+        } else if row.get(4)? {
+            news.push(News::Recalled(row.get(5)?));
+        }
+    }
+    Ok(news)
+}
+
+/// False if the store is still past its bound.
+fn make_room(db: &Connection, most_bytes: u64) -> Result<bool> {
+    let oldest = "UPDATE jobs SET has_spare_request = 0
+        WHERE seq = (SELECT min(seq) FROM jobs WHERE has_spare_request) RETURNING seq";
+    for _ in 0..MOST_SPARE_REQUESTS {
+        if bytes_used(db)? <= most_bytes {
+            return Ok(true);
+        }
+        let oldest = db.prepare_cached(oldest)?.query_row([], |row| row.get::<_, i64>(0)).optional()?;
+        let Some(seq) = oldest else { break };
+        execute(db, "DELETE FROM requests WHERE seq = ?", [seq])?;
+    }
+    Ok(false)
 }
 
 fn bytes_used(db: &Connection) -> Result<u64> {
@@ -43,15 +82,15 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     let ahead = "SELECT 1 FROM jobs WHERE ordering = ? AND state IN ('waiting', 'sending', 'review')";
     let is_behind = job.ordering.is_some() && exists(db, ahead, [job.ordering])?;
     let due = (!is_behind).then(|| job.not_before.map_or(0, Timestamp::as_millisecond).max(0));
-    let reason = is_behind.then_some("an earlier job with the same Paceline-Order has not ended");
+    let reason = is_behind.then_some(BEHIND);
     let (doubt_since, doubt_account) = row::doubt(job.progress);
     execute(
         db,
         "INSERT INTO jobs (
             id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
             line_account, line_route, due, reason, attempts, doubt_since, doubt_account, not_before, deadline,
-            created_at, updated_at, state
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?20, ?20, 'waiting')",
+            weight, created_at, updated_at, state
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?21, ?21, 'waiting')",
         params![
             job.id,
             job.caller,
@@ -61,7 +100,7 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
             job.fingerprint,
             job.ordering,
             job.notify,
-            job.keep_request,
+            job.redacted.is_none(),
             job.line.lane,
             job.line.account,
             job.line.route,
@@ -72,12 +111,21 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
             doubt_account,
             job.not_before.map(Millis),
             job.deadline.map(Millis),
+            job.lane.weight,
             Millis(now),
         ],
     )?;
-    let (seq, Request { upstream, target, at_root, headers, body }) = (db.last_insert_rowid(), &job.request);
+    let seq = db.last_insert_rowid();
+    let (Request { upstream, target, at_root, headers, body }, credentials) = job.split_request();
     let request = params![seq, upstream, target, at_root, Headers(headers), &body[..]];
     execute(db, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?)", request)?;
+    if let Some(Request { target, headers, body, .. }) = &credentials {
+        execute(
+            db,
+            "INSERT INTO credentials VALUES (?, ?, ?, ?)",
+            params![seq, target, Headers(headers), &body[..]],
+        )?;
+    }
     Ok(seq)
 }
 
@@ -113,22 +161,25 @@ pub(super) fn claim(db: &Connection, line: Line, room: Room, now: Timestamp) -> 
 fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
     execute(db, "UPDATE jobs SET due = NULL, leased = 1, fence = fence + 1 WHERE seq = ?", [seq])?;
     let mut select = db.prepare_cached(
-        "SELECT attempts, doubt_since, doubt_account, fence, deadline, upstream, target, at_root, headers, body
-         FROM jobs JOIN requests USING (seq) WHERE seq = ?",
+        "SELECT attempts, doubt_since, doubt_account, trying_since, fence, deadline, inherited_lane, upstream,
+            at_root, requests.target, requests.headers, requests.body,
+            credentials.target, credentials.headers, credentials.body
+         FROM jobs JOIN requests USING (seq) LEFT JOIN credentials USING (seq) WHERE seq = ?",
     )?;
     select.query_row([seq], |row| {
+        let request = |first| -> Result<Option<Request>> {
+            let Some(target) = row.get(first)? else { return Ok(None) };
+            let (headers, body) =
+                (row.get::<_, Headers<_>>(first + 1)?.0, row.get::<_, Vec<u8>>(first + 2)?.into());
+            Ok(Some(Request { upstream: row.get(7)?, at_root: row.get(8)?, target, headers, body }))
+        };
         Ok(Claimed {
             job: read::job(db, seq)?,
             progress: row::progress(row)?,
-            lease: Lease { job: seq, fence: row.get(3)? },
-            deadline: row::time(row, 4)?,
-            request: Request {
-                upstream: row.get(5)?,
-                target: row.get(6)?,
-                at_root: row.get(7)?,
-                headers: row.get::<_, Headers<_>>(8)?.0,
-                body: row.get::<_, Vec<u8>>(9)?.into(),
-            },
+            lease: Lease { job: seq, fence: row.get(4)? },
+            deadline: row::time(row, 5)?,
+            inherited_lane: row.get(6)?,
+            request: request(9)?.unwrap_or_default().join(request(12)?),
         })
     })
 }
@@ -143,14 +194,15 @@ pub(super) fn record(
         let (doubt_since, doubt_account) = row::doubt(progress);
         let changed = execute(
             db,
-            "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, reason = ?,
-                not_before = NULL, updated_at = ?
+            "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
+                reason = ?, not_before = NULL, updated_at = ?
              WHERE seq = ? AND fence = ? AND leased = 1",
             params![
                 state,
                 progress.attempts,
                 doubt_since,
                 doubt_account,
+                progress.trying_since.map(Millis),
                 reason,
                 Millis(now),
                 lease.job,
@@ -172,8 +224,14 @@ pub(super) fn record(
         Step::Sending(_) | Step::Unsent(_) => {}
         Step::Wait { not_before, binds, .. } => {
             let due = not_before.filter(|_| *binds).map_or(0, Timestamp::as_millisecond);
-            let sql = "UPDATE jobs SET leased = 0, due = ?, not_before = ? WHERE seq = ?";
-            execute(db, sql, params![due, not_before.map(Millis), lease.job])?;
+            let mut release = db.prepare_cached(
+                "UPDATE jobs SET leased = 0, due = ?, not_before = ? WHERE seq = ?
+                 RETURNING line_lane, line_account, line_route, inherited_lane IS NOT NULL",
+            )?;
+            // A job that has taken over a lane may be in another line than it was claimed from.
+            let moved_to =
+                |row: &Row<'_>| Ok(Vec::from_iter(row.get::<_, bool>(3)?.then_some(row::line(row)?)));
+            return release.query_row(params![due, not_before.map(Millis), lease.job], moved_to).map(Some);
         }
         Step::End(ending) => {
             if let Some(answer) = &ending.answer {
@@ -191,15 +249,21 @@ pub(super) fn record(
 /// All that follows when a job ends or comes to review. Returns the lines that gain a job.
 fn conclude(db: &Connection, job: &Job) -> Result<Vec<Line>> {
     let ended_at = job.state.has_ended().then_some(Millis(job.updated_at));
-    let sql = "UPDATE jobs SET leased = 0, due = NULL, ended_at = ? WHERE seq = ?";
+    let sql = "UPDATE jobs SET leased = 0, due = NULL, ended_at = ?, has_spare_request = state = 'done'
+        WHERE seq = ?";
     execute(db, sql, params![ended_at, job.seq])?;
-    let mut select = db.prepare_cached("SELECT ordering, notify, fence FROM jobs WHERE seq = ?")?;
-    let (ordering, notify, fence): (Option<[u8; 32]>, Option<String>, i64) =
+    let mut select =
+        db.prepare_cached("SELECT ordering, notify, fence, keep_request FROM jobs WHERE seq = ?")?;
+    let (ordering, notify, fence, keeps_request): (Option<[u8; 32]>, Option<String>, i64, bool) =
         select.query_row([job.seq], |row| row.try_into())?;
 
     let mut lines = Vec::new();
-    if job.state.has_ended() && !job.can_retry {
-        execute(db, "DELETE FROM requests WHERE seq = ?", [job.seq])?;
+    if job.state.has_ended() && !keeps_request {
+        let erased = execute(db, "DELETE FROM credentials WHERE seq = ?", [job.seq])?;
+        // Format 1 did not set the credentials apart.
+        if erased == 0 {
+            execute(db, "DELETE FROM requests WHERE seq = ?", [job.seq])?;
+        }
     }
     if let Some(ordering) = ordering {
         lines.extend(release_next(db, ordering)?);
@@ -226,7 +290,7 @@ fn release_next(db: &Connection, ordering: [u8; 32]) -> Result<Option<Line>> {
 
 pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timestamp) -> Result<Changes> {
     let later_job = "SELECT 1 FROM jobs WHERE ordering = (SELECT ordering FROM jobs WHERE seq = ?1)
-        AND state IN ('waiting', 'sending', 'done', 'stopped', 'review') AND seq > ?1";
+        AND state IN ('waiting', 'sending', 'done', 'review') AND seq > ?1";
     let mut changes = Changes::default();
     for &seq in jobs {
         let Some(job) = read::job(db, seq).optional()? else { continue };
@@ -257,11 +321,14 @@ pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timesta
 fn restart(db: &Connection, seq: i64) -> Result<Line> {
     execute(db, "DELETE FROM answers WHERE seq = ?", [seq])?;
     let mut restart = db.prepare_cached(
-        "UPDATE jobs SET due = 0, earlier_attempts = earlier_attempts + attempts, attempts = 0, status = NULL,
+        "UPDATE jobs SET due = iif(?2, NULL, 0), reason = iif(?2, ?3, reason),
+            earlier_attempts = earlier_attempts + attempts, attempts = 0, trying_since = NULL, status = NULL,
             deadline = NULL, ended_at = NULL
-         WHERE seq = ? RETURNING line_lane, line_account, line_route",
+         WHERE seq = ?1 RETURNING line_lane, line_account, line_route",
     )?;
-    restart.query_row([seq], row::line)
+    let ahead = "SELECT 1 FROM jobs WHERE ordering = (SELECT ordering FROM jobs WHERE seq = ?1)
+        AND state IN ('waiting', 'sending', 'review') AND seq < ?1";
+    restart.query_row(params![seq, exists(db, ahead, [seq])?, BEHIND], row::line)
 }
 
 pub(super) fn purge(db: &Connection, time: Timestamp) -> Result<Option<Timestamp>> {

@@ -10,7 +10,7 @@ use http::{Request, Response};
 use http_body_util::Full;
 use paceline::{Attempt, Failure, Limiter, Options, Transport};
 use paceline_gateway::Outbound;
-use paceline_stub::{Limit, Reply, ReplyBody, Stub};
+use paceline_stub::{Arrival, Limit, Reply, ReplyBody, Stub};
 use serde_json::Value;
 use tower_service::Service;
 
@@ -52,7 +52,8 @@ impl Carrier for (Limiter, Stub) {
     async fn carry(&self, request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
         let (head, body) = request.into_parts();
         let transport = InProcess(self.1.clone(), body);
-        direct::send(Outbound { limiter: &self.0, head, options: Options::new(), transport }, row).await
+        let (options, keep_trying) = (Options::new(), 1440 * MINUTE);
+        direct::send(Outbound { limiter: &self.0, head, options, keep_trying, transport }, row).await
     }
 
     fn stop(&self) {
@@ -201,4 +202,33 @@ async fn a_key_that_was_configured_after_the_crash_does_not_make_a_repeat_safe()
     job.crash_at(1, "").await;
     let results = job.run("idempotency = { header = 'Idempotency-Key' }").await;
     assert_eq!((count(&results, "review"), job.stub.arrivals().len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_outlast_an_outage_and_few_writes_are_spent_on_probing_it() {
+    let idempotent = "routes = [{ match = 'POST /items/*', idempotent = true }]";
+    for (settings, most_in_review) in [(idempotent, 0), ("", 15)] {
+        let status = |it: &Arrival| Reply::status(if it.at < 3 * MINUTE { 503 } else { 200 });
+        let job = Job::new(500, Stub::builder().respond(status));
+        let began = Instant::now();
+        let results = job.run(settings).await;
+
+        let (review, arrivals) = (count(&results, "review"), job.stub.arrivals());
+        assert!(review <= most_in_review && count(&results, "success") + review == 500, "{review}");
+        assert!(arrivals.iter().filter(|it| it.status == Some(503)).count() < 30);
+        assert!(began.elapsed() <= 3 * MINUTE + MINUTE / 2, "{:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_that_always_fail_hold_up_no_other_and_end_after_a_day() {
+    let status = |it: &Arrival| Reply::status(if it.target.ends_with('7') { 500 } else { 200 });
+    let job = Job::new(500, Stub::builder().respond(status));
+    let began = Instant::now();
+    let results = job.run("routes = [{ match = 'POST /items/*', idempotent = true }]").await;
+
+    assert_eq!((count(&results, "success"), count(&results, "review")), (450, 50));
+    let last_success = job.stub.arrivals().into_iter().rfind(|it| it.status == Some(200)).unwrap().at;
+    assert!(last_success < 2 * MINUTE, "{last_success:?}");
+    assert!(began.elapsed().abs_diff(1440 * MINUTE) < 5 * MINUTE, "{:?}", began.elapsed());
 }

@@ -1,0 +1,302 @@
+//! The circuit breaker for stored work.
+//!
+//! When different calls fail in a row, the provider is down. Stored calls then wait, and one goes at a
+//! time as a probe. Any answer that is no failure ends the outage. Held calls never wait here, but what
+//! becomes of them counts.
+
+mod outage;
+mod ramp;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use foldhash::fast::FixedState;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use self::outage::Outage;
+pub use self::outage::{Probe, Waiter};
+use self::ramp::Ramp;
+use crate::id::Id;
+use crate::ledger::Claim;
+use crate::retry::{Ending, RetryPolicy};
+use crate::time::{Span, Time};
+
+/// It opens after this many failures in a row, among this many calls.
+const FAILURES_TO_OPEN: u32 = 5;
+const CALLS_TO_OPEN: u32 = 3;
+/// Failures that nothing has followed for this long say nothing of the present.
+const REMEMBERED_FOR: Span = Span::secs(900);
+const MOST_FAILED_ENDPOINTS: usize = 64;
+/// Past this many, only stored work makes a breaker, and that is bounded by the jobs in memory.
+const MOST_HOSTS: usize = 10_000;
+
+/// An ending that suggests an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    NoConnection,
+    NoAnswer,
+    Status(u16),
+}
+
+impl Fault {
+    pub fn of(ending: Ending<'_>) -> Option<Self> {
+        match ending {
+            Ending::NotSent => Some(Self::NoConnection),
+            Ending::Unknown => Some(Self::NoAnswer),
+            Ending::Answered(reading) => {
+                (reading.status >= 500 && reading.throttle.is_none()).then_some(Self::Status(reading.status))
+            }
+        }
+    }
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::NoConnection => "no_connection",
+            Self::NoAnswer => "no_answer",
+            Self::Status(_) => "server_error",
+        }
+    }
+
+    /// One outage may well give 502, 503 and 504 by turns.
+    fn class(self) -> u8 {
+        match self {
+            Self::NoConnection => 0,
+            Self::NoAnswer => 1,
+            Self::Status(500) => 2,
+            Self::Status(_) => 3,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoConnection => f.write_str("no connection can be made"),
+            Self::NoAnswer => f.write_str("calls get no answer"),
+            Self::Status(status) => write!(f, "it answers {status}"),
+        }
+    }
+}
+
+/// An attempt that has failed.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure<'a> {
+    pub fault: Fault,
+    pub claim: &'a Claim,
+    pub sent: Time,
+    /// Its call has not failed before.
+    pub is_first: bool,
+}
+
+/// An outage, as it stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Down {
+    pub since: Time,
+    /// The latest.
+    pub fault: Fault,
+    pub failures: u32,
+}
+
+/// An outage, for operators.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct DownStatus {
+    /// When the first of the failed calls was sent.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub since: Timestamp,
+    /// How the latest failed: `no_connection`, `no_answer` or `server_error`.
+    pub cause: &'static str,
+    /// The same in words.
+    pub reason: String,
+    /// The attempts that have failed since then.
+    pub failures: u32,
+    /// Where each customer has a host: how many are down. The other members tell of the first.
+    pub hosts: Option<usize>,
+}
+
+/// The answer to a stored call that has its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    Now,
+    /// Ask again then, or when an answer has come.
+    At(Time),
+    Down,
+}
+
+/// For one host.
+#[derive(Debug, Default)]
+pub struct Breaker {
+    streak: Option<Streak>,
+    ramp: Ramp,
+    waiters: BTreeSet<Waiter>,
+    last_waiter: u64,
+}
+
+/// The failures since the last good answer.
+#[derive(Debug)]
+struct Streak {
+    began: Time,
+    last_failure: Time,
+    fault: Fault,
+    failures: u32,
+    calls: u32,
+    endpoints: Vec<Id>,
+    outage: Option<Outage>,
+}
+
+impl Breaker {
+    pub fn down(&self) -> Option<Down> {
+        let streak = self.streak.as_ref().filter(|streak| streak.outage.is_some())?;
+        Some(Down { since: streak.began, fault: streak.fault, failures: streak.failures })
+    }
+
+    /// Returns whether the provider is down from now on.
+    pub fn failed(&mut self, failure: Failure<'_>, now: Time) -> bool {
+        self.forget_old_failures(now);
+        self.ramp.distrust(now);
+        let Failure { fault, claim, sent, is_first } = failure;
+        let streak = self.streak.get_or_insert_with(|| Streak {
+            began: sent,
+            last_failure: now,
+            fault,
+            failures: 0,
+            calls: 0,
+            endpoints: Vec::new(),
+            outage: None,
+        });
+        streak.last_failure = now;
+        streak.fault = fault;
+        streak.failures = streak.failures.saturating_add(1);
+        streak.calls = streak.calls.saturating_add(is_first.into());
+        if streak.endpoints.len() < MOST_FAILED_ENDPOINTS && !streak.endpoints.contains(&endpoint(claim)) {
+            streak.endpoints.push(endpoint(claim));
+        }
+        if let Some(outage) = &mut streak.outage {
+            outage.note(fault);
+        } else if streak.failures >= FAILURES_TO_OPEN && streak.calls >= CALLS_TO_OPEN {
+            streak.outage = Some(Outage::new(fault, now));
+            return true;
+        }
+        false
+    }
+
+    /// An attempt has got an answer that is no failure. Returns whether waiting calls may now go.
+    pub fn answered(&mut self, sent: Time, now: Time) -> bool {
+        // A slow answer to a call from before the outage says nothing of it.
+        if self.down().is_some_and(|down| sent < down.since) {
+            return false;
+        }
+        let was_down = self.streak.take().is_some_and(|streak| streak.outage.is_some());
+        self.ramp.trust(now) || was_down
+    }
+
+    /// A stored call starts to wait. It must [leave](Breaker::leave) again.
+    pub fn join(&mut self, claim: &Claim, is_safe: bool, has_been_tried: bool) -> Waiter {
+        self.last_waiter += 1;
+        let is_like_a_failure =
+            self.streak.as_ref().is_some_and(|it| it.endpoints.contains(&endpoint(claim)));
+        let waiter =
+            Waiter { is_unsafe: !is_safe, is_like_a_failure, has_been_tried, number: self.last_waiter };
+        self.waiters.insert(waiter);
+        waiter
+    }
+
+    pub fn leave(&mut self, waiter: Waiter) {
+        self.waiters.remove(&waiter);
+    }
+
+    /// Lets a waiter go, as the probe if the provider is still down, or says when to ask again.
+    pub fn release(
+        &mut self,
+        waiter: Waiter,
+        policy: &RetryPolicy,
+        now: Time,
+    ) -> Result<Option<Probe>, Time> {
+        let Some(Streak { outage: Some(outage), fault, .. }) = &mut self.streak else { return Ok(None) };
+        outage.choose(waiter, (&self.waiters, *fault), policy, now).map(Some)
+    }
+
+    /// Asks for a stored call that has its turn at the limits.
+    pub fn pass(&mut self, probe: Option<Probe>, now: Time) -> Passage {
+        match self.outage() {
+            Some(outage) => match probe.is_some_and(|probe| outage.send(probe, now)) {
+                true => Passage::Now,
+                false => Passage::Down,
+            },
+            None => self.ramp.take(now).map_or_else(Passage::At, |()| Passage::Now),
+        }
+    }
+
+    /// The probe has ended, or will not be sent.
+    pub fn end_probe(&mut self, probe: Probe, now: Time) {
+        if let Some(outage) = self.outage() {
+            outage.end(probe, now);
+        }
+    }
+
+    fn outage(&mut self) -> Option<&mut Outage> {
+        self.streak.as_mut()?.outage.as_mut()
+    }
+
+    fn forget_old_failures(&mut self, now: Time) {
+        if self.waiters.is_empty() {
+            self.streak.take_if(|streak| now > streak.last_failure + REMEMBERED_FOR);
+        }
+    }
+
+    /// Whether a new breaker would say the same.
+    fn is_blank(&mut self, now: Time) -> bool {
+        self.forget_old_failures(now);
+        self.streak.is_none() && self.waiters.is_empty() && self.ramp.is_idle(now)
+    }
+}
+
+fn endpoint(claim: &Claim) -> Id {
+    claim.endpoint.exact.with(claim.account.into())
+}
+
+/// One provider's breakers: one, or one for each customer that has a host of its own.
+#[derive(Debug, Default)]
+pub struct Breakers {
+    by_host: HashMap<Id, Breaker, FixedState>,
+    next_sweep: Time,
+}
+
+impl Breakers {
+    /// `None` while the host has neither failures nor stored work, which costs a held call least.
+    pub fn find(&mut self, host: Id, now: Time) -> Option<&mut Breaker> {
+        if self.by_host.is_empty() {
+            return None;
+        }
+        self.sweep_if_due(now);
+        self.by_host.get_mut(&host)
+    }
+
+    pub fn for_stored_work(&mut self, host: Id, now: Time) -> &mut Breaker {
+        self.sweep_if_due(now);
+        self.by_host.entry(host).or_default()
+    }
+
+    pub fn for_a_failure(&mut self, host: Id, now: Time) -> Option<&mut Breaker> {
+        self.sweep_if_due(now);
+        let has_room = self.by_host.len() < MOST_HOSTS || self.by_host.contains_key(&host);
+        has_room.then(|| self.by_host.entry(host).or_default())
+    }
+
+    /// The longest outage, and how many hosts have one.
+    pub fn down(&mut self, now: Time) -> Option<(Down, usize)> {
+        self.sweep_if_due(now);
+        let outages = self.by_host.values().filter_map(Breaker::down);
+        Some((outages.clone().min_by_key(|down| down.since)?, outages.count()))
+    }
+
+    fn sweep_if_due(&mut self, now: Time) {
+        if now >= self.next_sweep {
+            self.by_host.retain(|_, breaker| !breaker.is_blank(now));
+            self.next_sweep = now + Span::secs(10);
+        }
+    }
+}
