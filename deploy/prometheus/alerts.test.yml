@@ -147,6 +147,16 @@ tests:
         eval_time: 90m
         exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
 
+  - name: PacelineJobsStopped
+    interval: 1m
+    input_series:
+      - { series: 'paceline_jobs{provider="hit", state="stopped"}', values: 0x80 1x10 }
+      - { series: 'paceline_jobs{provider="miss", state="stopped"}', values: 0x30 1x60 }
+    promql_expr_test:
+      - expr: count by (provider) (ALERTS{alertname="PacelineJobsStopped", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
+
   - name: PacelineJobsWaitTooLong
     interval: 1m
     input_series:

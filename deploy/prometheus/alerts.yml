@@ -111,6 +111,13 @@ groups:
           summary: "Jobs for {{ $labels.provider }} wait for review"
           description: "Check at the provider, then resolve or retry each on the dashboard."
 
+      - alert: PacelineJobsStopped
+        expr: delta(paceline_jobs{state="stopped"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs for {{ $labels.provider }} have stopped"
+          description: "`paceline jobs list --state stopped` says why. Mend the cause, then retry them."
+
       - alert: PacelineJobsWaitTooLong
         # Raise this if you schedule jobs further ahead with Paceline-Not-Before.
         expr: paceline_oldest_job_age_seconds{state="waiting"} > 86400
