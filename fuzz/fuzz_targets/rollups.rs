@@ -14,7 +14,15 @@ fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
 
 fuzz_target!(|saved: &[u8]| {
     let Ok(mut history) = History::restore(saved) else { return };
-    find(Evidence { now: NOW, history: &history, scopes: &[], keys: &[], jobs_in_review: 0 });
+    find(Evidence {
+        now: NOW,
+        history: &history,
+        scopes: &[],
+        keys: &[],
+        down: None,
+        jobs_in_review: 0,
+        jobs_stopped: 0,
+    });
     history.record(Sample { at: NOW, span_s: 1.0, calls: 1, waited_s: 1.0, ..Sample::default() });
     History::restore(history.save().as_bytes()).unwrap();
 });
