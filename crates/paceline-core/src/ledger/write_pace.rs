@@ -97,7 +97,7 @@ impl Meter {
     pub fn note_granted(&mut self, cost: &Cost, cx: &Context<'_>) -> bool {
         self.writes.granted = cx.now;
         self.writes.after_granted = cx.now + self.spacing(cost, cx).0;
-        cx.now + CATCH_UP < self.writes.after_held.next.max(self.writes.after_turns)
+        cx.now < self.writes.after_held.next.max(self.writes.after_turns)
     }
 
     /// The attempt that was granted at `granted` has not been written after all.
