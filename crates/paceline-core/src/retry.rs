@@ -28,6 +28,7 @@ pub struct RetryPolicy {
     /// What the user wrote holds for stored work too. The rest gives way to its own patience.
     pub is_attempts_written: bool,
     pub is_backoff_written: bool,
+    pub is_statuses_written: bool,
 }
 
 impl Default for RetryPolicy {
@@ -42,6 +43,7 @@ impl Default for RetryPolicy {
             penalty: None,
             is_attempts_written: false,
             is_backoff_written: false,
+            is_statuses_written: false,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::breaker::Fault;
 use crate::id::AccountId;
 use crate::retry::RetryPolicy;
 
@@ -30,6 +31,10 @@ pub(crate) fn policy(usual: &RetryPolicy, attempt: u32, time_left: Duration, is_
         return policy;
     }
     policy.attempts = if time_left.is_zero() { attempt } else { u32::MAX };
+    if !usual.is_statuses_written {
+        // A CDN tells of its origin's outage in statuses of its own, such as 521.
+        policy.statuses.extend((500..600).filter(|status| Fault::is_status(*status)));
+    }
     if !usual.is_backoff_written {
         let growth = 1.1_f64.powi(attempt.saturating_sub(ATTEMPTS_AT_THE_CAP).min(100) as i32);
         // In an outage the breaker does the waiting, and ends it as soon as the provider is back.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use paceline_core::Id;
-use paceline_core::breaker::{Breakers, Down, Failure, Fault, Passage, Probe, Waiter};
+use paceline_core::breaker::{Breakers, Change, Failure, Fault, Passage, Probe, Waiter};
 use paceline_core::call;
 use paceline_core::ledger::Claim;
 use paceline_core::retry::Ending;
@@ -18,18 +18,19 @@ use crate::error::{Error, ErrorKind};
 
 /// A stored call then goes back to its store for a moment, which notes why it waits.
 const LONGEST_WAIT: Span = Span::MINUTE;
+const SILENT: &str = "the provider has not yet answered the calls before it";
 
 /// The right to be the next probe. Dropping it lets another call be chosen.
 pub(crate) struct ProbeTurn {
     engine: Arc<Engine>,
-    host: Id,
+    breaker: Id,
     probe: Probe,
 }
 
 impl Drop for ProbeTurn {
     fn drop(&mut self) {
         self.engine
-            .with(|state, now| state.breakers.for_stored_work(self.host, now).end_probe(self.probe, now));
+            .with(|state, now| state.breakers.for_stored_work(self.breaker, now).end_probe(self.probe, now));
         self.engine.breaker_changed.notify_waiters();
     }
 }
@@ -37,13 +38,13 @@ impl Drop for ProbeTurn {
 /// A call's place among those that wait for the outage to end.
 struct Waiting {
     engine: Arc<Engine>,
-    host: Id,
+    breaker: Id,
     waiter: Waiter,
 }
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        self.engine.with(|state, now| state.breakers.for_stored_work(self.host, now).leave(self.waiter));
+        self.engine.with(|state, now| state.breakers.for_stored_work(self.breaker, now).leave(self.waiter));
     }
 }
 
@@ -66,87 +67,75 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn tell(self, breakers: &mut Breakers, sent: Time, now: Time) -> Change {
-        let breaker = match self.fault {
-            _ if self.is_void => None,
-            Some(_) => breakers.for_a_failure(self.host, now),
-            None => breakers.find(self.host, now),
-        };
-        let mut change = Change::default();
-        let Some(breaker) = breaker else { return change };
-        if let Some(fault) = self.fault {
-            let failure = Failure { fault, claim: self.claim, sent, is_first: self.is_first };
-            change.went_down = breaker.failed(failure, now).then_some(fault);
-        } else {
-            let down = breaker.down();
-            change.lets_calls_go = breaker.answered(sent, now);
-            change.came_back_after = down.filter(|_| change.lets_calls_go).map(|down| now - down.since);
+        let Self { host, claim, is_first, .. } = self;
+        match self.fault {
+            _ if self.is_void => Change::default(),
+            Some(fault) => breakers.failed(host, Failure { fault, claim, sent, is_first }, now),
+            None => breakers.answered(host, claim, sent, now),
         }
-        change.is_down = breaker.down().is_some();
-        change
     }
-}
-
-/// What an attempt has changed.
-#[derive(Default)]
-pub(crate) struct Change {
-    pub is_down: bool,
-    went_down: Option<Fault>,
-    came_back_after: Option<Span>,
-    lets_calls_go: bool,
 }
 
 impl Call {
     /// For a stored call: returns when the provider is up, or this call is to find out whether it is.
     pub async fn wait_out_outage(&mut self) -> Result<(), Error> {
         self.probe = None;
-        let (engine, host) = (Arc::clone(&self.engine), self.host);
-        let Some((waiter, began)) = engine.with(|state, now| {
-            let breaker = state.breakers.find(host, now).filter(|breaker| breaker.down().is_some())?;
-            let (is_safe, has_been_tried) = (self.progress.is_safe_to_repeat(), self.progress.attempts() > 0);
-            Some((breaker.join(&self.classified.claim, is_safe, has_been_tried), now))
-        }) else {
-            return Ok(());
-        };
-        let _waiting = Waiting { engine: Arc::clone(&engine), host, waiter };
+        let Some((waiting, began)) = self.start_waiting() else { return Ok(()) };
+        let Waiting { engine, breaker, waiter } = &waiting;
         let leaves_at = self.progress.last_chance().unwrap_or(Time::UNKNOWN).min(began + LONGEST_WAIT);
         loop {
             let changed = pin!(engine.breaker_changed.notified());
             let (released, down, is_stopping, now) = engine.with(|state, now| {
                 let is_stopping = state.is_stopping();
-                let breaker = state.breakers.for_stored_work(host, now);
-                (breaker.release(waiter, &self.setup.rules.retry, now), breaker.down(), is_stopping, now)
+                let breaker = state.breakers.for_stored_work(*breaker, now);
+                (breaker.release(*waiter, &self.setup.rules.retry, now), breaker.down(), is_stopping, now)
             });
-            let (Err(next), Some(down)) = (released, down) else {
-                self.probe = released
-                    .ok()
-                    .flatten()
-                    .map(|probe| Box::new(ProbeTurn { engine: Arc::clone(&engine), host, probe }));
-                return Ok(());
+            let mut next = match released {
+                Ok(probe) => {
+                    let turn = |probe| ProbeTurn { engine: Arc::clone(engine), breaker: *breaker, probe };
+                    self.probe = probe.map(turn).map(Box::new);
+                    return Ok(());
+                }
+                Err(next) => next.min(leaves_at),
             };
-            let gives_up_at =
-                self.progress.held_by_outage(down.since, &self.setup.rules.retry, now).map_err(|end| {
-                    let message = format!("{}; {}", describe(down), end.reason);
-                    self.error(ErrorKind::Transport, message, self.report(end))
-                })?;
-            if is_stopping || now >= leaves_at {
-                return Err(self.turned_away(Turned::Down(describe(down))));
+            if let Some(down) = down {
+                let gives_up_at = self.progress.held_by_outage(down.since, &self.setup.rules.retry, now);
+                next = next.min(gives_up_at.map_err(|end| {
+                    self.error(ErrorKind::Transport, format!("{down}; {}", end.reason), self.report(end))
+                })?);
             }
-            let _ = timeout_at(engine.clock.instant(next.min(leaves_at).min(gives_up_at)), changed).await;
+            if is_stopping || now >= leaves_at {
+                return Err(self.turned_away(Turned::Down(down.map_or(SILENT.into(), |it| it.to_string()))));
+            }
+            let _ = timeout_at(engine.clock.instant(next), changed).await;
         }
     }
 
-    /// For a stored call that has its turn. False if it has to wait for an outage to end.
+    /// `None` if nothing holds the call.
+    fn start_waiting(&self) -> Option<(Waiting, Time)> {
+        let (claim, is_safe) = (&self.classified.claim, self.progress.is_safe_to_repeat());
+        let (breaker, waiter, now) = self.engine.with(|state, now| {
+            let id = state.breakers.id_for(self.host, claim);
+            let breaker = state.breakers.find(id)?;
+            let is_held = breaker.down().is_some() || (!is_safe && breaker.silent_until(now).is_some());
+            is_held.then(|| (id, breaker.join(claim, is_safe, self.progress.attempts() > 0), now))
+        })?;
+        Some((Waiting { engine: Arc::clone(&self.engine), breaker, waiter }, now))
+    }
+
+    /// For a stored call that has its turn. False if it has to give that back and wait.
     pub async fn pass_breaker(&mut self, attempt: &mut Attempt) -> bool {
-        let probe = self.probe.as_ref().map(|turn| turn.probe);
-        attempt.breaker = probe.is_none().then_some(self.host);
         loop {
             let changed = pin!(self.engine.breaker_changed.notified());
-            match self
-                .engine
-                .with(|state, now| state.breakers.for_stored_work(self.host, now).pass(probe, now))
-            {
+            let passage = self.engine.with(|state, now| {
+                let id = state.breakers.id_for(self.host, &self.classified.claim);
+                let probe = self.probe.as_ref().filter(|turn| turn.breaker == id).map(|turn| turn.probe);
+                attempt.breaker = probe.is_none().then_some(id);
+                state.breakers.for_stored_work(id, now).pass(probe, self.progress.is_safe_to_repeat(), now)
+            });
+            match passage {
                 Passage::Now => return true,
-                Passage::Down => return false,
+                Passage::Back => return false,
                 Passage::At(time) => {
                     attempt.hold();
                     let _ = timeout_at(self.engine.clock.instant(time), changed).await;
@@ -158,19 +147,16 @@ impl Call {
     /// What follows [`Evidence::tell`], once the lock is let go.
     pub fn announce(&mut self, change: &Change) {
         self.probe = None;
-        if change.lets_calls_go {
+        if change.wakes {
             self.engine.breaker_changed.notify_waiters();
         }
         let provider = &self.engine.name;
-        if let Some(fault) = change.went_down {
-            tracing::warn!(provider, "the provider is down: {fault}");
+        if let Some(down) = change.began {
+            tracing::warn!(provider, "{down}");
         }
-        if let Some(length) = change.came_back_after {
-            tracing::warn!(provider, "the provider answers again, after {}", Seconds(length.into()));
+        if let Some(down) = change.ended {
+            let length = Seconds((self.engine.clock.now() - down.since).into());
+            tracing::warn!(provider, "{} answers again, after {length}", down.subject());
         }
     }
-}
-
-fn describe(down: Down) -> String {
-    format!("the provider is down: {}", down.fault)
 }

@@ -175,6 +175,7 @@ fn unanswered(
     }
     let message = match decision.reason {
         retry::Reason::NotRepeatable if failure.lasting => failure.source.to_string(),
+        retry::Reason::Waiting(_) => failure.source.to_string(),
         ref reason => format!("{}; {reason}", failure.source),
     };
     let mut error = call.error(kind, message, call.report(decision));
@@ -183,7 +184,13 @@ fn unanswered(
 }
 
 fn deferred(call: &Call, answer: Response<Bytes>, decision: Decision) -> Error {
-    let message = format!("the provider answered {}, and {}", answer.status().as_u16(), decision.reason);
+    let status = answer.status().as_u16();
+    let message = match &decision.reason {
+        retry::Reason::Waiting(basis) => {
+            format!("the provider answered {status}; the wait is set by {basis}")
+        }
+        reason => format!("the provider answered {status}, and {reason}"),
+    };
     let mut error = call.error(ErrorKind::WaitTooLong, message, call.report(decision));
     error.0.response = Some(answer);
     error

@@ -6,19 +6,20 @@
 
 mod outage;
 mod ramp;
+mod set;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 
-use foldhash::fast::FixedState;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use self::outage::Outage;
 pub use self::outage::{Probe, Waiter};
 use self::ramp::Ramp;
+pub use self::set::{Breakers, Change};
 use crate::id::Id;
 use crate::ledger::Claim;
 use crate::retry::{Ending, RetryPolicy};
@@ -30,8 +31,6 @@ const CALLS_TO_OPEN: u32 = 3;
 /// Failures that nothing has followed for this long say nothing of the present.
 const REMEMBERED_FOR: Span = Span::secs(900);
 const MOST_FAILED_ENDPOINTS: usize = 64;
-/// Past this many, only stored work makes a breaker, and that is bounded by the jobs in memory.
-const MOST_HOSTS: usize = 10_000;
 
 /// An ending that suggests an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,9 +46,15 @@ impl Fault {
             Ending::NotSent => Some(Self::NoConnection),
             Ending::Unknown => Some(Self::NoAnswer),
             Ending::Answered(reading) => {
-                (reading.status >= 500 && reading.throttle.is_none()).then_some(Self::Status(reading.status))
+                let is_fault = Self::is_status(reading.status) && reading.throttle.is_none();
+                is_fault.then_some(Self::Status(reading.status))
             }
         }
+    }
+
+    /// 501 and 505 reject the request, as a 4xx does.
+    pub(crate) fn is_status(status: u16) -> bool {
+        status >= 500 && !matches!(status, 501 | 505)
     }
 
     pub fn kind(self) -> &'static str {
@@ -98,6 +103,20 @@ pub struct Down {
     /// The latest.
     pub fault: Fault,
     pub failures: u32,
+    /// Others of its host answer.
+    pub is_endpoint: bool,
+}
+
+impl Down {
+    pub fn subject(self) -> &'static str {
+        if self.is_endpoint { "an endpoint of the provider" } else { "the provider" }
+    }
+}
+
+impl fmt::Display for Down {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is down: {}", self.subject(), self.fault)
+    }
 }
 
 /// An outage, for operators.
@@ -115,6 +134,8 @@ pub struct DownStatus {
     pub failures: u32,
     /// Where each customer has a host: how many are down. The other members tell of the first.
     pub hosts: Option<usize>,
+    /// Where other calls are answered: how many endpoints are down, each counted for one account.
+    pub endpoints: Option<usize>,
 }
 
 /// The answer to a stored call that has its turn.
@@ -123,12 +144,14 @@ pub enum Passage {
     Now,
     /// Ask again then, or when an answer has come.
     At(Time),
-    Down,
+    /// It gives back its turn, and waits as a [`Waiter`].
+    Back,
 }
 
-/// For one host.
+/// For one host, or one endpoint.
 #[derive(Debug, Default)]
 pub struct Breaker {
+    is_endpoint: bool,
     streak: Option<Streak>,
     ramp: Ramp,
     waiters: BTreeSet<Waiter>,
@@ -147,26 +170,46 @@ struct Streak {
     outage: Option<Outage>,
 }
 
-impl Breaker {
-    pub fn down(&self) -> Option<Down> {
-        let streak = self.streak.as_ref().filter(|streak| streak.outage.is_some())?;
-        Some(Down { since: streak.began, fault: streak.fault, failures: streak.failures })
-    }
-
-    /// Returns whether the provider is down from now on.
-    pub fn failed(&mut self, failure: Failure<'_>, now: Time) -> bool {
-        self.forget_old_failures(now);
-        self.ramp.distrust(now);
-        let Failure { fault, claim, sent, is_first } = failure;
-        let streak = self.streak.get_or_insert_with(|| Streak {
-            began: sent,
+impl Streak {
+    fn new(fault: Fault, now: Time) -> Self {
+        Self {
+            began: now,
             last_failure: now,
             fault,
             failures: 0,
             calls: 0,
             endpoints: Vec::new(),
             outage: None,
-        });
+        }
+    }
+}
+
+impl Breaker {
+    pub fn down(&self) -> Option<Down> {
+        let streak = self.streak.as_ref().filter(|streak| streak.outage.is_some())?;
+        let is_endpoint = self.is_endpoint;
+        Some(Down { since: streak.began, fault: streak.fault, failures: streak.failures, is_endpoint })
+    }
+
+    /// While earlier calls are overdue: the time until which a write that cannot be repeated waits.
+    pub fn silent_until(&self, now: Time) -> Option<Time> {
+        self.ramp.silent_until(now)
+    }
+
+    fn watch_endpoint(&mut self, fault: Fault, now: Time) {
+        self.is_endpoint = true;
+        self.streak = Some(Streak::new(fault, now));
+    }
+
+    /// Returns whether the provider is down from now on.
+    fn failed(&mut self, failure: Failure<'_>, now: Time) -> bool {
+        self.forget_old_failures(now);
+        self.ramp.failed(now);
+        let Failure { fault, claim, sent, is_first } = failure;
+        let streak = self.streak.get_or_insert_with(|| Streak::new(fault, now));
+        if streak.failures == 0 {
+            streak.began = sent;
+        }
         streak.last_failure = now;
         streak.fault = fault;
         streak.failures = streak.failures.saturating_add(1);
@@ -181,16 +224,6 @@ impl Breaker {
             return true;
         }
         false
-    }
-
-    /// An attempt has got an answer that is no failure. Returns whether waiting calls may now go.
-    pub fn answered(&mut self, sent: Time, now: Time) -> bool {
-        // A slow answer to a call from before the outage says nothing of it.
-        if self.down().is_some_and(|down| sent < down.since) {
-            return false;
-        }
-        let was_down = self.streak.take().is_some_and(|streak| streak.outage.is_some());
-        self.ramp.trust(now) || was_down
     }
 
     /// A stored call starts to wait. It must [leave](Breaker::leave) again.
@@ -215,18 +248,23 @@ impl Breaker {
         policy: &RetryPolicy,
         now: Time,
     ) -> Result<Option<Probe>, Time> {
-        let Some(Streak { outage: Some(outage), fault, .. }) = &mut self.streak else { return Ok(None) };
-        outage.choose(waiter, (&self.waiters, *fault), policy, now).map(Some)
+        match &mut self.streak {
+            Some(Streak { outage: Some(outage), fault, .. }) => {
+                outage.choose(waiter, (&self.waiters, *fault), policy, now).map(Some)
+            }
+            _ => self.silent_until(now).filter(|_| waiter.is_unsafe).map_or(Ok(None), Err),
+        }
     }
 
     /// Asks for a stored call that has its turn at the limits.
-    pub fn pass(&mut self, probe: Option<Probe>, now: Time) -> Passage {
-        match self.outage() {
-            Some(outage) => match probe.is_some_and(|probe| outage.send(probe, now)) {
-                true => Passage::Now,
-                false => Passage::Down,
-            },
-            None => self.ramp.take(now).map_or_else(Passage::At, |()| Passage::Now),
+    pub fn pass(&mut self, probe: Option<Probe>, is_safe: bool, now: Time) -> Passage {
+        if let Some(outage) = self.outage() {
+            let is_probe = probe.is_some_and(|probe| outage.send(probe, now));
+            if is_probe { Passage::Now } else { Passage::Back }
+        } else if !is_safe && self.silent_until(now).is_some() {
+            Passage::Back
+        } else {
+            self.ramp.take(now).map_or_else(Passage::At, |()| Passage::Now)
         }
     }
 
@@ -247,56 +285,13 @@ impl Breaker {
         }
     }
 
-    /// Whether a new breaker would say the same.
-    fn is_blank(&mut self, now: Time) -> bool {
+    /// Whether it has no failures, and has had no stored work for as long as `memory`.
+    fn is_blank(&mut self, memory: Span, now: Time) -> bool {
         self.forget_old_failures(now);
-        self.streak.is_none() && self.waiters.is_empty() && self.ramp.is_idle(now)
+        self.streak.is_none() && self.waiters.is_empty() && self.ramp.is_idle_for(memory, now)
     }
 }
 
 fn endpoint(claim: &Claim) -> Id {
     claim.endpoint.exact.with(claim.account.into())
-}
-
-/// One provider's breakers: one, or one for each customer that has a host of its own.
-#[derive(Debug, Default)]
-pub struct Breakers {
-    by_host: HashMap<Id, Breaker, FixedState>,
-    next_sweep: Time,
-}
-
-impl Breakers {
-    /// `None` while the host has neither failures nor stored work, which costs a held call least.
-    pub fn find(&mut self, host: Id, now: Time) -> Option<&mut Breaker> {
-        if self.by_host.is_empty() {
-            return None;
-        }
-        self.sweep_if_due(now);
-        self.by_host.get_mut(&host)
-    }
-
-    pub fn for_stored_work(&mut self, host: Id, now: Time) -> &mut Breaker {
-        self.sweep_if_due(now);
-        self.by_host.entry(host).or_default()
-    }
-
-    pub fn for_a_failure(&mut self, host: Id, now: Time) -> Option<&mut Breaker> {
-        self.sweep_if_due(now);
-        let has_room = self.by_host.len() < MOST_HOSTS || self.by_host.contains_key(&host);
-        has_room.then(|| self.by_host.entry(host).or_default())
-    }
-
-    /// The longest outage, and how many hosts have one.
-    pub fn down(&mut self, now: Time) -> Option<(Down, usize)> {
-        self.sweep_if_due(now);
-        let outages = self.by_host.values().filter_map(Breaker::down);
-        Some((outages.clone().min_by_key(|down| down.since)?, outages.count()))
-    }
-
-    fn sweep_if_due(&mut self, now: Time) {
-        if now >= self.next_sweep {
-            self.by_host.retain(|_, breaker| !breaker.is_blank(now));
-            self.next_sweep = now + Span::secs(10);
-        }
-    }
 }

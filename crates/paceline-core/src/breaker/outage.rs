@@ -7,11 +7,14 @@ use crate::retry::RetryPolicy;
 use crate::time::{Span, Time};
 
 /// No two probes are further apart, even if the first gets no answer. A second is left for sending.
-const LONGEST_INTERVAL: Span = Span::secs(29);
+pub(super) const LONGEST_INTERVAL: Span = Span::secs(29);
 const LONGEST_HARMLESS_INTERVAL: Span = Span::secs(15);
+/// A 500 may well be about the calls that got it, so those that are untried are tried sooner.
+const ABOUT_THE_CALL: Fault = Fault::Status(500);
+const LONGEST_UNTRIED_INTERVAL: Span = Span::secs(3);
 /// A write that cannot be repeated goes to review if it fails as a probe, so those go less often, unless
 /// no connection can be made.
-const FIRST_UNSAFE_INTERVAL: Span = Span::secs(4);
+pub(super) const FIRST_UNSAFE_INTERVAL: Span = Span::secs(4);
 /// The safe calls may be failing for reasons of their own. So an unsafe one goes before them after this
 /// long, or after a tenth of the outage's length if that is more.
 const UNSAFE_TURN_AFTER: Span = Span::secs(120);
@@ -87,17 +90,21 @@ impl Outage {
     ) -> Result<Probe, Time> {
         let first = waiters.first().copied().unwrap_or(waiter);
         let unsafe_turn = self.last_unsafe_probe + UNSAFE_TURN_AFTER.max((now - self.opened).times(0.1));
-        let next = match waiters.range(Waiter::FIRST_UNSAFE..).next() {
-            Some(first_unsafe) if self.has_changed || now >= unsafe_turn => *first_unsafe,
-            _ => first,
-        };
+        let first_unsafe = waiters.range(Waiter::FIRST_UNSAFE..).next().copied();
+        let may_be_spared = fault == ABOUT_THE_CALL && self.last_unsafe_probe == self.opened;
+        let promising =
+            first_unsafe.filter(|it| self.has_changed || (may_be_spared && !it.is_like_a_failure));
+        let next = promising.or(first_unsafe.filter(|_| now >= unsafe_turn)).unwrap_or(first);
         let doubled = |first: Span| first.times(f64::from(1u32 << self.probes.min(20)));
-        let interval = if self.has_changed && next.is_unsafe {
+        let backoff = doubled(policy.base.into()).min(policy.cap.into());
+        let interval = if promising.is_some() {
             Span::SECOND
         } else if first.is_unsafe && fault != Fault::NoConnection {
             doubled(FIRST_UNSAFE_INTERVAL).min(LONGEST_INTERVAL)
+        } else if fault == ABOUT_THE_CALL && !first.has_been_tried {
+            backoff.min(LONGEST_UNTRIED_INTERVAL)
         } else {
-            doubled(policy.base.into()).min(policy.cap.into()).min(LONGEST_HARMLESS_INTERVAL)
+            backoff.min(LONGEST_HARMLESS_INTERVAL)
         };
         let due = match self.current {
             Some((_, since)) => since + LONGEST_INTERVAL,

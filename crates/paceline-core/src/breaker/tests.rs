@@ -45,7 +45,7 @@ impl Rig {
                 match self.breaker.release(waiter, &RetryPolicy::default(), self.now) {
                     Ok(probe) => {
                         self.breaker.leave(waiter);
-                        assert_eq!(self.breaker.pass(probe, self.now), Passage::Now);
+                        assert_eq!(self.breaker.pass(probe, true, self.now), Passage::Now);
                         return (waiter, probe.unwrap());
                     }
                     Err(time) => wake = wake.min(time),
@@ -75,22 +75,69 @@ fn one_or_two_calls_that_always_fail_do_not_open_it() {
     assert!((0..100).all(|attempt| !rig.fail(UNAVAILABLE, attempt < 2)));
 }
 
+const HOST: Id = Id::NONE;
+
+impl Breakers {
+    fn fail(&mut self, path: &str, times: usize) -> bool {
+        let failure = Failure { fault: UNAVAILABLE, claim: &claim(path), sent: START, is_first: true };
+        (0..times).fold(false, |_, _| self.failed(HOST, failure, START).is_down)
+    }
+
+    fn lets_go(&mut self, path: &str) -> bool {
+        let id = self.id_for(HOST, &claim(path));
+        self.for_stored_work(id, START).pass(None, true, START) == Passage::Now
+    }
+}
+
 #[test]
 fn failures_between_good_answers_do_not_open_it() {
-    let mut rig = Rig::new();
+    let mut breakers = Breakers::default();
     for _ in 0..100 {
-        assert!((0..4).all(|_| !rig.fail(UNAVAILABLE, true)));
-        rig.breaker.answered(rig.now, rig.now);
+        assert!(!breakers.fail("/", 4));
+        breakers.answered(HOST, &claim("/"), START, START);
     }
 }
 
 #[test]
 fn it_closes_on_an_answer_to_a_call_that_was_sent_during_the_outage() {
-    let mut rig = Rig::down(UNAVAILABLE);
-    assert!(!rig.breaker.answered(START - Span::SECOND, rig.now));
-    assert_eq!(rig.breaker.pass(None, rig.now), Passage::Down);
-    assert!(rig.breaker.answered(START, rig.now));
-    assert!((0..1000).all(|_| rig.breaker.pass(None, rig.now) == Passage::Now));
+    let mut breakers = Breakers::default();
+    assert!(breakers.fail("/", 5));
+    assert!(breakers.answered(HOST, &claim("/"), START - Span::SECOND, START).is_down);
+    assert!(!breakers.lets_go("/"));
+    assert!(breakers.answered(HOST, &claim("/"), START, START).wakes);
+    assert!((0..1000).all(|_| breakers.lets_go("/")));
+}
+
+#[test]
+fn an_endpoint_that_fails_while_another_answers_is_down_alone() {
+    let mut breakers = Breakers::default();
+    breakers.fail("/broken", 5);
+    assert!(!breakers.lets_go("/sound"));
+    breakers.answered(HOST, &claim("/sound"), START, START);
+    assert!(breakers.lets_go("/broken"), "the outage may have ended for all");
+
+    breakers.fail("/broken", 5);
+    breakers.answered(HOST, &claim("/sound"), START, START);
+    assert!(breakers.lets_go("/sound") && !breakers.lets_go("/broken"));
+    assert!(breakers.down(START).unwrap().0.is_endpoint);
+
+    breakers.fail("/sound", 5);
+    assert!(!breakers.down(START).unwrap().0.is_endpoint);
+    breakers.answered(HOST, &claim("/broken"), START, START);
+    assert!(breakers.lets_go("/sound") && breakers.lets_go("/broken") && breakers.down(START).is_none());
+}
+
+#[test]
+fn unsafe_writes_wait_while_the_first_calls_are_overdue_by_the_providers_own_measure() {
+    let sent_within = |seconds: u64, usual: Option<Span>| {
+        let mut breaker = Breaker::default();
+        usual.inspect(|usual| _ = breaker.ramp.answered(START - *usual, START));
+        let ticks = (0..seconds * 10).map(|tick| START + Span::millis(tick * 100));
+        ticks.filter(|now| breaker.pass(None, false, *now) == Passage::Now).count()
+    };
+    assert_eq!([3, 60, 180].map(|seconds| sent_within(seconds, None)), [5, 9, 13]);
+    assert_eq!(sent_within(3, Some(Span::millis(50))), 5);
+    assert_eq!(sent_within(30, Some(Span::secs(20))), 300);
 }
 
 #[test]
@@ -125,9 +172,9 @@ fn a_safe_call_that_always_fails_does_not_hold_the_others_for_ever() {
     let mut rig = Rig::down(UNAVAILABLE);
     rig.join(true);
     rig.join(false);
-    assert_eq!(rig.failing_probes(Fault::Status(500), 3), [(1, true), (2, false), (6, true)]);
+    assert_eq!(rig.failing_probes(Fault::Status(500), 3), [(1, true), (2, false), (5, true)]);
 
-    let over_a_day = rig.failing_probes(Fault::Status(500), 6000);
+    let over_a_day = rig.failing_probes(Fault::Status(500), 30_000);
     let unsafe_at: Vec<_> = over_a_day.iter().filter(|(_, is_safe)| !is_safe).map(|(at, _)| *at).collect();
     assert!(unsafe_at[0] <= 140 && unsafe_at.len() < 60, "{unsafe_at:?}");
 }
@@ -145,7 +192,7 @@ fn a_backlog_starts_with_a_few_calls_and_widens_with_silence() {
     let mut rig = Rig::new();
     let mut sent_at = |millis| {
         let now = START + Span::millis(millis);
-        (0..1000).take_while(|_| rig.breaker.pass(None, now) == Passage::Now).count()
+        (0..1000).take_while(|_| rig.breaker.pass(None, true, now) == Passage::Now).count()
     };
     assert_eq!([0, 249, 250, 1000, 1750, 5000].map(&mut sent_at), [5, 0, 5, 70, 560, 5]);
 }
@@ -155,9 +202,12 @@ fn an_outage_that_nothing_confirms_is_forgotten_and_hosts_fail_apart() {
     let (mut breakers, claim) = (Breakers::default(), claim("/"));
     for _ in 0..5 {
         let failure = Failure { fault: UNAVAILABLE, claim: &claim, sent: START, is_first: true };
-        breakers.for_a_failure(Id::of("acme"), START).unwrap().failed(failure, START);
+        breakers.failed(Id::of("acme"), failure, START);
     }
-    assert_eq!(breakers.for_stored_work(Id::of("other"), START).pass(None, START), Passage::Now);
-    assert_eq!(breakers.down(START), Some((Down { since: START, fault: UNAVAILABLE, failures: 5 }, 1)));
+    assert_eq!(breakers.for_stored_work(Id::of("other"), START).pass(None, true, START), Passage::Now);
+    assert_eq!(
+        breakers.down(START),
+        Some((Down { since: START, fault: UNAVAILABLE, failures: 5, is_endpoint: false }, 1))
+    );
     assert_eq!(breakers.down(START + Span::secs(1000)), None);
 }

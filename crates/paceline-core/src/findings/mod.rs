@@ -118,10 +118,12 @@ fn worst(candidates: impl Iterator<Item = (f64, Finding)>) -> impl Iterator<Item
 }
 
 fn outage(down: &DownStatus) -> Finding {
-    let subject = match down.hosts {
-        None => "The provider is".to_owned(),
-        Some(1) => "One customer's host is".to_owned(),
-        Some(hosts) => format!("{hosts} customers' hosts are"),
+    let subject = match (down.endpoints, down.hosts) {
+        (Some(1), _) => "While others answer, one endpoint is".to_owned(),
+        (Some(endpoints), _) => format!("While others answer, {endpoints} endpoints are"),
+        (None, None) => "The provider is".to_owned(),
+        (None, Some(1)) => "One customer's host is".to_owned(),
+        (None, Some(hosts)) => format!("{hosts} customers' hosts are"),
     };
     Finding {
         code: Code::ProviderDown,
@@ -142,7 +144,7 @@ fn stopped(jobs: u64) -> Option<Finding> {
         code: Code::JobsStopped,
         summary: format!("{subject} stopped, and will not be sent."),
         advice: "`paceline jobs list --state stopped` says why. Mend the cause, and send them again with \
-                 `paceline jobs retry --state stopped`."
+                 `paceline jobs retry --state stopped`. One whose credentials were erased needs a new id."
             .into(),
     })
 }

@@ -248,5 +248,6 @@ fn retry_policy(settings: &Settings) -> RetryPolicy {
         penalty: settings.penalty.map(|period| period.0),
         is_attempts_written: written.attempts.is_some(),
         is_backoff_written: written.base.is_some() || written.cap.is_some(),
+        is_statuses_written: written.statuses.is_some(),
     }
 }

@@ -218,10 +218,17 @@ async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, re
         Outcome::Review => State::Review,
         _ => State::Stopped,
     };
+    let is_rejected_repeat = state == State::Review && head.status.is_client_error() && report.attempts() > 1;
+    let doubt = is_rejected_repeat.then(|| "an earlier attempt may have had its effect".to_owned());
     Ending {
         state,
         progress: Progress::from_call(report.progress(), run.checkpoint.now()),
-        reason: report.reason().into_iter().chain(lost).reduce(|reason, lost| format!("{reason}; {lost}")),
+        reason: report
+            .reason()
+            .into_iter()
+            .chain(doubt)
+            .chain(lost)
+            .reduce(|all, more| format!("{all}; {more}")),
         answer: Some(Answer { status: head.status, headers: head.headers, body: body.ok() }),
     }
 }

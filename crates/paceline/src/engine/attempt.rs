@@ -120,7 +120,7 @@ impl Attempt {
             return if self.called_off { Proceed::CalledOff } else { Proceed::Now };
         };
         let clearance = self.engine.with(|state, now| {
-            let breaker = self.breaker.and_then(|host| state.breakers.find(host, now));
+            let breaker = self.breaker.and_then(|id| state.breakers.find(id));
             if self.last_chance.is_some_and(|last| now > last)
                 || breaker.is_some_and(|it| it.down().is_some())
             {

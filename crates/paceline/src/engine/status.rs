@@ -65,13 +65,14 @@ impl Engine {
     pub fn down(&self) -> Option<DownStatus> {
         let has_many_hosts = self.setup().rules.upstream.as_ref().is_some_and(|it| it.has_label());
         self.with(|state, now| {
-            let (down, hosts) = state.breakers.down(now)?;
+            let (down, count) = state.breakers.down(now)?;
             Some(DownStatus {
                 since: state.admission.timestamp(down.since),
                 cause: down.fault.kind(),
                 reason: down.fault.to_string(),
                 failures: down.failures,
-                hosts: has_many_hosts.then_some(hosts),
+                hosts: (has_many_hosts && !down.is_endpoint).then_some(count),
+                endpoints: down.is_endpoint.then_some(count),
             })
         })
     }

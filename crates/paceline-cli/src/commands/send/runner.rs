@@ -19,11 +19,10 @@ use super::table::Row;
 
 /// Keeps a row that is told to come back at once from spinning.
 const LEAST_WAIT: Duration = Duration::from_millis(10);
-/// A row that has failed this often may go on failing for hours, so it waits without its place.
-const ATTEMPTS_IN_PLACE: u32 = 5;
+/// A row that has failed may go on failing for hours, so this many wait without their places.
 const MOST_SET_ASIDE: usize = 1024;
-/// A wrong URL fails as an outage does, so whoever watches is told early.
-const ATTEMPTS_TO_TELL: u32 = 2;
+/// A wrong URL fails as an outage does, so whoever watches is told after this many failures in a row.
+const FAILURES_TO_TELL: u32 = 5;
 const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); Ctrl-C stops, and the same command resumes";
 
 pub struct Runner<'a, C> {
@@ -43,6 +42,9 @@ pub struct Runner<'a, C> {
 struct Shared {
     began: Instant,
     places: Semaphore,
+    /// Rows that have failed take at most half of the places, so that they cannot keep out the untried.
+    second_chances: Semaphore,
+    failures_in_a_row: Cell<u32>,
     has_told_of_failure: Cell<bool>,
 }
 
@@ -62,8 +64,13 @@ impl<C: Carrier> Runner<'_, C> {
         let rows = self.batch.table.rows().enumerate().filter(|(index, _)| to_send[*index]);
         let start_of = |turn: usize| began + self.over.mul_f64(turn as f64 / count as f64);
         let mut rows = rows.enumerate().map(|(turn, row)| (start_of(turn), row)).peekable();
-        let shared =
-            Shared { began, places: Semaphore::new(self.parallel), has_told_of_failure: Cell::new(false) };
+        let shared = Shared {
+            began,
+            places: Semaphore::new(self.parallel),
+            second_chances: Semaphore::new(self.parallel / 2),
+            failures_in_a_row: Cell::new(0),
+            has_told_of_failure: Cell::new(false),
+        };
         self.progress.begin(self.over);
 
         let (mut under_way, mut trouble) = (FuturesUnordered::new(), None);
@@ -110,7 +117,7 @@ impl<C: Carrier> Runner<'_, C> {
         let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
         let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
         let mut row = Passage::new(self.record, Entry { state: State::Waiting, ..entry }, shared.began);
-        let mut place = Some(place);
+        let (mut place, mut _second_chance) = (Some(place), None);
 
         let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));
         let mut wait = Duration::from_millis(asked_for.try_into().unwrap_or(0));
@@ -119,11 +126,12 @@ impl<C: Carrier> Runner<'_, C> {
             if !wait.is_zero() {
                 self.progress.deferred(wait);
                 // One place keeps the rows in order, so that one is never given up.
-                if self.parallel > 1 && row.entry.attempts >= ATTEMPTS_IN_PLACE {
-                    place = None;
+                if self.parallel > 1 && row.entry.attempts > 0 {
+                    (place, _second_chance) = (None, None);
                 }
                 self.stopping.run_until_cancelled(sleep(wait)).await;
                 if place.is_none() {
+                    _second_chance = shared.second_chances.acquire().await.ok();
                     place = shared.places.acquire().await.ok();
                 }
             }
@@ -132,12 +140,17 @@ impl<C: Carrier> Runner<'_, C> {
             }
             let attempts = row.entry.attempts;
             match self.carrier.carry(request.clone(), &mut row).await? {
-                Step::Ended { state, reason, answer } => break (state, reason, answer),
+                Step::Ended { state, reason, answer } => {
+                    shared.failures_in_a_row.set(0);
+                    break (state, reason, answer);
+                }
                 Step::Later(later) => wait = later.max(LEAST_WAIT),
                 Step::Again(later, reason) => {
                     wait = later.max(LEAST_WAIT);
-                    if row.entry.attempts >= ATTEMPTS_TO_TELL && !shared.has_told_of_failure.replace(true) {
-                        self.progress.say(&format!("a row keeps failing: {reason}\n{KEEPS_TRYING}"));
+                    shared.failures_in_a_row.update(|count| count.saturating_add(1));
+                    let failures = shared.failures_in_a_row.get().max(row.entry.attempts);
+                    if failures >= FAILURES_TO_TELL && !shared.has_told_of_failure.replace(true) {
+                        self.progress.say(&format!("rows keep failing: {reason}\n{KEEPS_TRYING}"));
                     }
                 }
             }

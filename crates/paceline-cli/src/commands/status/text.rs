@@ -41,7 +41,9 @@ pub(super) fn render(status: &Value) -> String {
 fn down(down: &Value) -> Option<String> {
     let since: Timestamp = down["since"].as_str()?.parse().ok()?;
     let length = Roughly(Timestamp::now().duration_since(since).as_secs_f64().max(0.0));
-    Some(format!("for {length}: {}", text(&down["reason"])))
+    let part =
+        down["endpoints"].as_u64().map(|count| format!("{count} of its endpoints, ")).unwrap_or_default();
+    Some(format!("{part}for {length}: {}", text(&down["reason"])))
 }
 
 fn fleet(fleet: &Value) -> Option<String> {

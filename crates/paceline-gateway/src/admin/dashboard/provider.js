@@ -17,7 +17,7 @@ import { plot } from "./plot.js";
  *   explanation: string}} Refusal
  * @typedef {{key: string, resting_s: number | null, problem: string | null}} Key
  * @typedef {{mode: string, share: number, problem: string | null}} Fleet
- * @typedef {{since: string, reason: string, hosts: number | null}} Down
+ * @typedef {{since: string, reason: string, hosts: number | null, endpoints: number | null}} Down
  * @typedef {{paused: boolean, down: Down | null, fleet: Fleet | null,
  *   queue: Record<string, number>, in_flight: number, keys: Key[],
  *   waiting_for: {what: string, calls: number}[], scope_count: number, scopes: Scope[], traffic: Traffic,
@@ -67,7 +67,8 @@ function condition({ paused, down, fleet, waiting_for: [holding], scopes, traffi
   if (paused) return ["warn", "Paused", holding ? sentence : "Calls are held until you resume."];
   if (down) {
     const length = duration(Math.max(0, Date.now() - Date.parse(down.since)) / 1000);
-    const whose = down.hosts ? `${number(down.hosts)} of its hosts: down` : "Down";
+    const count = down.endpoints ?? down.hosts;
+    const whose = count ? `${number(count)} of its ${down.endpoints ? "endpoints" : "hosts"}: down` : "Down";
     return ["bad", "Down", `${whose} for ${length}, since ${down.reason}. Jobs wait until it answers.`];
   }
   if (fleet?.mode === "holding") {

@@ -221,3 +221,51 @@ async fn jobs_outlast_a_key_that_cannot_be_had() {
 
     assert_eq!(rig.count(State::Done).await, 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_always_fails_holds_up_no_other_and_is_not_flooded() {
+    let rig = Rig::new(provider().0, "", "").await;
+    let broken = |method| (0..40).map(move |number| (method, format!("/broken/{method}/{number}"), None));
+    rig.submit(broken("PUT")).await;
+    rig.start();
+    for (done, order) in (1..).zip(posts(20)) {
+        sleep(SECOND).await;
+        rig.submit([order]).await;
+        sleep(2 * SECOND).await;
+        assert_eq!(rig.count(State::Done).await, done);
+    }
+
+    rig.submit(broken("POST")).await;
+    for number in 0..30 {
+        rig.submit([("PUT", format!("/stock/{number}"), None)]).await;
+        sleep(2 * SECOND).await;
+    }
+    let (done, review) = (rig.count(State::Done).await, rig.count(State::Review).await);
+    assert!(done == 50 && review < 25, "{done} done, {review} in review");
+    assert_eq!(rig.site.providers[0].limiter.status().down.unwrap().endpoints, Some(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_hangs_is_given_few_unsafe_writes() {
+    let respond =
+        |arrival: &Arrival| if arrival.at < 3 * MINUTE { Reply::never() } else { Reply::status(200) };
+    let rig = Rig::new(Stub::builder().respond(respond), "", "").await;
+    rig.submit(posts(100)).await;
+    rig.start();
+    sleep(3 * MINUTE + 30 * SECOND).await;
+
+    let (done, hanging) = (rig.count(State::Done).await, rig.count(State::Sending).await);
+    assert!(done + hanging == 100 && hanging <= 15, "{done} done, {hanging} hanging");
+}
+
+#[tokio::test(start_paused = true)]
+async fn safe_jobs_outlast_an_outage_that_a_cdn_reports() {
+    let status =
+        |arrival: &Arrival| if arrival.at < MINUTE { 520 + arrival.at.as_secs() as u16 % 5 } else { 200 };
+    let rig = Rig::new(Stub::builder().respond(move |it| Reply::status(status(it))), "", "").await;
+    rig.submit(puts(60, 6)).await;
+    rig.start();
+    rig.settle().await;
+
+    assert_eq!(rig.count(State::Done).await, 60);
+}

@@ -1,12 +1,14 @@
 //! The real store, dispatcher, sender and pool, in front of the stub, under tokio's paused time.
 
 use std::convert::Infallible;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use paceline_core::config::Config;
+use paceline_core::ledger::Endpoint;
 use paceline_jobs::store::{
     Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Sqlite, Step,
 };
@@ -74,13 +76,14 @@ impl Rig {
 
     /// Each is a method, a path that is also its id, and an ordering key.
     pub async fn submit(&self, calls: impl IntoIterator<Item = (&'static str, String, Option<usize>)>) {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let submit = |(method, path, order): (&str, String, Option<usize>)| {
             let job = NewJob {
                 caller: String::new(),
                 provider: "shop".into(),
                 method: method.into(),
                 route: None,
-                line: Line::of("normal", 0, method.len() as u64),
+                line: Line::of("normal", 0, hasher.hash_one(Endpoint::of(&method.parse().unwrap(), &path))),
                 lane: Lane::default(),
                 fingerprint: digest(&[path.as_bytes()]),
                 ordering: order.map(|key| digest(&[&key.to_le_bytes()])),

@@ -232,3 +232,15 @@ async fn rows_that_always_fail_hold_up_no_other_and_end_after_a_day() {
     assert!(last_success < 2 * MINUTE, "{last_success:?}");
     assert!(began.elapsed().abs_diff(1440 * MINUTE) < 5 * MINUTE, "{:?}", began.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_block_of_rows_that_fail_is_passed_at_the_pace_of_probes() {
+    let is_bad = |it: &Arrival| it.target.starts_with("/items/1") && it.target.len() == "/items/100".len();
+    let job =
+        Job::new(300, Stub::builder().respond(move |it| Reply::status(if is_bad(it) { 500 } else { 200 })));
+    let results = job.run("routes = [{ match = 'POST /items/*', idempotent = true }]").await;
+
+    assert_eq!(count(&results, "success"), 200);
+    let last_success = job.stub.arrivals().into_iter().rfind(|it| it.status == Some(200)).unwrap().at;
+    assert!(last_success < 6 * MINUTE, "{last_success:?}");
+}
