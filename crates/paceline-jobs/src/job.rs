@@ -166,10 +166,22 @@ pub struct Line {
     pub route: i64,
 }
 
+/// The bits of a line's `route` that stand for its kind.
+const KIND: i64 = 63;
+
 impl Line {
     pub fn of(lane: &str, account: u64, route: u64) -> Self {
         let lane = u64::from(AccountId::of(lane)).cast_signed();
         Self { lane, account: account.cast_signed(), route: route.cast_signed() }
+    }
+
+    /// Where lines are too many, those of one kind are the first to share.
+    pub fn of_kind(self, kind: u64) -> Self {
+        Self { route: (self.route & !KIND) | (kind.cast_signed() & KIND), ..self }
+    }
+
+    pub(crate) fn shared_by_its_kind(self) -> Self {
+        Self { route: self.route & KIND, ..self }
     }
 }
 

@@ -23,7 +23,7 @@ const MOST_BYTES: usize = 256 << 20;
 const BYTES_IN_A_CLAIM: usize = 1 << 20;
 const CLAIMS_AT_ONCE: usize = 16;
 
-/// Past these, an account's further routes share a line, and then a lane's further accounts do.
+/// Past these, an account's further routes share a line with their kind, and then a lane's further accounts do.
 const LINES_IN_AN_ACCOUNT: usize = 256;
 const MOST_LINES: usize = 10_000;
 
@@ -64,7 +64,7 @@ impl Window {
         let line = match self.lines.len() {
             _ if self.lines.contains_key(&wanted) => wanted,
             MOST_LINES.. => Line { account: 0, route: 0, ..wanted },
-            _ if siblings >= LINES_IN_AN_ACCOUNT => Line { route: 0, ..wanted },
+            _ if siblings >= LINES_IN_AN_ACCOUNT => wanted.shared_by_its_kind(),
             _ => wanted,
         };
         self.change(line, |standing| standing.arriving += 1);

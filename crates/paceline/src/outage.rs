@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use paceline_core::Id;
-use paceline_core::breaker::{Breakers, Change, Failure, Fault, Passage, Probe, Waiter};
+use paceline_core::breaker::{Breakers, Change, Failure, Fault, Passage, Probe, Target, Waiter};
 use paceline_core::call;
 use paceline_core::ledger::Claim;
 use paceline_core::retry::Ending;
@@ -51,7 +51,7 @@ impl Drop for Waiting {
 /// What an attempt's ending says of its host.
 pub(crate) struct Evidence<'a> {
     host: Id,
-    claim: &'a Claim,
+    target: Target<'a>,
     fault: Option<Fault>,
     is_first: bool,
     /// It failed here or at another host, and so says nothing.
@@ -63,15 +63,16 @@ impl<'a> Evidence<'a> {
     pub fn of(host: Id, claim: &'a Claim, call: &call::Call, attempt: &Attempt, ending: Ending<'_>) -> Self {
         let fault = Fault::of(ending);
         let is_void = fault.is_some() && (attempt.failed_locally || attempt.was_redirected);
-        Self { host, claim, fault, is_first: call.is_first_failure(ending), is_void }
+        let target = Target { claim, is_safe: call.is_safe_to_repeat() };
+        Self { host, target, fault, is_first: call.is_first_failure(ending), is_void }
     }
 
     pub fn tell(self, breakers: &mut Breakers, sent: Time, now: Time) -> Change {
-        let Self { host, claim, is_first, .. } = self;
+        let Self { host, target, is_first, .. } = self;
         match self.fault {
             _ if self.is_void => Change::default(),
-            Some(fault) => breakers.failed(host, Failure { fault, claim, sent, is_first }, now),
-            None => breakers.answered(host, claim, sent, now),
+            Some(fault) => breakers.failed(host, Failure { fault, target, sent, is_first }, now),
+            None => breakers.answered(host, target, sent, now),
         }
     }
 }
@@ -111,14 +112,19 @@ impl Call {
         }
     }
 
+    fn target(&self) -> Target<'_> {
+        Target { claim: &self.classified.claim, is_safe: self.progress.is_safe_to_repeat() }
+    }
+
     /// `None` if nothing holds the call.
     fn start_waiting(&self) -> Option<(Waiting, Time)> {
-        let (claim, is_safe) = (&self.classified.claim, self.progress.is_safe_to_repeat());
+        let target = self.target();
         let (breaker, waiter, now) = self.engine.with(|state, now| {
-            let id = state.breakers.id_for(self.host, claim);
+            let id = state.breakers.id_for(self.host, target);
             let breaker = state.breakers.find(id)?;
-            let is_held = breaker.down().is_some() || (!is_safe && breaker.silent_until(now).is_some());
-            is_held.then(|| (id, breaker.join(claim, is_safe, self.progress.attempts() > 0), now))
+            let is_held =
+                breaker.down().is_some() || (!target.is_safe && breaker.silent_until(now).is_some());
+            is_held.then(|| (id, breaker.join(target, self.progress.attempts() > 0), now))
         })?;
         Some((Waiting { engine: Arc::clone(&self.engine), breaker, waiter }, now))
     }
@@ -128,7 +134,7 @@ impl Call {
         loop {
             let changed = pin!(self.engine.breaker_changed.notified());
             let passage = self.engine.with(|state, now| {
-                let id = state.breakers.id_for(self.host, &self.classified.claim);
+                let id = state.breakers.id_for(self.host, self.target());
                 let probe = self.probe.as_ref().filter(|turn| turn.breaker == id).map(|turn| turn.probe);
                 attempt.breaker = probe.is_none().then_some(id);
                 state.breakers.for_stored_work(id, now).pass(probe, self.progress.is_safe_to_repeat(), now)

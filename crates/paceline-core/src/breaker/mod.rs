@@ -86,11 +86,29 @@ impl fmt::Display for Fault {
     }
 }
 
+/// Where a call goes, as the breakers see it.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub claim: &'a Claim,
+    pub is_safe: bool,
+}
+
+impl Target<'_> {
+    /// A safe call's path tends to hold a name, as in `/stock/red-hat`, so its first segment stands for it.
+    fn endpoint(self) -> Id {
+        if self.is_safe { self.claim.endpoint.family.with(self.claim.account.into()) } else { self.path() }
+    }
+
+    fn path(self) -> Id {
+        self.claim.endpoint.exact.with(self.claim.account.into())
+    }
+}
+
 /// An attempt that has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct Failure<'a> {
     pub fault: Fault,
-    pub claim: &'a Claim,
+    pub target: Target<'a>,
     pub sent: Time,
     /// Its call has not failed before.
     pub is_first: bool,
@@ -167,6 +185,7 @@ struct Streak {
     failures: u32,
     calls: u32,
     endpoints: Vec<Id>,
+    paths: Vec<Id>,
     outage: Option<Outage>,
 }
 
@@ -179,6 +198,7 @@ impl Streak {
             failures: 0,
             calls: 0,
             endpoints: Vec::new(),
+            paths: Vec::new(),
             outage: None,
         }
     }
@@ -205,7 +225,7 @@ impl Breaker {
     fn failed(&mut self, failure: Failure<'_>, now: Time) -> bool {
         self.forget_old_failures(now);
         self.ramp.failed(now);
-        let Failure { fault, claim, sent, is_first } = failure;
+        let Failure { fault, target, sent, is_first } = failure;
         let streak = self.streak.get_or_insert_with(|| Streak::new(fault, now));
         if streak.failures == 0 {
             streak.began = sent;
@@ -214,8 +234,10 @@ impl Breaker {
         streak.fault = fault;
         streak.failures = streak.failures.saturating_add(1);
         streak.calls = streak.calls.saturating_add(is_first.into());
-        if streak.endpoints.len() < MOST_FAILED_ENDPOINTS && !streak.endpoints.contains(&endpoint(claim)) {
-            streak.endpoints.push(endpoint(claim));
+        for (list, id) in [(&mut streak.endpoints, target.endpoint()), (&mut streak.paths, target.path())] {
+            if list.len() < MOST_FAILED_ENDPOINTS && !list.contains(&id) {
+                list.push(id);
+            }
         }
         if let Some(outage) = &mut streak.outage {
             outage.note(fault);
@@ -227,12 +249,16 @@ impl Breaker {
     }
 
     /// A stored call starts to wait. It must [leave](Breaker::leave) again.
-    pub fn join(&mut self, claim: &Claim, is_safe: bool, has_been_tried: bool) -> Waiter {
+    pub fn join(&mut self, target: Target<'_>, has_been_tried: bool) -> Waiter {
         self.last_waiter += 1;
-        let is_like_a_failure =
-            self.streak.as_ref().is_some_and(|it| it.endpoints.contains(&endpoint(claim)));
-        let waiter =
-            Waiter { is_unsafe: !is_safe, is_like_a_failure, has_been_tried, number: self.last_waiter };
+        let streak = self.streak.as_ref();
+        let waiter = Waiter {
+            is_unsafe: !target.is_safe,
+            endpoint_has_failed: streak.is_some_and(|it| it.endpoints.contains(&target.endpoint())),
+            path_has_failed: streak.is_some_and(|it| it.paths.contains(&target.path())),
+            has_been_tried,
+            number: self.last_waiter,
+        };
         self.waiters.insert(waiter);
         waiter
     }
@@ -290,8 +316,4 @@ impl Breaker {
         self.forget_old_failures(now);
         self.streak.is_none() && self.waiters.is_empty() && self.ramp.is_idle_for(memory, now)
     }
-}
-
-fn endpoint(claim: &Claim) -> Id {
-    claim.endpoint.exact.with(claim.account.into())
 }

@@ -25,15 +25,20 @@ const AFTER_NO_PROBE: Span = Span::millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Waiter {
     pub(super) is_unsafe: bool,
-    /// Calls to its endpoint, for its account, have failed.
-    pub(super) is_like_a_failure: bool,
+    pub(super) endpoint_has_failed: bool,
+    pub(super) path_has_failed: bool,
     pub(super) has_been_tried: bool,
     pub(super) number: u64,
 }
 
 impl Waiter {
-    const FIRST_UNSAFE: Self =
-        Self { is_unsafe: true, is_like_a_failure: false, has_been_tried: false, number: 0 };
+    const FIRST_UNSAFE: Self = Self {
+        is_unsafe: true,
+        endpoint_has_failed: false,
+        path_has_failed: false,
+        has_been_tried: false,
+        number: 0,
+    };
 }
 
 /// Leave for one waiter to be the next probe.
@@ -93,7 +98,7 @@ impl Outage {
         let first_unsafe = waiters.range(Waiter::FIRST_UNSAFE..).next().copied();
         let may_be_spared = fault == ABOUT_THE_CALL && self.last_unsafe_probe == self.opened;
         let promising =
-            first_unsafe.filter(|it| self.has_changed || (may_be_spared && !it.is_like_a_failure));
+            first_unsafe.filter(|it| self.has_changed || (may_be_spared && !it.endpoint_has_failed));
         let next = promising.or(first_unsafe.filter(|_| now >= unsafe_turn)).unwrap_or(first);
         let doubled = |first: Span| first.times(f64::from(1u32 << self.probes.min(20)));
         let backoff = doubled(policy.base.into()).min(policy.cap.into());

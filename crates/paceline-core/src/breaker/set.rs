@@ -7,9 +7,8 @@ use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
 
-use super::{Breaker, Down, Failure, Fault, REMEMBERED_FOR, endpoint};
+use super::{Breaker, Down, Failure, Fault, REMEMBERED_FOR, Target};
 use crate::id::Id;
-use crate::ledger::Claim;
 use crate::time::{Span, Time};
 
 /// Past this many, only stored work makes a breaker, and that is bounded by the jobs in memory.
@@ -36,8 +35,8 @@ pub struct Change {
 
 impl Breakers {
     /// The breaker that decides for a call.
-    pub fn id_for(&self, host: Id, claim: &Claim) -> Id {
-        let own = host.with(endpoint(claim));
+    pub fn id_for(&self, host: Id, target: Target<'_>) -> Id {
+        let own = host.with(target.endpoint());
         let is_apart = self.by_id.get(&own).is_some_and(|own| own.streak.is_some());
         if is_apart && self.by_id.get(&host).is_none_or(|host| host.down().is_none()) { own } else { host }
     }
@@ -53,7 +52,7 @@ impl Breakers {
 
     pub fn failed(&mut self, host: Id, failure: Failure<'_>, now: Time) -> Change {
         self.sweep_if_due(now);
-        let id = self.id_for(host, failure.claim);
+        let id = self.id_for(host, failure.target);
         if self.by_id.len() >= MOST && !self.by_id.contains_key(&id) {
             return Change::default();
         }
@@ -64,7 +63,7 @@ impl Breakers {
     }
 
     /// An attempt has got an answer that is no failure.
-    pub fn answered(&mut self, host: Id, claim: &Claim, sent: Time, now: Time) -> Change {
+    pub fn answered(&mut self, host: Id, target: Target<'_>, sent: Time, now: Time) -> Change {
         let mut change = Change::default();
         // So that a held call pays nothing while there are neither failures nor stored work.
         if self.by_id.is_empty() {
@@ -72,7 +71,7 @@ impl Breakers {
         }
         self.sweep_if_due(now);
         let mut have_failed = Vec::new();
-        for id in [host.with(endpoint(claim)), host] {
+        for id in [host.with(target.endpoint()), host] {
             let Some(breaker) = self.by_id.get_mut(&id) else { continue };
             let down = breaker.down();
             // A slow answer to a call from before the outage says nothing of it.
@@ -86,7 +85,7 @@ impl Breakers {
             change.wakes |= breaker.ramp.answered(sent, now) || down.is_some();
             change.ended = down.or(change.ended);
         }
-        for (other, fault) in have_failed.into_iter().filter(|(it, _)| *it != endpoint(claim)) {
+        for (other, fault) in have_failed.into_iter().filter(|(it, _)| *it != target.endpoint()) {
             self.set_apart(host.with(other), fault, now);
         }
         change

@@ -18,6 +18,10 @@ fn claim(path: &str) -> Claim {
     rules.classify(request, Wishes::default(), 0).unwrap().claim
 }
 
+fn safe(claim: &Claim) -> Target<'_> {
+    Target { claim, is_safe: true }
+}
+
 impl Rig {
     fn new() -> Self {
         Self { breaker: Breaker::default(), now: START }
@@ -30,11 +34,12 @@ impl Rig {
     }
 
     fn fail(&mut self, fault: Fault, is_first: bool) -> bool {
-        self.breaker.failed(Failure { fault, claim: &claim("/failing"), sent: self.now, is_first }, self.now)
+        self.breaker
+            .failed(Failure { fault, target: safe(&claim("/failing")), sent: self.now, is_first }, self.now)
     }
 
     fn join(&mut self, is_safe: bool) -> Waiter {
-        self.breaker.join(&claim("/failing"), is_safe, false)
+        self.breaker.join(Target { claim: &claim("/failing"), is_safe }, false)
     }
 
     /// Lets time pass until one of the waiters is sent as the probe.
@@ -79,12 +84,13 @@ const HOST: Id = Id::NONE;
 
 impl Breakers {
     fn fail(&mut self, path: &str, times: usize) -> bool {
-        let failure = Failure { fault: UNAVAILABLE, claim: &claim(path), sent: START, is_first: true };
+        let claim = claim(path);
+        let failure = Failure { fault: UNAVAILABLE, target: safe(&claim), sent: START, is_first: true };
         (0..times).fold(false, |_, _| self.failed(HOST, failure, START).is_down)
     }
 
     fn lets_go(&mut self, path: &str) -> bool {
-        let id = self.id_for(HOST, &claim(path));
+        let id = self.id_for(HOST, safe(&claim(path)));
         self.for_stored_work(id, START).pass(None, true, START) == Passage::Now
     }
 }
@@ -94,7 +100,7 @@ fn failures_between_good_answers_do_not_open_it() {
     let mut breakers = Breakers::default();
     for _ in 0..100 {
         assert!(!breakers.fail("/", 4));
-        breakers.answered(HOST, &claim("/"), START, START);
+        breakers.answered(HOST, safe(&claim("/")), START, START);
     }
 }
 
@@ -102,9 +108,9 @@ fn failures_between_good_answers_do_not_open_it() {
 fn it_closes_on_an_answer_to_a_call_that_was_sent_during_the_outage() {
     let mut breakers = Breakers::default();
     assert!(breakers.fail("/", 5));
-    assert!(breakers.answered(HOST, &claim("/"), START - Span::SECOND, START).is_down);
+    assert!(breakers.answered(HOST, safe(&claim("/")), START - Span::SECOND, START).is_down);
     assert!(!breakers.lets_go("/"));
-    assert!(breakers.answered(HOST, &claim("/"), START, START).wakes);
+    assert!(breakers.answered(HOST, safe(&claim("/")), START, START).wakes);
     assert!((0..1000).all(|_| breakers.lets_go("/")));
 }
 
@@ -113,17 +119,17 @@ fn an_endpoint_that_fails_while_another_answers_is_down_alone() {
     let mut breakers = Breakers::default();
     breakers.fail("/broken", 5);
     assert!(!breakers.lets_go("/sound"));
-    breakers.answered(HOST, &claim("/sound"), START, START);
+    breakers.answered(HOST, safe(&claim("/sound")), START, START);
     assert!(breakers.lets_go("/broken"), "the outage may have ended for all");
 
-    breakers.fail("/broken", 5);
-    breakers.answered(HOST, &claim("/sound"), START, START);
+    breakers.fail("/broken/red-hat", 5);
+    breakers.answered(HOST, safe(&claim("/sound")), START, START);
     assert!(breakers.lets_go("/sound") && !breakers.lets_go("/broken"));
     assert!(breakers.down(START).unwrap().0.is_endpoint);
 
     breakers.fail("/sound", 5);
     assert!(!breakers.down(START).unwrap().0.is_endpoint);
-    breakers.answered(HOST, &claim("/broken"), START, START);
+    breakers.answered(HOST, safe(&claim("/broken")), START, START);
     assert!(breakers.lets_go("/sound") && breakers.lets_go("/broken") && breakers.down(START).is_none());
 }
 
@@ -183,7 +189,8 @@ fn a_safe_call_that_always_fails_does_not_hold_the_others_for_ever() {
 fn a_call_to_an_endpoint_that_has_not_failed_is_tried_first() {
     let mut rig = Rig::down(UNAVAILABLE);
     rig.join(true);
-    let other = rig.breaker.join(&claim("/other"), true, true);
+    rig.breaker.join(safe(&claim("/failing/red-hat")), false);
+    let other = rig.breaker.join(safe(&claim("/other")), true);
     assert_eq!(rig.next_probe().0, other);
 }
 
@@ -201,7 +208,7 @@ fn a_backlog_starts_with_a_few_calls_and_widens_with_silence() {
 fn an_outage_that_nothing_confirms_is_forgotten_and_hosts_fail_apart() {
     let (mut breakers, claim) = (Breakers::default(), claim("/"));
     for _ in 0..5 {
-        let failure = Failure { fault: UNAVAILABLE, claim: &claim, sent: START, is_first: true };
+        let failure = Failure { fault: UNAVAILABLE, target: safe(&claim), sent: START, is_first: true };
         breakers.failed(Id::of("acme"), failure, START);
     }
     assert_eq!(breakers.for_stored_work(Id::of("other"), START).pass(None, true, START), Passage::Now);

@@ -118,11 +118,9 @@ impl Intake {
         let id = wishes.id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
         let caller = context.caller.map(|caller| caller.name.clone()).unwrap_or_default();
         let claim = &classified.claim;
-        let route = BuildHasherDefault::<DefaultHasher>::new().hash_one((
-            &claim.places,
-            claim.endpoint,
-            claim.tenant,
-        ));
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let route = hasher.hash_one((&claim.places, claim.endpoint, claim.tenant));
+        let kind = hasher.hash_one((&head.method, claim.endpoint.family));
         let lane = format!("{} {} {:?}", provider.name, request.upstream, claim.lane.id);
         let whose = |value: &[u8]| {
             let (account, host) = (request.headers.get("paceline-account"), prepared.target.host.as_bytes());
@@ -136,7 +134,7 @@ impl Intake {
             provider: provider.name.clone(),
             method: head.method.to_string(),
             route: matched.map(|route| route.pattern.as_str().into()),
-            line: Line::of(&lane, claim.account.into(), route),
+            line: Line::of(&lane, claim.account.into(), route).of_kind(kind),
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
             fingerprint: whose(&call),
             ordering: wishes

@@ -94,3 +94,12 @@ fn lines_are_bounded_and_lanes_stay_apart_even_then() {
     assert_eq!(window.lines.len(), MOST_LINES + 1);
     assert_eq!(window.expect(Line { lane: 2, ..LINE }).lane, 2);
 }
+
+#[test]
+fn past_the_bound_only_routes_of_one_kind_share_a_line() {
+    let mut window = Window::default();
+    let mut line = |route: u64, kind| window.expect(Line::of("normal", 0, route << 8).of_kind(kind));
+    let stock: Vec<_> = (1..=300).map(|route| line(route, 1)).collect();
+    assert!(stock[0] != stock[1] && stock[298] == stock[299]);
+    assert!(!stock.contains(&line(301, 2)));
+}
