@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "the tests and the benchmark each use a part")]
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -86,10 +86,7 @@ impl Redis {
 
     /// `STOP` or `CONT`.
     pub fn signal(&self, name: &str) {
-        let pid = self.child.as_ref().unwrap().id().to_string();
-        assert!(
-            Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &pid]).status().unwrap().success()
-        );
+        crate::support::signal(self.child.as_ref().unwrap().id(), name);
     }
 
     /// Sends inline commands, and returns the replies as they are on the wire.

@@ -1,6 +1,5 @@
 //! Several gateways on one PostgreSQL.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -11,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::fleet_run::FleetRun;
 use crate::server::{Database, Server};
-use crate::support::{Call, Folder, Gateway, Launch, Provider, ms, patiently, until};
+use crate::support::{Call, Folder, Gateway, Launch, Provider, ms, patiently, signal, until};
 use crate::{KEYED, standing, time};
 
 /// With this lease nothing lapses and nothing is rescanned, so only news can tell one gateway of another.
@@ -103,13 +102,7 @@ async fn a_gateway_that_froze_with_its_answer_unread_cannot_overwrite_a_newer_re
         let pid = Arc::clone(&to_freeze);
         let provider = Provider::start(Stub::builder().idempotency("Idempotency-Key").respond(move |_| {
             if let pid @ 1.. = pid.swap(0, Ordering::Relaxed) {
-                assert!(
-                    Command::new("sh")
-                        .args(["-c", &format!("kill -s STOP {pid}")])
-                        .status()
-                        .unwrap()
-                        .success()
-                );
+                signal(pid, "STOP");
             }
             Reply::status(201)
         }))

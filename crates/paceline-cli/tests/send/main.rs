@@ -10,11 +10,11 @@ mod support;
 mod workflows;
 
 use std::fs::File;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use serde_json::Value;
 
-use self::support::{Folder, Output, until};
+use self::support::{Folder, Output, signal, until};
 
 /// `paceline send rows.csv`, running. It is killed when dropped.
 struct Sending {
@@ -31,9 +31,7 @@ impl Sending {
     }
 
     async fn interrupt(&self) {
-        let kill =
-            Command::new("sh").args(["-c", r#"kill -s INT "$0""#, &self.child.id().to_string()]).status();
-        assert!(kill.unwrap().success());
+        signal(self.child.id(), "INT");
         until("the signal to be seen", async || self.output.read("err").contains("stopping")).await;
     }
 

@@ -143,12 +143,8 @@ impl Gateway {
         self.lines_with(text).remove(0)
     }
 
-    /// `name` is as for `kill -s`: `TERM`, `HUP`, `KILL`, `STOP`.
     pub fn signal(&self, name: &str) {
-        // The shell's own `kill`, since a bare system has no such program.
-        let sent =
-            Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.pid().to_string()]).status();
-        assert!(sent.unwrap().success());
+        super::signal(self.pid(), name);
     }
 
     /// Replaces the configuration, sends SIGHUP, and returns the log's line on how that went.

@@ -14,6 +14,7 @@ mod client;
 mod folder;
 mod gateway;
 mod provider;
+mod signal;
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub use self::client::{Answer, Call, Connection, raw};
 pub use self::folder::{Folder, Output};
 pub use self::gateway::{Gateway, Launch};
 pub use self::provider::Provider;
+pub use self::signal::signal;
 
 /// How long anything may take before a test gives up. It only matters when the test fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
