@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use paceline_stub::{Limit, Stub};
+use rustix::process::Signal;
 
 use crate::crew::{self, Load};
 use crate::redis::{Redis, Relay, free_port};
@@ -33,7 +34,7 @@ async fn scripts_are_flushed_and_then_redis_is_frozen() {
     assert!(redis.ask("SCRIPT FLUSH").await.starts_with("+OK"));
     more_calls(&provider, 10).await;
 
-    redis.signal("STOP");
+    redis.signal(Signal::STOP);
     all_fall_back(&gateways).await;
     more_calls(&provider, 40).await;
     let metrics = gateways[0].admin("GET", "/metrics").await;
@@ -42,7 +43,7 @@ async fn scripts_are_flushed_and_then_redis_is_frozen() {
         "{}",
         metrics.text()
     );
-    redis.signal("CONT");
+    redis.signal(Signal::CONT);
     crew::together(&gateways).await;
     more_calls(&provider, 15).await;
     assert_eq!((provider.refused(), load.failed()), (0, 0));

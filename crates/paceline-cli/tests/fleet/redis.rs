@@ -4,6 +4,7 @@
 
 use std::process::{Child, Stdio};
 
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
@@ -84,9 +85,8 @@ impl Redis {
         }
     }
 
-    /// `STOP` or `CONT`.
-    pub fn signal(&self, name: &str) {
-        crate::support::signal(self.child.as_ref().unwrap().id(), name);
+    pub fn signal(&self, signal: Signal) {
+        crate::support::signal(self.child.as_ref().unwrap().id(), signal);
     }
 
     /// Sends inline commands, and returns the replies as they are on the wire.

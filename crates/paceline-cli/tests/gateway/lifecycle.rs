@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use paceline_stub::Reply;
+use rustix::process::Signal;
 use tokio::net::TcpStream;
 
 use crate::common::{HOUR, SECOND, expect_text, fields, in_turn, pause, resume, statuses, wait_for_queue};
@@ -17,7 +18,7 @@ async fn sigterm_lets_calls_in_flight_and_in_the_queue_finish() {
     let calls = [gateway.get("/api/x").spawn(), gateway.get("/api/x").spawn()];
     wait_for_queue(&gateway, 2).await;
 
-    gateway.signal("TERM");
+    gateway.signal(Signal::TERM);
     until("readiness to say no", async || gateway.admin("GET", "/readyz").await.status == 503).await;
     until("the port to close", async || TcpStream::connect(gateway.listen).await.is_err()).await;
     resume(&gateway).await;
@@ -39,7 +40,7 @@ async fn sigterm_loses_no_byte_of_answers_that_are_read_late() {
         unread.push(gateway.get("/api/x").open().await.unwrap());
     }
 
-    gateway.signal("TERM");
+    gateway.signal(Signal::TERM);
     gateway.wait_for_log("stopping").await;
 
     for response in unread {
@@ -54,7 +55,7 @@ async fn a_second_signal_stops_at_once() {
     let mut gateway = Gateway::start(&provider.config("")).await;
     let _streaming = gateway.get("/api/x").open().await.unwrap();
 
-    gateway.signal("TERM");
+    gateway.signal(Signal::TERM);
     gateway.wait_for_log("stopping").await;
 
     assert!(gateway.stop().await.success());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use paceline_stub::{Reply, Stub, Tls};
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
@@ -102,7 +103,7 @@ async fn a_gateway_that_froze_with_its_answer_unread_cannot_overwrite_a_newer_re
         let pid = Arc::clone(&to_freeze);
         let provider = Provider::start(Stub::builder().idempotency("Idempotency-Key").respond(move |_| {
             if let pid @ 1.. = pid.swap(0, Ordering::Relaxed) {
-                signal(pid, "STOP");
+                signal(pid, Signal::STOP);
             }
             Reply::status(201)
         }))
@@ -117,7 +118,7 @@ async fn a_gateway_that_froze_with_its_answer_unread_cannot_overwrite_a_newer_re
         let other = join(&database, SHORT, &provider.config(settings)).await;
         let newer = other.settled("1").await;
         assert_eq!(standing(&newer), end);
-        frozen.signal("CONT");
+        frozen.signal(Signal::CONT);
         frozen.wait_for_log("lease had ended before its answer").await;
         accepted.await.unwrap();
         assert_eq!((frozen.job("1").await, provider.effects()), (newer, 1));
@@ -145,7 +146,7 @@ async fn a_gateway_that_froze_before_writing_does_not_send_when_it_wakes() {
     let frozen = start().await;
     frozen.call("PUT", "/api/stock").job("1").queued().await;
     let (stale, _) = patiently("a connection", relay.accept()).await.unwrap();
-    frozen.signal("STOP");
+    frozen.signal(Signal::STOP);
     let other = start().await;
     let fresh = async { pass_on(relay.accept().await.unwrap().0).await };
     let newer = tokio::select! {
@@ -154,7 +155,7 @@ async fn a_gateway_that_froze_before_writing_does_not_send_when_it_wakes() {
     };
     assert_eq!(standing(&newer), ("done", 2));
 
-    frozen.signal("CONT");
+    frozen.signal(Signal::CONT);
     patiently("the stale connection to close", pass_on(stale)).await;
     assert_eq!((frozen.job("1").await, provider.arrivals().len()), (newer, 1));
 }

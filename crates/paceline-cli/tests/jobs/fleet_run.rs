@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use paceline_stub::Stub;
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -85,10 +86,10 @@ impl FleetRun {
                     callers.lock().unwrap().gateways[victim] = Some(gateways[victim].listen);
                 }
                 Mishap::Freeze => {
-                    gateways[victim].signal("STOP");
+                    gateways[victim].signal(Signal::STOP);
                     sleep(LEASE.mul_f64(0.5 + 2.5 * random.f64())).await;
                     busy(&mut random).await;
-                    gateways[victim].signal("CONT");
+                    gateways[victim].signal(Signal::CONT);
                 }
                 Mishap::Crash => {
                     server.crash();

@@ -12,6 +12,7 @@ mod workflows;
 use std::fs::File;
 use std::process::Child;
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use self::support::{Folder, Output, signal, until};
@@ -31,7 +32,7 @@ impl Sending {
     }
 
     async fn interrupt(&self) {
-        signal(self.child.id(), "INT");
+        signal(self.child.id(), Signal::INT);
         until("the signal to be seen", async || self.output.read("err").contains("stopping")).await;
     }
 

@@ -2,9 +2,11 @@
 
 use std::io::{BufRead, BufReader, Lines};
 use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
-use crate::support::{Call, Folder, until};
+use rustix::process::Signal;
+
+use crate::support::{Call, Folder, signal, until};
 
 struct Demo {
     folder: Folder,
@@ -77,10 +79,8 @@ async fn two_demos_find_their_own_ports_and_an_interrupt_leaves_nothing() {
     let mut demos = [Demo::start("0s"), Demo::start("0s")];
     let [first, second] = demos.each_mut().map(|demo| demo.address("Watch it at"));
     assert_ne!(first, second);
-    for (demo, signal) in demos.iter_mut().zip(["-INT", "-HUP"]) {
-        assert!(
-            Command::new("kill").args([signal, &demo.process.id().to_string()]).status().unwrap().success()
-        );
+    for (demo, interrupt) in demos.iter_mut().zip([Signal::INT, Signal::HUP]) {
+        signal(demo.process.id(), interrupt);
         demo.assert_ends_cleanly().await;
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus};
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::{Answer, Call, Folder, until};
@@ -143,22 +144,22 @@ impl Gateway {
         self.lines_with(text).remove(0)
     }
 
-    pub fn signal(&self, name: &str) {
-        super::signal(self.pid(), name);
+    pub fn signal(&self, signal: Signal) {
+        super::signal(self.pid(), signal);
     }
 
     /// Replaces the configuration, sends SIGHUP, and returns the log's line on how that went.
     pub async fn reload(&self, config: &str) -> String {
         let before = self.lines_with("reloaded").len();
         self.launch.write_config(config);
-        self.signal("HUP");
+        self.signal(Signal::HUP);
         until("the reload", async || self.lines_with("reloaded").len() > before).await;
         self.lines_with("reloaded").remove(before)
     }
 
     /// Sends SIGTERM and waits for the exit.
     pub async fn stop(&mut self) -> ExitStatus {
-        self.signal("TERM");
+        self.signal(Signal::TERM);
         self.wait_for_exit().await
     }
 
