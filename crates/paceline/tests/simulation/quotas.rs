@@ -55,6 +55,30 @@ fn room_is_left_for_another_user_of_the_key() {
     }
 }
 
+#[test]
+fn answers_out_of_order_are_not_taken_for_another_user_of_the_key() {
+    let window = Duration::from_secs(5);
+    let mut fooled = Vec::new();
+    for dialect in [Dialect::Ietf, Dialect::Legacy] {
+        for limit in [Limit::anchored(250, window), Limit::fixed(250, window), Limit::sliding(250, window)] {
+            for seed in 0..10 {
+                let world = World::new("", [limit.clone()], seed);
+                world.stage().dialect = dialect;
+                // Calls leave one after another, and overtake each other on the way.
+                for _ in 0..50 {
+                    world.workers(1);
+                    world.run(Span::millis(1));
+                }
+                world.run(Span::secs(16));
+                if world.has_noticed(|event| matches!(event, Event::Neighbour(_))) {
+                    fooled.push(format!("{dialect:?}, {limit:?}, seed {seed}"));
+                }
+            }
+        }
+    }
+    assert!(fooled.is_empty(), "{fooled:#?}");
+}
+
 /// Such a window opens with our first call, so every moment that the call is late is lost.
 #[test]
 fn a_reset_in_whole_seconds_is_found_wherever_in_the_second_it_falls() {

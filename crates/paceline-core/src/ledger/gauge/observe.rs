@@ -83,7 +83,8 @@ impl Gauge {
     fn merge(&mut self, remaining: f64, reset: Between, sighting: &Sighting<'_>, cx: &Context<'_>) -> Level {
         let sent = sighting.sent;
         let fresh = Level { remaining, heard: cx.now, reset, refilled: sent };
-        let Some(old) = self.level else { return fresh };
+        // A first answer shows no refill, so calls sent before its own may still say what is left.
+        let Some(old) = self.level else { return Level { refilled: Time::ZERO, ..fresh } };
         let same_reset = old.reset.intersection(reset).filter(|_| sighting.reset.is_some());
         if remaining < old.remaining {
             if sent < old.heard && (reset.latest < old.reset.earliest || sent < old.refilled) {
