@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
 use crate::support::{Call, Folder, until};
@@ -92,8 +93,7 @@ impl Browser {
 impl Drop for Browser {
     /// Chromium is in the driver's process group, and would outlive it.
     fn drop(&mut self) {
-        let group = format!("-{}", self.driver.id());
-        let _ = Command::new("sh").args(["-c", r#"kill -s KILL -- "$0""#, &group]).status();
+        let _ = kill_process_group(Pid::from_child(&self.driver), Signal::KILL);
         let _ = self.driver.wait();
     }
 }
