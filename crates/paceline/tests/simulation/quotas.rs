@@ -56,7 +56,7 @@ fn room_is_left_for_another_user_of_the_key() {
 }
 
 #[test]
-fn answers_out_of_order_are_not_taken_for_another_user_of_the_key() {
+fn first_answers_out_of_order_are_not_taken_for_another_user_of_the_key() {
     let window = Duration::from_secs(5);
     let mut fooled = Vec::new();
     for dialect in [Dialect::Ietf, Dialect::Legacy] {
