@@ -21,7 +21,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
 
 fuzz_target!(|saved: &[u8]| {
     for (rules, status) in RULES.iter().flat_map(|rules| [(rules, 200), (rules, 429)]) {
-        let Ok(restored) = Ledger::restore(saved, rules.tariff.clone(), NOW) else { return };
+        let Ok(restored) = Ledger::restore(saved, rules.limit_set.clone(), NOW) else { return };
         make_calls(restored, rules, &read(status, &Default::default(), b"", &rules.dialect, || NOW));
     }
 });

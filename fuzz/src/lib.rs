@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use libfuzzer_sys::fuzzer_mutate;
 use paceline_core::config::Settings;
 use paceline_core::ledger::Ledger;
-use paceline_core::rules::{Request, Rules, Wishes};
+use paceline_core::rules::{CallOptions, Request, Rules};
 use paceline_core::signal::Reading;
 use paceline_core::time::{Time, WallClock};
 
@@ -18,13 +18,13 @@ pub fn rules(settings: &str) -> Rules {
 
 pub fn new_ledger(rules: &Rules) -> (Ledger, Time) {
     let clock = WallClock::default();
-    (Ledger::new(rules.tariff.clone(), clock), clock.time(NOW))
+    (Ledger::new(rules.limit_set.clone(), clock), clock.time(NOW))
 }
 
 /// Makes a few calls on each account, which all get one answer. What the ledger then saves must be readable.
 pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: &Reading) {
     let request = Request { method: &http::Method::POST, path: "/orders/7", headers: None, body: None };
-    let Ok(mut call) = rules.classify(request, Wishes::default(), 1) else { return };
+    let Ok(mut call) = rules.classify(request, CallOptions::default(), 1) else { return };
     let saved = ledger.status(10, now).into_iter().map(|scope| scope.account_id);
     let accounts: Vec<_> = saved.chain([call.claim.account]).collect();
     for gap_ms in [0, 20, 1_500, 90_000, 100_000_000] {
@@ -38,7 +38,7 @@ pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: 
         }
     }
     ledger.status(10, now);
-    Ledger::restore(&ledger.save_closed(now), rules.tariff.clone(), NOW).unwrap();
+    Ledger::restore(&ledger.save_closed(now), rules.limit_set.clone(), NOW).unwrap();
 }
 
 const EDGES: &str = "0 1 -1 99 0.0000000001 1e308 -1e308 4294967295 9223372036854775807 -9223372036854775808 \

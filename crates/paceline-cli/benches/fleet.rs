@@ -85,7 +85,7 @@ impl Work {
     }
 }
 
-/// One gateway under a limit of 10,000 a second: alone, as the keeper, and as a follower.
+/// One gateway under a limit of 10,000 a second: alone, as the leader, and as a follower.
 async fn rate() {
     const LIMIT: &str = "limits = ['10000/s']";
     let (redis, provider) = (Redis::start("").await, Provider::echo().await);
@@ -101,7 +101,7 @@ async fn rate() {
     println!("without Redis: {alone:.0} calls a second");
     let setting = format!("'{}'", redis.url());
     let mut gateways = crew::start(&[&setting; 2], &provider, LIMIT).await;
-    crew::keeper_first(&mut gateways).await;
+    crew::leader_first(&mut gateways).await;
     for (gateway, role) in gateways.iter().zip(["the keeper", "a follower"]) {
         let (rate, work) = measure(gateway).await;
         println!("as {role}: {rate:.0} calls a second, {:.1}% of that; {work}", 100.0 * rate / alone);

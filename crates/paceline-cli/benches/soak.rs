@@ -27,7 +27,7 @@ use tokio::net::TcpStream;
 use crate::process::Process;
 use crate::support::{Gateway, Launch, Provider, patiently, until};
 
-const USUAL_SOAK: Duration = Duration::from_secs(600);
+const DEFAULT_SOAK: Duration = Duration::from_secs(600);
 /// Longer than the gateway keeps an unused connection to a provider.
 const SETTLING: Duration = Duration::from_secs(40);
 
@@ -39,11 +39,11 @@ async fn main() -> ExitCode {
         [] => {
             idle(&mut goals).await;
             held(&mut goals).await;
-            rounds::soak(USUAL_SOAK, &mut goals).await;
+            rounds::soak(DEFAULT_SOAK, &mut goals).await;
         }
         ["idle"] => idle(&mut goals).await,
         ["held"] => held(&mut goals).await,
-        ["soak"] => rounds::soak(USUAL_SOAK, &mut goals).await,
+        ["soak"] => rounds::soak(DEFAULT_SOAK, &mut goals).await,
         ["soak", length] if let Ok(length) = parse_duration(length) => rounds::soak(length, &mut goals).await,
         _ => {
             eprintln!("write idle, held, or soak and then perhaps a duration such as 2min");

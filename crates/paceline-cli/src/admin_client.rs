@@ -14,7 +14,7 @@ use crate::client::{BaseUrl, explain, token_in};
 use crate::{Failure, variables};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_ANSWER_BYTES: usize = 256 << 20;
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// The `--admin` flag, for a command to flatten into its own.
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ impl Admin {
             .map_err(|error| Failure::Usage(format!("cannot ask for {path}: {error}")))?;
         let exchange = async {
             let (head, body) = client.request(request).await?.into_parts();
-            let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await?.to_bytes();
+            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
             Ok::<_, paceline::BoxError>((head.status, body))
         };
         let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));

@@ -11,7 +11,7 @@ use paceline_gateway::DataFolder;
 
 use crate::variables;
 
-pub const USUAL_FILE: &str = "paceline.toml";
+pub const DEFAULT_FILE: &str = "paceline.toml";
 
 #[derive(clap::Args, Clone)]
 pub struct Source {
@@ -78,7 +78,7 @@ impl Source {
         let config = match &self.config {
             Some(path) => read_file(path)?,
             None if self.single.names_provider() => self.single_config(given)?,
-            None if self.means_usual_file() => read_file(Path::new(USUAL_FILE))?,
+            None if self.means_usual_file() => read_file(Path::new(DEFAULT_FILE))?,
             None => return Err("say what to serve: --upstream URL, --preset NAME, or --config FILE".into()),
         };
         let data = self.data_folder(config.data.clone());
@@ -96,7 +96,7 @@ impl Source {
     }
 
     fn means_usual_file(&self) -> bool {
-        !self.has_provider_flags() && Path::new(USUAL_FILE).exists()
+        !self.has_provider_flags() && Path::new(DEFAULT_FILE).exists()
     }
 
     /// Takes the upstream from a URL where no flag names one. A preset's routes lie below its base path.

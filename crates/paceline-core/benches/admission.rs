@@ -9,7 +9,7 @@ use std::time::Instant;
 use http::Method;
 use paceline_core::config::Settings;
 use paceline_core::ledger::Ledger;
-use paceline_core::rules::{Request, Rules, Wishes};
+use paceline_core::rules::{CallOptions, Request, Rules};
 use paceline_core::scheduler::{Scheduler, Waiter};
 use paceline_core::signal::Reading;
 use paceline_core::time::{Span, Time, WallClock};
@@ -29,7 +29,7 @@ impl Load {
         let settings = format!("limits = [{limits}]\nmax_queue = 200000");
         let rules = Settings::parse(&settings).unwrap().into_rules("", &|_| Err(String::new())).unwrap();
         let mut load = Self {
-            ledger: Ledger::new(rules.tariff.clone(), WallClock::default()),
+            ledger: Ledger::new(rules.limit_set.clone(), WallClock::default()),
             scheduler: Scheduler::new(rules.queue),
             rules,
             accounts: (0..accounts).map(|account| format!("account-{account}")).collect(),
@@ -49,7 +49,11 @@ impl Load {
         let request = Request { method: &Method::GET, path: "/items", headers: None, body: None };
         let call = self
             .rules
-            .classify(request, Wishes { account: Some(&self.accounts[account]), ..Wishes::default() }, 0)
+            .classify(
+                request,
+                CallOptions { account: Some(&self.accounts[account]), ..CallOptions::default() },
+                0,
+            )
             .unwrap();
         let waiter = Waiter {
             token: account,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::books::Books;
 use crate::config::Upstream;
 use crate::cost::Cost;
-use crate::fleet::{Loan, Node, NodeId};
+use crate::fleet::{Node, NodeId, RemoteGrant};
 use crate::id::AccountId;
-use crate::ledger::{Claim, Clearance, Grant, LEAST_MARGIN, Ledger, MayWait};
+use crate::ledger::{Claim, Clearance, Grant, Ledger, MIN_MARGIN, MayWait};
+use crate::local::LocalAdmission;
 use crate::rules::{Lane, Rules};
 use crate::scheduler::{Denial, Scheduler, Ticket, Waiter, Why};
 use crate::signal::Reading;
@@ -18,91 +18,91 @@ use crate::time::{Span, Time, WallClock};
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each provider, and most are on their own")]
 pub enum Admission {
-    Own(Books),
-    Shared(Box<Node>),
+    Local(LocalAdmission),
+    Fleet(Box<Node>),
 }
 
 /// Leave to send one attempt. It must come back to [`Admission::finish`], or its slot stays taken.
 #[derive(Debug)]
 #[must_use]
-pub enum Pass {
-    Own(Grant),
-    Lent(Loan),
+pub enum AnyGrant {
+    Local(Grant),
+    Remote(RemoteGrant),
 }
 
-impl Pass {
+impl AnyGrant {
     pub fn account(&self) -> AccountId {
         match self {
-            Self::Own(grant) => grant.account,
-            Self::Lent(loan) => loan.account,
+            Self::Local(grant) => grant.account,
+            Self::Remote(grant) => grant.account,
         }
     }
 
     pub fn cost(&self) -> Cost {
         match self {
-            Self::Own(grant) => grant.cost(),
-            Self::Lent(loan) => loan.cost,
+            Self::Local(grant) => grant.cost(),
+            Self::Remote(grant) => grant.cost,
         }
     }
 
     pub fn sent(&self) -> Time {
         match self {
-            Self::Own(grant) => grant.sent(),
-            Self::Lent(loan) => loan.sent,
+            Self::Local(grant) => grant.sent(),
+            Self::Remote(grant) => grant.sent,
         }
     }
 
     pub fn is_probe(&self) -> bool {
         match self {
-            Self::Own(grant) => grant.is_probe(),
-            Self::Lent(loan) => loan.probe,
+            Self::Local(grant) => grant.is_probe(),
+            Self::Remote(grant) => grant.probe,
         }
     }
 
     /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
     pub fn is_early(&self) -> bool {
         match self {
-            Self::Own(grant) => grant.is_early(),
-            Self::Lent(loan) => loan.is_early,
+            Self::Local(grant) => grant.is_early(),
+            Self::Remote(grant) => grant.is_early,
         }
     }
 
     /// Whether it has lain unused for longer than the arrival margin covers, as on a stalled thread.
     pub fn is_stale(&self, now: Time) -> bool {
-        now > self.sent() + LEAST_MARGIN
+        now > self.sent() + MIN_MARGIN
     }
 }
 
 impl Admission {
-    pub fn own(mut ledger: Ledger, rules: &Rules) -> Self {
+    pub fn local(mut ledger: Ledger, rules: &Rules) -> Self {
         ledger.set_pool(rules.accounts.iter().map(|(id, _)| *id));
-        Self::Own(Books { ledger, scheduler: Scheduler::new(rules.queue) })
+        Self::Local(LocalAdmission { ledger, scheduler: Scheduler::new(rules.queue) })
     }
 
     /// Without `share_for`, the node holds its calls while it is cut off.
-    pub fn shared(ledger: Ledger, rules: &Rules, id: NodeId, share_for: Option<Span>) -> Self {
-        Self::Shared(Box::new(Node::new(ledger, rules, id, share_for)))
+    pub fn fleet(ledger: Ledger, rules: &Rules, id: NodeId, share_for: Option<Span>) -> Self {
+        Self::Fleet(Box::new(Node::new(ledger, rules, id, share_for)))
     }
 
     pub fn node(&mut self) -> Option<&mut Node> {
         match self {
-            Self::Own(_) => None,
-            Self::Shared(node) => Some(node),
+            Self::Local(_) => None,
+            Self::Fleet(node) => Some(node),
         }
     }
 
     /// In a fleet it may be a copy, and its times are [`Admission::ledger_time`]'s.
     pub fn ledger(&mut self) -> &mut Ledger {
         match self {
-            Self::Own(books) => &mut books.ledger,
-            Self::Shared(node) => node.ledger(),
+            Self::Local(local) => &mut local.ledger,
+            Self::Fleet(node) => node.ledger(),
         }
     }
 
     pub fn ledger_time(&self, now: Time) -> Time {
         match self {
-            Self::Own(_) => now,
-            Self::Shared(node) => node.ledger_time(now),
+            Self::Local(_) => now,
+            Self::Fleet(node) => node.ledger_time(now),
         }
     }
 
@@ -113,105 +113,105 @@ impl Admission {
 
     /// A fleet goes by the store's clock instead.
     pub fn set_system_clock(&mut self, clock: WallClock) {
-        if let Self::Own(books) = self {
-            books.ledger.set_clock(clock);
+        if let Self::Local(local) = self {
+            local.ledger.set_clock(clock);
         }
     }
 
     pub fn next_seq(&mut self, now: Time) -> u64 {
         match self {
-            Self::Own(books) => books.scheduler.next_seq(),
-            Self::Shared(node) => node.next_place(now),
+            Self::Local(local) => local.scheduler.next_seq(),
+            Self::Fleet(node) => node.next_seq(now),
         }
     }
 
     /// A pass at once, where nobody waits and there is room. Otherwise [`Admission::submit`].
-    pub fn bypass(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<Pass> {
-        let Self::Own(books) = self else { return None };
-        books.scheduler.bypass(&mut books.ledger, claim, cost, now).map(Pass::Own)
+    pub fn bypass(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<AnyGrant> {
+        let Self::Local(local) = self else { return None };
+        local.scheduler.bypass(&mut local.ledger, claim, cost, now).map(AnyGrant::Local)
     }
 
     /// How long even a call that need not wait may take to get its answer.
     pub fn answer_time(&self) -> Span {
         match self {
-            Self::Own(_) => Span::ZERO,
-            Self::Shared(_) => Node::ANSWER_TIME,
+            Self::Local(_) => Span::ZERO,
+            Self::Fleet(_) => Node::ANSWER_TIME,
         }
     }
 
     pub fn submit(&mut self, claim: &Claim, waiter: Waiter, now: Time) -> Ticket {
         match self {
-            Self::Own(books) => books.scheduler.submit(&mut books.ledger, claim, waiter, now),
-            Self::Shared(node) => node.submit(claim, waiter, now),
+            Self::Local(local) => local.scheduler.submit(&mut local.ledger, claim, waiter, now),
+            Self::Fleet(node) => node.submit(claim, waiter, now),
         }
     }
 
     /// The next answer. Call it until it gives none, then again at [`Admission::next_wake`] or after a report.
-    pub fn poll(&mut self, now: Time) -> Option<(usize, Result<Pass, Denial>)> {
+    pub fn poll(&mut self, now: Time) -> Option<(usize, Result<AnyGrant, Denial>)> {
         match self {
-            Self::Own(books) => books
+            Self::Local(local) => local
                 .scheduler
-                .poll(&mut books.ledger, now)
-                .map(|(token, answer)| (token, answer.map(Pass::Own))),
-            Self::Shared(node) => node.poll(now).map(|(token, answer)| (token, answer.map(Pass::Lent))),
+                .poll(&mut local.ledger, now)
+                .map(|(token, answer)| (token, answer.map(AnyGrant::Local))),
+            Self::Fleet(node) => node.poll(now).map(|(token, answer)| (token, answer.map(AnyGrant::Remote))),
         }
     }
 
     /// `None` where nothing can become due until the next call is submitted.
     pub fn next_wake(&self) -> Option<Time> {
         match self {
-            Self::Own(books) if books.scheduler.is_empty() => None,
-            Self::Own(books) => Some(books.scheduler.next_wake().unwrap_or(Time::UNKNOWN)),
-            Self::Shared(node) => Some(node.next_wake()),
+            Self::Local(local) if local.scheduler.is_empty() => None,
+            Self::Local(local) => Some(local.scheduler.next_wake().unwrap_or(Time::UNKNOWN)),
+            Self::Fleet(node) => Some(node.next_wake()),
         }
     }
 
     /// Takes a call out of line, and says what it was waiting for. `None` if it has been answered.
     pub fn withdraw(&mut self, ticket: Ticket, now: Time) -> Option<Denial> {
         match self {
-            Self::Own(books) => books.scheduler.withdraw(&mut books.ledger, ticket, now),
-            Self::Shared(node) => node.withdraw(ticket, now),
+            Self::Local(local) => local.scheduler.withdraw(&mut local.ledger, ticket, now),
+            Self::Fleet(node) => node.withdraw(ticket, now),
         }
     }
 
     /// The attempt has to wait, as for a connection, before it can be written.
-    pub fn hold(&mut self, pass: &mut Pass, now: Time) {
+    pub fn hold(&mut self, pass: &mut AnyGrant, now: Time) {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.ledger.hold(grant, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.hold(loan, now),
+            (Self::Local(local), AnyGrant::Local(grant)) => local.ledger.hold(grant, now),
+            (Self::Fleet(node), AnyGrant::Remote(grant)) => node.hold(grant, now),
             _ => {}
         }
     }
 
     /// A held attempt is ready to be written.
-    pub fn write(&mut self, pass: &mut Pass, may_wait: MayWait, now: Time) -> Clearance {
+    pub fn write(&mut self, pass: &mut AnyGrant, may_wait: MayWait, now: Time) -> Clearance {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.write(grant, may_wait, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.write(loan, may_wait, now),
+            (Self::Local(local), AnyGrant::Local(grant)) => local.write(grant, may_wait, now),
+            (Self::Fleet(node), AnyGrant::Remote(grant)) => node.write(grant, may_wait, now),
             _ => Clearance::CalledOff,
         }
     }
 
-    pub fn unsent(&mut self, pass: &mut Pass, now: Time) {
+    pub fn unsent(&mut self, pass: &mut AnyGrant, now: Time) {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.unsent(grant, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.unsent(loan, now),
+            (Self::Local(local), AnyGrant::Local(grant)) => local.unsent(grant, now),
+            (Self::Fleet(node), AnyGrant::Remote(grant)) => node.unsent(grant, now),
             _ => {}
         }
     }
 
-    pub fn answered(&mut self, pass: &mut Pass, reading: &Reading, now: Time) {
+    pub fn answered(&mut self, pass: &mut AnyGrant, reading: &Reading, now: Time) {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.answered(grant, reading, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.answered(loan, reading, now),
+            (Self::Local(local), AnyGrant::Local(grant)) => local.answered(grant, reading, now),
+            (Self::Fleet(node), AnyGrant::Remote(grant)) => node.answered(grant, reading, now),
             _ => {}
         }
     }
 
-    pub fn finish(&mut self, pass: Pass, real: Option<Cost>, now: Time) {
+    pub fn finish(&mut self, pass: AnyGrant, real: Option<Cost>, now: Time) {
         match (self, pass) {
-            (Self::Own(books), Pass::Own(grant)) => books.finish(grant, real, now),
-            (Self::Shared(node), Pass::Lent(loan)) => node.finish(&loan, real, now),
+            (Self::Local(local), AnyGrant::Local(grant)) => local.finish(grant, real, now),
+            (Self::Fleet(node), AnyGrant::Remote(grant)) => node.finish(&grant, real, now),
             _ => {}
         }
     }
@@ -219,15 +219,15 @@ impl Admission {
     /// Keeps the pool away from an account whose keys do not work.
     pub fn rest(&mut self, account: AccountId, until: Time, now: Time) {
         match self {
-            Self::Own(books) => books.rest(account, until, now),
-            Self::Shared(node) => node.rest(account, until, now),
+            Self::Local(local) => local.rest(account, until, now),
+            Self::Fleet(node) => node.rest(account, until, now),
         }
     }
 
     pub fn set_halted(&mut self, halted: bool, now: Time) {
         match self {
-            Self::Own(books) => books.set_halted(halted),
-            Self::Shared(node) => node.set_halted(halted, now),
+            Self::Local(local) => local.set_halted(halted),
+            Self::Fleet(node) => node.set_halted(halted, now),
         }
     }
 
@@ -235,15 +235,15 @@ impl Admission {
     pub fn reconfigure(&mut self, rules: &Rules, renamed: &[(AccountId, AccountId)], now: Time) {
         self.ledger().set_pool(rules.accounts.iter().map(|(id, _)| *id));
         match self {
-            Self::Own(books) => {
-                books.scheduler.set_bounds(rules.queue);
-                books.reload(Arc::clone(&rules.tariff), now);
+            Self::Local(local) => {
+                local.scheduler.set_bounds(rules.queue);
+                local.reload(Arc::clone(&rules.limit_set), now);
                 for &(old, new) in renamed {
-                    books.ledger.rename_account(old, new, now);
+                    local.ledger.rename_account(old, new, now);
                 }
             }
             // Other nodes may still spend under the old names, so nothing moves.
-            Self::Shared(node) => node.reconfigure(rules, now),
+            Self::Fleet(node) => node.reconfigure(rules, now),
         }
         self.notice_fresh_accounts(rules, now);
     }
@@ -260,24 +260,24 @@ impl Admission {
     pub fn depth(&self, lane: Lane) -> usize {
         let in_lane = |(known, calls): (Lane, usize)| if known.id == lane.id { calls } else { 0 };
         match self {
-            Self::Own(books) => books.scheduler.depths().map(in_lane).sum(),
-            Self::Shared(node) => node.depths().map(in_lane).sum(),
+            Self::Local(local) => local.scheduler.depths().map(in_lane).sum(),
+            Self::Fleet(node) => node.depths().map(in_lane).sum(),
         }
     }
 
     /// This process's attempts whose response has not ended.
     pub fn in_flight(&self) -> u64 {
         match self {
-            Self::Own(books) => books.ledger.in_flight(),
-            Self::Shared(node) => node.in_flight(),
+            Self::Local(local) => local.ledger.in_flight(),
+            Self::Fleet(node) => node.in_flight(),
         }
     }
 
     /// What calls wait for, with how many wait for each, the most first.
     pub fn bottlenecks(&self) -> Vec<(Why, usize)> {
         match self {
-            Self::Own(books) => books.scheduler.bottlenecks(),
-            Self::Shared(node) => node.bottlenecks(),
+            Self::Local(local) => local.scheduler.bottlenecks(),
+            Self::Fleet(node) => node.bottlenecks(),
         }
     }
 }

@@ -232,10 +232,10 @@ impl RetryBudget {
     const FOR_A_SUCCESS: f64 = 1.0;
     /// What a new or quiet provider has: enough for a handful of calls to use all their attempts.
     const FLOOR: f64 = 20.0;
-    const MOST: f64 = 200.0;
+    const MAX: f64 = 200.0;
 
     fn earn(&mut self, retries: f64) {
-        self.retries = (self.retries + retries).min(Self::MOST);
+        self.retries = (self.retries + retries).min(Self::MAX);
     }
 
     fn has_room(&mut self, now: Time) -> bool {

@@ -10,7 +10,6 @@
 //! This crate serves the other Paceline crates and promises no stable API.
 
 pub mod admission;
-mod books;
 pub mod breaker;
 pub mod calendar;
 pub mod call;
@@ -21,6 +20,7 @@ pub mod fleet;
 mod id;
 pub mod ledger;
 pub mod limit;
+mod local;
 pub mod retry;
 pub mod rules;
 mod saved_number;

@@ -7,7 +7,7 @@ use crate::signal::{Cause, Reading, WaitSource};
 use crate::units::{Roughly, Seconds};
 
 /// Jitter exists to spread callers out, and a few seconds are enough for that.
-const MOST_JITTER: Duration = Duration::from_secs(5);
+const MAX_JITTER: Duration = Duration::from_secs(5);
 
 /// Statuses that leave a write in doubt even where they are not retried.
 const NEVER_CONCLUSIVE: [u16; 3] = [500, 502, 504];
@@ -238,7 +238,7 @@ pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -
     }
     // Jitter never turns a wait that fits into one that does not.
     let room = (policy.max_wait.min(time_left).min(key_life) - wait) / 2;
-    let jitter = wait.mul_f64(policy.jitter).min(MOST_JITTER).min(room).mul_f64(situation.random);
+    let jitter = wait.mul_f64(policy.jitter).min(MAX_JITTER).min(room).mul_f64(situation.random);
     Decision { outcome: Outcome::Retry, wait: wait + jitter, reason: Reason::Waiting(basis), in_doubt }
 }
 

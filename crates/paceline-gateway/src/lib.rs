@@ -1,12 +1,11 @@
 //! Paceline's HTTP gateway. It serves the `paceline` command and promises no stable API.
 //!
-//! A request is checked (`guard`), mapped to a provider (`proxy`), and handed to that provider's
+//! A request is checked (`auth`), mapped to a provider (`proxy`), and handed to that provider's
 //! [`paceline::Limiter`], which calls back into the connection pool (`upstream`) for each attempt.
 
 mod admin;
 mod api;
-mod guard;
-mod insight;
+mod auth;
 mod jobs;
 #[cfg(test)]
 mod jumble;
@@ -16,14 +15,15 @@ mod metrics;
 mod oauth;
 mod problem;
 mod proxy;
+mod registry;
 mod rewrite;
 mod server;
-mod site;
 mod socket;
+mod telemetry;
 mod tls;
 mod upstream;
 
 pub use proxy::{Embedded, Outbound};
+pub use registry::{DataFolder, check};
 pub use server::{Gateway, StartError};
-pub use site::{DataFolder, check};
 pub use tls::client_tls;

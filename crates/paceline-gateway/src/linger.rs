@@ -8,17 +8,17 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
-const MOST_SILENCE: Duration = Duration::from_secs(2);
-const MOST_TIME: Duration = Duration::from_secs(30);
+const MAX_SILENCE: Duration = Duration::from_secs(2);
+const MAX_TIME: Duration = Duration::from_secs(30);
 
 /// After a shutdown, discards what the caller still sends, until it closes too.
 pub(crate) async fn until_closed(stream: &mut (impl AsyncRead + Unpin)) {
     let mut discarded = Vec::with_capacity(16 << 10);
     let discard = async {
-        while let Ok(Ok(1..)) = timeout(MOST_SILENCE, stream.read_buf(&mut discarded)).await {
+        while let Ok(Ok(1..)) = timeout(MAX_SILENCE, stream.read_buf(&mut discarded)).await {
             discarded.clear();
         }
     };
     // Whatever the caller does, the connection ends here.
-    let _ = timeout(MOST_TIME, discard).await;
+    let _ = timeout(MAX_TIME, discard).await;
 }

@@ -25,7 +25,7 @@ use self::answer::TokenAnswer;
 use crate::proxy::Replay;
 use crate::upstream::{Destination, Pool};
 
-const MOST_ANSWER_BYTES: usize = 1 << 20;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 const FORMAT: u32 = 1;
 const SUSPECTS: &str = "`token_url`, the client's id, secret and refresh token, and `client_auth`";
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("paceline/", env!("CARGO_PKG_VERSION")));
@@ -126,7 +126,7 @@ impl TokenClient {
             (Destination { tls: uri.scheme_str() == Some("https"), authority }, bytes::Bytes::from(body));
         let sent = self.pool.send(destination, &head, || Replay::Whole(body.clone()), None).await;
         let (mut head, body) = sent.map_err(|failure| io::Error::other(failure.to_string()))?.into_parts();
-        let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
         let body = body.to_bytes();
         // GitHub and Slack refuse under 200, and proxies in front of others with no OAuth error at all.
         head.status = match (head.status, serde_json::from_slice::<BasicErrorResponse>(&body)) {

@@ -10,11 +10,11 @@ use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::jobs::{JobDesk, JobSender};
-use crate::listener::{CallerBody, Connections, Cores, Handler, Listener, Seats};
+use crate::jobs::{JobSender, JobService};
+use crate::listener::{CallerBody, ConnectionLimit, Connections, Cores, Handler, Listener};
 use crate::metrics::spans;
-use crate::proxy::{self, Answer, Budget, Entrance};
-use crate::site::{DataFolder, Site};
+use crate::proxy::{self, Answer, Budget, ListenerKind};
+use crate::registry::{DataFolder, Registry};
 
 /// Waiting calls get this long to be sent after a stop is asked for, and calls in flight until
 /// `DRAIN` to end. Both fit in the 30 seconds that Kubernetes allows before it kills.
@@ -32,16 +32,16 @@ pub enum StartError {
 
 /// What all connections share.
 pub(crate) struct Shared {
-    site: RwLock<Arc<Site>>,
+    registry: RwLock<Arc<Registry>>,
     pub budget: Arc<Budget>,
     pub permits: crate::api::Permits,
-    pub jobs: JobDesk,
+    pub jobs: JobService,
     pub stopping: CancellationToken,
 }
 
 impl Shared {
-    pub fn site(&self) -> Arc<Site> {
-        Arc::clone(&self.site.read())
+    pub fn registry(&self) -> Arc<Registry> {
+        Arc::clone(&self.registry.read())
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Gateway {
     shared: Arc<Shared>,
     fixed: Fixed,
     listen: SocketAddr,
-    own_ports: Vec<(Entrance, SocketAddr)>,
+    own_ports: Vec<(ListenerKind, SocketAddr)>,
     admin: Option<SocketAddr>,
     connections: TaskTracker,
     /// Kept here, since connections outlive their listener in a drain.
@@ -60,10 +60,10 @@ pub struct Gateway {
 impl Gateway {
     /// Serves nothing unless everything in the configuration can be used.
     pub async fn start(config: &Config, data: DataFolder) -> Result<Self, StartError> {
-        let (callers_seats, admin_seats) = Seats::for_callers_and_admin();
+        let (callers_limit, admin_limit) = ConnectionLimit::for_callers_and_admin();
         let mut listeners = Vec::new();
-        for (entrance, address) in entrances(config) {
-            listeners.push((entrance, bind(address)?));
+        for (kind, address) in listener_kinds(config) {
+            listeners.push((kind, bind(address)?));
         }
         let admin = match bind(config.admin.unwrap_or(Config::DEFAULT_ADMIN)) {
             Err(error) if config.admin.is_none() => {
@@ -73,11 +73,11 @@ impl Gateway {
             admin => Some(admin?),
         };
         spans::start().map_err(StartError::Config)?;
-        let site = Site::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
-        let jobs = JobDesk::open(config, &data).await.map_err(StartError::Config)?;
-        let budget = Arc::new(Budget::new(site.body_budget()));
+        let registry = Registry::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
+        let jobs = JobService::open(config, &data).await.map_err(StartError::Config)?;
+        let budget = Arc::new(Budget::new(registry.body_budget()));
         let shared = Arc::new(Shared {
-            site: RwLock::new(Arc::new(site)),
+            registry: RwLock::new(Arc::new(registry)),
             budget,
             permits: Default::default(),
             jobs,
@@ -89,19 +89,19 @@ impl Gateway {
             listen: listeners[0].1.address,
             own_ports: listeners[1..]
                 .iter()
-                .map(|(entrance, listener)| (entrance.clone(), listener.address))
+                .map(|(kind, listener)| (kind.clone(), listener.address))
                 .collect(),
             admin: admin.as_ref().map(|listener| listener.address),
             shared: Arc::clone(&shared),
             fixed: Fixed::of(config, &data),
             connections: TaskTracker::new(),
-            cores: Arc::new(Cores::start(callers_seats.count)),
+            cores: Arc::new(Cores::start(callers_limit.count)),
         };
         let (stopping, open) = (shared.stopping.clone(), gateway.connections.clone());
         let connections =
-            Connections { seats: callers_seats, cores: Arc::clone(&gateway.cores), stopping, open };
-        for (entrance, listener) in listeners {
-            let port = CallersPort { shared: Arc::clone(&shared), entrance };
+            Connections { limit: callers_limit, cores: Arc::clone(&gateway.cores), stopping, open };
+        for (kind, listener) in listeners {
+            let port = CallersPort { shared: Arc::clone(&shared), kind };
             tokio::spawn(listener.serve(port, Arc::clone(&shared), connections.clone()));
         }
         if let Some(listener) = admin {
@@ -111,7 +111,7 @@ impl Gateway {
             tokio::spawn(listener.serve(
                 router,
                 shared,
-                Connections { seats: admin_seats, cores, stopping, open },
+                Connections { limit: admin_limit, cores, stopping, open },
             ));
         }
         Ok(gateway)
@@ -123,8 +123,8 @@ impl Gateway {
 
     /// Where a provider is served at the root path, if it has a `listen` of its own.
     pub fn own_port(&self, provider: &str) -> Option<SocketAddr> {
-        let wanted = Entrance::Provider(provider.into());
-        self.own_ports.iter().find(|(entrance, _)| *entrance == wanted).map(|(_, address)| *address)
+        let wanted = ListenerKind::Provider(provider.into());
+        self.own_ports.iter().find(|(kind, _)| *kind == wanted).map(|(_, address)| *address)
     }
 
     pub fn admin(&self) -> Option<SocketAddr> {
@@ -137,21 +137,21 @@ impl Gateway {
             return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
         self.shared.jobs.check_reload(config)?;
-        let site = Site::prepare(config, Some(data), Some(&self.shared.site()))?.commit();
-        self.shared.budget.resize(site.body_budget());
-        *self.shared.site.write() = Arc::new(site);
+        let registry = Registry::prepare(config, Some(data), Some(&self.shared.registry()))?.commit();
+        self.shared.budget.resize(registry.body_budget());
+        *self.shared.registry.write() = Arc::new(registry);
         self.shared.jobs.reload(config);
         Ok(())
     }
 
     /// Stops accepting, lets calls finish, and saves the counts. `hurry` cuts the wait short.
     pub async fn drain(self, hurry: impl Future<Output = ()>) {
-        let site = self.shared.site();
+        let registry = self.shared.registry();
         self.shared.stopping.cancel();
         self.connections.close();
         let in_time = async {
             tokio::time::sleep(DRAIN_QUEUE).await;
-            site.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
+            registry.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
             tokio::time::sleep(DRAIN - DRAIN_QUEUE).await;
         };
         tokio::select! {
@@ -159,19 +159,19 @@ impl Gateway {
             () = in_time => tracing::warn!(connections = self.connections.len(), "stopping with calls still in flight"),
             () = hurry => {}
         }
-        site.providers.iter().for_each(|provider| provider.limiter.close());
-        site.providers.iter().for_each(|provider| provider.insight.close());
+        registry.providers.iter().for_each(|provider| provider.limiter.close());
+        registry.providers.iter().for_each(|provider| provider.telemetry.close());
         spans::flush();
     }
 }
 
-fn entrances(config: &Config) -> Vec<(Entrance, SocketAddr)> {
+fn listener_kinds(config: &Config) -> Vec<(ListenerKind, SocketAddr)> {
     let main = match config.providers.first().filter(|_| config.at_root) {
-        Some(only) => Entrance::Provider(only.name.clone()),
-        None => Entrance::All,
+        Some(only) => ListenerKind::Provider(only.name.clone()),
+        None => ListenerKind::All,
     };
     let own =
-        config.providers.iter().filter_map(|it| Some((Entrance::Provider(it.name.clone()), it.listen?)));
+        config.providers.iter().filter_map(|it| Some((ListenerKind::Provider(it.name.clone()), it.listen?)));
     std::iter::once((main, config.listen)).chain(own).collect()
 }
 
@@ -181,20 +181,20 @@ fn bind(address: SocketAddr) -> Result<Listener, StartError> {
 
 struct CallersPort {
     shared: Arc<Shared>,
-    entrance: Entrance,
+    kind: ListenerKind,
 }
 
 impl Handler for CallersPort {
     type Body = Answer;
 
     fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Answer>> + Send {
-        proxy::handle(&self.shared, &self.entrance, request)
+        proxy::handle(&self.shared, &self.kind, request)
     }
 }
 
 /// The settings that only a restart can change.
 struct Fixed {
-    entrances: Vec<(Entrance, SocketAddr)>,
+    listener_kinds: Vec<(ListenerKind, SocketAddr)>,
     admin: Option<SocketAddr>,
     has_tls: bool,
     data: DataFolder,
@@ -205,7 +205,7 @@ struct Fixed {
 impl Fixed {
     fn of(config: &Config, data: &DataFolder) -> Self {
         Self {
-            entrances: entrances(config),
+            listener_kinds: listener_kinds(config),
             admin: config.admin,
             has_tls: config.tls.is_some(),
             data: data.clone(),
@@ -216,7 +216,7 @@ impl Fixed {
 
     fn difference(&self, other: &Self) -> Option<&'static str> {
         let settings = [
-            (self.entrances != other.entrances, "`listen`"),
+            (self.listener_kinds != other.listener_kinds, "`listen`"),
             (self.admin != other.admin, "`admin`"),
             (self.has_tls != other.has_tls, "whether there is `tls`"),
             (self.data != other.data, "`data`"),

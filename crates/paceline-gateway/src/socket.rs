@@ -18,16 +18,16 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 /// The most that a connection holds back. A larger write gains nothing from company, and is not copied.
-const MOST_UNSENT: usize = 16 << 10;
+const MAX_UNSENT: usize = 16 << 10;
 /// On a thread that stays busy, a batch of this age leaves at the next read or write of any
 /// connection. It is far inside the least arrival margin.
-const MOST_AGE: Duration = Duration::from_millis(1);
+const MAX_AGE: Duration = Duration::from_millis(1);
 
 /// As with the kernel's own buffer, a flush does not wait for the bytes to leave. A shutdown does.
 /// Dropped without one, it still writes what the peer has room for.
-pub(crate) struct Socket(Arc<Mutex<Line>>);
+pub(crate) struct Socket(Arc<Mutex<Buffered>>);
 
-struct Line {
+struct Buffered {
     stream: TcpStream,
     unsent: Vec<u8>,
     /// Set while `unsent` is in a batch. What the batch cannot write is left to this task.
@@ -36,7 +36,7 @@ struct Line {
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self(Arc::new(Mutex::new(Line { stream, unsent: Vec::new(), writer: None })))
+        Self(Arc::new(Mutex::new(Buffered { stream, unsent: Vec::new(), writer: None })))
     }
 
     /// It is left to be read.
@@ -47,7 +47,7 @@ impl Socket {
     }
 }
 
-impl Line {
+impl Buffered {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.unsent))? {
@@ -80,13 +80,13 @@ impl Line {
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut line = self.0.lock();
-        let read = Pin::new(&mut line.stream).poll_read(cx, buf);
+        let mut buffered = self.0.lock();
+        let read = Pin::new(&mut buffered.stream).poll_read(cx, buf);
         if read.is_pending() {
             // The answer that it waits for may depend on them. A broken connection fails the read too.
-            let _ = line.poll_leftovers(cx);
+            let _ = buffered.poll_leftovers(cx);
         }
-        drop(line);
+        drop(buffered);
         Batch::step(None);
         read
     }
@@ -103,16 +103,16 @@ impl AsyncWrite for Socket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let size = bufs.iter().map(|buf| buf.len()).sum();
-        let mut line = self.0.lock();
-        ready!(line.poll_leftovers(cx))?;
-        if line.unsent.len() + size > MOST_UNSENT {
-            ready!(line.poll_send(cx))?;
-            return Pin::new(&mut line.stream).poll_write_vectored(cx, bufs);
+        let mut buffered = self.0.lock();
+        ready!(buffered.poll_leftovers(cx))?;
+        if buffered.unsent.len() + size > MAX_UNSENT {
+            ready!(buffered.poll_send(cx))?;
+            return Pin::new(&mut buffered.stream).poll_write_vectored(cx, bufs);
         }
-        line.unsent.reserve(size);
-        bufs.iter().for_each(|buf| line.unsent.extend_from_slice(buf));
-        let is_listed = line.writer.replace(cx.waker().clone()).is_some();
-        drop(line);
+        buffered.unsent.reserve(size);
+        bufs.iter().for_each(|buf| buffered.unsent.extend_from_slice(buf));
+        let is_listed = buffered.writer.replace(cx.waker().clone()).is_some();
+        drop(buffered);
         Batch::step((!is_listed).then(|| Arc::clone(&self.0)));
         Poll::Ready(Ok(size))
     }
@@ -126,15 +126,15 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut line = self.0.lock();
-        ready!(line.poll_send(cx))?;
-        Pin::new(&mut line.stream).poll_shutdown(cx)
+        let mut buffered = self.0.lock();
+        ready!(buffered.poll_send(cx))?;
+        Pin::new(&mut buffered.stream).poll_shutdown(cx)
     }
 }
 
 /// The connections with something to write, each listed once. They write when it is dropped.
 struct Batch {
-    lines: Mutex<Vec<Arc<Mutex<Line>>>>,
+    lines: Mutex<Vec<Arc<Mutex<Buffered>>>>,
     due: Instant,
 }
 
@@ -144,11 +144,11 @@ thread_local! {
 
 impl Batch {
     /// Follows each read and write, with the connection if that has begun to hold something back.
-    fn step(line: Option<Arc<Mutex<Line>>>) {
+    fn step(buffered: Option<Arc<Mutex<Buffered>>>) {
         let open = OPEN.with_borrow(Weak::upgrade);
-        let Some(batch) = open.or_else(|| line.is_some().then(Self::open)) else { return };
-        if let Some(line) = line {
-            batch.lines.lock().push(line);
+        let Some(batch) = open.or_else(|| buffered.is_some().then(Self::open)) else { return };
+        if let Some(buffered) = buffered {
+            batch.lines.lock().push(buffered);
         }
         if Instant::now() >= batch.due {
             OPEN.take();
@@ -157,7 +157,7 @@ impl Batch {
     }
 
     fn open() -> Arc<Self> {
-        let batch = Arc::new(Self { lines: Mutex::default(), due: Instant::now() + MOST_AGE });
+        let batch = Arc::new(Self { lines: Mutex::default(), due: Instant::now() + MAX_AGE });
         OPEN.set(Arc::downgrade(&batch));
         let kept = Arc::clone(&batch);
         // A new task runs after those that are ready now.
@@ -166,7 +166,7 @@ impl Batch {
     }
 
     fn send(&self) {
-        self.lines.lock().drain(..).for_each(|line| line.lock().send_in_batch());
+        self.lines.lock().drain(..).for_each(|buffered| buffered.lock().send_in_batch());
     }
 }
 

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use crate::handle::Jobs;
-use crate::job::{Doubt, Ending, Job, Line, Progress, Request, later};
-use crate::store::{Claimed, Claims, Lease, News, Room, Step, StoreError};
+use crate::job::{Doubt, Ending, Flow, Job, Progress, Request, later};
+use crate::store::{Claimed, Claims, Lease, Notification, Room, Step, StoreError};
 
 /// The wait before a store that has failed is asked again.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
@@ -58,7 +58,7 @@ pub struct Checkpoint(Arc<Held>);
 
 struct Held {
     jobs: Jobs,
-    line: Line,
+    flow: Flow,
     lease: Lease,
     began: AtomicBool,
 }
@@ -81,9 +81,9 @@ impl Checkpoint {
         progress: Progress,
         account: Option<AccountId>,
     ) -> Result<Progress, StoreError> {
-        let Held { jobs, line, began, .. } = &*self.0;
+        let Held { jobs, flow, began, .. } = &*self.0;
         if !began.swap(true, Ordering::Relaxed) {
-            jobs.with_window(|window| window.began(*line));
+            jobs.with_window(|window| window.began(*flow));
         }
         let doubt = progress.doubt.or(account.map(|account| Doubt { since: self.now(), account }));
         let progress = Progress { attempts: progress.attempts + 1, doubt, ..progress };
@@ -116,7 +116,8 @@ impl Jobs {
     /// Sends jobs through `sender`, and removes old ones, until [`Jobs::stop`].
     pub fn start(&self, sender: impl Sender) {
         let jobs = self.clone();
-        let work = async move { tokio::join!(jobs.dispatch(sender), jobs.follow_news(), jobs.purge()) };
+        let work =
+            async move { tokio::join!(jobs.dispatch(sender), jobs.follow_notifications(), jobs.purge()) };
         self.0.tasks.spawn(self.0.stopping.clone().run_until_cancelled_owned(work));
     }
 
@@ -129,31 +130,31 @@ impl Jobs {
     }
 
     /// Learns of the jobs that were stored before this process began, and of what others do.
-    async fn follow_news(&self) {
-        let mut news = vec![News::Missed];
+    async fn follow_notifications(&self) {
+        let mut notifications = vec![Notification::Missed];
         loop {
-            for item in news {
+            for item in notifications {
                 match item {
-                    News::Due(line, due) => self.expect_jobs([(line, due)]),
-                    News::Settled(job) => self.bell(job).notify_waiters(),
-                    News::Recalled(job) => {
+                    Notification::Due(flow, due) => self.expect_jobs([(flow, due)]),
+                    Notification::Settled(job) => self.waker(job).notify_waiters(),
+                    Notification::Recalled(job) => {
                         self.recall(job);
-                        self.bell(job).notify_waiters();
+                        self.waker(job).notify_waiters();
                     }
-                    News::Missed => {
-                        let lines = persist(&self.0.stopping, || self.0.store.lines()).await;
-                        self.expect_jobs(lines.unwrap_or_default());
-                        self.0.bells.iter().for_each(Notify::notify_waiters);
+                    Notification::Missed => {
+                        let flows = persist(&self.0.stopping, || self.0.store.flows()).await;
+                        self.expect_jobs(flows.unwrap_or_default());
+                        self.0.wakers.iter().for_each(Notify::notify_waiters);
                     }
                 }
             }
-            news = self.0.store.news().await;
+            notifications = self.0.store.notifications().await;
         }
     }
 
-    fn expect_jobs(&self, lines: impl IntoIterator<Item = (Line, Timestamp)>) {
+    fn expect_jobs(&self, flows: impl IntoIterator<Item = (Flow, Timestamp)>) {
         let now = self.now();
-        self.with_window(|window| lines.into_iter().for_each(|(line, due)| window.wake(line, due.max(now))));
+        self.with_window(|window| flows.into_iter().for_each(|(flow, due)| window.wake(flow, due.max(now))));
     }
 
     async fn dispatch(&self, sender: impl Sender) {
@@ -161,7 +162,7 @@ impl Jobs {
             let now = self.now();
             let next = self.0.window.lock().next_claim(now);
             match next {
-                Ok((line, room)) => drop(self.0.tasks.spawn(self.clone().claim(line, room, sender.clone()))),
+                Ok((flow, room)) => drop(self.0.tasks.spawn(self.clone().claim(flow, room, sender.clone()))),
                 Err(None) => self.0.replan.notified().await,
                 Err(Some(time)) => {
                     let wait = time.duration_since(now).unsigned_abs().min(LONGEST_SLEEP);
@@ -171,26 +172,26 @@ impl Jobs {
         }
     }
 
-    async fn claim(self, line: Line, room: Room, sender: impl Sender) {
-        let claims = self.0.store.claim(line, room, self.now()).await.unwrap_or_else(|error| {
+    async fn claim(self, flow: Flow, room: Room, sender: impl Sender) {
+        let claims = self.0.store.claim(flow, room, self.now()).await.unwrap_or_else(|error| {
             tracing::error!("jobs are held up: {error}");
             Claims { jobs: Vec::new(), next: Some(later(self.now(), AFTER_A_FAILURE)) }
         });
         let bytes = claims.jobs.iter().map(|claimed| claimed.request.size()).sum();
-        // Behind the lines that have waited longer.
+        // Behind the flows that have waited longer.
         let next = claims.next.map(|next| next.max(self.now()));
-        self.with_window(|window| window.claimed(line, claims.jobs.len(), bytes, next));
+        self.with_window(|window| window.claimed(flow, claims.jobs.len(), bytes, next));
         for claimed in claims.jobs {
-            self.0.tasks.spawn(self.clone().carry(line, claimed, sender.clone()));
-            // Lets it join the limiter's queue before the next, so that a line keeps its order.
+            self.0.tasks.spawn(self.clone().carry(flow, claimed, sender.clone()));
+            // Lets it join the limiter's queue before the next, so that a flow keeps its order.
             tokio::task::yield_now().await;
         }
     }
 
-    async fn carry(self, line: Line, claimed: Claimed, sender: impl Sender) {
+    async fn carry(self, flow: Flow, claimed: Claimed, sender: impl Sender) {
         let Claimed { lease, job, progress, deadline, inherited_lane, request } = claimed;
         let (id, bytes) = (job.id.clone(), request.size());
-        let held = Arc::new(Held { jobs: self.clone(), line, lease, began: AtomicBool::new(false) });
+        let held = Arc::new(Held { jobs: self.clone(), flow, lease, began: AtomicBool::new(false) });
         let run = Run {
             job,
             request,
@@ -209,7 +210,7 @@ impl Jobs {
                 (wait(progress, Some(until), true, Some(reason)), Some(until))
             }
             Some(Verdict::NoTurn { progress, until, reason }) => {
-                self.with_window(|window| window.stall(line, until, now));
+                self.with_window(|window| window.stall(flow, until, now));
                 (wait(progress, Some(until), false, Some(reason)), Some(now))
             }
             None => (wait(progress, None, false, None), Some(now)),
@@ -224,10 +225,10 @@ impl Jobs {
         }
         self.wake(gained.flatten().unwrap_or_default());
         self.with_window(|window| {
-            due.into_iter().for_each(|due| window.wake(line, due));
-            window.left(line, began, bytes);
+            due.into_iter().for_each(|due| window.wake(flow, due));
+            window.left(flow, began, bytes);
         });
-        self.bell(lease.job).notify_waiters();
+        self.waker(lease.job).notify_waiters();
     }
 
     /// `None` if the job was recalled before its turn came.

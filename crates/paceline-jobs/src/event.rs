@@ -4,13 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::{Map, Value, json};
 
-use crate::job::{Answer, Job, Lane, Line, NewJob, Progress, Request, digest};
+use crate::job::{Answer, Flow, Job, Lane, NewJob, Progress, Request, digest};
 
 /// Before a webhook's name, in the place of a provider's, which can hold no colon.
 pub const WEBHOOK_PREFIX: &str = "webhook:";
 
 /// Receivers commonly refuse much more. A larger body is left for them to fetch.
-const MOST_BODY_BYTES: usize = 256 << 10;
+const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// `fence` tells apart two results of one job, as when it is retried and stops again.
 pub(crate) fn delivery(webhook: &str, job: &Job, fence: i64, answer: Option<&Answer>) -> NewJob {
@@ -23,7 +23,7 @@ pub(crate) fn delivery(webhook: &str, job: &Job, fence: i64, answer: Option<&Ans
     NewJob {
         id: format!("msg_{}", URL_SAFE_NO_PAD.encode(&fingerprint[..18])),
         caller: job.caller.clone(),
-        line: Line::of(&provider, 0, 0),
+        flow: Flow::of(&provider, 0, 0),
         provider,
         method: "POST".into(),
         route: None,
@@ -48,7 +48,7 @@ fn describe(answer: &Answer) -> Value {
         headers.insert(name.to_string(), values.collect::<Vec<_>>().join(", ").into());
     }
     let mut response = json!({ "status": answer.status.as_u16(), "headers": headers });
-    if let Some(body) = answer.body.as_ref().filter(|body| body.len() <= MOST_BODY_BYTES) {
+    if let Some(body) = answer.body.as_ref().filter(|body| body.len() <= MAX_BODY_BYTES) {
         match std::str::from_utf8(body) {
             Ok(text) => response["body"] = text.into(),
             Err(_) => response["body_base64"] = STANDARD.encode(body).into(),

@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
-use crate::job::{Answer, Job, Line, NewJob, State};
+use crate::job::{Answer, Flow, Job, NewJob, State};
 use crate::store::{Action, Count, Filter, Inserted, Lease, Store, StoreError};
 use crate::window::Window;
 
-/// Long polls share this many bells by their job's number, so they need no map. One that is
+/// Long polls share this many wakers by their job's number, so they need no map. One that is
 /// woken for another job looks, and waits on.
-const BELLS: usize = 4096;
+const WAKERS: usize = 4096;
 /// The jobs changed in one transaction, few enough that new jobs are not kept waiting.
 const BATCH: usize = 256;
 /// The batches of one request, few enough that it is answered within seconds.
@@ -39,7 +39,7 @@ pub(crate) struct Inner {
     pub recalls: Mutex<BTreeMap<Lease, CancellationToken>>,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
-    pub bells: Vec<Notify>,
+    pub wakers: Vec<Notify>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +73,7 @@ impl Jobs {
             recalls: Mutex::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            bells: (0..BELLS).map(|_| Notify::new()).collect(),
+            wakers: (0..WAKERS).map(|_| Notify::new()).collect(),
         }))
     }
 
@@ -92,12 +92,12 @@ impl Jobs {
     /// Returns once the job is on disk.
     pub async fn submit(&self, mut job: NewJob) -> Result<Inserted, StoreError> {
         self.to_the_end(|jobs| async move {
-            let (now, most_bytes) = (jobs.now(), jobs.0.bounds.lock().bytes);
-            job.line = jobs.0.window.lock().expect(job.line);
-            let (line, due) = (job.line, job.not_before.map_or(now, |time| time.max(now)));
-            let inserted = jobs.0.store.insert(job, most_bytes, now).await;
+            let (now, max_bytes) = (jobs.now(), jobs.0.bounds.lock().bytes);
+            job.flow = jobs.0.window.lock().expect(job.flow);
+            let (flow, due) = (job.flow, job.not_before.map_or(now, |time| time.max(now)));
+            let inserted = jobs.0.store.insert(job, max_bytes, now).await;
             let is_new = matches!(inserted, Ok(Inserted::New(_)));
-            jobs.with_window(|window| window.arrived(line, is_new.then_some(due)));
+            jobs.with_window(|window| window.arrived(flow, is_new.then_some(due)));
             inserted
         })
         .await
@@ -108,22 +108,22 @@ impl Jobs {
         self.0.store.list(filter, limit).await
     }
 
-    /// The job, once it has ended or come to review, or as it is when `patience` runs out.
-    pub async fn find(&self, caller: &str, id: &str, patience: Duration) -> Result<Option<Job>, StoreError> {
+    /// The job, once it has ended or come to review, or as it is when `timeout` runs out.
+    pub async fn find(&self, caller: &str, id: &str, timeout: Duration) -> Result<Option<Job>, StoreError> {
         let filter = Filter { id: Some(id.into()), caller: Some(caller.into()), ..Filter::default() };
-        let end = Instant::now() + patience;
+        let end = Instant::now() + timeout;
         let mut known = None;
         loop {
-            // The first look only finds the bell, which must be listened to before a look that counts.
-            let rung = known.map(|seq| self.bell(seq).notified());
+            // The first look only finds the waker, which must be listened to before a look that counts.
+            let woken = known.map(|seq| self.waker(seq).notified());
             let job = self.list(filter.clone(), 1).await?.pop();
             let is_active = job.as_ref().is_some_and(|job| job.state.is_active());
             if !is_active || Instant::now() >= end || self.0.stopping.is_cancelled() {
                 return Ok(job);
             }
             known = job.map(|job| job.seq);
-            if let Some(rung) = rung {
-                self.0.stopping.run_until_cancelled(timeout_at(end, rung)).await;
+            if let Some(woken) = woken {
+                self.0.stopping.run_until_cancelled(timeout_at(end, woken)).await;
             }
         }
     }
@@ -153,9 +153,9 @@ impl Jobs {
                 if job.state == State::Cancelled {
                     jobs.recall(job.seq);
                 }
-                jobs.bell(job.seq).notify_waiters();
+                jobs.waker(job.seq).notify_waiters();
             }
-            jobs.wake(changes.lines);
+            jobs.wake(changes.flows);
             Ok(changes.jobs)
         })
         .await
@@ -199,9 +199,9 @@ impl Jobs {
         self.0.replan.notify_one();
     }
 
-    pub(crate) fn wake(&self, lines: Vec<Line>) {
+    pub(crate) fn wake(&self, flows: Vec<Flow>) {
         let now = self.now();
-        self.with_window(|window| lines.into_iter().for_each(|line| window.wake(line, now)));
+        self.with_window(|window| flows.into_iter().for_each(|flow| window.wake(flow, now)));
     }
 
     pub(crate) fn recall(&self, job: i64) {
@@ -209,7 +209,7 @@ impl Jobs {
         self.0.recalls.lock().range(leases).for_each(|(_, recall)| recall.cancel());
     }
 
-    pub(crate) fn bell(&self, job: i64) -> &Notify {
-        &self.0.bells[job as usize % BELLS]
+    pub(crate) fn waker(&self, job: i64) -> &Notify {
+        &self.0.wakers[job as usize % WAKERS]
     }
 }

@@ -124,7 +124,7 @@ pub struct NewJob {
     pub provider: String,
     pub method: String,
     pub route: Option<String>,
-    pub line: Line,
+    pub flow: Flow,
     pub lane: Lane,
     /// Tells a repeat of the request from another request under the same id.
     pub fingerprint: [u8; 32],
@@ -156,9 +156,9 @@ pub struct Lane {
     pub weight: u32,
 }
 
-/// Jobs that wait for the same things. A line is served in order, and holds back no other.
+/// Jobs that wait for the same things. A flow is served in order, and holds back no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Line {
+pub struct Flow {
     /// Stands for the provider and lane.
     pub lane: i64,
     pub account: i64,
@@ -166,16 +166,16 @@ pub struct Line {
     pub route: i64,
 }
 
-/// The bits of a line's `route` that stand for its kind.
+/// The bits of a flow's `route` that stand for its kind.
 const KIND: i64 = 63;
 
-impl Line {
+impl Flow {
     pub fn of(lane: &str, account: u64, route: u64) -> Self {
         let lane = u64::from(AccountId::of(lane)).cast_signed();
         Self { lane, account: account.cast_signed(), route: route.cast_signed() }
     }
 
-    /// Where lines are too many, those of one kind are the first to share.
+    /// Where flows are too many, those of one kind are the first to share.
     pub fn of_kind(self, kind: u64) -> Self {
         Self { route: (self.route & !KIND) | (kind.cast_signed() & KIND), ..self }
     }

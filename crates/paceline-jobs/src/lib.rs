@@ -13,5 +13,5 @@ mod window;
 pub use dispatch::{Checkpoint, Run, Sender, Verdict};
 pub use event::WEBHOOK_PREFIX;
 pub use handle::{Bounds, Jobs, Tally};
-pub use job::{Answer, Doubt, Ending, Job, Lane, Line, NewJob, Progress, Request, State, digest, later};
+pub use job::{Answer, Doubt, Ending, Flow, Job, Lane, NewJob, Progress, Request, State, digest, later};
 pub use store::{Store, StoreError};

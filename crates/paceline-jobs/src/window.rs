@@ -1,41 +1,41 @@
-//! Which line's jobs to take into memory next. It decides only: time is an argument.
+//! Which flow's jobs to take into memory next. It decides only: time is an argument.
 //!
-//! A line keeps a few jobs queued at its limiter, enough never to miss a turn. Lanes and pauses are the
-//! limiter's business, so all that matters here is that every line has a job there to speak for it.
+//! A flow keeps a few jobs queued at its limiter, enough never to miss a turn. Lanes and pauses are the
+//! limiter's business, so all that matters here is that every flow has a job there to speak for it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::job::{Line, later};
+use crate::job::{Flow, later};
 use crate::store::Room;
 
-/// The jobs that a line keeps queued. While the window is crowded, it keeps one.
-const QUEUED_IN_A_LINE: usize = 16;
+/// The jobs that a flow keeps queued. While the window is crowded, it keeps one.
+const QUEUED_IN_A_FLOW: usize = 16;
 const CROWDED_JOBS: usize = 1024;
 const CROWDED_BYTES: usize = 32 << 20;
-/// Past either of these, only a line with nothing in flight takes more.
-const SENDING_IN_A_LINE: usize = 256;
+/// Past either of these, only a flow with nothing in flight takes more.
+const SENDING_IN_A_FLOW: usize = 256;
 const SENDING_IN_ALL: usize = 512;
 /// Nothing is claimed past this.
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 const BYTES_IN_A_CLAIM: usize = 1 << 20;
 const CLAIMS_AT_ONCE: usize = 16;
 
-/// Past these, an account's further routes share a line with their kind, and then a lane's further accounts do.
-const LINES_IN_AN_ACCOUNT: usize = 256;
-const MOST_LINES: usize = 10_000;
+/// Past these, an account's further routes share a flow with their kind, and then a lane's further accounts do.
+const FLOWS_IN_AN_ACCOUNT: usize = 256;
+const MAX_FLOWS: usize = 10_000;
 
-/// A line that got no turn asks again at least this often, since limits can change.
+/// A flow that got no turn asks again at least this often, since limits can change.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(crate) struct Window {
-    lines: HashMap<Line, Standing>,
-    lines_in_account: HashMap<(i64, i64), usize>,
-    /// The lines that have room, by the time at which to claim for them.
-    agenda: BTreeSet<(Timestamp, Line)>,
+    flows: HashMap<Flow, FlowState>,
+    flows_in_account: HashMap<(i64, i64), usize>,
+    /// The flows that have room, by the time at which to claim for them.
+    agenda: BTreeSet<(Timestamp, Flow)>,
     queued: usize,
     sending: usize,
     bytes: usize,
@@ -43,7 +43,7 @@ pub(crate) struct Window {
 }
 
 #[derive(Default)]
-struct Standing {
+struct FlowState {
     /// When the store next has a job for it. This may be too early, and is never too late.
     due: Option<Timestamp>,
     /// Its last job got no turn, so one job at a time asks, and not before this.
@@ -58,125 +58,122 @@ struct Standing {
 }
 
 impl Window {
-    /// The line for a new job, which is kept until [`Window::arrived`].
-    pub fn expect(&mut self, wanted: Line) -> Line {
-        let siblings = self.lines_in_account.get(&(wanted.lane, wanted.account)).copied().unwrap_or(0);
-        let line = match self.lines.len() {
-            _ if self.lines.contains_key(&wanted) => wanted,
-            MOST_LINES.. => Line { account: 0, route: 0, ..wanted },
-            _ if siblings >= LINES_IN_AN_ACCOUNT => wanted.shared_by_its_kind(),
+    /// The flow for a new job, which is kept until [`Window::arrived`].
+    pub fn expect(&mut self, wanted: Flow) -> Flow {
+        let siblings = self.flows_in_account.get(&(wanted.lane, wanted.account)).copied().unwrap_or(0);
+        let flow = match self.flows.len() {
+            _ if self.flows.contains_key(&wanted) => wanted,
+            MAX_FLOWS.. => Flow { account: 0, route: 0, ..wanted },
+            _ if siblings >= FLOWS_IN_AN_ACCOUNT => wanted.shared_by_its_kind(),
             _ => wanted,
         };
-        self.change(line, |standing| standing.arriving += 1);
-        line
+        self.change(flow, |state| state.arriving += 1);
+        flow
     }
 
-    pub fn arrived(&mut self, line: Line, due: Option<Timestamp>) {
-        self.change(line, |standing| {
-            standing.arriving -= 1;
-            standing.due = earlier(standing.due, due);
+    pub fn arrived(&mut self, flow: Flow, due: Option<Timestamp>) {
+        self.change(flow, |state| {
+            state.arriving -= 1;
+            state.due = earlier(state.due, due);
         });
     }
 
-    /// The store has a job for this line at `due`.
-    pub fn wake(&mut self, line: Line, due: Timestamp) {
-        self.change(line, |standing| standing.due = earlier(standing.due, Some(due)));
+    /// The store has a job for this flow at `due`.
+    pub fn wake(&mut self, flow: Flow, due: Timestamp) {
+        self.change(flow, |state| state.due = earlier(state.due, Some(due)));
     }
 
-    /// Lets every stalled line ask again at once.
+    /// Lets every stalled flow ask again at once.
     pub fn unstall(&mut self) {
-        for line in self.lines.keys().copied().collect::<Vec<_>>() {
-            self.change(line, |standing| standing.stalled = standing.stalled.map(|_| Timestamp::MIN));
+        for flow in self.flows.keys().copied().collect::<Vec<_>>() {
+            self.change(flow, |state| state.stalled = state.stalled.map(|_| Timestamp::MIN));
         }
     }
 
     /// The next claim to make, or else when to ask again if nothing happens before.
-    pub fn next_claim(&mut self, now: Timestamp) -> Result<(Line, Room), Option<Timestamp>> {
-        let has_room = self.claims < CLAIMS_AT_ONCE && self.bytes < MOST_BYTES;
-        let (time, line) = *self.agenda.first().filter(|_| has_room).ok_or(None)?;
+    pub fn next_claim(&mut self, now: Timestamp) -> Result<(Flow, Room), Option<Timestamp>> {
+        let has_room = self.claims < CLAIMS_AT_ONCE && self.bytes < MAX_BYTES;
+        let (time, flow) = *self.agenda.first().filter(|_| has_room).ok_or(None)?;
         if time > now {
             return Err(Some(time));
         }
-        let jobs = self.lines.get(&line).map_or(1, |standing| self.room(standing).max(1));
+        let jobs = self.flows.get(&flow).map_or(1, |state| self.room(state).max(1));
         self.claims += 1;
-        self.change(line, |standing| (standing.is_claiming, standing.due) = (true, None));
-        Ok((line, Room { jobs, bytes: BYTES_IN_A_CLAIM }))
+        self.change(flow, |state| (state.is_claiming, state.due) = (true, None));
+        Ok((flow, Room { jobs, bytes: BYTES_IN_A_CLAIM }))
     }
 
-    pub fn claimed(&mut self, line: Line, jobs: usize, bytes: usize, next: Option<Timestamp>) {
+    pub fn claimed(&mut self, flow: Flow, jobs: usize, bytes: usize, next: Option<Timestamp>) {
         self.claims -= 1;
         self.queued += jobs;
         self.bytes += bytes;
-        self.change(line, |standing| {
-            standing.is_claiming = false;
-            standing.queued += jobs;
-            standing.due = earlier(standing.due, next);
+        self.change(flow, |state| {
+            state.is_claiming = false;
+            state.queued += jobs;
+            state.due = earlier(state.due, next);
         });
     }
 
     /// A job has got its turn.
-    pub fn began(&mut self, line: Line) {
+    pub fn began(&mut self, flow: Flow) {
         self.queued -= 1;
         self.sending += 1;
-        self.change(line, |standing| {
-            standing.queued -= 1;
-            standing.sending += 1;
-            standing.stalled = None;
+        self.change(flow, |state| {
+            state.queued -= 1;
+            state.sending += 1;
+            state.stalled = None;
         });
     }
 
     /// A job got no turn, and expects none before `until`.
-    pub fn stall(&mut self, line: Line, until: Timestamp, now: Timestamp) {
+    pub fn stall(&mut self, flow: Flow, until: Timestamp, now: Timestamp) {
         let until = until.min(later(now, LONGEST_STALL));
-        self.change(line, |standing| {
-            standing.stalled = earlier(standing.stalled.filter(|time| *time > now), Some(until));
+        self.change(flow, |state| {
+            state.stalled = earlier(state.stalled.filter(|time| *time > now), Some(until));
         });
     }
 
-    pub fn left(&mut self, line: Line, began: bool, bytes: usize) {
+    pub fn left(&mut self, flow: Flow, began: bool, bytes: usize) {
         *(if began { &mut self.sending } else { &mut self.queued }) -= 1;
         self.bytes -= bytes;
-        self.change(line, |standing| {
-            *(if began { &mut standing.sending } else { &mut standing.queued }) -= 1
-        });
+        self.change(flow, |state| *(if began { &mut state.sending } else { &mut state.queued }) -= 1);
     }
 
-    /// It is zero only for a line with a job in memory, whose leaving has the line looked at again.
-    fn room(&self, standing: &Standing) -> usize {
-        let is_busy = standing.sending >= SENDING_IN_A_LINE || self.sending >= SENDING_IN_ALL;
+    /// It is zero only for a flow with a job in memory, whose leaving has the flow looked at again.
+    fn room(&self, state: &FlowState) -> usize {
+        let is_busy = state.sending >= SENDING_IN_A_FLOW || self.sending >= SENDING_IN_ALL;
         let is_crowded = self.queued >= CROWDED_JOBS || self.bytes >= CROWDED_BYTES;
-        let share = match is_busy || is_crowded || standing.stalled.is_some() {
-            true if is_busy && standing.sending > 0 => 0,
+        let share = match is_busy || is_crowded || state.stalled.is_some() {
+            true if is_busy && state.sending > 0 => 0,
             true => 1,
-            false => QUEUED_IN_A_LINE,
+            false => QUEUED_IN_A_FLOW,
         };
         // Topping up only from half makes fewer and fuller claims.
-        if standing.queued > share / 2 { 0 } else { share - standing.queued }
+        if state.queued > share / 2 { 0 } else { share - state.queued }
     }
 
-    /// The only way to a line's standing, so that the agenda always agrees with it.
-    fn change(&mut self, line: Line, change: impl FnOnce(&mut Standing)) {
-        let known = self.lines.remove(&line);
-        let siblings = self.lines_in_account.remove(&(line.lane, line.account)).unwrap_or(0);
+    /// The only way to a flow's state, so that the agenda always agrees with it.
+    fn change(&mut self, flow: Flow, change: impl FnOnce(&mut FlowState)) {
+        let known = self.flows.remove(&flow);
+        let siblings = self.flows_in_account.remove(&(flow.lane, flow.account)).unwrap_or(0);
         let mut siblings = siblings - usize::from(known.is_some());
-        let mut standing = known.unwrap_or_default();
-        change(&mut standing);
+        let mut state = known.unwrap_or_default();
+        change(&mut state);
 
-        if let Some(time) = standing.planned {
-            self.agenda.remove(&(time, line));
+        if let Some(time) = state.planned {
+            self.agenda.remove(&(time, flow));
         }
-        let can_claim = !standing.is_claiming && self.room(&standing) > 0;
-        standing.planned =
-            standing.due.filter(|_| can_claim).map(|due| standing.stalled.unwrap_or(due).max(due));
-        self.agenda.extend(standing.planned.map(|time| (time, line)));
+        let can_claim = !state.is_claiming && self.room(&state) > 0;
+        state.planned = state.due.filter(|_| can_claim).map(|due| state.stalled.unwrap_or(due).max(due));
+        self.agenda.extend(state.planned.map(|time| (time, flow)));
 
-        let jobs = standing.arriving + standing.queued + standing.sending;
-        if jobs > 0 || standing.is_claiming || standing.due.is_some() {
-            self.lines.insert(line, standing);
+        let jobs = state.arriving + state.queued + state.sending;
+        if jobs > 0 || state.is_claiming || state.due.is_some() {
+            self.flows.insert(flow, state);
             siblings += 1;
         }
         if siblings > 0 {
-            self.lines_in_account.insert((line.lane, line.account), siblings);
+            self.flows_in_account.insert((flow.lane, flow.account), siblings);
         }
     }
 }

@@ -14,7 +14,7 @@ use paceline_core::units::Seconds;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::call::Call;
-use crate::decode::{MOST_PEEKED, Start};
+use crate::decode::{MAX_PEEKED, Start};
 use crate::engine::Attempt;
 use crate::error::BoxError;
 use crate::usage::{Scanner, real_cost, scanner};
@@ -49,11 +49,11 @@ where
             return Bytes::new();
         };
         let (deadline, mut read) = (Instant::now() + PEEK_TIMEOUT, 0);
-        while let Some(rest) = self.rest.as_mut().filter(|_| read < MOST_PEEKED) {
+        while let Some(rest) = self.rest.as_mut().filter(|_| read < MAX_PEEKED) {
             let frame = async { rest.frame().await.map(|frame| frame.map_err(Into::into)) };
             let Ok(frame): Result<Polled, _> = timeout_at(deadline, frame).await else { break };
             if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
-                read = if decoder.feed(data).is_ok() { read + data.len().max(1) } else { MOST_PEEKED };
+                read = if decoder.feed(data).is_ok() { read + data.len().max(1) } else { MAX_PEEKED };
             } else {
                 self.rest = None;
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use paceline_core::call as progress;
 use paceline_core::config::Caller;
 use paceline_core::retry::{self, Decision, Ending, Safety};
-use paceline_core::rules::{Classified, Misfit, Request};
+use paceline_core::rules::{Classified, ClassifyError, Request};
 use paceline_core::signal::Reading;
 use paceline_core::stored::Progress;
 use paceline_core::time::{Span, Time};
@@ -15,7 +15,7 @@ use paceline_core::units::Seconds;
 use paceline_core::{AccountId, Id};
 
 use crate::credentials::Credentials;
-use crate::engine::{Attempt, Engine, Setup, Turn, Turned};
+use crate::engine::{Attempt, Engine, Rejection, Setup, Turn};
 use crate::error::{Details, Error, ErrorKind};
 use crate::observe::Attempted;
 use crate::options::Options;
@@ -45,13 +45,15 @@ impl Call {
     pub fn begin(engine: &Arc<Engine>, request: Request<'_>, options: &Options) -> Result<Self, Error> {
         let setup = engine.setup();
         let request = Request { path: setup.rules.below_base(request.path), ..request };
-        let classified =
-            setup.rules.classify(request, options.wishes(), engine.usual_points()).map_err(|misfit| {
-                let kind = match misfit {
-                    Misfit::ImpossibleCost { .. } => ErrorKind::ImpossibleCost,
+        let classified = setup
+            .rules
+            .classify(request, options.call_options(), engine.recent_points())
+            .map_err(|error| {
+                let kind = match error {
+                    ClassifyError::ImpossibleCost { .. } => ErrorKind::ImpossibleCost,
                     _ => ErrorKind::InvalidOptions,
                 };
-                Error::at_the_door(kind, misfit.to_string())
+                Error::before_queue(kind, error.to_string())
             })?;
         let deadline =
             options.deadline.or(setup.rules.deadline).map(|deadline| engine.clock.now() + deadline.into());
@@ -79,7 +81,8 @@ impl Call {
     pub fn reclassify(&mut self, request: Request<'_>, options: &Options) -> bool {
         self.setup = self.engine.setup();
         let request = Request { path: self.setup.rules.below_base(request.path), ..request };
-        let Ok(mut new) = self.setup.rules.classify(request, options.wishes(), self.engine.usual_points())
+        let Ok(mut new) =
+            self.setup.rules.classify(request, options.call_options(), self.engine.recent_points())
         else {
             return false;
         };
@@ -162,7 +165,7 @@ impl Call {
         if (self.seq.is_some() || self.progress.attempts() > 0)
             && last_chance.is_some_and(|last| clock.now() > last)
         {
-            return Err(self.turned_away(Turned::Late {
+            return Err(self.reject(Rejection::Late {
                 wait: Span::ZERO,
                 for_what: "its turn".into(),
                 by_deadline: true,
@@ -182,7 +185,7 @@ impl Call {
         if let Some(observer) = &self.engine.observer {
             observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
         }
-        let grant = answer.map_err(|turned| self.turned_away(turned))?;
+        let grant = answer.map_err(|rejection| self.reject(rejection))?;
         Ok(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
     }
 
@@ -311,10 +314,10 @@ impl Call {
         }))
     }
 
-    pub fn turned_away(&self, turned: Turned) -> Error {
+    pub fn reject(&self, rejection: Rejection) -> Error {
         let rules = &self.setup.rules;
-        let (kind, wait, mut message) = match &turned {
-            &Turned::Late { wait, ref for_what, by_deadline } => {
+        let (kind, wait, mut message) = match &rejection {
+            &Rejection::Late { wait, ref for_what, by_deadline } => {
                 let bound = match by_deadline {
                     true => "its deadline".to_owned(),
                     false => format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait)),
@@ -328,7 +331,7 @@ impl Call {
                 };
                 (ErrorKind::WaitTooLong, wait, message)
             }
-            Turned::QueueFull => {
+            Rejection::QueueFull => {
                 let (calls, bytes) = (rules.queue.calls, rules.queue.bytes);
                 let bounds = format!("{calls} calls (`max_queue`) or {bytes} bytes (`max_queue_bytes`)");
                 (
@@ -337,9 +340,11 @@ impl Call {
                     format!("the queue is full at {bounds}; send less at once"),
                 )
             }
-            Turned::LedgerFull(bound) => (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached")),
-            Turned::Down(outage) => (ErrorKind::WaitTooLong, Span::millis(100), outage.clone()),
-            Turned::Stopping => {
+            Rejection::LedgerFull(bound) => {
+                (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached"))
+            }
+            Rejection::Down(outage) => (ErrorKind::WaitTooLong, Span::millis(100), outage.clone()),
+            Rejection::Stopping => {
                 (ErrorKind::WaitTooLong, Span::ZERO, "Paceline is stopping; send the call again".into())
             }
         };
@@ -359,7 +364,7 @@ impl Call {
             reason: None,
         };
         let mut error = self.error(kind, message, report);
-        if let Turned::Late { for_what, .. } = turned {
+        if let Rejection::Late { for_what, .. } = rejection {
             error.0.waiting_for = Some(for_what);
         }
         error

@@ -36,7 +36,7 @@ impl Call {
             return Ok(());
         }
         let message = format!("this limiter holds keys for {upstream} alone; use another for other hosts");
-        Err(Error::at_the_door(ErrorKind::InvalidOptions, message))
+        Err(Error::before_queue(ErrorKind::InvalidOptions, message))
     }
 
     /// Waits for a turn, and puts the idempotency key and the provider's key in `headers`.

@@ -8,12 +8,12 @@ use http::{HeaderMap, HeaderValue};
 use ruzstd::decoding::StreamingDecoder;
 
 /// How much of a body is read for a signal, before and after decoding.
-pub(crate) const MOST_PEEKED: usize = 64 << 10;
+pub(crate) const MAX_PEEKED: usize = 64 << 10;
 
 /// What [`Decoder`] reads as it streams, and a caller may therefore offer.
 const STREAMED_CODINGS: [&str; 5] = ["gzip", "x-gzip", "deflate", "br", "identity"];
 /// All that an HTTP sender may use (RFC 9659).
-const MOST_ZSTD_WINDOW: u64 = 8 << 20;
+const MAX_ZSTD_WINDOW: u64 = 8 << 20;
 
 /// For a call whose success may hold a refusal or a cost: leaves out the codings that could hide one.
 pub(crate) fn offer_only_what_is_read(request: &mut HeaderMap) {
@@ -41,7 +41,7 @@ pub(crate) struct Start {
 impl Start {
     /// `None` for an encoding that it cannot read.
     pub fn new(headers: &HeaderMap) -> Option<Self> {
-        let sink = Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MOST_PEEKED };
+        let sink = Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: MAX_PEEKED };
         let is_zstd =
             headers.get(CONTENT_ENCODING).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"zstd"));
         let decoder = if is_zstd { Decoder::Plain(sink) } else { Decoder::new(headers, sink)? };
@@ -60,8 +60,8 @@ impl Start {
             return collected;
         }
         let mut text = Vec::new();
-        if let Ok(decoder) = StreamingDecoder::new_with_max_window_size(&collected[..], MOST_ZSTD_WINDOW) {
-            let _ = decoder.take(MOST_PEEKED as u64).read_to_end(&mut text);
+        if let Ok(decoder) = StreamingDecoder::new_with_max_window_size(&collected[..], MAX_ZSTD_WINDOW) {
+            let _ = decoder.take(MAX_PEEKED as u64).read_to_end(&mut text);
         }
         text
     }
@@ -73,7 +73,7 @@ pub(crate) fn decode_start(headers: &HeaderMap, body: &[u8]) -> Vec<u8> {
         let _ = start.feed(body);
         start.finish()
     });
-    decoded.filter(|text| !text.is_empty()).unwrap_or_else(|| body[..body.len().min(MOST_PEEKED)].to_vec())
+    decoded.filter(|text| !text.is_empty()).unwrap_or_else(|| body[..body.len().min(MAX_PEEKED)].to_vec())
 }
 
 /// Writes what it is given to `W`, decoded.

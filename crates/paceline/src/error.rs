@@ -46,7 +46,7 @@ pub enum ErrorKind {
 
 impl Error {
     /// For a call that never reached the queue.
-    pub(crate) fn at_the_door(kind: ErrorKind, message: String) -> Self {
+    pub(crate) fn before_queue(kind: ErrorKind, message: String) -> Self {
         let (outcome, progress, waited) = (Outcome::Stop, Default::default(), Default::default());
         let report = Report { outcome, progress, is_stored: false, waited, wait: None, reason: None };
         Self(Box::new(Details {

@@ -84,7 +84,7 @@ where
             let body = Limited::new(body, most).collect().await.map_err(|error| {
                 let message =
                     format!("cannot hold the request's body in {most} bytes (`max_replay_bytes`): {error}");
-                Error::at_the_door(ErrorKind::RequestBody, message)
+                Error::before_queue(ErrorKind::RequestBody, message)
             })?;
             let safe_redirects = redirects::safe_redirects(&limiter.setup().rules);
             let mut transport = Inner { inner, body: body.to_bytes(), make_body: In::from, safe_redirects };

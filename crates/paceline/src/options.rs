@@ -7,7 +7,7 @@ use std::time::Duration;
 use paceline_core::Id;
 use paceline_core::config::Caller;
 use paceline_core::cost::Unit;
-use paceline_core::rules::Wishes;
+use paceline_core::rules::CallOptions;
 use paceline_core::stored::Progress;
 
 type Text = Cow<'static, str>;
@@ -21,7 +21,7 @@ type Text = Cow<'static, str>;
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     priority: Option<Text>,
-    usual_priority: Option<Text>,
+    default_priority: Option<Text>,
     cost: Vec<(Unit, u64)>,
     account: Option<Text>,
     customer: Option<Text>,
@@ -65,8 +65,8 @@ impl Options {
     }
 
     #[doc(hidden)]
-    pub fn usual_priority(self, lane: impl Into<Text>) -> Self {
-        Self { usual_priority: Some(lane.into()), ..self }
+    pub fn default_priority(self, lane: impl Into<Text>) -> Self {
+        Self { default_priority: Some(lane.into()), ..self }
     }
 
     #[doc(hidden)]
@@ -96,11 +96,11 @@ impl Options {
         self.customer.as_deref().map_or(Id::NONE, Id::of)
     }
 
-    pub(crate) fn wishes(&self) -> Wishes<'_> {
+    pub(crate) fn call_options(&self) -> CallOptions<'_> {
         let caller = self.caller.as_deref();
-        Wishes {
+        CallOptions {
             priority: self.priority.as_deref(),
-            usual_priority: self.usual_priority.as_deref().or_else(|| caller?.priority.as_deref()),
+            default_priority: self.default_priority.as_deref().or_else(|| caller?.priority.as_deref()),
             max_priority: caller.and_then(|caller| caller.max_priority.as_deref()),
             cost: &self.cost,
             account: self.account.as_deref(),

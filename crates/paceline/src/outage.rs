@@ -13,7 +13,7 @@ use paceline_core::units::Seconds;
 use tokio::time::timeout_at;
 
 use crate::call::Call;
-use crate::engine::{Attempt, Engine, Turned};
+use crate::engine::{Attempt, Engine, Rejection};
 use crate::error::{Error, ErrorKind};
 
 /// A stored call then goes back to its store for a moment, which notes why it waits.
@@ -106,7 +106,7 @@ impl Call {
                 })?);
             }
             if is_stopping || now >= leaves_at {
-                return Err(self.turned_away(Turned::Down(down.map_or(SILENT.into(), |it| it.to_string()))));
+                return Err(self.reject(Rejection::Down(down.map_or(SILENT.into(), |it| it.to_string()))));
             }
             let _ = timeout_at(engine.clock.instant(next), changed).await;
         }

@@ -8,14 +8,14 @@ use crate::decode::{Bounded, Decoder};
 use crate::engine::Attempt;
 
 /// How much of a body is searched, after decoding.
-const MOST_SCANNED: usize = 256 << 20;
+const MAX_SCANNED: usize = 256 << 20;
 
 pub(crate) type Scanner = Decoder<Bounded<UsageScanner>>;
 
 pub(crate) fn scanner(headers: &HeaderMap) -> Option<Scanner> {
     Decoder::new(
         headers,
-        Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MOST_SCANNED },
+        Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MAX_SCANNED },
     )
 }
 

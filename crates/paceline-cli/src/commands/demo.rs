@@ -21,7 +21,7 @@ use crate::Failure;
 use shop::{LIMIT, LOST_EVERY, Shop};
 use workers::{ATTEMPTS, CALLS, CHECKS, Crew, ORDERS, PRODUCTS, SYNC_WORKERS};
 
-const USUAL_SHOP_PORT: u16 = 8499;
+const DEFAULT_SHOP_PORT: u16 = 8499;
 /// Calls that have not ended by then count as not done.
 const LONGEST_COMPARISON: Duration = Duration::from_secs(60);
 
@@ -39,7 +39,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let data = tempfile::Builder::new().prefix("paceline-demo-").tempdir().map_err(|error| {
         Failure::Work(format!("cannot make a temporary folder: {error}; set TMPDIR to one that is writable"))
     })?;
-    let (plain_shop, paced_shop) = (Shop::open(0).await?, Shop::open(USUAL_SHOP_PORT).await?);
+    let (plain_shop, paced_shop) = (Shop::open(0).await?, Shop::open(DEFAULT_SHOP_PORT).await?);
     let gateway = start_gateway(&paced_shop.url(), data.path()).await?;
     let through = format!("http://{}/shop", gateway.listen());
     let dashboard = gateway.admin().map(|admin| format!("http://{admin}/")).unwrap_or_default();

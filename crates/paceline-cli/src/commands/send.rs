@@ -1,10 +1,9 @@
 //! `paceline send`: one request for each row of a file.
 //!
-//! The file and the templates make a `batch`. The `runner` hands its rows to a `carrier`, which is
+//! The file and the templates make a `batch`. The `runner` hands its rows to a `sender`, which is
 //! either `direct` or a `relay` to a gateway, and keeps a `record` that `results` are read from.
 
 mod batch;
-mod carrier;
 mod destination;
 mod direct;
 mod dry_run;
@@ -14,6 +13,7 @@ mod record;
 mod relay;
 mod results;
 mod runner;
+mod sender;
 mod table;
 mod template;
 
@@ -28,13 +28,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::batch::{Batch, Recipe, digest};
-use self::carrier::Carrier;
-use self::destination::{Destination, Way, gateway_address};
+use self::destination::{Destination, Mode, gateway_address};
 use self::progress::{Progress, Tally, clock_time};
 use self::record::{Index, Record, Start};
 use self::relay::Relay;
 use self::results::{Format, Results};
 use self::runner::Runner;
+use self::sender::RowSender;
 use self::table::Table;
 use crate::Failure;
 use crate::client::BaseUrl;
@@ -108,7 +108,7 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     let batch =
         Batch::new(text, &args.recipe, &destination.path, destination.place()).map_err(Failure::Usage)?;
 
-    let id = args.run_id.clone().unwrap_or_else(|| usual_id(&args.file, &args.recipe));
+    let id = args.run_id.clone().unwrap_or_else(|| default_id(&args.file, &args.recipe));
     let path = destination.data.path.join("runs").join(format!("{id}.jsonl"));
     let start = match (args.fresh, &args.run_id) {
         (true, _) => Start::New,
@@ -129,12 +129,12 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     let record = Record::open(&path, start, &batch.identities).map_err(Failure::Usage)?;
     warn_of_repeat(&record.index(), &id);
     let run = Run { args: &args, batch: Arc::new(batch), record: Arc::new(record), progress };
-    let ended = match &destination.way {
-        Way::Gateway(address) => {
+    let ended = match &destination.mode {
+        Mode::Gateway(address) => {
             let relay = Relay::new(address.clone(), args.source.ca_file.as_deref(), args.parallel.into());
             run.through(&relay.map_err(Failure::Usage)?).await
         }
-        Way::Alone(config) => {
+        Mode::Alone(config) => {
             let embedded = Embedded::start(config, &destination.data).map_err(Failure::Usage)?;
             run.through(&embedded).await
         }
@@ -153,7 +153,7 @@ impl Args {
 
 /// The same command on the same file finds its record again. The query is left out, since a key
 /// there may have been renewed.
-fn usual_id(file: &Path, recipe: &Recipe) -> String {
+fn default_id(file: &Path, recipe: &Recipe) -> String {
     let file = std::fs::canonicalize(file).unwrap_or_else(|_| file.into());
     let url = recipe.url.split('?').next().unwrap_or_default();
     let hash = u128::from_be_bytes(digest([&file.to_string_lossy(), recipe.method().as_str(), url]));
@@ -181,7 +181,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// The first signal lets the requests in flight end, and the second does not wait for them.
-    async fn through(&self, carrier: &impl Carrier) -> Result<(), String> {
+    async fn through(&self, sender: &impl RowSender) -> Result<(), String> {
         let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -204,7 +204,7 @@ impl Run<'_> {
         let out = progress.beside(std::io::stdout());
         let mut results = Results::start(Arc::clone(batch), Arc::clone(record), args.format(), out)?;
         let ran = tokio::select! {
-            ran = self.send_all(carrier, &stopping, &mut results) => ran,
+            ran = self.send_all(sender, &stopping, &mut results) => ran,
             () = signalled_twice() => Err("stopped with requests in flight".into()),
         };
         tokio::select! {
@@ -220,7 +220,7 @@ impl Run<'_> {
 
     async fn send_all(
         &self,
-        carrier: &impl Carrier,
+        sender: &impl RowSender,
         stopping: &CancellationToken,
         results: &mut Results,
     ) -> Result<(), String> {
@@ -230,7 +230,7 @@ impl Run<'_> {
             stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
         }
         let (parallel, over) = (args.parallel.into(), args.over.unwrap_or_default());
-        Runner { batch, record, carrier, progress, parallel, over, stopping }.run(results).await
+        Runner { batch, record, sender, progress, parallel, over, stopping }.run(results).await
     }
 }
 

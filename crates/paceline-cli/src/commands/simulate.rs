@@ -18,7 +18,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::Failure;
-use crate::source::{self, USUAL_FILE};
+use crate::source::{self, DEFAULT_FILE};
 use scenario::Scenario;
 
 #[derive(clap::Args)]
@@ -59,10 +59,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
 impl Args {
     fn load(&self) -> Result<(Scenario, PathBuf), String> {
         let text = source::read(&self.scenario)?;
-        let usual = [self.scenario.with_file_name(USUAL_FILE), USUAL_FILE.into()];
+        let usual = [self.scenario.with_file_name(DEFAULT_FILE), DEFAULT_FILE.into()];
         let config_path =
             (self.config.clone()).or_else(|| usual.into_iter().find(|path| path.exists())).ok_or_else(
-                || format!("no {USUAL_FILE} is beside the scenario or in this folder; give --config FILE"),
+                || format!("no {DEFAULT_FILE} is beside the scenario or in this folder; give --config FILE"),
             )?;
         let plot = self.plot.as_ref().and_then(|path| path.canonicalize().ok());
         let is_plot = |input: &Path| plot.is_some() && input.canonicalize().ok() == plot;

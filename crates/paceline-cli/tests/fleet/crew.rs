@@ -21,7 +21,7 @@ pub async fn start(redis: &[impl AsRef<str>], provider: &Provider, settings: &st
     gateways
 }
 
-/// Waits until they share the whole budget, and have had the time to agree on their seats.
+/// Waits until they share the whole budget, and have had the time to agree on their shares.
 pub async fn together(gateways: &[Gateway]) {
     let mut rounds = 0;
     until("the gateways to meet", async || {
@@ -40,8 +40,8 @@ pub async fn wait_for_mode(gateway: &Gateway, mode: &str) {
     until(&format!("the mode {mode}"), async || gateway.status("api").await["fleet"]["mode"] == mode).await;
 }
 
-/// The keeper comes first.
-pub async fn keeper_first(gateways: &mut [Gateway]) {
+/// The leader comes first.
+pub async fn leader_first(gateways: &mut [Gateway]) {
     for index in 0..gateways.len() {
         if gateways[index].status("api").await["fleet"]["keeper"] == true {
             gateways.swap(0, index);

@@ -6,7 +6,7 @@ use crate::{at, crew, served};
 
 const QUOTA: &str = "limits = ['20/hour']";
 
-/// A gateway that stalls on a busy machine, or loses the keeper, may cost a call that was promised.
+/// A gateway that stalls on a busy machine, or loses the leader, may cost a call that was promised.
 async fn assert_quota_is_shared(gateways: &[Gateway], provider: &Provider) {
     served(gateways, 15).await;
     assert!((16..=20).contains(&provider.arrivals().len()), "{}", provider.arrivals().len());

@@ -83,7 +83,7 @@ async fn what_was_spent_before_and_during_an_outage_returns_to_an_empty_redis() 
 
     redis.restart().await;
     crew::together(&gateways).await;
-    // Each loss of the keeper may cost the one call that it was promised.
+    // Each loss of the leader may cost the one call that it was promised.
     assert!((34..=40).contains(&served(&gateways, 30).await));
 }
 

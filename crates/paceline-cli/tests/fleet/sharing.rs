@@ -32,7 +32,7 @@ async fn a_quota_is_spent_once_by_all_and_outlives_them_in_redis() {
 async fn an_operators_pause_holds_all_and_the_urgent_call_then_goes_first() {
     let (redis, provider) = (Redis::start("").await, Provider::echo().await);
     let mut gateways = crew::start(&[at(&redis), at(&redis)], &provider, "concurrency = 1").await;
-    crew::keeper_first(&mut gateways).await;
+    crew::leader_first(&mut gateways).await;
     let [keeper, follower] = &gateways[..] else { unreachable!() };
     follower.admin("POST", "/v1/providers/api/pause").await;
     until("the pause to be shared", async || keeper.status("api").await["paused"] == true).await;
@@ -79,7 +79,7 @@ async fn a_dead_gateways_slot_returns_and_a_call_that_outlasts_the_lease_keeps_i
         (Redis::start("").await, Provider::scripted([(); 4].map(|()| Reply::never())).await);
     let setting = format!("{{ url = {}, when_lost = 'hold' }}", at(&redis));
     let mut gateways = crew::start(&[&setting; 3], &provider, "concurrency = 2").await;
-    crew::keeper_first(&mut gateways).await;
+    crew::leader_first(&mut gateways).await;
     let _out = [0, 1].map(|index| tokio::spawn(gateways[index].get("/api/long").open()));
     provider.wait_for_arrivals(2).await;
     let _waiting = [(); 2].map(|()| gateways[2].get("/api/next").spawn());
@@ -92,10 +92,10 @@ async fn a_dead_gateways_slot_returns_and_a_call_that_outlasts_the_lease_keeps_i
 }
 
 #[tokio::test]
-async fn a_gateway_that_is_killed_takes_its_seat_again() {
+async fn a_gateway_that_is_killed_takes_its_share_again() {
     let (redis, provider) = (Redis::start("").await, Provider::echo().await);
     let mut gateways = crew::start(&[at(&redis), at(&redis)], &provider, "limits = ['1000/hour']").await;
-    crew::keeper_first(&mut gateways).await;
+    crew::leader_first(&mut gateways).await;
     assert_eq!(served(&gateways, 5).await, 10);
     gateways[0].kill();
     until("its share to be withheld", async || {

@@ -109,7 +109,7 @@ async fn past_the_limit_on_open_files_calls_are_deferred_and_the_rest_go_on() {
     let gateway = Launch::config(&provider.config("concurrency = 4")).ulimit("-n 128").start().await;
     pause(&gateway).await;
     let mut waiting = Vec::new();
-    let turned_away = loop {
+    let reject = loop {
         let call = gateway.get("/api/x").spawn();
         let queued = async || gateway.status("api").await["queue"]["normal"] == waiting.len() + 1;
         until("the call to wait or end", async || call.is_finished() || queued().await).await;
@@ -119,8 +119,8 @@ async fn past_the_limit_on_open_files_calls_are_deferred_and_the_rest_go_on() {
         waiting.push(call);
     };
 
-    expect_text(&expect_problem(&turned_away, 429, "queue_full"), &["open files"]);
-    assert_eq!((turned_away.summary(), retry_after(&turned_away)), ((429, "defer", 0), 1));
+    expect_text(&expect_problem(&reject, 429, "queue_full"), &["open files"]);
+    assert_eq!((reject.summary(), retry_after(&reject)), ((429, "defer", 0), 1));
     let flood = Call::all((0..200).map(|_| gateway.get("/api/x"))).await;
     assert!(flood.iter().all(|answer| answer.status == 429));
     assert!(waiting.len() > 50);

@@ -61,14 +61,14 @@ fn cases() -> Vec<Case> {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum Mode {
     Gateway,
     Reqwest,
     Tower,
     Permit,
 }
 
-impl Way {
+impl Mode {
     async fn call(self, provider: &Provider, settings: &str, method: &str) -> (String, u32) {
         let limiter = Limiter::builder().toml(settings).build().unwrap();
         let request = http::Request::builder().method(method).body(Full::<Bytes>::from("{}")).unwrap();
@@ -123,15 +123,15 @@ async fn by_permit(
 #[tokio::test]
 async fn every_way_of_calling_gives_the_same_results() {
     for case in cases() {
-        for way in [Way::Gateway, Way::Reqwest, Way::Tower, Way::Permit] {
+        for mode in [Mode::Gateway, Mode::Reqwest, Mode::Tower, Mode::Permit] {
             let provider = Provider::scripted(case.script.clone()).await;
             let (outcome, attempts) =
-                way.call(&provider, &format!("{QUICK}\n{}", case.settings), case.method).await;
-            assert_eq!((outcome.as_str(), attempts), case.expected, "{}, by {way:?}", case.name);
+                mode.call(&provider, &format!("{QUICK}\n{}", case.settings), case.method).await;
+            assert_eq!((outcome.as_str(), attempts), case.expected, "{}, by {mode:?}", case.name);
 
             let keys: Vec<_> =
                 provider.arrivals().iter().map(|it| it.headers.get("idempotency-key").cloned()).collect();
-            assert_eq!(keys, vec![keys[0].clone(); attempts as usize], "{}, by {way:?}", case.name);
+            assert_eq!(keys, vec![keys[0].clone(); attempts as usize], "{}, by {mode:?}", case.name);
             assert_eq!(keys[0].is_some(), case.settings == KEYED);
         }
     }

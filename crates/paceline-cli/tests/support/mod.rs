@@ -25,7 +25,7 @@ pub use self::provider::Provider;
 pub use self::signal::signal;
 
 /// How long anything may take before a test gives up. It only matters when the test fails.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits for a condition, and panics with `what` if it never holds.
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -39,7 +39,7 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 
 /// Waits for a future, and panics with `what` if it never ends.
 pub async fn patiently<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 pub const fn ms(milliseconds: u64) -> Duration {

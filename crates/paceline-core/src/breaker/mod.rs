@@ -30,7 +30,7 @@ const FAILURES_TO_OPEN: u32 = 5;
 const CALLS_TO_OPEN: u32 = 3;
 /// Failures that nothing has followed for this long say nothing of the present.
 const REMEMBERED_FOR: Span = Span::secs(900);
-const MOST_FAILED_ENDPOINTS: usize = 64;
+const MAX_FAILED_ENDPOINTS: usize = 64;
 
 /// An ending that suggests an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,7 +235,7 @@ impl Breaker {
         streak.failures = streak.failures.saturating_add(1);
         streak.calls = streak.calls.saturating_add(is_first.into());
         for (list, id) in [(&mut streak.endpoints, target.endpoint()), (&mut streak.paths, target.path())] {
-            if list.len() < MOST_FAILED_ENDPOINTS && !list.contains(&id) {
+            if list.len() < MAX_FAILED_ENDPOINTS && !list.contains(&id) {
                 list.push(id);
             }
         }

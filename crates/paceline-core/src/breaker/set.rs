@@ -12,9 +12,9 @@ use crate::id::Id;
 use crate::time::{Span, Time};
 
 /// Past this many, only stored work makes a breaker, and that is bounded by the jobs in memory.
-const MOST: usize = 10_000;
+const MAX: usize = 10_000;
 /// Past this many, no endpoint gets its own.
-const MOST_FOR_ENDPOINTS: usize = MOST / 2;
+const MAX_FOR_ENDPOINTS: usize = MAX / 2;
 
 #[derive(Debug, Default)]
 pub struct Breakers {
@@ -53,7 +53,7 @@ impl Breakers {
     pub fn failed(&mut self, host: Id, failure: Failure<'_>, now: Time) -> Change {
         self.sweep_if_due(now);
         let id = self.id_for(host, failure.target);
-        if self.by_id.len() >= MOST && !self.by_id.contains_key(&id) {
+        if self.by_id.len() >= MAX && !self.by_id.contains_key(&id) {
             return Change::default();
         }
         let breaker = self.by_id.entry(id).or_default();
@@ -93,7 +93,7 @@ impl Breakers {
 
     /// It starts with no failures, since the outage may just have ended for all.
     fn set_apart(&mut self, id: Id, fault: Fault, now: Time) {
-        if self.by_id.len() < MOST_FOR_ENDPOINTS || self.by_id.contains_key(&id) {
+        if self.by_id.len() < MAX_FOR_ENDPOINTS || self.by_id.contains_key(&id) {
             self.by_id.entry(id).or_default().watch_endpoint(fault, now);
         }
     }
@@ -108,7 +108,7 @@ impl Breakers {
 
     fn sweep_if_due(&mut self, now: Time) {
         if now >= self.next_sweep {
-            let memory = if self.by_id.len() < MOST { REMEMBERED_FOR } else { Span::SECOND };
+            let memory = if self.by_id.len() < MAX { REMEMBERED_FOR } else { Span::SECOND };
             self.by_id.retain(|_, breaker| !breaker.is_blank(memory, now));
             self.next_sweep = now + Span::secs(10);
         }

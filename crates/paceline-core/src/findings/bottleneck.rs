@@ -8,7 +8,7 @@ use crate::ledger::{LimitStatus, QuotaStatus, ScopeStatus};
 /// Short, so that a finding goes soon after its cause.
 const MINUTES_JUDGED: u64 = 15;
 /// A cause must hold calls for this long in all, and for half of the time in which any waited.
-const LEAST_SECONDS: f64 = 10.0;
+const MIN_SECONDS: f64 = 10.0;
 /// A limit that is used this much is being reached, and a quota that is used less has room.
 const NEARLY_FULL: f64 = 0.8;
 
@@ -65,7 +65,7 @@ impl Bottlenecks {
         let recent = || self.minutes.iter().filter(move |minute| is_recent(minute, now));
         let queued: f64 = recent().map(|minute| minute.queued_s).sum();
         let main_share = |seconds: f64| {
-            (seconds >= LEAST_SECONDS && seconds >= queued / 2.0).then(|| percent(seconds / queued))
+            (seconds >= MIN_SECONDS && seconds >= queued / 2.0).then(|| percent(seconds / queued))
         };
         // A refusal shows that the provider has a limit besides the one that it states.
         let unused = main_share(recent().map(|minute| minute.spare_s).sum())

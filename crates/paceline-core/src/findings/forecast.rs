@@ -8,7 +8,7 @@ use crate::ledger::ScopeStatus;
 use crate::units::{PerSecond, Roughly};
 
 /// A shorter wait for a reset is ordinary pacing.
-const LEAST_RESET_S: f64 = 120.0;
+const MIN_RESET_S: f64 = 120.0;
 /// A quota that lasts for this share of the time to its reset is being spent well.
 const LASTS_WELL: f64 = 0.9;
 
@@ -94,5 +94,5 @@ fn budgets(scopes: &[ScopeStatus]) -> impl Iterator<Item = Budget<'_>> {
             Some(Budget { scope, name: &quota.name, left: quota.remaining?, reset_s: quota.reset_s? })
         }))
     });
-    all.filter(|budget| budget.reset_s >= LEAST_RESET_S)
+    all.filter(|budget| budget.reset_s >= MIN_RESET_S)
 }

@@ -24,7 +24,7 @@ pub struct Sample<'a> {
     /// The sum of the waits that ended.
     pub waited_s: f64,
     pub refused: u64,
-    /// The kind of hindrance that holds the most calls, and its description.
+    /// The kind of wait reason that holds the most calls, and its description.
     pub waiting_for: Option<(&'a str, &'a str)>,
     pub scopes: &'a [ScopeStatus],
 }

@@ -6,7 +6,7 @@ use crate::units::PerSecond;
 
 const REFUSED_SHARE: f64 = 0.1;
 /// Fewer refusals are what finding an unstated limit costs.
-const LEAST_REFUSALS: u64 = 5;
+const MIN_REFUSALS: u64 = 5;
 /// Less of a quota than this may be an error of measurement, and is not worth a change.
 const NEIGHBOUR_SHARE: f64 = 0.05;
 
@@ -23,7 +23,7 @@ pub struct KeyRecord {
 pub(super) fn refused(key: &KeyRecord) -> Option<(f64, Finding)> {
     let KeyRecord { account, attempts, refused, caller } = key;
     let share = *refused as f64 / *attempts as f64;
-    if *refused < LEAST_REFUSALS || share <= REFUSED_SHARE {
+    if *refused < MIN_REFUSALS || share <= REFUSED_SHARE {
         return None;
     }
     let mut summary = format!(

@@ -93,7 +93,7 @@ pub struct Evidence<'a> {
 }
 
 /// With thousands of accounts, the worst few of a kind say enough.
-const MOST_OF_A_KIND: usize = 3;
+const MAX_OF_A_KIND: usize = 3;
 
 /// The most pressing first.
 pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
@@ -114,7 +114,7 @@ pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
 fn worst(candidates: impl Iterator<Item = (f64, Finding)>) -> impl Iterator<Item = Finding> {
     let mut all: Vec<_> = candidates.collect();
     all.sort_by(|a, b| b.0.total_cmp(&a.0));
-    all.into_iter().take(MOST_OF_A_KIND).map(|(_, finding)| finding)
+    all.into_iter().take(MAX_OF_A_KIND).map(|(_, finding)| finding)
 }
 
 fn outage(down: &DownStatus) -> Finding {

@@ -129,7 +129,7 @@ fn a_tenth_exactly_or_a_handful_of_refusals_is_no_finding() {
 fn of_many_refused_keys_only_the_worst_are_listed() {
     let keys = (20..90).flat_map(|refused| key(refused, 100, None).keys).collect();
     let found = Scenario { keys, ..Scenario::default() }.findings();
-    assert_eq!(found.len(), MOST_OF_A_KIND);
+    assert_eq!(found.len(), MAX_OF_A_KIND);
     assert!(found[0].summary.contains("89%"), "{found:?}");
 }
 

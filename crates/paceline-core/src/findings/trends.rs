@@ -5,15 +5,15 @@ use super::{Code, Finding, Hour, percent};
 
 /// Each of the latest days must be slow, and is compared with at least as many earlier ones.
 const DAYS_COMPARED: usize = 3;
-const LEAST_CALLS_A_DAY: f64 = 100.0;
+const MIN_CALLS_A_DAY: f64 = 100.0;
 /// Days whose traffic differs by less are alike, so a Monday is not compared with a weekend.
 const LEVEL: f64 = 0.2;
 const SLOWER: f64 = 1.5;
 /// A rise or a wait below this troubles nobody.
 const NOTICEABLE_S: f64 = 0.5;
 
-const LEAST_SPIKES: usize = 3;
-const LEAST_CALLS_IN_A_SPIKE: u64 = 30;
+const MIN_SPIKES: usize = 3;
+const MIN_CALLS_IN_A_SPIKE: u64 = 30;
 /// How many times the rate of the rest of the hour.
 const SPIKE: f64 = 3.0;
 
@@ -36,7 +36,7 @@ pub(super) fn wait_rising(hours: &[Hour], now: u64) -> Option<Finding> {
             (day.calls, day.waited_s) = (day.calls + hour.calls as f64, day.waited_s + hour.waited_s);
         }
     }
-    let busy: Vec<_> = days.iter().filter(|day| day.calls >= LEAST_CALLS_A_DAY).collect();
+    let busy: Vec<_> = days.iter().filter(|day| day.calls >= MIN_CALLS_A_DAY).collect();
     let (latest, earlier) = busy.split_at_checked(DAYS_COMPARED)?;
     let rise = |day: &&Day| {
         let alike = earlier.iter().filter(|other| (other.calls / day.calls - 1.0).abs() <= LEVEL);
@@ -60,17 +60,17 @@ pub(super) fn wait_rising(hours: &[Hour], now: u64) -> Option<Finding> {
 }
 
 pub(super) fn hourly_spike(hours: &[Hour], now: u64) -> Option<Finding> {
-    let recent = ended(hours, now).filter(|(age, hour)| *age < DAY && hour.calls >= LEAST_CALLS_IN_A_SPIKE);
+    let recent = ended(hours, now).filter(|(age, hour)| *age < DAY && hour.calls >= MIN_CALLS_IN_A_SPIKE);
     let (spikes, calm): (Vec<_>, Vec<_>) = recent.map(|(_, hour)| hour).partition(|hour| {
         let (opening, rest) =
             (hour.opening_calls as f64, hour.calls.saturating_sub(hour.opening_calls) as f64);
         let hurts = hour.refused > 0 || hour.waited_s >= NOTICEABLE_S * opening;
-        hour.opening_calls >= LEAST_CALLS_IN_A_SPIKE
+        hour.opening_calls >= MIN_CALLS_IN_A_SPIKE
             && hurts
             && opening / OPENING as f64 >= SPIKE * rest / (HOUR - OPENING) as f64
     });
     let total = |calls: fn(&Hour) -> u64| spikes.iter().map(|hour| calls(hour) as f64).sum::<f64>();
-    (spikes.len() >= LEAST_SPIKES && spikes.len() > calm.len()).then(|| Finding {
+    (spikes.len() >= MIN_SPIKES && spikes.len() > calm.len()).then(|| Finding {
         code: Code::HourlySpike,
         summary: format!(
             "In {} of the last 24 hours, {} of the calls came in the first five minutes, and queued.",

@@ -4,22 +4,22 @@ use std::collections::{HashMap, VecDeque};
 
 use foldhash::fast::FixedState;
 
-use super::letter::{Note, Reply};
+use super::message::{Command, Reply};
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
 use crate::ledger::Claim;
 use crate::rules::{Lane, Rules};
-use crate::scheduler::{Bounds, Census, Denial, Ticket, Waiter};
+use crate::scheduler::{Bounds, Denial, QueueDepth, Ticket, Waiter};
 use crate::time::{Span, Time};
 
 /// A grant that took this much longer than usual to come is given back: the least arrival margin
 /// would not cover it.
 const FRESH_FOR: Span = Span::millis(25);
 
-/// A grant that stays in the keeper's books.
+/// A grant that stays in the leader's books.
 #[derive(Debug)]
-pub struct Loan {
+pub struct RemoteGrant {
     pub(super) call: u64,
     pub(crate) account: AccountId,
     pub(crate) cost: Cost,
@@ -33,10 +33,10 @@ pub struct Loan {
 pub(super) struct Calls {
     by_number: HashMap<u64, Call, FixedState>,
     last_number: u64,
-    pub census: Census,
+    pub depth: QueueDepth,
     bounds: Bounds,
     pool: Vec<AccountId>,
-    pub answers: VecDeque<(usize, Result<Loan, Denial>)>,
+    pub answers: VecDeque<(usize, Result<RemoteGrant, Denial>)>,
 }
 
 #[derive(Debug)]
@@ -60,14 +60,14 @@ pub(super) enum Stage {
 
 impl Call {
     /// Puts it before books that do not know it.
-    fn present(&self, call: u64, timeline: &Timeline) -> Note {
+    fn present(&self, call: u64, timeline: &Timeline) -> Command {
         let claim = self.claim.clone();
         match self.stage {
             Stage::Waiting(Waiter { cost, seq, expiry, .. }) => {
-                Note::Ask { call, claim, cost, place: seq, expiry: timeline.shared(expiry) }
+                Command::Ask { call, claim, cost, seq: seq, expiry: timeline.shared(expiry) }
             }
             Stage::Out { account, cost, sent, heard, .. } => {
-                Note::Adopt { call, claim, cost, account, sent: timeline.shared(sent), heard }
+                Command::Adopt { call, claim, cost, account, sent: timeline.shared(sent), heard }
             }
         }
     }
@@ -75,8 +75,8 @@ impl Call {
 
 impl Calls {
     pub fn new(rules: &Rules) -> Self {
-        let (by_number, census, pool, answers) = Default::default();
-        let mut calls = Self { by_number, last_number: 0, census, bounds: rules.queue, pool, answers };
+        let (by_number, depth, pool, answers) = Default::default();
+        let mut calls = Self { by_number, last_number: 0, depth, bounds: rules.queue, pool, answers };
         calls.reconfigure(rules);
         calls
     }
@@ -86,20 +86,20 @@ impl Calls {
     }
 
     pub fn in_flight(&self) -> u64 {
-        (self.by_number.len() - self.census.calls) as u64
+        (self.by_number.len() - self.depth.calls) as u64
     }
 
     pub fn get(&mut self, call: u64) -> Option<&mut Call> {
         self.by_number.get_mut(&call)
     }
 
-    pub fn add(&mut self, claim: &Claim, waiter: Waiter, timeline: &Timeline) -> (Ticket, Note) {
+    pub fn add(&mut self, claim: &Claim, waiter: Waiter, timeline: &Timeline) -> (Ticket, Command) {
         self.last_number += 1;
         let (ticket, call) = (
             Ticket::numbered(self.last_number),
             Call { claim: claim.clone(), stage: Stage::Waiting(waiter) },
         );
-        self.census.join(claim.lane, ticket, waiter.bytes);
+        self.depth.join(claim.lane, ticket, waiter.bytes);
         let ask = call.present(self.last_number, timeline);
         self.by_number.insert(self.last_number, call);
         (ticket, ask)
@@ -108,7 +108,7 @@ impl Calls {
     pub fn remove(&mut self, call: u64) -> Option<Call> {
         let call = self.by_number.remove(&call)?;
         if let Stage::Waiting(waiter) = call.stage {
-            self.census.leave(call.claim.lane, waiter.bytes);
+            self.depth.leave(call.claim.lane, waiter.bytes);
         }
         Some(call)
     }
@@ -124,7 +124,7 @@ impl Calls {
             self.by_number.iter().filter(|(_, call)| waits(call)).map(|(n, _)| Ticket::numbered(*n)).collect()
         };
         loop {
-            let call = self.census.next_to_shed(self.bounds, in_lane)?.number();
+            let call = self.depth.next_to_shed(self.bounds, in_lane)?.number();
             if self.is_waiting(call) {
                 self.deny(call, Denial::QueueFull);
                 return Some(call);
@@ -140,8 +140,8 @@ impl Calls {
         }
     }
 
-    /// Returns a note if the grant cannot be used and the call has to be put again.
-    pub fn hear(&mut self, reply: Reply, timeline: &Timeline, now: Time) -> Option<Note> {
+    /// Returns a command if the grant cannot be used and the call has to be put again.
+    pub fn hear(&mut self, reply: Reply, timeline: &Timeline, now: Time) -> Option<Command> {
         let (number, account, probe, at) = match reply {
             Reply::Granted { call, account, probe, at } => (call, account, probe, at),
             Reply::Denied(call, Denial::Late { earliest, why }) => {
@@ -156,17 +156,18 @@ impl Calls {
         let call = self.by_number.get_mut(&number)?;
         let Stage::Waiting(Waiter { token, cost, bytes, .. }) = call.stage else { return None };
         if call.claim.account == AccountId::POOL && !self.pool.is_empty() && !self.pool.contains(&account) {
-            // The keeper has other keys than we have.
+            // The leader has other keys than we have.
             call.claim.account = self.pool[number as usize % self.pool.len()];
             return Some(call.present(number, timeline));
         }
         if now > timeline.local(at) + FRESH_FOR {
             return Some(call.present(number, timeline));
         }
-        self.census.leave(call.claim.lane, bytes);
+        self.depth.leave(call.claim.lane, bytes);
         call.stage = Stage::Out { account, cost, sent: now, heard: false, orphaned: false };
-        let loan = Loan { call: number, account, cost, sent: now, probe, is_early: false, has_turn: false };
-        self.answers.push_back((token, Ok(loan)));
+        let grant =
+            RemoteGrant { call: number, account, cost, sent: now, probe, is_early: false, has_turn: false };
+        self.answers.push_back((token, Ok(grant)));
         None
     }
 
@@ -179,7 +180,7 @@ impl Calls {
     }
 
     /// Calls in flight come first, and then those that wait, the most urgent first.
-    pub fn present_all(&self, timeline: &Timeline) -> Vec<Note> {
+    pub fn present_all(&self, timeline: &Timeline) -> Vec<Command> {
         let mut calls: Vec<_> = self.by_number.iter().collect();
         calls.sort_unstable_by_key(|(number, call)| {
             (matches!(call.stage, Stage::Waiting(_)), std::cmp::Reverse(call.claim.lane.weight), **number)

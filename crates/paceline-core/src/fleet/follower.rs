@@ -1,19 +1,19 @@
-//! One session with the keeper, from the follower's side.
+//! One session with the leader, from the follower's side.
 
-use super::letter::{Application, Bulletin, Letter, Note, Report, Session};
-use super::{LOYAL, NodeId};
+use super::message::{Command, FollowerUpdate, JoinRequest, LeaderUpdate, Message, Session};
+use super::{FALLBACK_DELAY, NodeId};
 use crate::scheduler::Why;
 use crate::time::Time;
 
 #[derive(Debug)]
 pub(super) struct Follower {
-    pub keeper: NodeId,
+    pub leader: NodeId,
     pub session: Session,
     /// On this node's own clock.
     pub gives_up_at: Time,
-    pub notes: Vec<Note>,
+    pub commands: Vec<Command>,
     pub bottlenecks: Vec<(Why, usize)>,
-    application: Option<Box<Application>>,
+    join_request: Option<Box<JoinRequest>>,
     sent: u64,
     received: u64,
     echo: Time,
@@ -22,14 +22,14 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(keeper: NodeId, session: Session, stamp: Time, application: Application, now: Time) -> Self {
+    pub fn new(leader: NodeId, session: Session, stamp: Time, join_request: JoinRequest, now: Time) -> Self {
         Self {
-            keeper,
+            leader,
             session,
-            gives_up_at: now + LOYAL,
-            notes: Vec::new(),
+            gives_up_at: now + FALLBACK_DELAY,
+            commands: Vec::new(),
             bottlenecks: Vec::new(),
-            application: Some(Box::new(application)),
+            join_request: Some(Box::new(join_request)),
             sent: 0,
             received: 0,
             echo: stamp,
@@ -38,7 +38,7 @@ impl Follower {
         }
     }
 
-    /// Whether the keeper has taken in its application.
+    /// Whether the leader has taken in its join request.
     pub fn has_joined(&self) -> bool {
         self.received > 0
     }
@@ -47,23 +47,32 @@ impl Follower {
         self.received
     }
 
-    pub fn acknowledge(&mut self, bulletin: &mut Bulletin, now: Time) {
-        self.owes_echo |= bulletin.round > self.round;
-        (self.echo, self.round, self.gives_up_at) = (bulletin.stamp, bulletin.round, now + LOYAL);
+    pub fn acknowledge(&mut self, update: &mut LeaderUpdate, now: Time) {
+        self.owes_echo |= update.round > self.round;
+        (self.echo, self.round, self.gives_up_at) = (update.stamp, update.round, now + FALLBACK_DELAY);
         self.received += 1;
-        if let Some(bottlenecks) = bulletin.bottlenecks.take() {
+        if let Some(bottlenecks) = update.bottlenecks.take() {
             self.bottlenecks = bottlenecks;
         }
     }
 
-    pub fn has_mail(&self) -> bool {
-        self.owes_echo || !self.notes.is_empty()
+    pub fn has_messages(&self) -> bool {
+        self.owes_echo || !self.commands.is_empty()
     }
 
-    pub fn report(&mut self, from: NodeId, leaving: bool) -> Letter {
+    pub fn report(&mut self, from: NodeId, leaving: bool) -> Message {
         let Self { session, echo, round, sent: serial, .. } = *self;
         (self.sent, self.owes_echo) = (serial + 1, false);
-        let (application, notes) = (self.application.take(), std::mem::take(&mut self.notes));
-        Letter::Report(Report { from, session, serial, echo, round, application, notes, leaving })
+        let (join_request, commands) = (self.join_request.take(), std::mem::take(&mut self.commands));
+        Message::FollowerUpdate(FollowerUpdate {
+            from,
+            session,
+            serial,
+            echo,
+            round,
+            join_request,
+            commands,
+            leaving,
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! One process in a fleet. Its calls take the same steps in every role: only the desk that hears
+//! One process in a fleet. Its calls take the same steps in every role: only the grant server that hears
 //! of them is here or elsewhere.
 
 mod roles;
@@ -7,13 +7,13 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use self::roles::{Role, Seeking};
+use self::roles::{Election, Role};
 pub use self::status::{FleetStatus, Mode};
 use super::NodeId;
-use super::calls::{Call, Calls, Loan, Stage};
-use super::desk::Desk;
-use super::letter::{Note, Reply, Terms};
+use super::calls::{Call, Calls, RemoteGrant, Stage};
+use super::message::{Command, NodeConfig, Reply};
 use super::roster::Roster;
+use super::server::GrantServer;
 use super::timeline::Timeline;
 use crate::cost::Cost;
 use crate::id::AccountId;
@@ -24,22 +24,22 @@ use crate::signal::Reading;
 use crate::time::{Span, Time};
 
 /// How late a silence may be noticed. The leases differ by much more.
-const REVIEW_EVERY: Span = Span::millis(25);
+const TIMEOUT_CHECK_INTERVAL: Span = Span::millis(25);
 
 /// Its times are those of this process, which [`Timeline`] turns into the ledger's.
 #[derive(Debug)]
 pub struct Node {
     id: NodeId,
-    terms: Terms,
+    config: NodeConfig,
     role: Role,
     calls: Calls,
-    desk: Desk,
+    server: GrantServer,
     timeline: Timeline,
-    /// As last heard. The keeper has its own.
+    /// As last heard. The leader has its own.
     roster: Roster,
-    seeking: Seeking,
+    election: Election,
     next_review: Time,
-    last_place: u64,
+    last_seq: u64,
     /// What whoever decides next has to be told.
     rests: BTreeMap<AccountId, Time>,
     untold_halt: Option<bool>,
@@ -51,18 +51,18 @@ impl Node {
     pub(crate) fn new(mut ledger: Ledger, rules: &Rules, id: NodeId, share_for: Option<Span>) -> Self {
         ledger.enter_fleet();
         ledger.set_pool(rules.accounts.iter().map(|(id, _)| *id));
-        let tariff = (*rules.tariff).clone();
+        let limit_set = (*rules.limit_set).clone();
         Self {
             id,
-            roster: Roster::new(tariff.clone()),
-            terms: Terms { tariff, share_for, succeeds: ledger.member().map(NodeId) },
-            role: Role::Adrift,
+            roster: Roster::new(limit_set.clone()),
+            config: NodeConfig { limit_set, share_for, succeeds: ledger.member().map(NodeId) },
+            role: Role::Disconnected,
             calls: Calls::new(rules),
-            desk: Desk::new(ledger),
+            server: GrantServer::new(ledger),
             timeline: Timeline::default(),
-            seeking: Seeking::default(),
+            election: Election::default(),
             next_review: Time::ZERO,
-            last_place: 0,
+            last_seq: 0,
             rests: BTreeMap::new(),
             untold_halt: None,
         }
@@ -73,7 +73,7 @@ impl Node {
     }
 
     pub(crate) fn ledger(&mut self) -> &mut Ledger {
-        &mut self.desk.books.ledger
+        &mut self.server.local.ledger
     }
 
     pub(crate) fn ledger_time(&self, now: Time) -> Time {
@@ -81,24 +81,24 @@ impl Node {
     }
 
     /// Calls of all nodes stand in line by when they came.
-    pub(crate) fn next_place(&mut self, now: Time) -> u64 {
-        self.last_place = self.timeline.shared(now).0.max(self.last_place + 1);
-        self.last_place
+    pub(crate) fn next_seq(&mut self, now: Time) -> u64 {
+        self.last_seq = self.timeline.shared(now).0.max(self.last_seq + 1);
+        self.last_seq
     }
 
-    fn tell(&mut self, note: Note, now: Time) {
+    fn tell(&mut self, command: Command, now: Time) {
         match &mut self.role {
-            Role::Following(follower) => follower.notes.push(note),
-            Role::Keeping(_) | Role::Alone => self.desk.take(self.id, note, self.timeline.shared(now)),
-            Role::Adrift | Role::Gone => {}
+            Role::Follower(follower) => follower.commands.push(command),
+            Role::Leader(_) | Role::Fallback => self.server.take(self.id, command, self.timeline.shared(now)),
+            Role::Disconnected | Role::Left => {}
         }
     }
 
-    /// Hands out the desk's replies.
+    /// Hands out the grant server's replies.
     fn distribute(&mut self, now: Time) {
-        while let Some((to, reply)) = self.desk.next_reply() {
+        while let Some((to, reply)) = self.server.next_reply() {
             match &mut self.role {
-                Role::Keeping(keeper) if to != self.id => keeper.forward(to, reply),
+                Role::Leader(leader) if to != self.id => leader.forward(to, reply),
                 _ => self.hear(reply, now),
             }
         }
@@ -116,34 +116,34 @@ impl Node {
         self.tell(ask, now);
         self.distribute(now);
         while let Some(call) = self.calls.shed() {
-            self.tell(Note::Withdraw(call), now);
+            self.tell(Command::Withdraw(call), now);
         }
         ticket
     }
 
-    pub(crate) fn poll(&mut self, now: Time) -> Option<(usize, Result<Loan, Denial>)> {
+    pub(crate) fn poll(&mut self, now: Time) -> Option<(usize, Result<RemoteGrant, Denial>)> {
         if self.calls.answers.is_empty() {
             self.review_if_due(now);
-            self.desk.serve(self.timeline.shared(now));
+            self.server.serve(self.timeline.shared(now));
             self.distribute(now);
         }
         let (token, mut answer) = self.calls.answers.pop_front()?;
-        if let Ok(loan) = &mut answer {
-            let (scopes, sent) = (self.scopes(loan), self.timeline.shared(loan.sent));
-            loan.is_early = self.ledger().note_granted(&scopes, &loan.cost, sent);
+        if let Ok(grant) = &mut answer {
+            let (scopes, sent) = (self.scopes(grant), self.timeline.shared(grant.sent));
+            grant.is_early = self.ledger().note_granted(&scopes, &grant.cost, sent);
         }
         Some((token, answer))
     }
 
     /// A follower keeps the pace of its own writes in its copy of the ledger.
-    fn scopes(&mut self, loan: &Loan) -> Scopes {
-        let call = self.calls.get(loan.call);
-        call.map_or_else(Scopes::new, |call| self.desk.books.ledger.scopes(&call.claim, loan.account))
+    fn scopes(&mut self, grant: &RemoteGrant) -> Scopes {
+        let call = self.calls.get(grant.call);
+        call.map_or_else(Scopes::new, |call| self.server.local.ledger.scopes(&call.claim, grant.account))
     }
 
     pub(crate) fn next_wake(&self) -> Time {
-        let scheduler = &self.desk.books.scheduler;
-        if scheduler.is_empty() && self.calls.census.calls == 0 {
+        let scheduler = &self.server.local.scheduler;
+        if scheduler.is_empty() && self.calls.depth.calls == 0 {
             return Time::UNKNOWN;
         }
         scheduler.next_wake().map_or(Time::UNKNOWN, |time| self.timeline.local(time)).min(self.next_review)
@@ -151,7 +151,7 @@ impl Node {
 
     fn review_if_due(&mut self, now: Time) {
         if now >= self.next_review {
-            self.next_review = now + REVIEW_EVERY;
+            self.next_review = now + TIMEOUT_CHECK_INTERVAL;
             self.review(now);
         }
     }
@@ -160,111 +160,115 @@ impl Node {
         let (call, shared_now) = (ticket.number(), self.timeline.shared(now));
         let Call { claim, stage } = self.calls.is_waiting(call).then(|| self.calls.remove(call))??;
         let Stage::Waiting(Waiter { cost, .. }) = stage else { return None };
-        let by_desk = self.desk.withdraw((self.id, call), shared_now);
-        self.tell(Note::Withdraw(call), now);
+        let by_server = self.server.withdraw((self.id, call), shared_now);
+        self.tell(Command::Withdraw(call), now);
         let by_copy = || {
-            let (earliest, scope, hindrance) =
-                self.desk.books.ledger.earliest(&claim, &cost, |_, _| 0, shared_now)?;
-            (earliest > shared_now).then_some(Denial::Late { earliest, why: (scope, hindrance) })
+            let (earliest, scope, reason) =
+                self.server.local.ledger.earliest(&claim, &cost, |_, _| 0, shared_now)?;
+            (earliest > shared_now).then_some(Denial::Late { earliest, why: (scope, reason) })
         };
-        Some(match by_desk.or_else(by_copy) {
+        Some(match by_server.or_else(by_copy) {
             Some(Denial::Late { earliest, why }) => {
                 Denial::Late { earliest: self.timeline.local(earliest), why }
             }
-            _ => Denial::Late { earliest: now, why: self.hindrance(&claim) },
+            _ => Denial::Late { earliest: now, why: self.reason(&claim) },
         })
     }
 
-    pub(crate) fn hold(&mut self, loan: &Loan, now: Time) {
-        let (scopes, granted) = (self.scopes(loan), self.timeline.shared(loan.sent));
+    pub(crate) fn hold(&mut self, grant: &RemoteGrant, now: Time) {
+        let (scopes, granted) = (self.scopes(grant), self.timeline.shared(grant.sent));
         self.ledger().note_held(&scopes, granted);
-        self.tell(Note::Hold(loan.call), now);
+        self.tell(Command::Hold(grant.call), now);
     }
 
-    pub(crate) fn write(&mut self, loan: &mut Loan, may_wait: MayWait, now: Time) -> Clearance {
+    pub(crate) fn write(&mut self, grant: &mut RemoteGrant, may_wait: MayWait, now: Time) -> Clearance {
         self.review_if_due(now);
         let shared_now = self.timeline.shared(now);
-        let Some(Call { claim, stage: Stage::Out { sent, orphaned: false, .. } }) = self.calls.get(loan.call)
+        let Some(Call { claim, stage: Stage::Out { sent, orphaned: false, .. } }) =
+            self.calls.get(grant.call)
         else {
             return Clearance::CalledOff;
         };
-        let copy = &mut self.desk.books.ledger;
+        let copy = &mut self.server.local.ledger;
         let clearance = match &mut self.role {
-            Role::Following(_) if copy.is_paused(claim, loan.account, shared_now) => Clearance::CalledOff,
-            Role::Following(follower) => {
-                let scopes = copy.scopes(claim, loan.account);
+            Role::Follower(_) if copy.is_paused(claim, grant.account, shared_now) => Clearance::CalledOff,
+            Role::Follower(follower) => {
+                let scopes = copy.scopes(claim, grant.account);
                 let clearance =
-                    copy.clear_to_write(&scopes, &loan.cost, &mut loan.has_turn, may_wait, shared_now);
+                    copy.clear_to_write(&scopes, &grant.cost, &mut grant.has_turn, may_wait, shared_now);
                 if clearance == Clearance::Now {
-                    copy.note_written(&scopes, &loan.cost, shared_now);
-                    follower.notes.push(Note::Written(loan.call));
+                    copy.note_written(&scopes, &grant.cost, shared_now);
+                    follower.commands.push(Command::Written(grant.call));
                 }
                 clearance
             }
-            _ => self.desk.write((self.id, loan.call), may_wait, shared_now),
+            _ => self.server.write((self.id, grant.call), may_wait, shared_now),
         };
         match clearance {
-            Clearance::Now => (*sent, loan.sent) = (now, now),
+            Clearance::Now => (*sent, grant.sent) = (now, now),
             Clearance::At(turn) => return Clearance::At(now + (turn - shared_now)),
             Clearance::CalledOff => {}
         }
         clearance
     }
 
-    pub(crate) fn unsent(&mut self, loan: &Loan, now: Time) {
-        self.tell(Note::Unsent(loan.call), now);
+    pub(crate) fn unsent(&mut self, grant: &RemoteGrant, now: Time) {
+        self.tell(Command::Unsent(grant.call), now);
     }
 
-    pub(crate) fn answered(&mut self, loan: &Loan, reading: &Reading, now: Time) {
-        let Some(Call { claim, stage: Stage::Out { heard, .. } }) = self.calls.get(loan.call) else { return };
+    pub(crate) fn answered(&mut self, grant: &RemoteGrant, reading: &Reading, now: Time) {
+        let Some(Call { claim, stage: Stage::Out { heard, .. } }) = self.calls.get(grant.call) else {
+            return;
+        };
         *heard = !reading.is_head_only();
-        // The report may never reach the keeper, and the wait that was asked for holds all the same.
-        if !matches!(self.role, Role::Keeping(_) | Role::Alone) && refusal_in(reading).is_some() {
-            let (ledger, now) = (&mut self.desk.books.ledger, self.timeline.shared(now));
+        // The report may never reach the leader, and the wait that was asked for holds all the same.
+        if !matches!(self.role, Role::Leader(_) | Role::Fallback) && refusal_in(reading).is_some() {
+            let (ledger, now) = (&mut self.server.local.ledger, self.timeline.shared(now));
             let mut grant =
-                ledger.adopt(claim, loan.account, &loan.cost, self.timeline.shared(loan.sent), false);
+                ledger.adopt(claim, grant.account, &grant.cost, self.timeline.shared(grant.sent), false);
             ledger.answered(&mut grant, reading, now);
             ledger.finish(grant, None, now);
         }
-        self.tell(Note::Answered(loan.call, reading.clone()), now);
+        self.tell(Command::Answered(grant.call, reading.clone()), now);
     }
 
-    pub(crate) fn finish(&mut self, loan: &Loan, real: Option<Cost>, now: Time) {
-        self.calls.remove(loan.call);
-        self.tell(Note::Finish(loan.call, real), now);
+    pub(crate) fn finish(&mut self, grant: &RemoteGrant, real: Option<Cost>, now: Time) {
+        self.calls.remove(grant.call);
+        self.tell(Command::Finish(grant.call, real), now);
     }
 
     pub(crate) fn rest(&mut self, account: AccountId, until: Time, now: Time) {
         self.rests.insert(account, until);
         self.rests.retain(|_, until| *until > now);
-        self.tell(Note::Rest(account, self.timeline.shared(until)), now);
+        self.tell(Command::Rest(account, self.timeline.shared(until)), now);
     }
 
     pub(crate) fn set_halted(&mut self, halted: bool, now: Time) {
-        self.desk.books.set_halted(halted);
-        self.untold_halt = (!matches!(self.role, Role::Keeping(_))).then_some(halted);
-        self.tell(Note::Halt(halted), now);
+        self.server.local.set_halted(halted);
+        self.untold_halt = (!matches!(self.role, Role::Leader(_))).then_some(halted);
+        self.tell(Command::Halt(halted), now);
     }
 
     pub(crate) fn reconfigure(&mut self, rules: &Rules, now: Time) {
         self.calls.reconfigure(rules);
-        self.terms.tariff = (*rules.tariff).clone();
-        let (tariff, now) = (self.terms.tariff.clone(), self.timeline.shared(now));
+        self.config.limit_set = (*rules.limit_set).clone();
+        let (limit_set, now) = (self.config.limit_set.clone(), self.timeline.shared(now));
         match &mut self.role {
-            Role::Keeping(keeper) => keeper.set_tariff(self.id, tariff, &mut self.desk, now),
-            Role::Following(follower) => follower.notes.push(Note::Retune(Box::new(tariff))),
+            Role::Leader(leader) => leader.set_limit_set(self.id, limit_set, &mut self.server, now),
+            Role::Follower(follower) => follower.commands.push(Command::Retune(Box::new(limit_set))),
             _ => self.retune_copy(now),
         }
-        self.desk.books.scheduler.wake_all();
+        self.server.local.scheduler.wake_all();
     }
 
     fn retune_copy(&mut self, shared_now: Time) {
-        // The fleet's limits keep their order, by which the keeper names them.
-        let fleet = (!self.roster.members.is_empty()).then_some(&self.roster.tariff);
-        let mut tariff = crate::rules::Tariff { groups: BTreeMap::new(), ..self.terms.tariff.clone() };
-        fleet.into_iter().chain([&self.terms.tariff]).for_each(|other| tariff.tighten(other));
-        if tariff != **self.desk.books.ledger.tariff() {
-            self.desk.books.retune(Arc::new(tariff), shared_now);
+        // The fleet's limits keep their order, by which the leader names them.
+        let fleet = (!self.roster.members.is_empty()).then_some(&self.roster.limit_set);
+        let mut limit_set =
+            crate::rules::LimitSet { groups: BTreeMap::new(), ..self.config.limit_set.clone() };
+        fleet.into_iter().chain([&self.config.limit_set]).for_each(|other| limit_set.tighten(other));
+        if limit_set != **self.server.local.ledger.limit_set() {
+            self.server.local.retune(Arc::new(limit_set), shared_now);
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use crate::time::{Span, Time};
 
-/// Clocks drift, so what a letter showed is kept for only once or twice this long.
+/// Clocks drift, so what a message showed is kept for only once or twice this long.
 const REMEMBERED: Span = Span::secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Timeline {
-    /// How far the ledger's clock is ahead, by the quickest letter of this span and of the last.
+    /// How far the ledger's clock is ahead, by the quickest message of this span and of the last.
     ahead: [i64; 2],
     span_ends: Time,
 }
@@ -18,7 +18,7 @@ impl Timeline {
         Self { ahead: [shared.0.wrapping_sub(local.0).cast_signed(); 2], span_ends: local + REMEMBERED }
     }
 
-    /// A letter that was stamped `shared` has come at `local`.
+    /// A message that was stamped `shared` has come at `local`.
     pub fn observe(&mut self, local: Time, shared: Time) {
         let seen = shared.0.wrapping_sub(local.0).cast_signed();
         if local >= self.span_ends {

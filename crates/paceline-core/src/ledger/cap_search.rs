@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::rate_search::Progress;
+use super::rate_search::SearchStep;
 
 /// Rounds of `cap` calls before one more is tried. It doubles each time the cap holds.
 const FIRST_CALM: u32 = 4;
@@ -56,19 +56,19 @@ impl CapSearch {
         stated || self.late_refusals < 2
     }
 
-    pub fn accepted(&mut self, in_flight: u32) -> Progress {
+    pub fn accepted(&mut self, in_flight: u32) -> SearchStep {
         self.accepted = self.accepted.saturating_add(1);
         self.at_cap += u32::from(in_flight >= self.cap);
         // A higher cap shows itself at once, so a trial is short.
         let on_trial = self.proven.is_some_and(|proven| proven < self.cap);
         if self.at_cap < self.cap.saturating_mul(if on_trial { 4 * FIRST_CALM } else { self.calm }) {
             let unused = on_trial && self.step > 2 && self.accepted > 100 * self.cap;
-            return if unused { Progress::Lifted } else { Progress::Unchanged };
+            return if unused { SearchStep::Lifted } else { SearchStep::Unchanged };
         }
         self.proven = Some(self.cap);
         self.cap = self.cap.saturating_add(self.step);
         self.step = (2 * self.step).min(self.cap);
         (self.accepted, self.at_cap) = (0, 0);
-        Progress::Raised
+        SearchStep::Raised
     }
 }

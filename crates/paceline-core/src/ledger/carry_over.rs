@@ -15,7 +15,7 @@ use super::meter::Meter;
 use super::notice::Event;
 use crate::id::{AccountId, Id};
 use crate::limit::Limit;
-use crate::rules::{Group, Tariff};
+use crate::rules::{Group, LimitSet};
 use crate::time::{Span, Time};
 
 /// A limit that has just appeared in a group, and may be an old one under a new name.
@@ -54,12 +54,12 @@ fn has_limit_for(group: Option<&Group>, counter: &Counter) -> bool {
 }
 
 impl Ledger {
-    /// Comes between the change of tariff and the retuning of the meters, which drops counts that have
+    /// Comes between the change of limit set and the retuning of the meters, which drops counts that have
     /// no limit. `old` is not known after a restart.
-    pub(super) fn carry_over(&mut self, old: Option<&Tariff>, now: Time) {
-        let tariff = std::sync::Arc::clone(&self.common.tariff);
-        let new_limits = self.new_limits(&tariff, old);
-        let is_left = |scope: &Scope, meter: &Meter| match tariff.groups.get(&scope.group) {
+    pub(super) fn carry_over(&mut self, old: Option<&LimitSet>, now: Time) {
+        let limit_set = std::sync::Arc::clone(&self.common.limit_set);
+        let new_limits = self.new_limits(&limit_set, old);
+        let is_left = |scope: &Scope, meter: &Meter| match limit_set.groups.get(&scope.group) {
             Some(group) => meter.counters.iter().any(|counter| !has_limit_for(Some(group), counter)),
             None => scope.group != Directory::UNSORTED && self.directory.name(scope.group).is_none(),
         };
@@ -68,12 +68,12 @@ impl Ledger {
         for scope in left.map(|(scope, _)| *scope).collect::<Vec<_>>() {
             let was = old.and_then(|old| old.groups.get(&scope.group));
             let mut heirs = self.move_counts(scope, was, &new_limits, now, &mut events);
-            if tariff.groups.contains_key(&scope.group) {
+            if limit_set.groups.contains_key(&scope.group) {
                 continue;
             }
             if let (Some(old), true) = (old, heirs.is_empty()) {
                 // Any of the new routes may be the one that was refused.
-                let new = tariff.groups.iter().filter(|(id, _)| !old.groups.contains_key(id));
+                let new = limit_set.groups.iter().filter(|(id, _)| !old.groups.contains_key(id));
                 heirs.extend(new.filter_map(|(id, new)| {
                     Some(Scope { group: *id, part: part_in(new, scope, was)?, ..scope })
                 }));
@@ -83,7 +83,7 @@ impl Ledger {
         self.tell(Self::account_scope(AccountId::EVERYONE), &mut events);
     }
 
-    fn new_limits<'a>(&self, tariff: &'a Tariff, old: Option<&Tariff>) -> Vec<NewLimit<'a>> {
+    fn new_limits<'a>(&self, limit_set: &'a LimitSet, old: Option<&LimitSet>) -> Vec<NewLimit<'a>> {
         let kind = |id: Id, limit: &Limit| (id, limit.unit(), limit.rate.period.0);
         let mut known = HashSet::<_, FixedState>::default();
         for (scope, meter) in &self.meters.by_scope {
@@ -95,9 +95,13 @@ impl Ledger {
             known.extend(group.limits.iter().map(|limit| kind(*id, limit)));
         }
         let mut new_limits = Vec::new();
-        for (&id, group) in &tariff.groups {
+        for (&id, group) in &limit_set.groups {
             let limits = group.limits.iter().filter(|limit| !known.contains(&kind(id, limit)));
-            new_limits.extend(limits.map(|limit| NewLimit { id, group, limit: limit.less(tariff.headroom) }));
+            new_limits.extend(limits.map(|limit| NewLimit {
+                id,
+                group,
+                limit: limit.less(limit_set.headroom),
+            }));
         }
         new_limits
     }
@@ -112,7 +116,7 @@ impl Ledger {
         events: &mut Vec<Event>,
     ) -> Vec<Scope> {
         let cx = self.common.at(now);
-        let (group, mut heirs) = (cx.tariff.groups.get(&scope.group), Vec::new());
+        let (group, mut heirs) = (cx.limit_set.groups.get(&scope.group), Vec::new());
         let counters = self.meters.get(scope, &cx).counters.iter();
         for mut counter in counters.filter(|it| !has_limit_for(group, it)).cloned().collect::<Vec<_>>() {
             counter.close(&cx);
@@ -175,15 +179,15 @@ impl Ledger {
             let meter = self.meters.get(scope, &cx);
             let mut counters = meter.counters.clone();
             meter.counters.iter_mut().for_each(|counter| *counter = counter.emptied());
-            let (gauges, pause, learner) =
-                (std::mem::take(&mut meter.gauges), meter.pause.take(), meter.learner.take());
+            let (quotas, pause, learner) =
+                (std::mem::take(&mut meter.quotas), meter.pause.take(), meter.learner.take());
 
             let heir = self.meters.get(Scope { account: new, ..scope }, &cx);
             for (own, counter) in heir.counters.iter_mut().zip(&mut counters) {
                 counter.close(&cx);
                 own.absorb(counter, &cx);
             }
-            (heir.gauges, heir.pause, heir.learner) = (gauges, pause, learner);
+            (heir.quotas, heir.pause, heir.learner) = (quotas, pause, learner);
             heir.interrupt_pause();
         }
     }

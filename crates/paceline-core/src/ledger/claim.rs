@@ -8,7 +8,7 @@ use super::Context;
 use super::latency::Margin;
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
-use crate::rules::{Lane, Place};
+use crate::rules::{Lane, ScopeKey};
 use crate::time::Time;
 
 /// Everything but its cost that decides when a call may go. Calls with equal claims wait in one line.
@@ -16,10 +16,10 @@ use crate::time::Time;
 pub struct Claim {
     pub account: AccountId,
     /// The first is the account itself.
-    pub places: SmallVec<[Place; 2]>,
-    /// The place that a refusal pauses, unless the provider says otherwise.
+    pub scope_keys: SmallVec<[ScopeKey; 2]>,
+    /// The scope key that a refusal pauses, unless the provider says otherwise.
     pub refusals: usize,
-    /// The place whose quotas the answer's headers describe.
+    /// The scope key whose quotas the answer's headers describe.
     pub quotas: usize,
     pub endpoint: Endpoint,
     pub lane: Lane,
@@ -29,7 +29,7 @@ pub struct Claim {
 impl Claim {
     /// For a claim that another process made.
     pub(crate) fn is_sound(&self) -> bool {
-        self.refusals.max(self.quotas) < self.places.len() && self.lane.weight > 0
+        self.refusals.max(self.quotas) < self.scope_keys.len() && self.lane.weight > 0
     }
 }
 
@@ -64,11 +64,11 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub(super) fn of(place: Place, account: AccountId) -> Self {
+    pub(super) fn of(key: ScopeKey, account: AccountId) -> Self {
         Self {
-            account: if place.shared { AccountId::EVERYONE } else { account },
-            group: place.group,
-            part: place.part,
+            account: if key.shared { AccountId::EVERYONE } else { account },
+            group: key.group,
+            part: key.part,
         }
     }
 
@@ -96,12 +96,12 @@ pub struct Blocked {
     pub until: Time,
     /// No report can bring `until` much closer, so a call that cannot wait so long may be told now.
     pub certain: bool,
-    pub hindrance: Hindrance,
+    pub reason: WaitReason,
 }
 
 /// The kind of thing in the way, for messages and status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Hindrance {
+pub enum WaitReason {
     /// The configured limit at this position in its group.
     Limit(usize),
     Concurrency,
@@ -120,7 +120,7 @@ pub enum Hindrance {
     Share,
 }
 
-impl Hindrance {
+impl WaitReason {
     pub fn kind(self) -> &'static str {
         match self {
             Self::Limit(_) => "limit",
@@ -185,7 +185,7 @@ impl Grant {
             refusals: claim.refusals,
             quotas: claim.quotas,
             endpoint: claim.endpoint,
-            part: claim.places[claim.quotas].part,
+            part: claim.scope_keys[claim.quotas].part,
             scopes,
             cost: *cost,
             sent: cx.now,

@@ -1,4 +1,4 @@
-//! The ledger in a fleet. The keeper's is the true one, and the other nodes hold copies of it, in
+//! The ledger in a fleet. The leader's is the true one, and the other nodes hold copies of it, in
 //! the saved format, from which any of them can go on.
 
 use std::borrow::Cow;
@@ -9,27 +9,27 @@ use foldhash::fast::FixedState;
 
 use super::claim::{Claim, Grant, Scope, Stage};
 use super::meter::Meter;
-use super::saved::{FORMAT, Line, Unreadable, write};
+use super::saved::{FORMAT, Record, Unreadable, write};
 use super::share::{Portion, Share};
 use super::{Context, Ledger};
 use crate::cost::Cost;
 use crate::id::AccountId;
 use crate::time::{Span, Time};
 
-/// A node that joins gets the whole ledger in one letter, which has to arrive within a lease.
-const MOST_SHARED_SCOPES: usize = 20_000;
+/// A node that joins gets the whole ledger in one message, which has to arrive within a lease.
+const MAX_SHARED_SCOPES: usize = 20_000;
 /// How long calls in flight that we do not know of are taken to last, at least and at most.
 const BLIND_FOR: (Span, Span) = (Span::SECOND, Span::secs(5));
 
-/// What the keeper has yet to tell the others.
+/// What the leader has yet to tell the others.
 #[derive(Debug, Default)]
 pub(super) struct News {
     changed: HashSet<Scope, FixedState>,
     directory: bool,
-    /// It must not wait for the next beat.
+    /// It must not wait for the next heartbeat.
     pressing: bool,
     /// Scopes whose calls wait for the others to have this round.
-    promised: VecDeque<(u64, Scope)>,
+    reserved_ahead: VecDeque<(u64, Scope)>,
 }
 
 impl News {
@@ -38,9 +38,9 @@ impl News {
         self.pressing |= pressing;
     }
 
-    pub fn promised(&mut self, scope: Scope, round: u64) {
+    pub fn reserved_ahead(&mut self, scope: Scope, round: u64) {
         self.changed(scope, true);
-        self.promised.push_back((round, scope));
+        self.reserved_ahead.push_back((round, scope));
     }
 
     pub fn directory_changed(&mut self) {
@@ -64,7 +64,7 @@ impl Meter {
 
 impl Ledger {
     pub(crate) fn enter_fleet(&mut self) {
-        self.most_scopes = MOST_SHARED_SCOPES;
+        self.max_scopes = MAX_SHARED_SCOPES;
     }
 
     /// Which member of a fleet last wrote to this ledger, perhaps in an earlier run.
@@ -81,26 +81,27 @@ impl Ledger {
     pub(crate) fn set_portion(&mut self, portion: Portion, blind_since: Option<Time>, now: Time) {
         let blind_for = self.common.latency.occupancy().times(2.0).clamp(BLIND_FOR.0, BLIND_FOR.1);
         let blind_until = blind_since.map_or(Time::ZERO, |since| since + blind_for);
-        let ongoing = self.common.share.as_ref().filter(|old| old.is_apart()).map(|old| old.stretch);
-        let stretch = ongoing.unwrap_or(self.member.unwrap_or(0) ^ now.0);
-        let mut share = Share::new(portion, stretch, blind_until, now);
-        match self.common.share.as_deref().filter(|old| !old.is_alone()) {
-            _ if share.is_alone() => self.news = None,
+        let ongoing =
+            self.common.share.as_ref().filter(|old| old.is_partitioned()).map(|old| old.partition_epoch);
+        let partition_epoch = ongoing.unwrap_or(self.member.unwrap_or(0) ^ now.0);
+        let mut share = Share::new(portion, partition_epoch, blind_until, now);
+        match self.common.share.as_deref().filter(|old| !old.is_fallback()) {
+            _ if share.is_fallback() => self.news = None,
             Some(old) => (share.next_round, share.agreed_round) = (old.next_round, old.agreed_round),
             None => {
-                self.forget_promises();
+                self.forget_reservations();
                 self.news = Some(Box::default());
             }
         }
-        if !share.is_apart() {
-            self.reunite(now);
+        if !share.is_partitioned() {
+            self.end_partition(now);
         }
         self.common.share = Some(Box::new(share));
     }
 
-    fn forget_promises(&mut self) {
+    fn forget_reservations(&mut self) {
         for counter in self.meters.by_scope.values_mut().flat_map(Meter::all_counters) {
-            counter.take_promise();
+            counter.take_reservation();
         }
     }
 
@@ -109,10 +110,10 @@ impl Ledger {
         (self.common.share, self.news) = (None, None);
     }
 
-    fn reunite(&mut self, now: Time) {
+    fn end_partition(&mut self, now: Time) {
         let cx = self.common.at(now);
         for (scope, meter) in &mut self.meters.by_scope {
-            if meter.reunite(&cx) {
+            if meter.end_partition(&cx) {
                 self.unsaved.push(*scope);
                 self.news.iter_mut().for_each(|news| news.changed(*scope, false));
             }
@@ -139,33 +140,33 @@ impl Ledger {
     pub(crate) fn agree(&mut self, round: u64) -> Vec<Scope> {
         let (Some(news), Some(share)) = (&mut self.news, &mut self.common.share) else { return Vec::new() };
         share.agreed_round = share.agreed_round.max(round);
-        let agreed = news.promised.partition_point(|(promised, _)| *promised <= round);
-        news.promised.drain(..agreed).map(|(_, scope)| scope).collect()
+        let agreed = news.reserved_ahead.partition_point(|(reserved_ahead, _)| *reserved_ahead <= round);
+        news.reserved_ahead.drain(..agreed).map(|(_, scope)| scope).collect()
     }
 
     pub(crate) fn whole_copy(&self, now: Time) -> Vec<u8> {
         self.copy_of(self.meters.by_scope.keys(), true, now)
     }
 
-    /// The copy of a keeper that will spend no more, which is exact.
+    /// The copy of a leader that will spend no more, which is exact.
     pub(crate) fn last_copy(&mut self, now: Time) -> Vec<u8> {
-        self.forget_promises();
+        self.forget_reservations();
         let mut out = self.whole_copy(now);
-        write(&mut out, &Line::Closed);
+        write(&mut out, &Record::Closed);
         out
     }
 
     fn copy_of<'a>(&self, scopes: impl Iterator<Item = &'a Scope>, directory: bool, now: Time) -> Vec<u8> {
         let (mut out, cx) = (Vec::new(), self.common.at(now));
-        write(&mut out, &Line::Format(FORMAT));
-        write(&mut out, &Line::Clock(cx.clock));
-        write(&mut out, &Line::Halted(self.halted));
-        write(&mut out, &Line::Latency(Cow::Borrowed(cx.latency)));
+        write(&mut out, &Record::Format(FORMAT));
+        write(&mut out, &Record::Clock(cx.clock));
+        write(&mut out, &Record::Halted(self.halted));
+        write(&mut out, &Record::Latency(Cow::Borrowed(cx.latency)));
         if directory {
-            write(&mut out, &Line::Directory(Cow::Borrowed(&self.directory)));
+            write(&mut out, &Record::Directory(Cow::Borrowed(&self.directory)));
         }
         for (scope, meter) in scopes.filter_map(|scope| self.meters.by_scope.get_key_value(scope)) {
-            write(&mut out, &Line::Meter(*scope, Cow::Owned(meter.copy(&cx))));
+            write(&mut out, &Record::Meter(*scope, Cow::Owned(meter.copy(&cx))));
         }
         out
     }
@@ -177,8 +178,8 @@ impl Ledger {
         self.directory_unsaved |= halted != self.halted;
         let cx = self.common.at(now);
         for (scope, mut meter) in meters {
-            meter.retune(cx.tariff.groups.get(&scope.group), &cx);
-            // A refusal that we have had may not have reached the keeper yet.
+            meter.retune(cx.limit_set.groups.get(&scope.group), &cx);
+            // A refusal that we have had may not have reached the leader yet.
             let old = self.meters.by_scope.remove(&scope);
             let (ours, writes) = old.map(|old| (old.pause, old.writes)).unwrap_or_default();
             meter.writes = writes;
@@ -191,7 +192,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Goes on from a copy whose keeper has fallen silent.
+    /// Goes on from a copy whose leader has fallen silent.
     pub(crate) fn take_over(&mut self, now: Time) {
         let cx = self.common.at(now);
         for meter in self.meters.by_scope.values_mut() {
@@ -203,18 +204,18 @@ impl Ledger {
 
     /// Goes on from `stored`, which was loaded. Returns what this ledger was, to be joined to it.
     pub(crate) fn replace_with(&mut self, mut stored: Self, closed: bool, now: Time) -> Self {
-        stored.common.tariff = Arc::clone(&self.common.tariff);
+        stored.common.limit_set = Arc::clone(&self.common.limit_set);
         stored.resume(closed, now);
-        stored.retune(Arc::clone(&self.common.tariff), now);
+        stored.retune(Arc::clone(&self.common.limit_set), now);
         (stored.pool, stored.member) = (self.pool.clone(), self.member);
-        (stored.most_scopes, stored.directory_unsaved) = (self.most_scopes, true);
+        (stored.max_scopes, stored.directory_unsaved) = (self.max_scopes, true);
         stored.unsaved = stored.meters.by_scope.keys().copied().collect();
         std::mem::replace(self, stored)
     }
 
     /// Takes in the copy of a node that joins.
     pub(crate) fn join_copy(&mut self, lines: &[u8], now: Time) -> Result<(), Unreadable> {
-        let mut other = Self::new(Arc::clone(&self.common.tariff), self.common.clock);
+        let mut other = Self::new(Arc::clone(&self.common.limit_set), self.common.clock);
         other.load(lines)?;
         self.join(other, now);
         Ok(())
@@ -225,9 +226,9 @@ impl Ledger {
         let cx = self.common.at(now);
         let (Some(share), Some(news)) = (cx.share, &mut self.news) else { return };
         for (scope, mut theirs) in other.meters.by_scope {
-            theirs.retune(cx.tariff.groups.get(&scope.group), &cx);
+            theirs.retune(cx.limit_set.groups.get(&scope.group), &cx);
             theirs.interrupt_pause();
-            if !theirs.is_spent(&cx) {
+            if !theirs.can_be_dropped(&cx) {
                 self.meters.get(scope, &cx).join(theirs, share, &cx);
                 self.unsaved.push(scope);
                 news.changed(scope, true);
@@ -239,7 +240,7 @@ impl Ledger {
         }
     }
 
-    /// A grant for an attempt that another keeper charged. It takes a slot, and can be reported on.
+    /// A grant for an attempt that another leader charged. It takes a slot, and can be reported on.
     pub(crate) fn adopt(
         &mut self,
         claim: &Claim,

@@ -4,8 +4,8 @@ mod shared;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::shared::Cover;
-use self::shared::Promise;
+use self::shared::Reservation;
+pub(super) use self::shared::ReservationState;
 use super::Context;
 use super::bucket::Bucket;
 use super::latency::{Margin, Pace};
@@ -27,15 +27,17 @@ pub(super) struct Counter {
     pub rate: Rate,
     count: Count,
     pace: Option<Pace>,
-    standing: Standing,
+    #[serde(rename = "standing")]
+    authority: Authority,
     /// Granted, and still waiting for a connection.
     #[serde(deserialize_with = "crate::saved_number::count")]
     held: u64,
     /// How much more may be spent before the saved copy would say too little.
     #[serde(deserialize_with = "crate::saved_number::count")]
     prepaid: u64,
-    #[serde(default, skip_serializing_if = "Promise::is_none")]
-    promise: Promise,
+    #[serde(default, skip_serializing_if = "Reservation::is_none")]
+    #[serde(rename = "promise")]
+    reservation: Reservation,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +50,7 @@ enum Count {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Standing {
+enum Authority {
     Ceiling,
     /// From `initial_limits`: answers may change it.
     Provisional,
@@ -58,7 +60,7 @@ enum Standing {
 
 impl Counter {
     pub fn new(limit: &Limit, cx: &Context<'_>) -> Self {
-        let limit = limit.less(cx.tariff.headroom);
+        let limit = limit.less(cx.limit_set.headroom);
         let (count, even) = match &limit.shape {
             Shape::Even => (Count::Window(Window::default()), true),
             Shape::Free => (Count::Window(Window::default()), false),
@@ -67,18 +69,27 @@ impl Counter {
                 (Count::Calendar { schedule: Box::new(schedule.clone()), period: Period::default() }, *even)
             }
         };
-        let standing = if limit.provisional { Standing::Provisional } else { Standing::Ceiling };
+        let authority = if limit.provisional { Authority::Provisional } else { Authority::Ceiling };
         let pace = even.then(Pace::default);
-        let promise = Promise::default();
-        Self { unit: limit.unit(), rate: limit.rate, count, pace, standing, held: 0, prepaid: 0, promise }
+        let reservation = Reservation::default();
+        Self {
+            unit: limit.unit(),
+            rate: limit.rate,
+            count,
+            pace,
+            authority,
+            held: 0,
+            prepaid: 0,
+            reservation,
+        }
     }
 
     pub fn binds(&self) -> bool {
-        self.standing != Standing::Superseded
+        self.authority != Authority::Superseded
     }
 
     pub fn is_provisional(&self) -> bool {
-        self.standing == Standing::Provisional
+        self.authority == Authority::Provisional
     }
 
     pub fn is_paced(&self) -> bool {
@@ -266,11 +277,11 @@ impl Counter {
         else {
             return false;
         };
-        let before = (self.rate, self.standing);
+        let before = (self.rate, self.authority);
         let (own, window) = (self.window(), quota.window.map(Span::from));
         let reset = quota.reset.map(|reset| Span::from(reset.after));
         match (&mut self.count, window, reset) {
-            _ if quota.refill.is_some() => self.standing = Standing::Superseded,
+            _ if quota.refill.is_some() => self.authority = Authority::Superseded,
             // A rate alone, as Amazon states it.
             (Count::Bucket { .. }, Some(window), _) if quota.remaining.is_none() => {
                 self.rate = Rate::new(limit, window)
@@ -279,14 +290,14 @@ impl Counter {
             (Count::Bucket { burst, .. }, None, None) if limit >= 1.0 && limit as u64 != *burst => {
                 (self.rate, *burst) = (Rate::new(limit.floor(), own), limit as u64);
             }
-            (_, Some(window), _) if window == self.rate.period => self.standing = Standing::Superseded,
-            (_, None, Some(reset)) if reset <= own + Span::SECOND => self.standing = Standing::Superseded,
+            (_, Some(window), _) if window == self.rate.period => self.authority = Authority::Superseded,
+            (_, None, Some(reset)) if reset <= own + Span::SECOND => self.authority = Authority::Superseded,
             (Count::Window(_), None, None) if limit as u64 > self.rate.count => {
                 self.rate.count = limit as u64
             }
             _ => {}
         }
-        before != (self.rate, self.standing)
+        before != (self.rate, self.authority)
     }
 
     /// Takes over what was spent under the same limit before a reload or restart, if `old` is that.
@@ -301,7 +312,7 @@ impl Counter {
         if !same {
             return false;
         }
-        if self.is_provisional() && old.standing != Standing::Ceiling {
+        if self.is_provisional() && old.authority != Authority::Ceiling {
             *self = old.clone();
             return true;
         }
@@ -311,7 +322,7 @@ impl Counter {
             (count, kept) => *count = kept.clone(),
         }
         self.pace = self.pace.map(|pace| old.pace.unwrap_or(pace));
-        (self.held, self.promise) = (old.held, old.promise);
+        (self.held, self.reservation) = (old.held, old.reservation);
         true
     }
 

@@ -8,8 +8,8 @@ use super::claim::Endpoint;
 use crate::id::Id;
 
 /// Past either bound the entries are dropped, and learned again from the next answers.
-const MOST_ENDPOINTS: usize = 10_000;
-const MOST_BUCKETS: usize = 1000;
+const MAX_ENDPOINTS: usize = 10_000;
+const MAX_BUCKETS: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Directory {
@@ -43,7 +43,7 @@ impl Directory {
         if self.bucket_of(endpoint) == Some(bucket) {
             return (bucket, false);
         }
-        if self.families.len() + self.endpoints.len() >= MOST_ENDPOINTS || self.names.len() >= MOST_BUCKETS {
+        if self.families.len() + self.endpoints.len() >= MAX_ENDPOINTS || self.names.len() >= MAX_BUCKETS {
             *self = Self::default();
         }
         self.names.entry(bucket).or_insert_with(|| name.to_owned());

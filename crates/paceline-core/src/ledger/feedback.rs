@@ -1,18 +1,18 @@
 //! What a meter makes of the provider's answers: quotas, refusals, and the end of a pause.
 
 use super::Context;
-use super::gauge::{Gauge, Sighting};
-use super::learner::Aftermath;
+use super::advertised::{AdvertisedQuota, QuotaSample};
+use super::learner::Evidence;
 use super::meter::Meter;
 use super::notice::Event;
 use super::pause::{Pause, Refusal};
-use super::reset::Between;
+use super::reset::TimeRange;
 use crate::cost::{Cost, Unit};
 use crate::limit::Rate;
 use crate::signal::{Quota, Reset};
 use crate::time::{Span, Time};
 
-const MOST_GAUGES: usize = 16;
+const MAX_QUOTAS: usize = 16;
 
 impl Meter {
     /// `place` puts a stated reset on our timeline.
@@ -20,7 +20,7 @@ impl Meter {
         &mut self,
         quotas: &[Quota],
         (cost, sent): (&Cost, Time),
-        place: impl Fn(Reset) -> Between,
+        place: impl Fn(Reset) -> TimeRange,
         cx: &Context<'_>,
         events: &mut Vec<Event>,
     ) {
@@ -34,25 +34,25 @@ impl Meter {
                 continue;
             }
             let (amount, unanswered) = (cost.of(unit), self.unanswered.of(unit));
-            let sighting = Sighting { quota, reset: quota.reset.map(&place), sent, amount, unanswered };
-            let index = match self.gauges.iter().position(|gauge| gauge.is(unit, quota)) {
+            let sample = QuotaSample { quota, reset: quota.reset.map(&place), sent, amount, unanswered };
+            let index = match self.quotas.iter().position(|advertised| advertised.is(unit, quota)) {
                 Some(index) => index,
-                None if self.gauges.len() == MOST_GAUGES || self.is_bucket_rate(unit, quota) => continue,
+                None if self.quotas.len() == MAX_QUOTAS || self.is_bucket_rate(unit, quota) => continue,
                 None => {
                     events.extend(self.difference(unit, quota));
-                    self.gauges.push(Gauge::new(unit, &sighting, cx.now));
-                    self.gauges.len() - 1
+                    self.quotas.push(AdvertisedQuota::new(unit, &sample, cx.now));
+                    self.quotas.len() - 1
                 }
             };
-            let gauge = &mut self.gauges[index];
-            let alone = gauge.neighbour_rate() == 0.0;
-            self.unsaved |= gauge.observe(&sighting, cx);
-            if alone && gauge.neighbour_rate() > 0.0 {
-                events.push(Event::Neighbour(gauge.neighbour_rate()));
+            let advertised = &mut self.quotas[index];
+            let alone = advertised.external_rate() == 0.0;
+            self.unsaved |= advertised.observe(&sample, cx);
+            if alone && advertised.external_rate() > 0.0 {
+                events.push(Event::ExternalUsage(advertised.external_rate()));
             }
         }
         // A quota that the provider has stopped mentioning holds until its reset, and no longer.
-        self.gauges.retain(|gauge| gauge.last_seen == cx.now || cx.now < gauge.stale_at());
+        self.quotas.retain(|advertised| advertised.last_seen == cx.now || cx.now < advertised.stale_at());
     }
 
     pub fn revise_counters(&mut self, quotas: &[Quota]) {
@@ -84,21 +84,21 @@ impl Meter {
 
     /// The call ended without saying what is left. `accepted` means that the provider served it.
     pub fn read_silence(&mut self, cost: &Cost, sent: Time, accepted: bool) {
-        self.gauges.retain(|gauge| !accepted || sent < gauge.stale_at());
-        self.gauges.iter_mut().for_each(|gauge| gauge.assume_spent(cost.of(gauge.unit)));
+        self.quotas.retain(|advertised| !accepted || sent < advertised.stale_at());
+        self.quotas.iter_mut().for_each(|advertised| advertised.assume_spent(cost.of(advertised.unit)));
     }
 
     pub fn refuse(&mut self, refusal: Refusal, cx: &Context<'_>, events: &mut Vec<Event>) {
-        self.gauges.iter_mut().for_each(|gauge| gauge.refused(cx.now));
+        self.quotas.iter_mut().for_each(|advertised| advertised.refused(cx.now));
         let before = self.pause.as_ref().map(|pause| (pause.until, pause.episode.failed_probes));
         match &mut self.pause {
-            Some(pause) => pause.refused_again(refusal, cx.tariff, cx.now),
+            Some(pause) => pause.refused_again(refusal, cx.limit_set, cx.now),
             // A straggler from before the last pause, which has been dealt with.
             None if refusal.sent < self.resumed && refusal.wait.is_none() => return,
             None => {
                 let refusal =
                     Refusal { unexplained: refusal.unexplained && refusal.sent >= self.resumed, ..refusal };
-                self.pause = Some(Box::new(Pause::begin(refusal, cx.tariff, cx.now)));
+                self.pause = Some(Box::new(Pause::begin(refusal, cx.limit_set, cx.now)));
             }
         }
         let Some(pause) = &self.pause else { return };
@@ -145,7 +145,7 @@ impl Meter {
         if pause.episode.unexplained && pause.episode.longest_stated != Some(Span::ZERO) {
             let paced =
                 self.counters.iter().filter(|counter| counter.unit == Unit::REQUESTS && counter.is_paced());
-            let aftermath = Aftermath {
+            let aftermath = Evidence {
                 episode: &pause.episode,
                 history: &self.history,
                 probe_sent,

@@ -9,14 +9,14 @@ use crate::time::{Span, Time};
 const THINNED_AT: usize = 32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct History {
+pub(super) struct SendLog {
     /// Moments of sending, each with the total before it.
     marks: VecDeque<(Time, u64)>,
     #[serde(deserialize_with = "crate::saved_number::count")]
     total: u64,
 }
 
-impl History {
+impl SendLog {
     /// Sends within `slice` of a mark share it.
     pub fn record(&mut self, now: Time, amount: u64, slice: Span) {
         if self.marks.back().is_none_or(|(time, _)| now > *time + slice) {
@@ -42,8 +42,8 @@ impl History {
         self.marks.iter().map(|(time, before)| (*time, self.total.saturating_sub(*before)))
     }
 
-    pub fn forget_before(&mut self, time: Time, most_marks: usize) {
-        while self.marks.len() > most_marks || self.marks.front().is_some_and(|(mark, _)| *mark < time) {
+    pub fn forget_before(&mut self, time: Time, max_marks: usize) {
+        while self.marks.len() > max_marks || self.marks.front().is_some_and(|(mark, _)| *mark < time) {
             self.marks.pop_front();
         }
     }

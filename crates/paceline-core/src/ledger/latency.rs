@@ -7,8 +7,8 @@ use crate::time::{Span, Time};
 /// Timers wake late. A pace may make up this much, or lateness would be lost throughput.
 pub(super) const CATCH_UP: Span = Span::millis(3);
 
-pub(crate) const LEAST_MARGIN: Span = Span::millis(25);
-const MOST_MARGIN: Span = Span::secs(30);
+pub(crate) const MIN_MARGIN: Span = Span::millis(25);
+const MAX_MARGIN: Span = Span::secs(30);
 
 /// Until this many answers have come, their spread says nothing.
 const WARM_UP: u32 = 4;
@@ -61,7 +61,7 @@ impl Latency {
     }
 
     /// How long to wait for an answer that others depend on, before sending another call.
-    pub fn patience(&self) -> Span {
+    pub fn answer_timeout(&self) -> Span {
         self.mean().times(2.0) + Span::SECOND
     }
 
@@ -79,7 +79,7 @@ impl Latency {
         let spread = Span::from_secs_f64(4.0 * self.deviation * doubt);
         Margin {
             spread: if self.samples < WARM_UP { Span::LONGEST } else { spread },
-            slowest: if self.samples == 0 { LEAST_MARGIN } else { self.mean() + spread + CATCH_UP },
+            slowest: if self.samples == 0 { MIN_MARGIN } else { self.mean() + spread + CATCH_UP },
             stated: false,
         }
     }
@@ -88,11 +88,11 @@ impl Latency {
 impl Margin {
     /// How much later than the quickest a request may arrive, for a limit over `window`.
     pub fn within(self, window: Span) -> Span {
-        if self.stated { self.spread } else { self.spread.min(Self::most(window)).max(LEAST_MARGIN) }
+        if self.stated { self.spread } else { self.spread.min(Self::most(window)).max(MIN_MARGIN) }
     }
 
     fn most(window: Span) -> Span {
-        Span(window.0 / 10).min(MOST_MARGIN)
+        Span(window.0 / 10).min(MAX_MARGIN)
     }
 
     /// The time over which a window's calls are spread. Arrivals that are bunched by up to the

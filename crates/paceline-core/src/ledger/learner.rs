@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::cap_search::CapSearch;
-use super::history::History;
+use super::history::SendLog;
 use super::latency::Margin;
 use super::notice::Event;
 use super::pause::Episode;
-use super::rate_search::{Bracket, Progress, RateSearch};
+use super::rate_search::{Bracket, RateSearch, SearchStep};
 use crate::limit::Rate;
 use crate::time::{Span, Time};
 
@@ -29,10 +29,10 @@ pub(super) struct Learner {
 }
 
 /// What the meter knows when a probe has passed.
-pub(super) struct Aftermath<'a> {
+pub(super) struct Evidence<'a> {
     pub episode: &'a Episode,
     /// What was sent since the last episode, and before this one's first probe.
-    pub history: &'a History,
+    pub history: &'a SendLog,
     pub probe_sent: Time,
     pub others_in_flight: u32,
     pub busiest: u32,
@@ -46,7 +46,7 @@ pub(super) struct Aftermath<'a> {
 }
 
 impl Learner {
-    pub fn conclude(&mut self, after: &Aftermath<'_>, now: Time) -> Option<Event> {
+    pub fn conclude(&mut self, after: &Evidence<'_>, now: Time) -> Option<Event> {
         let episode = after.episode;
         let bracket = bracket(after);
         let repeated = std::mem::replace(&mut self.suspicion, SOON_AFTER.max(3 * bracket.accepted)) > 0;
@@ -86,7 +86,7 @@ impl Learner {
     }
 
     /// A cap refuses only while other calls are in flight, and only matters where calls take time.
-    fn looks_crowded(&self, after: &Aftermath<'_>, bracket: Bracket) -> bool {
+    fn looks_crowded(&self, after: &Evidence<'_>, bracket: Bracket) -> bool {
         let episode = after.episode;
         let all_at_once = bracket.accepted <= 2 * u64::from(episode.overlapping) + 2;
         episode.said_concurrency
@@ -113,9 +113,9 @@ impl Learner {
         if let Some(search) = &mut self.rate {
             let believed = search.believed;
             match search.accepted(amount, sent, now) {
-                Progress::Raised if believed => tell(Event::RaisedRate(search.rate)),
-                Progress::Unchanged | Progress::Raised => {}
-                Progress::Lifted => {
+                SearchStep::Raised if believed => tell(Event::RaisedRate(search.rate)),
+                SearchStep::Unchanged | SearchStep::Raised => {}
+                SearchStep::Lifted => {
                     (self.rate, self.cap_ruled_out) = (None, false);
                     believed.then(|| tell(Event::Lifted));
                 }
@@ -123,9 +123,9 @@ impl Learner {
         }
         if let Some(search) = &mut self.cap {
             match search.accepted(in_flight) {
-                Progress::Unchanged => {}
-                Progress::Raised => tell(Event::RaisedConcurrency(search.cap)),
-                Progress::Lifted => {
+                SearchStep::Unchanged => {}
+                SearchStep::Raised => tell(Event::RaisedConcurrency(search.cap)),
+                SearchStep::Lifted => {
                     self.cap = None;
                     tell(Event::Lifted);
                 }
@@ -141,7 +141,7 @@ impl Learner {
 /// The full window ended when the probe passed, and we do not know when it began. Of all the
 /// moments that it might have, take the one that flatters the provider most: an estimate that is
 /// too high is corrected by the next refusal, and one that is too low wastes the allowance for long.
-fn bracket(after: &Aftermath<'_>) -> Bracket {
+fn bracket(after: &Evidence<'_>) -> Bracket {
     let episode = after.episode;
     let accepted = |sent: u64| sent.saturating_sub(episode.refused_amount);
     let over = |count: u64, span: Span| count as f64 / span.max(Span::millis(1)).as_secs_f64();

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::apart::Apart;
-use super::claim::Hindrance;
+use super::advertised::AdvertisedQuota;
+use super::claim::WaitReason;
 use super::counter::Counter;
-use super::gauge::Gauge;
-use super::history::History;
+use super::history::SendLog;
 use super::learner::Learner;
+use super::partition::PartitionState;
 use super::pause::Pause;
 use super::write_pace::WritePace;
 use super::{Context, IDLE};
@@ -25,7 +25,8 @@ const LEARNING_KEPT: Span = Span::secs(7 * 86_400);
 pub(super) struct Meter {
     pub counters: Vec<Counter>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gauges: Vec<Gauge>,
+    #[serde(rename = "gauges")]
+    pub quotas: Vec<AdvertisedQuota>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Box<Pause>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,7 +35,8 @@ pub(super) struct Meter {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated_concurrency: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub apart: Option<Box<Apart>>,
+    #[serde(rename = "apart")]
+    pub partition: Option<Box<PartitionState>>,
     pub last_used: Time,
     /// When the last pause ended.
     #[serde(skip)]
@@ -53,7 +55,7 @@ pub(super) struct Meter {
     pub unanswered: Totals,
     /// Request units sent since the last pause, from which an unstated limit is inferred.
     #[serde(skip)]
-    pub history: History,
+    pub history: SendLog,
     #[serde(skip)]
     pub writes: WritePace,
     /// Refusals whose head has come and whose body has not. The body may state the wait.
@@ -67,7 +69,7 @@ pub(super) struct Meter {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Wait {
     pub until: Time,
-    pub hindrance: Hindrance,
+    pub reason: WaitReason,
     pub unit: Unit,
     pub reserve: bool,
     pub certain: bool,
@@ -92,7 +94,10 @@ impl Meter {
         self.concurrency = group.and_then(|group| group.concurrency);
         let limits = group.map_or(&[][..], |group| &group.limits);
         retune(&mut self.counters, limits, cx);
-        self.apart.iter_mut().flat_map(|apart| apart.lists()).for_each(|list| retune(list, limits, cx));
+        self.partition
+            .iter_mut()
+            .flat_map(|partition| partition.lists())
+            .for_each(|list| retune(list, limits, cx));
     }
 
     pub fn is_paused(&self) -> bool {
@@ -102,30 +107,30 @@ impl Meter {
     /// What a call must wait for here, if anything.
     pub fn wait(&mut self, cost: &Cost, reserve: f64, cx: &Context<'_>) -> Option<Wait> {
         let mut longest: Option<Wait> = None;
-        let mut consider = |until: Time, hindrance, unit, reserve| {
-            let wait = Wait { until, hindrance, unit, reserve, certain: false };
+        let mut consider = |until: Time, reason, unit, reserve| {
+            let wait = Wait { until, reason, unit, reserve, certain: false };
             if until > cx.now && longest.is_none_or(|longest| wait.outlasts(&longest)) {
                 longest = Some(wait);
             }
         };
         if let Some(pause) = &self.pause {
-            consider(pause.ready_at(), Hindrance::Pause, Unit::REQUESTS, false);
+            consider(pause.ready_at(), WaitReason::Pause, Unit::REQUESTS, false);
         }
         if self.unread_refusals > 0 {
-            consider(Time::UNKNOWN, Hindrance::Pause, Unit::REQUESTS, false);
+            consider(Time::UNKNOWN, WaitReason::Pause, Unit::REQUESTS, false);
         }
         if cx.now < self.writes.grants_from {
             consider(self.writes.grants_from, self.spacing(cost, cx).1, Unit::REQUESTS, false);
         }
         if self.concurrency.into_iter().chain(self.stated_concurrency).any(|cap| self.in_flight >= cap) {
-            consider(Time::UNKNOWN, Hindrance::Concurrency, Unit::REQUESTS, false);
+            consider(Time::UNKNOWN, WaitReason::Concurrency, Unit::REQUESTS, false);
         }
         if let Some(learner) = &self.learner {
             if learner.cap.as_ref().is_some_and(|search| self.in_flight >= search.cap) {
-                consider(Time::UNKNOWN, Hindrance::LearnedConcurrency, Unit::REQUESTS, false);
+                consider(Time::UNKNOWN, WaitReason::LearnedConcurrency, Unit::REQUESTS, false);
             }
             if let Some(search) = &learner.rate {
-                consider(search.pace.next, Hindrance::LearnedRate, Unit::REQUESTS, false);
+                consider(search.pace.next, WaitReason::LearnedRate, Unit::REQUESTS, false);
             }
         }
         // The reserve is considered second, so it is blamed only where it alone makes the wait longer.
@@ -137,18 +142,18 @@ impl Meter {
                 if amount > 0 && counter.binds() {
                     consider(
                         counter.ready_at(amount, reserve, cx),
-                        Hindrance::Limit(index),
+                        WaitReason::Limit(index),
                         counter.unit,
                         for_reserve,
                     );
                 }
             }
-            for (index, gauge) in self.gauges.iter().enumerate() {
-                let amount = cost.of(gauge.unit);
+            for (index, advertised) in self.quotas.iter().enumerate() {
+                let amount = cost.of(advertised.unit);
                 if amount > 0 {
-                    let unanswered = cx.scaled(self.unanswered.of(gauge.unit));
-                    let until = gauge.ready_at(cx.scaled(amount), unanswered, reserve, cx);
-                    consider(until, Hindrance::Quota(index), gauge.unit, for_reserve);
+                    let unanswered = cx.scaled(self.unanswered.of(advertised.unit));
+                    let until = advertised.ready_at(cx.scaled(amount), unanswered, reserve, cx);
+                    consider(until, WaitReason::Quota(index), advertised.unit, for_reserve);
                 }
             }
         }
@@ -157,10 +162,10 @@ impl Meter {
 
     fn is_certain(&self, wait: &Wait) -> bool {
         wait.until != Time::UNKNOWN
-            && match wait.hindrance {
-                Hindrance::Pause => self.pause.as_ref().is_some_and(|pause| pause.probe.is_none()),
+            && match wait.reason {
+                WaitReason::Pause => self.pause.as_ref().is_some_and(|pause| pause.probe.is_none()),
                 // Estimates in flight may be settled for less.
-                Hindrance::Limit(_) => wait.unit == Unit::REQUESTS || self.in_flight == 0,
+                WaitReason::Limit(_) => wait.unit == Unit::REQUESTS || self.in_flight == 0,
                 // Answers in flight may show more than we dare assume.
                 _ => self.unanswered.of(wait.unit) == 0,
             }
@@ -173,12 +178,12 @@ impl Meter {
         cost: &Cost,
         ahead: &dyn Fn(Unit) -> u64,
         cx: &Context<'_>,
-    ) -> (Time, Hindrance) {
+    ) -> (Time, WaitReason) {
         let resumed = self.pause.as_ref().map_or(cx.now, |pause| pause.until.max(cx.now));
-        let mut latest = (resumed, Hindrance::Pause);
-        let mut consider = |time: Time, hindrance| {
+        let mut latest = (resumed, WaitReason::Pause);
+        let mut consider = |time: Time, reason| {
             if time > latest.0 {
-                latest = (time, hindrance);
+                latest = (time, reason);
             }
         };
         for (index, counter) in self.counters.iter_mut().enumerate() {
@@ -186,20 +191,24 @@ impl Meter {
             if amount > 0 && counter.binds() {
                 let paced = if counter.is_paced() { counter.rate.time_for(ahead) } else { Span::ZERO };
                 let after_pause = if resumed > cx.now { resumed + paced } else { Time::ZERO };
-                consider(counter.earliest(ahead, amount, cx).max(after_pause), Hindrance::Limit(index));
+                consider(counter.earliest(ahead, amount, cx).max(after_pause), WaitReason::Limit(index));
             }
         }
-        for (index, gauge) in self.gauges.iter().enumerate() {
-            let amount = cost.of(gauge.unit).min(gauge.limit.map_or(u64::MAX, |limit| limit as u64));
+        for (index, advertised) in self.quotas.iter().enumerate() {
+            let amount =
+                cost.of(advertised.unit).min(advertised.limit.map_or(u64::MAX, |limit| limit as u64));
             if amount > 0 {
-                consider(gauge.earliest(ahead(gauge.unit) + amount, cx.now), Hindrance::Quota(index));
+                consider(
+                    advertised.earliest(ahead(advertised.unit) + amount, cx.now),
+                    WaitReason::Quota(index),
+                );
             }
         }
         if let Some(search) = self.learner.as_ref().and_then(|learner| learner.rate.as_ref()) {
             // A learned pace may be raised meanwhile, so only half of the wait is sure.
             let queue = Span::from_secs_f64(ahead(Unit::REQUESTS) as f64 / search.rate / 2.0);
             let sure = if search.believed { queue } else { Span::ZERO };
-            consider(search.pace.next.max(resumed) + sure, Hindrance::LearnedRate);
+            consider(search.pace.next.max(resumed) + sure, WaitReason::LearnedRate);
         }
         latest
     }
@@ -213,8 +222,8 @@ impl Meter {
             let amount = cost.of(counter.unit);
             self.unsaved |= amount > 0 && counter.charge(amount, cx);
         }
-        for gauge in self.gauges.iter_mut().filter(|gauge| cost.of(gauge.unit) > 0) {
-            gauge.charge(cx.scaled(cost.of(gauge.unit)), cx);
+        for advertised in self.quotas.iter_mut().filter(|advertised| cost.of(advertised.unit) > 0) {
+            advertised.charge(cx.scaled(cost.of(advertised.unit)), cx);
         }
         let requests = cost.of(Unit::REQUESTS);
         if let Some(search) = self.learner.as_mut().and_then(|learner| learner.rate.as_mut()) {
@@ -227,24 +236,24 @@ impl Meter {
     }
 
     /// Whether a new meter would say the same, so that forgetting this one grants nothing.
-    pub fn is_spent(&self, cx: &Context<'_>) -> bool {
+    pub fn can_be_dropped(&self, cx: &Context<'_>) -> bool {
         let learned =
             self.learner.as_ref().is_some_and(|learner| learner.rate.is_some() || learner.cap.is_some());
-        let twins = self.apart.iter().flat_map(|apart| apart.twins());
+        let shadow_counters = self.partition.iter().flat_map(|partition| partition.shadow_counters());
         self.in_flight == 0
             && self.unread_refusals == 0
             && cx.now >= self.rested_until
             && !(learned && cx.now < self.last_used + LEARNING_KEPT)
             && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)
-            && self.counters.iter().chain(twins).all(|counter| cx.now >= counter.clear_at(cx.clock))
-            && self.gauges.iter().all(|gauge| cx.now >= gauge.stale_at() + Span::MINUTE)
+            && self.counters.iter().chain(shadow_counters).all(|counter| cx.now >= counter.clear_at(cx.clock))
+            && self.quotas.iter().all(|advertised| cx.now >= advertised.stale_at() + Span::MINUTE)
     }
 
     /// Gives back the memory that only a busy meter needs.
     pub fn shrink(&mut self, now: Time) {
         self.all_counters().for_each(|counter| counter.shrink(now));
-        self.gauges.iter_mut().for_each(|gauge| gauge.shrink(now));
-        self.gauges.shrink_to_fit();
+        self.quotas.iter_mut().for_each(|advertised| advertised.shrink(now));
+        self.quotas.shrink_to_fit();
         if self.pause.is_none() {
             self.history.clear();
         }

@@ -4,7 +4,7 @@
 //! each scope; a call goes when every meter that it is charged to has room, and is charged to all
 //! of them in the same step.
 
-mod apart;
+mod advertised;
 mod bucket;
 mod cap_search;
 mod carry_over;
@@ -12,14 +12,15 @@ mod claim;
 mod copies;
 mod counter;
 mod directory;
+mod external;
 mod feedback;
-mod gauge;
+mod gradual_refill;
 mod history;
 mod latency;
 mod learner;
 mod meter;
-mod neighbour;
 mod notice;
+mod partition;
 mod pause;
 mod period;
 mod rate_search;
@@ -29,7 +30,6 @@ mod reset;
 mod saved;
 mod share;
 mod status;
-mod trickle;
 mod window;
 mod write_pace;
 
@@ -38,10 +38,10 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-pub use self::claim::{Blocked, Claim, Endpoint, Grant, Hindrance, Obstacle, Scope, Scopes};
+pub use self::claim::{Blocked, Claim, Endpoint, Grant, Obstacle, Scope, Scopes, WaitReason};
 use self::copies::News;
 use self::directory::Directory;
-pub(crate) use self::latency::LEAST_MARGIN;
+pub(crate) use self::latency::MIN_MARGIN;
 use self::latency::{Latency, Margin};
 use self::meter::Meter;
 pub use self::notice::{Event, Notice};
@@ -49,18 +49,18 @@ pub(crate) use self::report::refusal_in;
 use self::reset::ProviderClock;
 pub use self::saved::{FORMAT, Unreadable};
 use self::share::Share;
-pub use self::share::{Portion, Seat};
+pub use self::share::{Portion, ShareIndex};
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
 pub use self::write_pace::{Clearance, MayWait};
 use crate::cost::{Cost, Unit};
 use crate::id::{AccountId, Id};
-use crate::rules::Tariff;
+use crate::rules::LimitSet;
 use crate::time::{Span, Time, WallClock};
 
 /// Past this many scopes that all still matter, calls that need a new one are refused.
-const MOST_SCOPES: usize = 500_000;
+const MAX_SCOPES: usize = 500_000;
 /// Past this many untaken notices, new ones are dropped.
-const MOST_NOTICES: usize = 64;
+const MAX_NOTICES: usize = 64;
 /// A meter unused for this long is shrunk, or forgotten if it holds nothing.
 const IDLE: Span = Span::secs(600);
 
@@ -80,16 +80,16 @@ pub struct Ledger {
     unsaved: Vec<Scope>,
     /// So does the saved copy of the directory, or of another part that is not a meter.
     directory_unsaved: bool,
-    most_scopes: usize,
+    max_scopes: usize,
     member: Option<u64>,
-    /// Only for the keeper of a fleet.
+    /// Only for the leader of a fleet.
     news: Option<Box<News>>,
 }
 
 /// What all meters go by.
 #[derive(Debug)]
 struct Common {
-    tariff: Arc<Tariff>,
+    limit_set: Arc<LimitSet>,
     clock: WallClock,
     latency: Latency,
     /// What `latency` implies, worked out once for each answer.
@@ -102,7 +102,7 @@ struct Common {
 #[derive(Clone, Copy)]
 struct Context<'a> {
     now: Time,
-    tariff: &'a Tariff,
+    limit_set: &'a LimitSet,
     clock: WallClock,
     margin: Margin,
     latency: &'a Latency,
@@ -122,12 +122,12 @@ impl Context<'_> {
 
 impl Common {
     fn at(&self, now: Time) -> Context<'_> {
-        let Self { tariff, clock, latency, margin, share } = self;
-        Context { now, tariff, clock: *clock, margin: *margin, latency, share: share.as_deref() }
+        let Self { limit_set, clock, latency, margin, share } = self;
+        Context { now, limit_set, clock: *clock, margin: *margin, latency, share: share.as_deref() }
     }
 
     fn revise_margin(&mut self) {
-        self.margin = self.latency.margin(self.tariff.arrival_margin);
+        self.margin = self.latency.margin(self.limit_set.arrival_margin);
     }
 }
 
@@ -145,7 +145,7 @@ impl Meters {
 
     #[cold]
     fn make(scope: Scope, crashed: Option<Time>, cx: &Context<'_>) -> Meter {
-        let mut meter = Meter::new(cx.tariff.groups.get(&scope.group), cx);
+        let mut meter = Meter::new(cx.limit_set.groups.get(&scope.group), cx);
         if let Some(restart) = crashed {
             meter.counters.iter_mut().for_each(|counter| counter.recover(restart, cx));
         }
@@ -154,12 +154,12 @@ impl Meters {
 }
 
 impl Ledger {
-    pub fn new(tariff: Arc<Tariff>, clock: WallClock) -> Self {
+    pub fn new(limit_set: Arc<LimitSet>, clock: WallClock) -> Self {
         Self {
             meters: Meters::default(),
             common: Common {
-                margin: Latency::default().margin(tariff.arrival_margin),
-                tariff,
+                margin: Latency::default().margin(limit_set.arrival_margin),
+                limit_set,
                 clock,
                 latency: Latency::default(),
                 share: None,
@@ -172,26 +172,26 @@ impl Ledger {
             notices: Vec::new(),
             unsaved: Vec::new(),
             directory_unsaved: false,
-            most_scopes: MOST_SCOPES,
+            max_scopes: MAX_SCOPES,
             member: None,
             news: None,
         }
     }
 
     /// Applies a changed configuration, and moves counts that it files under another name.
-    pub fn reload(&mut self, tariff: Arc<Tariff>, now: Time) {
-        let old = std::mem::replace(&mut self.common.tariff, Arc::clone(&tariff));
+    pub fn reload(&mut self, limit_set: Arc<LimitSet>, now: Time) {
+        let old = std::mem::replace(&mut self.common.limit_set, Arc::clone(&limit_set));
         self.carry_over(Some(&old), now);
-        self.retune(tariff, now);
+        self.retune(limit_set, now);
     }
 
     /// Applies changed limits, keeping every count, pause and lesson of the groups that stay.
-    pub fn retune(&mut self, tariff: Arc<Tariff>, now: Time) {
-        self.common.tariff = tariff;
+    pub fn retune(&mut self, limit_set: Arc<LimitSet>, now: Time) {
+        self.common.limit_set = limit_set;
         self.common.revise_margin();
         let cx = self.common.at(now);
         for (scope, meter) in &mut self.meters.by_scope {
-            meter.retune(cx.tariff.groups.get(&scope.group), &cx);
+            meter.retune(cx.limit_set.groups.get(&scope.group), &cx);
         }
     }
 
@@ -199,8 +199,8 @@ impl Ledger {
         self.pool = accounts.into_iter().collect();
     }
 
-    pub(crate) fn tariff(&self) -> &Arc<Tariff> {
-        &self.common.tariff
+    pub(crate) fn limit_set(&self) -> &Arc<LimitSet> {
+        &self.common.limit_set
     }
 
     pub fn clock(&self) -> WallClock {
@@ -227,13 +227,13 @@ impl Ledger {
     }
 
     pub(crate) fn account_scope(account: AccountId) -> Scope {
-        Scope { account, group: Tariff::ACCOUNT, part: Id::NONE }
+        Scope { account, group: LimitSet::ACCOUNT, part: Id::NONE }
     }
 
     /// The scopes that `claim` is charged to when `account` takes it. A named bucket comes last.
     pub fn scopes(&self, claim: &Claim, account: AccountId) -> Scopes {
         let mut scopes = Scopes::new();
-        claim.places.iter().for_each(|place| scopes.push(Scope::of(*place, account)));
+        claim.scope_keys.iter().for_each(|key| scopes.push(Scope::of(*key, account)));
         let quotas = scopes[claim.quotas];
         self.add_buckets(&mut scopes, claim.endpoint, account, quotas);
         scopes
@@ -273,7 +273,7 @@ impl Ledger {
                 let Obstacle { scope, unit, reserve } = obstacle;
                 (
                     scope.account == AccountId::EVERYONE,
-                    scope.group == Tariff::ACCOUNT,
+                    scope.group == LimitSet::ACCOUNT,
                     unit == Unit::REQUESTS,
                     !reserve,
                 )
@@ -314,33 +314,33 @@ impl Ledger {
         cost: &Cost,
         now: Time,
     ) -> Result<(), Blocked> {
-        let whole = |scope, hindrance| Blocked {
+        let whole = |scope, reason| Blocked {
             obstacle: Obstacle { scope, unit: Unit::REQUESTS, reserve: false },
             until: Time::UNKNOWN,
             certain: false,
-            hindrance,
+            reason,
         };
         if self.halted {
-            return Err(whole(Self::account_scope(account), Hindrance::Pause));
+            return Err(whole(Self::account_scope(account), WaitReason::Pause));
         }
         if self.common.share.as_ref().is_some_and(|share| share.is_nothing()) {
-            return Err(whole(Self::account_scope(account), Hindrance::Share));
+            return Err(whole(Self::account_scope(account), WaitReason::Share));
         }
         let mut longest = None;
         let mut events = Vec::new();
         for &scope in &self.scopes(claim, account) {
             if !self.has_room_for(scope) {
-                return Err(whole(scope, Hindrance::Full));
+                return Err(whole(scope, WaitReason::Full));
             }
             let cx = self.common.at(now);
             let meter = self.meters.get(scope, &cx);
             meter.resume_if_unrefused(&cx, &mut events);
             let mut wait = meter.wait(cost, claim.lane.reserve(), &cx);
             if let (None, Some(share)) = (wait, cx.share) {
-                let mut promised = false;
-                wait = meter.wait_in_fleet(cost, claim.lane.reserve(), (share, &cx), &mut promised);
-                if let (true, Some(news)) = (promised, &mut self.news) {
-                    news.promised(scope, share.next_round);
+                let mut reserved_ahead = false;
+                wait = meter.wait_in_fleet(cost, claim.lane.reserve(), (share, &cx), &mut reserved_ahead);
+                if let (true, Some(news)) = (reserved_ahead, &mut self.news) {
+                    news.reserved_ahead(scope, share.next_round);
                 }
             }
             if let Some(wait) = wait.filter(|wait| longest.is_none_or(|(_, longest)| wait.outlasts(&longest)))
@@ -351,12 +351,12 @@ impl Ledger {
         }
         longest.map_or(Ok(()), |(scope, wait)| {
             let obstacle = Obstacle { scope, unit: wait.unit, reserve: wait.reserve };
-            Err(Blocked { obstacle, until: wait.until, certain: wait.certain, hindrance: wait.hindrance })
+            Err(Blocked { obstacle, until: wait.until, certain: wait.certain, reason: wait.reason })
         })
     }
 
     fn has_room_for(&self, scope: Scope) -> bool {
-        self.meters.by_scope.len() < self.most_scopes || self.meters.by_scope.contains_key(&scope)
+        self.meters.by_scope.len() < self.max_scopes || self.meters.by_scope.contains_key(&scope)
     }
 
     /// Charges a call that [`Ledger::check`] has just allowed. It counts as sent from this moment.
@@ -369,7 +369,7 @@ impl Ledger {
             cx.share.inspect(|share| meter.charge_in_fleet(cost, share, &cx));
             probe |= meter.charge(cost, &cx);
             is_early |= meter.note_granted(cost, &cx);
-            // What it may spend was promised, so the others can hear of it at leisure.
+            // What it may spend was reserved, so the others can hear of it at leisure.
             self.news.iter_mut().for_each(|news| news.changed(*scope, false));
             if std::mem::take(&mut meter.unsaved) {
                 self.unsaved.push(*scope);
@@ -390,7 +390,7 @@ impl Ledger {
         cost: &Cost,
         ahead: impl Fn(Scope, Unit) -> u64,
         now: Time,
-    ) -> Option<(Time, Scope, Hindrance)> {
+    ) -> Option<(Time, Scope, WaitReason)> {
         let pooled = claim.account == AccountId::POOL;
         let accounts = if pooled { self.usable_accounts(now) } else { smallvec::smallvec![claim.account] };
         let on_account = |account: &AccountId| {
@@ -400,8 +400,8 @@ impl Ledger {
                 let sharers = if scope.account == AccountId::EVERYONE { 1 } else { accounts.len() as u64 };
                 let seen_as = if pooled { scope.pooled() } else { scope };
                 let meter = self.meters.by_scope.get_mut(&scope)?;
-                let (time, hindrance) = meter.earliest(cost, &|unit| ahead(seen_as, unit) / sharers, &cx);
-                Some((time, scope, hindrance))
+                let (time, reason) = meter.earliest(cost, &|unit| ahead(seen_as, unit) / sharers, &cx);
+                Some((time, scope, reason))
             };
             scopes.into_iter().filter_map(in_scope).max_by_key(|(time, ..)| *time)
         };
@@ -417,14 +417,14 @@ impl Ledger {
 
     fn sweep(&mut self, now: Time) {
         let cx = self.common.at(now);
-        let crowded = self.meters.by_scope.len() >= MOST_SCOPES / 50;
+        let crowded = self.meters.by_scope.len() >= MAX_SCOPES / 50;
         let idle = if crowded { Span::SECOND } else { IDLE };
         self.meters.by_scope.retain(|_, meter| {
             let is_idle = meter.in_flight == 0 && now > meter.last_used + idle;
             if is_idle && now > meter.last_used + IDLE {
                 meter.shrink(now);
             }
-            !(is_idle && meter.is_spent(&cx))
+            !(is_idle && meter.can_be_dropped(&cx))
         });
         let kept = self.meters.by_scope.len();
         self.meters.by_scope.shrink_to(2 * kept);
@@ -434,7 +434,7 @@ impl Ledger {
 
     fn tell(&mut self, scope: Scope, events: &mut Vec<Event>) {
         if !events.is_empty() {
-            let room = MOST_NOTICES.saturating_sub(self.notices.len());
+            let room = MAX_NOTICES.saturating_sub(self.notices.len());
             self.notices.extend(events.drain(..).take(room).map(|event| Notice { scope, event }));
         }
     }

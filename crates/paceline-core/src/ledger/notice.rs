@@ -33,7 +33,7 @@ pub enum Event {
         configured: Rate,
     },
     /// Units a second.
-    Neighbour(f64),
+    ExternalUsage(f64),
     /// After a change of configuration. `from` and `to` are labels.
     CountMoved {
         limit: Rate,
@@ -93,7 +93,7 @@ impl fmt::Display for Event {
                 "this key's counts start afresh, while a key that is gone had spent some; \
                  if they are one key, give it an `account`, which keeps its counts wherever it is read from",
             ),
-            Self::Neighbour(rate) => {
+            Self::ExternalUsage(rate) => {
                 write!(
                     f,
                     "something else spends about {} of this quota; leaving room for it",

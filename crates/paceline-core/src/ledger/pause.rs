@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::rules::Tariff;
+use crate::rules::LimitSet;
 use crate::time::{Span, Time};
 
 /// Without a stated wait, a pause starts this short and doubles.
@@ -59,7 +59,7 @@ pub(super) struct Refusal {
 }
 
 impl Pause {
-    pub fn begin(refusal: Refusal, tariff: &Tariff, now: Time) -> Self {
+    pub fn begin(refusal: Refusal, limit_set: &LimitSet, now: Time) -> Self {
         let episode = Episode {
             began: refusal.sent,
             refusal_time: now - refusal.sent,
@@ -68,7 +68,7 @@ impl Pause {
             ..Episode::default()
         };
         let mut pause = Self { until: now, probe: None, probe_is_held: false, episode };
-        pause.lengthen(refusal, tariff, now);
+        pause.lengthen(refusal, limit_set, now);
         pause
     }
 
@@ -77,33 +77,33 @@ impl Pause {
         self.probe_is_held = false;
     }
 
-    pub fn refused_again(&mut self, refusal: Refusal, tariff: &Tariff, now: Time) {
+    pub fn refused_again(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
         if self.probe.is_some_and(|probe| refusal.sent >= probe) {
             self.episode.failed_probes += 1;
             self.episode.refused_alone |= refusal.others_in_flight == 0;
             self.probe = None;
-            return self.lengthen(refusal, tariff, now);
+            return self.lengthen(refusal, limit_set, now);
         }
         // The rest of the batch in flight: it lengthens the pause only by stating a longer wait.
         self.episode.overlapping = self.episode.overlapping.saturating_sub(1);
         self.count(refusal);
         if let Some(until) =
-            refusal.wait.map(|wait| now + wait.min(tariff.max_pause)).filter(|until| *until > self.until)
+            refusal.wait.map(|wait| now + wait.min(limit_set.max_pause)).filter(|until| *until > self.until)
         {
             (self.until, self.probe) = (until, None);
         }
     }
 
-    fn lengthen(&mut self, refusal: Refusal, tariff: &Tariff, now: Time) {
+    fn lengthen(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
         self.count(refusal);
         let doubled = |first: Span| first.times(f64::from(1u32 << self.episode.failed_probes.min(20)));
-        let wait = refusal.wait.unwrap_or_else(|| match tariff.penalty {
+        let wait = refusal.wait.unwrap_or_else(|| match limit_set.penalty {
             Some(penalty) => doubled(penalty).min(LONGEST_UNSTATED.max(penalty)),
             None => doubled(FIRST)
                 .min(DOUBLES_UNTIL.max(Span((now - self.episode.began).0 / 4)))
                 .min(LONGEST_UNSTATED),
         });
-        self.until = self.until.max(now + wait.min(tariff.max_pause));
+        self.until = self.until.max(now + wait.min(limit_set.max_pause));
     }
 
     fn count(&mut self, refusal: Refusal) {

@@ -11,10 +11,10 @@ use crate::time::{Span, Time};
 /// A bracket this narrow is not worth another refusal.
 const CLOSE_ENOUGH: f64 = 1.04;
 /// A ceiling is tested again once its last test has cost no more than these shares of the time and
-/// of the calls since. Each time that it holds the calm doubles, up to `MOST_PATIENCE` times as long.
+/// of the calls since. Each time that it holds the calm doubles, up to `MAX_RETEST_BACKOFF` times as long.
 const TIME_LOST: f64 = 0.03;
 const CALLS_REFUSED: f64 = 0.01;
-const MOST_PATIENCE: u32 = 4;
+const MAX_RETEST_BACKOFF: u32 = 4;
 /// Where a backlog starts to leave after a pause, when nothing is known of the limit.
 const RAMP_START: f64 = 10.0;
 const SLOWEST: f64 = 1.0 / 86_400.0;
@@ -61,12 +61,13 @@ pub(super) struct RateSearch {
     #[serde(deserialize_with = "crate::saved_number::count")]
     held_back: u64,
     step: f64,
-    patience: u32,
+    #[serde(rename = "patience")]
+    retest_backoff: u32,
     /// Units to be accepted before the ceiling is tested.
     calm_left: u64,
 }
 
-pub(super) enum Progress {
+pub(super) enum SearchStep {
     Unchanged,
     Raised,
     /// The pace no longer serves a purpose.
@@ -109,7 +110,7 @@ impl RateSearch {
             held_back: 0,
             // A refusal costs the same however bold the test, and the ceiling may never have been one.
             step: 1.0,
-            patience: 1,
+            retest_backoff: 1,
             calm_left: 0,
         }
     }
@@ -124,7 +125,7 @@ impl RateSearch {
             self.cut(bracket);
         }
         if self.confirmed && was_testing {
-            self.patience = (2 * self.patience).min(MOST_PATIENCE);
+            self.retest_backoff = (2 * self.retest_backoff).min(MAX_RETEST_BACKOFF);
         }
         let ceiling =
             self.ceiling.filter(|ceiling| *ceiling >= self.rate).unwrap_or(refused_rate).min(refused_rate);
@@ -158,7 +159,7 @@ impl RateSearch {
     fn confirm(&mut self, bracket: Bracket) {
         let by_time = self.rate * bracket.paused.as_secs_f64() / TIME_LOST;
         let calm = by_time.max(f64::from(bracket.refusals) / CALLS_REFUSED) as u64;
-        self.calm_left = calm.max(2 * self.count()).saturating_mul(self.patience.into());
+        self.calm_left = calm.max(2 * self.count()).saturating_mul(self.retest_backoff.into());
         (self.confirmed, self.step) = (true, first_step(self.count()));
     }
 
@@ -178,22 +179,22 @@ impl RateSearch {
         }
     }
 
-    pub fn accepted(&mut self, amount: u64, sent: Time, now: Time) -> Progress {
+    pub fn accepted(&mut self, amount: u64, sent: Time, now: Time) -> SearchStep {
         self.accepted += if sent >= self.changed { amount } else { 0 };
         // A window's count and a quarter: a pace that is too high would have been refused by now.
         if self.accepted < self.count() + self.count() / 4 + 2 {
-            return Progress::Unchanged;
+            return SearchStep::Unchanged;
         }
         let tested = 2 * self.held_back >= self.accepted;
         self.calm_left = self.calm_left.saturating_sub(self.accepted);
         self.restart(now);
         if !tested {
-            return if self.ceiling.is_none() { Progress::Lifted } else { Progress::Unchanged };
+            return if self.ceiling.is_none() { SearchStep::Lifted } else { SearchStep::Unchanged };
         }
         (self.floor, self.floor_is_proven, self.anchor) = (self.rate, true, self.rate);
         match self.ceiling {
             Some(ceiling) if ceiling > CLOSE_ENOUGH * self.rate => self.rate = (self.rate * ceiling).sqrt(),
-            Some(_) if self.calm_left > 0 => return Progress::Unchanged,
+            Some(_) if self.calm_left > 0 => return SearchStep::Unchanged,
             ceiling => {
                 self.ceiling = ceiling.filter(|ceiling| self.rate < 1.2 * ceiling);
                 if self.ceiling.is_none() || !self.believed {
@@ -204,7 +205,7 @@ impl RateSearch {
                 self.step = (2.0 * self.step).min(1.0);
             }
         }
-        Progress::Raised
+        SearchStep::Raised
     }
 
     fn restart(&mut self, now: Time) {

@@ -118,14 +118,14 @@ impl Ledger {
         grant.stage = Stage::Heard(now);
         let refusal = refusal_in(reading);
         grant.refused = refusal.is_some();
-        let (sent, cost, mut has_gauges) = (grant.sent, &grant.cost, false);
+        let (sent, cost, mut has_quotas) = (grant.sent, &grant.cost, false);
         for scope in &grant.scopes {
             self.update(*scope, now, |meter, cx, events| {
                 for counter in meter.counters.iter_mut().filter(|counter| cost.of(counter.unit) > 0) {
                     counter.confirm(cost.of(counter.unit), sent, grant.margin, now);
                 }
                 meter.unanswered.remove(cost);
-                has_gauges |= !meter.gauges.is_empty();
+                has_quotas |= !meter.quotas.is_empty();
                 if refusal.is_none() {
                     meter.accept(cost.of(Unit::REQUESTS), sent, cx, events);
                 }
@@ -134,7 +134,7 @@ impl Ledger {
 
         let bucket = self.named_bucket(grant, reading);
         let quota_scope = bucket.unwrap_or(grant.scopes[grant.quotas]);
-        if has_gauges || !reading.quotas.is_empty() {
+        if has_quotas || !reading.quotas.is_empty() {
             self.read_quotas(grant, quota_scope, reading, now);
         }
         if refusal.is_some() {
@@ -205,7 +205,7 @@ impl Ledger {
         if reading.quotas.is_empty() {
             for scope in &grant.scopes {
                 if let Some(meter) =
-                    self.meters.by_scope.get_mut(scope).filter(|meter| !meter.gauges.is_empty())
+                    self.meters.by_scope.get_mut(scope).filter(|meter| !meter.quotas.is_empty())
                 {
                     let is_about_it = *scope == quota_scope || grant.scopes.last() == Some(scope);
                     meter.read_silence(&grant.cost, grant.sent, reading.status < 400 && is_about_it);
@@ -265,7 +265,7 @@ impl Ledger {
                     meter.lose_probe(grant.sent);
                 }
                 (Stage::Heard(heard), Some(real)) => {
-                    meter.settle_apart(&grant, &real, heard, cx);
+                    meter.settle_in_partition(&grant, &real, heard, cx);
                     let unused = meter.spacing(&grant.cost, cx).0 - meter.spacing(&real, cx).0;
                     meter.writes.rewind(unused);
                     for counter in &mut meter.counters {

@@ -12,14 +12,14 @@ use super::claim::Scope;
 use super::directory::Directory;
 use super::latency::Latency;
 use super::meter::Meter;
-use crate::rules::Tariff;
+use crate::rules::LimitSet;
 use crate::time::{Time, WallClock};
 
 pub const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Line<'a> {
+pub(super) enum Record<'a> {
     Format(u32),
     Clock(WallClock),
     Halted(bool),
@@ -27,7 +27,7 @@ pub(super) enum Line<'a> {
     Meter(Scope, Cow<'a, Meter>),
     /// Only in the copies that a fleet's nodes send one another.
     Latency(Cow<'a, Latency>),
-    /// The name of this node in its fleet, whose seat the next run takes.
+    /// The name of this node in its fleet, whose share the next run takes.
     Member(u64),
     /// The last line of a clean stop: the lines above are exact.
     Closed,
@@ -41,7 +41,7 @@ pub enum Unreadable {
     Damaged(usize),
 }
 
-pub(super) fn write(out: &mut Vec<u8>, line: &Line<'_>) {
+pub(super) fn write(out: &mut Vec<u8>, line: &Record<'_>) {
     // Serialising plain data into memory cannot fail.
     if serde_json::to_writer(&mut *out, line).is_ok() {
         out.push(b'\n');
@@ -63,17 +63,17 @@ impl Ledger {
     /// Lines to append. They must be written before any grant made since the last save is used.
     pub fn save_changes(&mut self) -> Vec<u8> {
         let mut out = Vec::new();
-        write(&mut out, &Line::Clock(self.common.clock));
+        write(&mut out, &Record::Clock(self.common.clock));
         if self.directory_unsaved {
-            write(&mut out, &Line::Halted(self.halted));
-            self.member.inspect(|member| write(&mut out, &Line::Member(*member)));
-            write(&mut out, &Line::Directory(Cow::Borrowed(&self.directory)));
+            write(&mut out, &Record::Halted(self.halted));
+            self.member.inspect(|member| write(&mut out, &Record::Member(*member)));
+            write(&mut out, &Record::Directory(Cow::Borrowed(&self.directory)));
         }
         self.unsaved.dedup();
         for (scope, meter) in
             self.unsaved.iter().filter_map(|scope| self.meters.by_scope.get_key_value(scope))
         {
-            write(&mut out, &Line::Meter(*scope, Cow::Borrowed(meter)));
+            write(&mut out, &Record::Meter(*scope, Cow::Borrowed(meter)));
         }
         self.skip_saving();
         out
@@ -82,7 +82,7 @@ impl Ledger {
     /// A whole new file.
     pub fn save_all(&mut self) -> Vec<u8> {
         let mut out = Vec::new();
-        write(&mut out, &Line::Format(FORMAT));
+        write(&mut out, &Record::Format(FORMAT));
         self.directory_unsaved = true;
         self.unsaved = self.meters.by_scope.keys().copied().collect();
         out.extend(self.save_changes());
@@ -95,18 +95,22 @@ impl Ledger {
         let counters = self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters);
         counters.for_each(|counter| counter.close(&cx));
         let mut out = self.save_all();
-        write(&mut out, &Line::Closed);
+        write(&mut out, &Record::Closed);
         out
     }
 
     /// Reads a saved ledger. Also returns where `wall`, the present, falls on its timeline.
-    pub fn restore(saved: &[u8], tariff: Arc<Tariff>, wall: Timestamp) -> Result<(Self, Time), Unreadable> {
-        let mut ledger = Self::new(tariff, WallClock::default());
+    pub fn restore(
+        saved: &[u8],
+        limit_set: Arc<LimitSet>,
+        wall: Timestamp,
+    ) -> Result<(Self, Time), Unreadable> {
+        let mut ledger = Self::new(limit_set, WallClock::default());
         let closed = ledger.load(saved)?;
         let now = ledger.common.clock.time(wall);
         ledger.resume(closed, now);
         ledger.carry_over(None, now);
-        ledger.retune(Arc::clone(&ledger.common.tariff), now);
+        ledger.retune(Arc::clone(&ledger.common.limit_set), now);
         Ok((ledger, now))
     }
 
@@ -137,15 +141,15 @@ impl Ledger {
         for (index, line) in lines.enumerate() {
             closed = false;
             match serde_json::from_slice(line).map_err(|_| Unreadable::Damaged(index + 1))? {
-                Line::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
-                Line::Format(_) => {}
-                Line::Clock(clock) => self.common.clock = clock,
-                Line::Halted(halted) => self.halted = halted,
-                Line::Directory(directory) => self.directory = directory.into_owned(),
-                Line::Meter(scope, meter) => take(scope, meter.into_owned()),
-                Line::Latency(latency) => self.common.latency = latency.into_owned(),
-                Line::Member(member) => self.member = Some(member),
-                Line::Closed => closed = true,
+                Record::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
+                Record::Format(_) => {}
+                Record::Clock(clock) => self.common.clock = clock,
+                Record::Halted(halted) => self.halted = halted,
+                Record::Directory(directory) => self.directory = directory.into_owned(),
+                Record::Meter(scope, meter) => take(scope, meter.into_owned()),
+                Record::Latency(latency) => self.common.latency = latency.into_owned(),
+                Record::Member(member) => self.member = Some(member),
+                Record::Closed => closed = true,
             }
         }
         self.common.revise_margin();

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use super::Ledger;
-use super::claim::{Hindrance, Scope};
+use super::claim::{Scope, WaitReason};
 use super::directory::Directory;
 use crate::cost::Unit;
 use crate::id::AccountId;
 use crate::limit::{Limit, Rate, Shape};
-use crate::rules::Tariff;
+use crate::rules::LimitSet;
 use crate::time::{Span, Time};
 use crate::units::PerSecond;
 
@@ -70,17 +70,16 @@ impl Ledger {
     }
 
     pub fn in_flight(&self) -> u64 {
-        let accounts = self
-            .meters
-            .by_scope
-            .iter()
-            .filter(|(scope, _)| scope.group == Tariff::ACCOUNT && scope.account != AccountId::EVERYONE);
+        let accounts =
+            self.meters.by_scope.iter().filter(|(scope, _)| {
+                scope.group == LimitSet::ACCOUNT && scope.account != AccountId::EVERYONE
+            });
         accounts.map(|(_, meter)| u64::from(meter.in_flight)).sum()
     }
 
     /// Such as `the account` or `the route GET /search`. It never holds a caller's text.
     pub fn label(&self, scope: Scope) -> String {
-        match (self.common.tariff.groups.get(&scope.group), self.directory.name(scope.group)) {
+        match (self.common.limit_set.groups.get(&scope.group), self.directory.name(scope.group)) {
             (Some(group), _) => group.label.clone(),
             (None, Some(name)) => format!("the bucket {name:?}"),
             (None, None) if scope.group == Directory::UNSORTED => "the calls of no known bucket".into(),
@@ -89,35 +88,35 @@ impl Ledger {
     }
 
     /// Names what a call is waiting for, such as `the limit 10/s of the account`.
-    pub fn describe(&self, scope: Scope, hindrance: Hindrance) -> String {
+    pub fn describe(&self, scope: Scope, reason: WaitReason) -> String {
         let label = self.label(scope);
         let meter = self.meters.by_scope.get(&scope);
-        let group = self.common.tariff.groups.get(&scope.group);
+        let group = self.common.limit_set.groups.get(&scope.group);
         let learned_rate = || Some(meter?.learner.as_ref()?.rate.as_ref()?.rate);
-        match hindrance {
-            Hindrance::Limit(index) => match group.and_then(|group| group.limits.get(index)) {
+        match reason {
+            WaitReason::Limit(index) => match group.and_then(|group| group.limits.get(index)) {
                 Some(limit) if limit.name.is_some() => format!("the limit {limit}"),
                 Some(limit) => format!("the limit {limit} of {label}"),
                 None => format!("a limit of {label}"),
             },
-            Hindrance::Quota(index) => match meter.and_then(|meter| meter.gauges.get(index)) {
-                Some(gauge) => format!("the provider's quota {:?} for {label}", gauge.name),
+            WaitReason::Quota(index) => match meter.and_then(|meter| meter.quotas.get(index)) {
+                Some(advertised) => format!("the provider's quota {:?} for {label}", advertised.name),
                 None => format!("the provider's quota for {label}"),
             },
-            Hindrance::LearnedRate => match learned_rate() {
+            WaitReason::LearnedRate => match learned_rate() {
                 Some(rate) => format!("the learned rate limit of {} for {label}", PerSecond(rate)),
                 None => format!("the learned rate limit of {label}"),
             },
-            Hindrance::Concurrency => format!("the cap on calls in flight (`concurrency`) of {label}"),
-            Hindrance::LearnedConcurrency => format!("the learned cap on calls in flight of {label}"),
-            Hindrance::Pause if self.halted => "an operator's pause".into(),
-            Hindrance::Pause => format!("the pause of {label} after a refusal"),
-            Hindrance::Full => {
-                format!("the bound of {} accounts and routes counted at once", self.most_scopes)
+            WaitReason::Concurrency => format!("the cap on calls in flight (`concurrency`) of {label}"),
+            WaitReason::LearnedConcurrency => format!("the learned cap on calls in flight of {label}"),
+            WaitReason::Pause if self.halted => "an operator's pause".into(),
+            WaitReason::Pause => format!("the pause of {label} after a refusal"),
+            WaitReason::Full => {
+                format!("the bound of {} accounts and routes counted at once", self.max_scopes)
             }
-            Hindrance::Fleet => "its turn among the gateways that share Redis".into(),
-            Hindrance::Store => "a connection to Redis".into(),
-            Hindrance::Share => format!("the share of {label} that may be spent while gateways are cut off"),
+            WaitReason::Fleet => "its turn among the gateways that share Redis".into(),
+            WaitReason::Store => "a connection to Redis".into(),
+            WaitReason::Share => format!("the share of {label} that may be spent while gateways are cut off"),
         }
     }
 
@@ -137,7 +136,7 @@ impl Ledger {
     fn scope_status(&mut self, scope: Scope, now: Time) -> ScopeStatus {
         let label = self.label(scope);
         let cx = self.common.at(now);
-        let written = cx.tariff.groups.get(&scope.group).map_or(&[][..], |group| &group.limits);
+        let written = cx.limit_set.groups.get(&scope.group).map_or(&[][..], |group| &group.limits);
         let meter = self.meters.get(scope, &cx);
         let limits = meter.counters.iter_mut().zip(written).filter(|(counter, _)| counter.binds());
         let limits = limits.map(|(counter, limit)| LimitStatus {
@@ -149,25 +148,29 @@ impl Ledger {
             rate: counter.rate,
             written: limit.clone(),
         });
-        let quotas = meter.gauges.iter().map(|gauge| QuotaStatus {
-            name: gauge.name.to_string(),
-            limit: gauge.limit,
-            remaining: gauge.level.map(|level| level.remaining),
-            reset_s: gauge.level.map(|level| (level.reset.latest - now).as_secs_f64()),
-            window_s: gauge.stated_window.map(Span::as_secs_f64),
-            others_per_s: gauge.neighbour_rate(),
-            rate: match (gauge.stated_window, gauge.limit.filter(|limit| *limit > 0.0), gauge.refill) {
+        let quotas = meter.quotas.iter().map(|advertised| QuotaStatus {
+            name: advertised.name.to_string(),
+            limit: advertised.limit,
+            remaining: advertised.level.map(|level| level.remaining),
+            reset_s: advertised.level.map(|level| (level.reset.latest - now).as_secs_f64()),
+            window_s: advertised.stated_window.map(Span::as_secs_f64),
+            others_per_s: advertised.external_rate(),
+            rate: match (
+                advertised.stated_window,
+                advertised.limit.filter(|limit| *limit > 0.0),
+                advertised.refill,
+            ) {
                 (None, Some(limit), Some(refill)) => {
                     Some(Rate::new(limit, Span::from_secs_f64(limit / refill)))
                 }
-                _ => gauge.rate(),
+                _ => advertised.rate(),
             },
-            unit: gauge.unit,
+            unit: advertised.unit,
         });
         let learner = meter.learner.as_deref();
         ScopeStatus {
             account_id: scope.account,
-            whole_account: scope.group == Tariff::ACCOUNT,
+            whole_account: scope.group == LimitSet::ACCOUNT,
             account: scope.account.to_string(),
             scope: label,
             in_flight: meter.in_flight,

@@ -3,8 +3,8 @@
 //! Grants are spaced evenly, but attempts that then wait together for a connection or a commit would
 //! leave together. So a held attempt asks again before it is written, and is spaced from the last write.
 
-use super::claim::{Hindrance, Scope};
-use super::latency::{CATCH_UP, LEAST_MARGIN, Pace};
+use super::claim::{Scope, WaitReason};
+use super::latency::{CATCH_UP, MIN_MARGIN, Pace};
 use super::meter::Meter;
 use super::{Context, Ledger};
 use crate::cost::{Cost, Unit};
@@ -73,21 +73,21 @@ impl WritePace {
 
 impl Meter {
     /// The least time from an attempt of this cost to the next, and what sets it.
-    pub fn spacing(&self, cost: &Cost, cx: &Context<'_>) -> (Span, Hindrance) {
-        let mut widest = (Span::ZERO, Hindrance::LearnedRate);
+    pub fn spacing(&self, cost: &Cost, cx: &Context<'_>) -> (Span, WaitReason) {
+        let mut widest = (Span::ZERO, WaitReason::LearnedRate);
         if let Some(search) = self.learner.as_ref().and_then(|learner| learner.rate.as_ref()) {
             widest.0 = Span::from_secs_f64(cost.of(Unit::REQUESTS) as f64 / search.rate);
         }
         for (index, counter) in self.counters.iter().enumerate().filter(|(_, it)| it.is_paced()) {
             let gap = counter.gap(cost.of(counter.unit), cx.margin);
             if gap > widest.0 {
-                widest = (gap, Hindrance::Limit(index));
+                widest = (gap, WaitReason::Limit(index));
             }
         }
-        for (index, gauge) in self.gauges.iter().enumerate() {
-            let gap = gauge.spacing(cost.of(gauge.unit), self.unanswered.of(gauge.unit), cx);
+        for (index, advertised) in self.quotas.iter().enumerate() {
+            let gap = advertised.spacing(cost.of(advertised.unit), self.unanswered.of(advertised.unit), cx);
             if gap > widest.0 {
-                widest = (gap, Hindrance::Quota(index));
+                widest = (gap, WaitReason::Quota(index));
             }
         }
         widest
@@ -129,7 +129,7 @@ impl Ledger {
         let meters = scopes.iter().filter_map(|scope| self.meters.by_scope.get(scope));
         let turn = meters.map(|meter| meter.writes.next_turn(*has_turn)).max().unwrap_or(now);
         // An attempt that cannot wait is not sent back for what the arrival margin covers.
-        if turn <= now || (may_wait == MayWait::Never && turn <= now + LEAST_MARGIN) {
+        if turn <= now || (may_wait == MayWait::Never && turn <= now + MIN_MARGIN) {
             return Clearance::Now;
         }
         let waits = turn - now <= may_wait.span();

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method};
 
-use super::{Estimate, Per, Place, Route, Rules};
+use super::{Estimate, Per, Route, Rules, ScopeKey};
 use crate::cost::{Cost, TooManyUnits, Unit};
 use crate::id::{AccountId, Id};
 use crate::ledger::{Claim, Endpoint};
@@ -10,7 +10,7 @@ use crate::retry::Safety;
 use crate::signal::RequestFacts;
 
 /// What an answer is expected to take where the request sets no maximum.
-const USUAL_OUTPUT_TOKENS: u64 = 256;
+const DEFAULT_OUTPUT_TOKENS: u64 = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
@@ -22,12 +22,12 @@ pub struct Request<'a> {
     pub body: Option<&'a [u8]>,
 }
 
-/// What the caller asks for. Each wish outranks the routes.
+/// What the caller asks for. Each option outranks the routes.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Wishes<'a> {
+pub struct CallOptions<'a> {
     pub priority: Option<&'a str>,
     /// The lane where neither the call nor a route names one.
-    pub usual_priority: Option<&'a str>,
+    pub default_priority: Option<&'a str>,
     /// The highest lane, whatever names another.
     pub max_priority: Option<&'a str>,
     pub cost: &'a [(Unit, u64)],
@@ -48,7 +48,7 @@ pub struct Classified {
 
 /// Why a call can never be sent as it is.
 #[derive(Debug, thiserror::Error)]
-pub enum Misfit {
+pub enum ClassifyError {
     #[error("{0}")]
     UnknownLane(String),
     #[error("no key belongs to that account; name one of: {0}")]
@@ -70,38 +70,38 @@ impl Rules {
                 || self.routes.iter().any(|route| route.needs_body() && route.pattern.matches(method, path)))
     }
 
-    /// `usual_points` is what calls that are settled in points have cost of late.
+    /// `recent_points` is what calls that are settled in points have cost of late.
     pub fn classify(
         &self,
         request: Request<'_>,
-        wishes: Wishes<'_>,
-        usual_points: u64,
-    ) -> Result<Classified, Misfit> {
+        options: CallOptions<'_>,
+        recent_points: u64,
+    ) -> Result<Classified, ClassifyError> {
         let routes: smallvec::SmallVec<[&Route; 4]> =
             self.routes.iter().filter(|route| route.pattern.matches(request.method, request.path)).collect();
         let facts =
             request.body.filter(|_| self.needs_body(request.method, request.path)).map(RequestFacts::parse);
 
-        let named_lane = |name| self.lanes.find(name).map_err(Misfit::UnknownLane);
-        let lane = match (wishes.priority, routes.iter().find_map(|route| route.lane), wishes.usual_priority)
-        {
-            (Some(name), ..) | (None, None, Some(name)) => named_lane(name)?,
-            (None, Some(lane), _) => lane,
-            (None, None, None) => self.lanes.normal(),
-        };
-        let highest = wishes.max_priority.map(named_lane).transpose()?;
+        let named_lane = |name| self.lanes.find(name).map_err(ClassifyError::UnknownLane);
+        let lane =
+            match (options.priority, routes.iter().find_map(|route| route.lane), options.default_priority) {
+                (Some(name), ..) | (None, None, Some(name)) => named_lane(name)?,
+                (None, Some(lane), _) => lane,
+                (None, None, None) => self.lanes.normal(),
+            };
+        let highest = options.max_priority.map(named_lane).transpose()?;
         let lane = highest.filter(|highest| lane.outranks(*highest)).unwrap_or(lane);
         let mut claim = Claim {
-            account: self.account(request, wishes)?,
-            places: smallvec::SmallVec::from_slice(&self.places),
+            account: self.account(request, options)?,
+            scope_keys: smallvec::SmallVec::from_slice(&self.scope_keys),
             refusals: 0,
             quotas: 0,
             endpoint: Endpoint::of(request.method, request.path),
             lane,
-            tenant: wishes.tenant.map_or(Id::NONE, Id::of),
+            tenant: options.tenant.map_or(Id::NONE, Id::of),
         };
         for route in &routes {
-            add_places(&mut claim, route, request.path, facts.as_ref());
+            add_scope_keys(&mut claim, route, request.path, facts.as_ref());
         }
 
         let settle = routes.iter().find_map(|route| route.estimate);
@@ -109,38 +109,38 @@ impl Rules {
         let mut cost = Cost::ONE_REQUEST;
         match (settle, &facts) {
             (Some(Estimate::Tokens), Some(facts)) => estimate_tokens(&mut cost, facts)?,
-            (Some(Estimate::Points), _) => cost.set(Unit::POINTS, usual_points)?,
+            (Some(Estimate::Points), _) => cost.set(Unit::POINTS, recent_points)?,
             _ => {}
         }
         let by_route = routes.iter().find_map(|route| route.cost.as_ref()).map_or(&[][..], |cost| &cost.0);
-        for &(unit, amount) in by_route.iter().chain(wishes.cost) {
+        for &(unit, amount) in by_route.iter().chain(options.cost) {
             cost.set(unit, amount)?;
         }
         // Points and output tokens are guessed from other calls, which is no ground to refuse this one.
         let guessed = |unit| [Unit::POINTS, Unit::OUTPUT_TOKENS].contains(&unit);
         self.check_possible(&claim, &cost, |unit| {
-            !guessed(unit) || by_route.iter().chain(wishes.cost).any(|(stated, _)| *stated == unit)
+            !guessed(unit) || by_route.iter().chain(options.cost).any(|(stated, _)| *stated == unit)
         })?;
 
         let safety = self.safety(request, &routes, facts.as_ref());
         Ok(Classified { claim, cost, safety, settle })
     }
 
-    fn account(&self, request: Request<'_>, wishes: Wishes<'_>) -> Result<AccountId, Misfit> {
+    fn account(&self, request: Request<'_>, options: CallOptions<'_>) -> Result<AccountId, ClassifyError> {
         if !self.accounts.is_empty() {
-            return match (wishes.account.or(wishes.customer), &self.accounts[..]) {
+            return match (options.account.or(options.customer), &self.accounts[..]) {
                 (None, [(only, _)]) => Ok(*only),
                 (None, _) => Ok(AccountId::POOL),
                 // One key that names no account serves every customer's host.
                 (Some(_), _)
-                    if wishes.account.is_none() && self.keys.iter().all(|key| key.account.is_none()) =>
+                    if options.account.is_none() && self.keys.iter().all(|key| key.account.is_none()) =>
                 {
-                    Ok(AccountId::of(wishes.customer.unwrap_or_default()))
+                    Ok(AccountId::of(options.customer.unwrap_or_default()))
                 }
                 (Some(wanted), accounts) => {
                     let found = accounts.iter().find(|(_, name)| name.eq_ignore_ascii_case(wanted));
                     found.map(|(id, _)| *id).ok_or_else(|| {
-                        Misfit::UnknownAccount(
+                        ClassifyError::UnknownAccount(
                             accounts.iter().map(|(_, name)| &**name).collect::<Vec<_>>().join(", "),
                         )
                     })
@@ -148,7 +148,7 @@ impl Rules {
             };
         }
         let own_key = || request.headers?.get(self.account_from.as_ref()?).map(http::HeaderValue::as_bytes);
-        Ok(match (wishes.customer, wishes.account.map(str::as_bytes).or_else(own_key)) {
+        Ok(match (options.customer, options.account.map(str::as_bytes).or_else(own_key)) {
             (None, None) => AccountId::DEFAULT,
             (Some(customer), None) => AccountId::of(customer),
             (None, Some(name)) => AccountId::of(name),
@@ -161,16 +161,16 @@ impl Rules {
         claim: &Claim,
         cost: &Cost,
         is_known: impl Fn(Unit) -> bool,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), ClassifyError> {
         if *cost == Cost::ONE_REQUEST {
             return Ok(());
         }
-        for group in claim.places.iter().filter_map(|place| self.tariff.groups.get(&place.group)) {
+        for group in claim.scope_keys.iter().filter_map(|key| self.limit_set.groups.get(&key.group)) {
             for limit in group.limits.iter().filter(|limit| !limit.provisional && is_known(limit.unit())) {
                 let (amount, most) = (cost.of(limit.unit()), limit.capacity());
                 if amount > most {
                     let (unit, label) = (limit.unit_name.clone(), group.label.clone());
-                    return Err(Misfit::ImpossibleCost {
+                    return Err(ClassifyError::ImpossibleCost {
                         amount,
                         unit,
                         limit: limit.to_string(),
@@ -212,7 +212,7 @@ impl Rules {
     }
 }
 
-fn add_places(claim: &mut Claim, route: &Route, path: &str, facts: Option<&RequestFacts>) {
+fn add_scope_keys(claim: &mut Claim, route: &Route, path: &str, facts: Option<&RequestFacts>) {
     if !route.limited && !route.separate {
         return;
     }
@@ -222,11 +222,11 @@ fn add_places(claim: &mut Claim, route: &Route, path: &str, facts: Option<&Reque
         None => None,
     };
     let part = value.map_or(Id::NONE, |value| Id::of(&value));
-    for (index, place) in route.places.iter().enumerate() {
-        let place = Place { part, ..*place };
-        let position = claim.places.iter().position(|known| *known == place).unwrap_or_else(|| {
-            claim.places.push(place);
-            claim.places.len() - 1
+    for (index, key) in route.scope_keys.iter().enumerate() {
+        let key = ScopeKey { part, ..*key };
+        let position = claim.scope_keys.iter().position(|known| *known == key).unwrap_or_else(|| {
+            claim.scope_keys.push(key);
+            claim.scope_keys.len() - 1
         });
         if index == 0 && claim.refusals == 0 {
             claim.refusals = position;
@@ -242,9 +242,9 @@ fn estimate_tokens(cost: &mut Cost, facts: &RequestFacts) -> Result<(), TooManyU
     if input == 0 {
         return Ok(());
     }
-    let output = facts.max_output_tokens().unwrap_or(USUAL_OUTPUT_TOKENS);
+    let output = facts.max_output_tokens().unwrap_or(DEFAULT_OUTPUT_TOKENS);
     cost.set(Unit::TOKENS, input.saturating_add(output))?;
     cost.set(Unit::INPUT_TOKENS, input)?;
     // Providers that count output apart count what is produced, which is seldom the maximum.
-    cost.set(Unit::OUTPUT_TOKENS, output.min(4 * USUAL_OUTPUT_TOKENS))
+    cost.set(Unit::OUTPUT_TOKENS, output.min(4 * DEFAULT_OUTPUT_TOKENS))
 }

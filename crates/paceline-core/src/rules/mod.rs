@@ -2,9 +2,9 @@
 
 mod classify;
 mod lanes;
+mod limit_set;
 mod pattern;
 mod route;
-mod tariff;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use std::time::Duration;
 use http::HeaderName;
 use toml::Spanned;
 
-pub use self::classify::{Classified, Misfit, Request, Wishes};
+pub use self::classify::{CallOptions, Classified, ClassifyError, Request};
 pub use self::lanes::{Lane, Lanes};
+pub use self::limit_set::{Group, LimitSet, ScopeKey};
 pub use self::pattern::Pattern;
 pub use self::route::{Estimate, Per, Route};
-pub use self::tariff::{Group, Place, Tariff};
 use crate::config::{Flaw, Key, KeyHeader, Settings, Timeout, Upstream};
 use crate::cost::Unit;
 use crate::id::AccountId;
@@ -30,9 +30,9 @@ use crate::signal::Dialect;
 pub struct Rules {
     /// The library needs none. Where there is one, routes are below its base.
     pub upstream: Option<Upstream>,
-    pub tariff: Arc<Tariff>,
+    pub limit_set: Arc<LimitSet>,
     /// What every call is charged to. The first is the account itself.
-    pub places: Vec<Place>,
+    pub scope_keys: Vec<ScopeKey>,
     pub routes: Vec<Route>,
     pub lanes: Lanes,
     /// Some limit counts tokens, so writes are estimated and settled without a route saying so.
@@ -68,23 +68,24 @@ impl Rules {
         let anywhere = |message: String| (None, message);
         let or_secs =
             |period: Option<Timeout>, secs| period.map_or(Duration::from_secs(secs), |period| period.0);
-        let mut tariff = Tariff {
+        let mut limit_set = LimitSet {
             groups: Default::default(),
             headroom: settings.headroom.as_ref().map_or(0.0, |share| share.get_ref().0),
             arrival_margin: settings.arrival_margin.map(|period| period.0.into()),
             penalty: settings.penalty.map(|period| period.0.into()),
             max_pause: or_secs(settings.max_pause, 86_400).into(),
         };
-        if tariff.headroom >= 1.0 {
+        if limit_set.headroom >= 1.0 {
             let message = "a headroom of 100% leaves nothing to spend; write less, such as \"5%\"";
             return Err((settings.headroom.as_ref().map(Spanned::span), message.into()));
         }
         let limits = settings.limits.iter().flatten().map(|limit| (limit, false));
         let limits = limits.chain(settings.initial_limits.iter().flatten().map(|limit| (limit, true)));
         let concurrency = settings.concurrency.map(|count| count.0);
-        let places = tariff.file((Tariff::ACCOUNT, "the account"), limits, concurrency).map_err(anywhere)?;
+        let scope_keys =
+            limit_set.file((LimitSet::ACCOUNT, "the account"), limits, concurrency).map_err(anywhere)?;
         let lanes = Lanes::compile(settings)?;
-        let routes = settings.routes.iter().map(|route| Route::compile(route, &mut tariff, &lanes));
+        let routes = settings.routes.iter().map(|route| Route::compile(route, &mut limit_set, &lanes));
         let routes = routes.collect::<Result<_, _>>()?;
 
         let keys = settings.keys.clone().unwrap_or_default();
@@ -105,10 +106,10 @@ impl Rules {
         let in_tokens =
             |limit: &Limit| [Unit::TOKENS, Unit::INPUT_TOKENS, Unit::OUTPUT_TOKENS].contains(&limit.unit());
         Ok(Self {
-            counts_tokens: tariff.groups.values().flat_map(|group| &group.limits).any(in_tokens),
+            counts_tokens: limit_set.groups.values().flat_map(|group| &group.limits).any(in_tokens),
             upstream: settings.upstream.clone(),
-            tariff: Arc::new(tariff),
-            places,
+            limit_set: Arc::new(limit_set),
+            scope_keys,
             routes,
             lanes,
             dialect: settings.dialect.clone().unwrap_or_default(),
@@ -147,10 +148,10 @@ impl Rules {
     /// Each group of limits once, in the order in which they were written.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         let mut seen = std::collections::BTreeSet::new();
-        let places = self.places.iter().chain(self.routes.iter().flat_map(|route| &route.places));
-        places
-            .filter(move |place| seen.insert(place.group))
-            .filter_map(|place| self.tariff.groups.get(&place.group))
+        let scope_keys = self.scope_keys.iter().chain(self.routes.iter().flat_map(|route| &route.scope_keys));
+        scope_keys
+            .filter(move |key| seen.insert(key.group))
+            .filter_map(|key| self.limit_set.groups.get(&key.group))
     }
 
     /// The upstream's own path, below which routes are matched.
@@ -167,8 +168,8 @@ impl Rules {
         }
         let limits_only_in = |rules: &Self, other: &Self| {
             let mut labels = Vec::new();
-            for (id, group) in &rules.tariff.groups {
-                let others = other.tariff.groups.get(id).map_or(0, |group| group.limits.len());
+            for (id, group) in &rules.limit_set.groups {
+                let others = other.limit_set.groups.get(id).map_or(0, |group| group.limits.len());
                 labels.extend((group.limits.len() > others).then(|| group.label.clone()));
             }
             labels
@@ -209,10 +210,10 @@ impl Rules {
         }
         for route in &self.routes {
             let groups = self
-                .places
+                .scope_keys
                 .iter()
-                .chain(&route.places)
-                .filter_map(|place| self.tariff.groups.get(&place.group));
+                .chain(&route.scope_keys)
+                .filter_map(|key| self.limit_set.groups.get(&key.group));
             let costs_more = |limit: &&Limit| {
                 route
                     .cost

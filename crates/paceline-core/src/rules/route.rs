@@ -4,8 +4,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::lanes::{Lane, Lanes};
+use super::limit_set::{LimitSet, ScopeKey};
 use super::pattern::Pattern;
-use super::tariff::{Place, Tariff};
 use crate::config::{DuplicateCheck, Flaw, RouteSettings};
 use crate::cost::StatedCost;
 use crate::id::Id;
@@ -29,7 +29,7 @@ pub enum Per {
 pub struct Route {
     pub pattern: Pattern,
     /// The first is the route's own.
-    pub places: Vec<Place>,
+    pub scope_keys: Vec<ScopeKey>,
     /// It has limits of its own, so a refusal is taken to be about it and not about the account.
     pub limited: bool,
     /// The quotas that its answers state are its own too.
@@ -46,7 +46,7 @@ pub struct Route {
 impl Route {
     pub(super) fn compile(
         written: &Spanned<RouteSettings>,
-        tariff: &mut Tariff,
+        limit_set: &mut LimitSet,
         lanes: &Lanes,
     ) -> Result<Self, Flaw> {
         let route = written.get_ref();
@@ -58,12 +58,12 @@ impl Route {
         let for_each =
             route.per.as_ref().map(|per| format!(" for each {}", per.get_ref().trim_start_matches("body:")));
         let label = format!("the route {text}{}", for_each.unwrap_or_default());
-        let places = tariff
+        let scope_keys = limit_set
             .file((id, &label), limits, route.concurrency.map(|count| count.0))
             .map_err(|message| (Some(written.span()), message))?;
         if let Some(per) = &route.per {
-            for place in &places {
-                tariff.groups.entry(place.group).or_default().per = Some(per.get_ref().clone());
+            for key in &scope_keys {
+                limit_set.groups.entry(key.group).or_default().per = Some(per.get_ref().clone());
             }
         }
         let lane = route
@@ -76,7 +76,7 @@ impl Route {
         let separate = route.separate.unwrap_or(per.is_some());
         Ok(Self {
             pattern: route.pattern.clone(),
-            places,
+            scope_keys,
             limited: !route.limits.is_empty()
                 || !route.initial_limits.is_empty()
                 || route.concurrency.is_some(),

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::gate::Gate;
 use crate::id::AccountId;
 use crate::ledger::{Obstacle, Scope};
-use crate::rules::Tariff;
+use crate::rules::LimitSet;
 use crate::time::Time;
 
 #[derive(Debug, Default)]
@@ -51,7 +51,7 @@ impl Gates {
         };
         if scope.account == AccountId::EVERYONE {
             self.open.push_front(index);
-        } else if scope.group == Tariff::ACCOUNT {
+        } else if scope.group == LimitSet::ACCOUNT {
             self.open.insert(usize::from(widest_waits()), index);
         } else {
             self.open.push_back(index);

@@ -4,7 +4,7 @@
 //! it longest, so it is in nobody else's way, and only that obstacle's clearing makes it be tried
 //! again. The cost of a grant therefore does not grow with the number of calls or accounts waiting.
 
-mod census;
+mod depth;
 mod few;
 mod flow;
 mod gate;
@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 use slab::Slab;
 use smallvec::SmallVec;
 
-pub(crate) use self::census::Census;
+pub(crate) use self::depth::QueueDepth;
 use self::flow::{Flow, FlowKey};
 use self::gate::Entry;
 use self::gates::Gates;
 use crate::cost::{Cost, Totals, Unit};
 use crate::id::AccountId;
-use crate::ledger::{Claim, Grant, Hindrance, Ledger, Obstacle, Scope};
+use crate::ledger::{Claim, Grant, Ledger, Obstacle, Scope, WaitReason};
 use crate::rules::Lane;
 use crate::time::Time;
 
@@ -68,7 +68,7 @@ impl Ticket {
 }
 
 /// What a call was waiting for. [`Ledger::describe`] puts it in words.
-pub type Why = (Scope, Hindrance);
+pub type Why = (Scope, WaitReason);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Denial {
@@ -91,15 +91,15 @@ pub struct Scheduler {
     /// Places in `flows`, which hold the keys. A table this small stays in the cache.
     by_key: HashTable<usize>,
     gates: Gates,
-    census: Census,
+    depth: QueueDepth,
     answers: VecDeque<Answer>,
     seq: u64,
 }
 
 impl Scheduler {
     pub fn new(bounds: Bounds) -> Self {
-        let (flows, by_key, gates, census, answers) = Default::default();
-        Self { bounds, flows, by_key, gates, census, answers, seq: 0 }
+        let (flows, by_key, gates, depth, answers) = Default::default();
+        Self { bounds, flows, by_key, gates, depth, answers, seq: 0 }
     }
 
     pub fn set_bounds(&mut self, bounds: Bounds) {
@@ -112,11 +112,11 @@ impl Scheduler {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.census.calls == 0
+        self.depth.calls == 0
     }
 
     pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        self.census.depths()
+        self.depth.depths()
     }
 
     /// What calls wait for, with how many wait for each, the most first.
@@ -148,7 +148,7 @@ impl Scheduler {
         let key = FlowKey { claim: claim.clone(), units: spent.map(|(unit, _)| unit).collect() };
         let flow = self.flow_for(key);
         let ticket = Ticket { flow, seq: waiter.seq };
-        self.census.join(claim.lane, ticket, waiter.bytes);
+        self.depth.join(claim.lane, ticket, waiter.bytes);
         self.change_flow(flow, |flow| flow.insert(waiter));
         if self.flows[flow].head().is_some_and(|head| head.seq == waiter.seq) {
             self.try_flow(ledger, flow, now);
@@ -157,11 +157,11 @@ impl Scheduler {
         if let Some(late @ Denial::Late { earliest, .. }) = self.forecast(ledger, ticket, now) {
             if earliest > waiter.expiry {
                 self.deny(ticket, late);
-            } else if self.census.is_full_for(claim.lane, self.bounds) {
+            } else if self.depth.is_full_for(claim.lane, self.bounds) {
                 self.deny(ticket, Denial::QueueFull);
             }
         }
-        while let Some(shed) = self.census.next_to_shed(self.bounds, |lane| tickets_in(&self.flows, lane)) {
+        while let Some(shed) = self.depth.next_to_shed(self.bounds, |lane| tickets_in(&self.flows, lane)) {
             self.deny(shed, Denial::QueueFull);
         }
         ticket
@@ -219,7 +219,7 @@ impl Scheduler {
         let gate = &self.gates[gate];
         let ahead = |scope: Scope, unit| {
             let is_wider = scope.account == AccountId::EVERYONE
-                || (scope.account == gate.obstacle.scope.account && scope.group == claim.places[0].group);
+                || (scope.account == gate.obstacle.scope.account && scope.group == claim.scope_keys[0].group);
             match () {
                 () if !flow.is_last(ticket.seq) => 0,
                 () if is_wider || scope == gate.obstacle.scope => {
@@ -228,9 +228,8 @@ impl Scheduler {
                 () => flow.totals.of(unit) - cost.of(unit),
             }
         };
-        let by_ledger = ledger
-            .earliest(claim, cost, ahead, now)
-            .map(|(time, scope, hindrance)| (time, (scope, hindrance)));
+        let by_ledger =
+            ledger.earliest(claim, cost, ahead, now).map(|(time, scope, reason)| (time, (scope, reason)));
         let by_gate = (if gate.open { now } else { gate.closed_until.max(now) }, why);
         let (earliest, why) = by_ledger.filter(|(time, _)| *time > by_gate.0).unwrap_or(by_gate);
         Some(Denial::Late { earliest, why })
@@ -248,11 +247,11 @@ impl Scheduler {
         let (claim, ticket) = (&flow.key.claim, Ticket { flow: index, seq });
         let account = match ledger.check(claim, &cost, now) {
             Ok(account) => account,
-            Err(blocked) if blocked.hindrance == Hindrance::Full => {
-                return self.deny(ticket, Denial::LedgerFull((blocked.obstacle.scope, blocked.hindrance)));
+            Err(blocked) if blocked.reason == WaitReason::Full => {
+                return self.deny(ticket, Denial::LedgerFull((blocked.obstacle.scope, blocked.reason)));
             }
             Err(blocked) => {
-                let gate = self.park(index, blocked.obstacle, (blocked.obstacle.scope, blocked.hindrance));
+                let gate = self.park(index, blocked.obstacle, (blocked.obstacle.scope, blocked.reason));
                 if self.gates[gate].head().is_some_and(|head| head.flow == index) {
                     self.gates.close(gate, blocked.until);
                     self.gates[gate].closed_until = if blocked.certain { blocked.until } else { now };
@@ -274,7 +273,7 @@ impl Scheduler {
                 self.park(
                     index,
                     obstacle,
-                    parked.map_or((obstacle.scope, Hindrance::Concurrency), |(_, why)| why),
+                    parked.map_or((obstacle.scope, WaitReason::Concurrency), |(_, why)| why),
                 );
                 return;
             }
@@ -345,7 +344,7 @@ impl Scheduler {
     fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
         self.flows.get(ticket.flow)?;
         let waiter = self.change_flow(ticket.flow, |flow| flow.remove(ticket.seq))?;
-        self.census.leave(self.flows[ticket.flow].key.claim.lane, waiter.bytes);
+        self.depth.leave(self.flows[ticket.flow].key.claim.lane, waiter.bytes);
         if self.flows[ticket.flow].head().is_none() {
             let hash = self.flows.remove(ticket.flow).key.hash_code();
             if let Ok(entry) = self.by_key.find_entry(hash, |flow| *flow == ticket.flow) {

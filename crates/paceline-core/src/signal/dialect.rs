@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 pub(super) use self::values::{Amount, TimeUnit, Window};
 use self::values::{Status, Text, checked, one_or_many};
-use super::place::Place;
+use super::place::Location;
 
 /// What an API says beyond the forms that are always read. The default adds nothing to those.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Dialect {
     pub(super) rules: Vec<Rule>,
     #[serde(default)]
     pub(super) waits: Vec<WaitSpec>,
-    pub(super) bucket: Option<Place>,
+    pub(super) bucket: Option<Location>,
 }
 
 /// The error codes and body hints that explain themselves, and so apply to every provider.
@@ -49,11 +49,11 @@ impl Dialect {
     }
 
     fn has_quota_in_body(&self) -> bool {
-        self.quotas.iter().flat_map(QuotaSpec::places).chain(&self.bucket).any(Place::is_in_body)
+        self.quotas.iter().flat_map(QuotaSpec::places).chain(&self.bucket).any(Location::is_in_body)
     }
 
     fn needs_body_for(&self, rule: &Rule) -> bool {
-        rule.at.iter().chain(self.waits.iter().flat_map(|wait| &wait.at)).any(Place::is_in_body)
+        rule.at.iter().chain(self.waits.iter().flat_map(|wait| &wait.at)).any(Location::is_in_body)
     }
 
     pub(super) fn common() -> &'static Self {
@@ -83,19 +83,19 @@ pub(super) struct QuotaSpec {
     pub name: Option<String>,
     pub unit: Option<String>,
     pub limit: Option<Amount>,
-    pub remaining: Option<Place>,
-    pub used: Option<Place>,
-    pub reset: Option<Place>,
+    pub remaining: Option<Location>,
+    pub used: Option<Location>,
+    pub reset: Option<Location>,
     pub window: Option<Window>,
     #[serde(default)]
     pub time_unit: TimeUnit,
     pub refill: Option<Amount>,
     /// What the refused call asked for, from which a token bucket's wait follows.
-    pub cost: Option<Place>,
+    pub cost: Option<Location>,
 }
 
 impl QuotaSpec {
-    pub fn places(&self) -> impl Iterator<Item = &Place> {
+    pub fn places(&self) -> impl Iterator<Item = &Location> {
         [
             self.limit.as_ref().and_then(Amount::place),
             self.remaining.as_ref(),
@@ -132,7 +132,7 @@ pub(super) struct Rule {
     #[serde(default, deserialize_with = "one_or_many")]
     status: Vec<Status>,
     #[serde(default, deserialize_with = "one_or_many")]
-    pub at: Vec<Place>,
+    pub at: Vec<Location>,
     #[serde(default, deserialize_with = "one_or_many")]
     pub is: Vec<Text>,
     #[serde(default, deserialize_with = "one_or_many")]
@@ -184,7 +184,7 @@ pub(super) enum StatedReach {
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitSpec {
     #[serde(deserialize_with = "one_or_many")]
-    pub at: Vec<Place>,
+    pub at: Vec<Location>,
     /// The words that come before the wait, where it is part of a sentence.
     #[serde(default, deserialize_with = "one_or_many")]
     pub after: Vec<Text>,

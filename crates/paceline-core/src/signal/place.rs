@@ -10,7 +10,7 @@ use super::pointer::Pointer;
 use super::response::Response;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Location {
     /// `header:Name`, or `header:Name[1]` for one item of a value such as `32/40` or `200,2000`.
     Header { name: HeaderName, item: Option<usize> },
     /// `body:/errors/*/code`
@@ -21,7 +21,7 @@ pub(super) enum Place {
     Body,
 }
 
-impl Place {
+impl Location {
     pub fn is_in_body(&self) -> bool {
         !matches!(self, Self::Header { .. })
     }
@@ -68,7 +68,7 @@ impl Place {
     }
 }
 
-impl FromStr for Place {
+impl FromStr for Location {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -88,7 +88,7 @@ impl FromStr for Place {
     }
 }
 
-impl<'de> Deserialize<'de> for Place {
+impl<'de> Deserialize<'de> for Location {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }

@@ -25,12 +25,12 @@ enum Framing {
     #[default]
     Undecided,
     Json,
-    Events(Line),
+    Events(LinePosition),
 }
 
 /// The position within a line of an event stream.
 #[derive(Clone, Copy, Debug)]
-enum Line {
+enum LinePosition {
     /// At the start, having matched this much of [`DATA_FIELD`].
     Field(usize),
     /// Just past a carriage return, so that a line feed ends no second line.
@@ -50,7 +50,7 @@ impl UsageScanner {
                     b'{' | b'[' => self.framing = Framing::Json,
                     // White space, or a byte order mark.
                     b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => chunk = rest,
-                    _ => self.framing = Framing::Events(Line::Field(0)),
+                    _ => self.framing = Framing::Events(LinePosition::Field(0)),
                 },
                 Framing::Json => return self.scan(chunk),
                 Framing::Events(line) => {
@@ -73,23 +73,27 @@ impl UsageScanner {
     }
 
     /// Returns the new position, and how much of `chunk` it took to get there.
-    fn advance(&mut self, line: Line, first: u8, chunk: &[u8]) -> (Line, usize) {
+    fn advance(&mut self, line: LinePosition, first: u8, chunk: &[u8]) -> (LinePosition, usize) {
         match (line, first) {
-            (Line::AfterReturn, _) => (Line::Field(0), usize::from(first == b'\n')),
+            (LinePosition::AfterReturn, _) => (LinePosition::Field(0), usize::from(first == b'\n')),
             (_, b'\r' | b'\n') => {
                 match line {
                     // An empty line ends the event, so a broken one cannot spoil the next.
-                    Line::Field(0) => self.json = NumberScanner::default(),
+                    LinePosition::Field(0) => self.json = NumberScanner::default(),
                     _ => self.scan(b"\n"),
                 }
-                (if first == b'\r' { Line::AfterReturn } else { Line::Field(0) }, 1)
+                (if first == b'\r' { LinePosition::AfterReturn } else { LinePosition::Field(0) }, 1)
             }
-            (Line::Field(matched), _) if DATA_FIELD.get(matched) != Some(&first) => (Line::Ignored, 1),
-            (Line::Field(matched), _) if matched + 1 < DATA_FIELD.len() => (Line::Field(matched + 1), 1),
-            (Line::Field(_), _) => (Line::Data, 1),
-            (Line::Data | Line::Ignored, _) => {
+            (LinePosition::Field(matched), _) if DATA_FIELD.get(matched) != Some(&first) => {
+                (LinePosition::Ignored, 1)
+            }
+            (LinePosition::Field(matched), _) if matched + 1 < DATA_FIELD.len() => {
+                (LinePosition::Field(matched + 1), 1)
+            }
+            (LinePosition::Field(_), _) => (LinePosition::Data, 1),
+            (LinePosition::Data | LinePosition::Ignored, _) => {
                 let end = memchr::memchr2(b'\r', b'\n', chunk).unwrap_or(chunk.len());
-                if matches!(line, Line::Data) {
+                if matches!(line, LinePosition::Data) {
                     self.scan(&chunk[..end]);
                 }
                 (line, end)

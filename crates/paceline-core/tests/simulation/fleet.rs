@@ -6,8 +6,8 @@ use paceline_core::fleet::Mode;
 use paceline_core::time::Span;
 use paceline_stub::{Dialect, Limit};
 
-use crate::desk::lane;
 use crate::fleet_world::{Fleet, Reach, SHARE_FOR};
+use crate::rig::lane;
 use crate::setup::{ALGORITHMS, limit};
 
 const FIFTY_A_SECOND: &str = "limits = ['100/2s']";
@@ -31,22 +31,22 @@ fn three_nodes_use_one_limit_evenly_and_one_busy_node_gets_it_all() {
     let each = fleet.accepted_in(secs(20));
     assert!(each.iter().all(|calls| *calls >= 320), "{each:?}");
 
-    let keeper = fleet.keeper();
-    fleet.nodes[keeper].idle();
-    fleet.nodes[(keeper + 1) % 3].idle();
+    let leader = fleet.leader();
+    fleet.nodes[leader].idle();
+    fleet.nodes[(leader + 1) % 3].idle();
     fleet.run(secs(1));
-    assert!(fleet.accepted_in(secs(20))[(keeper + 2) % 3] >= 975);
+    assert!(fleet.accepted_in(secs(20))[(leader + 2) % 3] >= 975);
     assert_eq!(fleet.refusals(), 0);
 }
 
 #[test]
 fn an_urgent_call_on_one_node_goes_before_bulk_on_another() {
     let mut fleet = Fleet::of(3, FIFTY_A_SECOND, sliding(100, 2), 2);
-    let keeper = fleet.keeper();
-    fleet.workers_with(keeper, 50, lane("bulk"), Span::ZERO);
-    fleet.workers_with((keeper + 1) % 3, 50, lane("bulk"), Span::ZERO);
+    let leader = fleet.leader();
+    fleet.workers_with(leader, 50, lane("bulk"), Span::ZERO);
+    fleet.workers_with((leader + 1) % 3, 50, lane("bulk"), Span::ZERO);
     fleet.run(secs(1));
-    let node = (keeper + 2) % 3;
+    let node = (leader + 2) % 3;
     let urgent = fleet.workers_with(node, 1, lane("urgent"), Span::millis(200));
     assert!(fleet.total_in(secs(20)) >= 975);
     let waits = fleet.log.iter().filter(|it| (it.node, it.caller) == (node, urgent)).map(|it| it.waited);
@@ -56,10 +56,14 @@ fn an_urgent_call_on_one_node_goes_before_bulk_on_another() {
 #[test]
 fn at_a_high_rate_the_store_is_asked_for_many_calls_at_once() {
     let mut fleet = Fleet::of(2, "limits = ['10000/s']", sliding(10_000, 1), 3);
-    let follower = 1 - fleet.keeper();
+    let follower = 1 - fleet.leader();
     fleet.workers(follower, 400);
-    let (posts, calls) = (fleet.store.posts, fleet.total_in(secs(2)));
-    assert!(calls > 19_000 && fleet.store.posts - posts < calls / 5, "{calls} {}", fleet.store.posts - posts);
+    let (requests, calls) = (fleet.store.requests, fleet.total_in(secs(2)));
+    assert!(
+        calls > 19_000 && fleet.store.requests - requests < calls / 5,
+        "{calls} {}",
+        fleet.store.requests - requests
+    );
     assert_eq!(fleet.refusals(), 0);
 }
 
@@ -99,9 +103,9 @@ fn a_limit_below_the_number_of_nodes_is_taken_in_turns() {
 #[test]
 fn what_is_left_of_a_long_quota_is_divided_and_the_counts_come_back() {
     let mut fleet = Fleet::of(3, "limits = ['3000/hour']", sliding(3000, 3600), 7);
-    let keeper = fleet.keeper();
-    let (first, second) = ((keeper + 1) % 3, (keeper + 2) % 3);
-    fleet.workers_with(keeper, 600, Default::default(), Span::LONGEST);
+    let leader = fleet.leader();
+    let (first, second) = ((leader + 1) % 3, (leader + 2) % 3);
+    fleet.workers_with(leader, 600, Default::default(), Span::LONGEST);
     assert_eq!(fleet.total_in(secs(2)), 600);
 
     fleet.store.reach = Reach::Refused;
@@ -118,9 +122,9 @@ fn what_is_left_of_a_long_quota_is_divided_and_the_counts_come_back() {
 }
 
 #[test]
-fn a_node_that_is_cut_off_cannot_spend_what_the_keeper_spends_meanwhile() {
+fn a_node_that_is_cut_off_cannot_spend_what_the_leader_spends_meanwhile() {
     let mut fleet = Fleet::of(3, "limits = ['900/hour']", sliding(900, 3600), 8);
-    let cut = (fleet.keeper() + 1) % 3;
+    let cut = (fleet.leader() + 1) % 3;
     fleet.nodes[cut].reach = Reach::Silent;
     fleet.workers_on_each(300);
     let each = fleet.accepted_in(secs(5));
@@ -161,14 +165,14 @@ fn what_the_provider_states_or_refuses_teaches_the_whole_fleet() {
 
 #[test]
 fn a_dead_nodes_slots_return_within_a_lease_and_a_long_call_keeps_its_own() {
-    for keeper_dies in [false, true] {
+    for leader_dies in [false, true] {
         let mut fleet = Fleet::new([Limit::in_flight(4)], 10);
         for _ in 0..3 {
             fleet.start("concurrency = 2", None, 0, None);
         }
         fleet.run(secs(2));
-        let keeper = fleet.keeper();
-        let [dying, slow, waiting] = [0, 1, 2].map(|node| (keeper + node + usize::from(!keeper_dies)) % 3);
+        let leader = fleet.leader();
+        let [dying, slow, waiting] = [0, 1, 2].map(|node| (leader + node + usize::from(!leader_dies)) % 3);
         fleet.service = secs(60);
         fleet.workers(dying, 1);
         fleet.workers(slow, 1);
@@ -193,8 +197,8 @@ fn clocks_that_are_off_change_nothing() {
     fleet.workers_on_each(10);
     for _ in 0..2 {
         assert!(fleet.total_in(secs(3)) >= 135);
-        let keeper = fleet.keeper();
-        fleet.leave(keeper);
+        let leader = fleet.leader();
+        fleet.leave(leader);
     }
     fleet.run(secs(20));
     assert_eq!(fleet.refusals(), 0);
@@ -328,7 +332,7 @@ fn whatever_fails_the_total_stays_within_the_limit() {
 }
 
 #[test]
-fn garbled_letters_bring_no_node_down() {
+fn garbled_messages_bring_no_node_down() {
     for seed in seeds().step_by(4) {
         let mut fleet =
             Fleet::of(3, "limits = ['100/2s', '9000/hour']\nconcurrency = 9", sliding(100, 2), seed);
@@ -342,7 +346,7 @@ fn garbled_letters_bring_no_node_down() {
 }
 
 #[test]
-fn what_format_1_stored_gives_the_counts_and_the_seats() {
+fn what_format_1_stored_gives_the_counts_and_the_shares() {
     let mut fleet = Fleet::new(sliding(900, 3600), 16);
     // Three nodes spent 300 of 900 an hour, and then one left.
     fleet.store.ledger = Some(include_bytes!("data/fleet-ledger-1.jsonl").into());

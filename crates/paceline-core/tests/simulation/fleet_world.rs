@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, UNIX_EPOCH};
 
-use paceline_core::admission::{Admission, Pass};
-use paceline_core::fleet::{FleetStatus, LEASE, NodeId, Post, Receipt, Save, Wish};
+use paceline_core::admission::{Admission, AnyGrant};
+use paceline_core::fleet::{FleetStatus, LEASE, LeaseAction, NodeId, Save, StoreRequest, StoreResponse};
 use paceline_core::ledger::Ledger;
-use paceline_core::rules::{Classified, Rules, Wishes};
+use paceline_core::rules::{CallOptions, Classified, Rules};
 use paceline_core::scheduler::Waiter;
 use paceline_core::signal::{self, Reading};
 use paceline_core::time::{Span, Time, WallClock};
@@ -44,8 +44,8 @@ pub struct Arrival {
 #[derive(Default)]
 pub struct Store {
     pub reach: Reach,
-    pub posts: usize,
-    /// One byte is changed in one of this many letters.
+    pub requests: usize,
+    /// One byte is changed in one of this many messages.
     pub garbles: Option<usize>,
     pub ledger: Option<Vec<u8>>,
     pub roster: Option<Vec<u8>>,
@@ -57,9 +57,9 @@ pub struct Store {
 pub enum Reach {
     #[default]
     Fine,
-    /// Posts fail at once.
+    /// Requests fail at once.
     Refused,
-    /// Posts time out.
+    /// Requests time out.
     Silent,
 }
 
@@ -73,9 +73,9 @@ pub struct Process {
     /// Each kind of call, with the rest between an answer and the next.
     callers: Vec<(Classified, Span)>,
     workers: Vec<Worker>,
-    /// The fate of the post under way, and when it is known.
-    posted: Option<(Time, Option<Receipt>)>,
-    letters: VecDeque<(Time, Vec<u8>)>,
+    /// The fate of the request under way, and when it is known.
+    posted: Option<(Time, Option<StoreResponse>)>,
+    messages: VecDeque<(Time, Vec<u8>)>,
 }
 
 struct Worker {
@@ -83,37 +83,40 @@ struct Worker {
     asked: Time,
     /// When its next step is due.
     due: Time,
-    pass: Option<Pass>,
+    pass: Option<AnyGrant>,
     reading: Option<Reading>,
 }
 
 impl Store {
     /// As the script in Redis.
-    fn take(&mut self, from: NodeId, post: Post, now: Time) -> Receipt {
-        self.posts += 1;
+    fn take(&mut self, from: NodeId, request: StoreRequest, now: Time) -> StoreResponse {
+        self.requests += 1;
         self.lease.take_if(|(_, until)| now >= *until);
-        let won = post.wish == Wish::Stand && self.lease.is_none_or(|(keeper, _)| keeper == from);
-        let keeps =
-            matches!(post.wish, Wish::Keep | Wish::Resign) && self.lease.is_some_and(|it| it.0 == from);
+        let won = request.lease_action == LeaseAction::Acquire
+            && self.lease.is_none_or(|(leader, _)| leader == from);
+        let keeps = matches!(request.lease_action, LeaseAction::Renew | LeaseAction::Release)
+            && self.lease.is_some_and(|it| it.0 == from);
         if won || keeps {
             self.lease = Some((from, now + LEASE));
         }
         if keeps {
-            match post.ledger {
+            match request.ledger {
                 Save::Nothing => {}
                 Save::Append(lines) => self.ledger.get_or_insert_default().extend(lines),
                 Save::Replace(lines) => self.ledger = Some(lines),
             }
-            self.roster = post.roster.or(self.roster.take());
+            self.roster = request.roster.or(self.roster.take());
         }
-        let keeper = self.lease.map(|(keeper, _)| keeper);
-        self.lease.take_if(|_| keeps && post.wish == Wish::Resign);
-        for (to, letter) in post.letters.into_iter().filter(|_| keeps || post.wish == Wish::Watch) {
-            self.inboxes.entry(to).or_default().push(letter);
+        let leader = self.lease.map(|(leader, _)| leader);
+        self.lease.take_if(|_| keeps && request.lease_action == LeaseAction::Release);
+        for (to, message) in
+            request.messages.into_iter().filter(|_| keeps || request.lease_action == LeaseAction::Watch)
+        {
+            self.inboxes.entry(to).or_default().push(message);
         }
-        Receipt {
+        StoreResponse {
             time: WallClock::default().timestamp(now),
-            keeper,
+            leader,
             is_blank: self.roster.is_none(),
             ledger: self.ledger.clone().filter(|_| won),
             roster: self.roster.clone().filter(|_| won),
@@ -156,7 +159,7 @@ impl Fleet {
         }
     }
 
-    /// `count` nodes that have met and have their seats.
+    /// `count` nodes that have met and have their shares.
     pub fn of(count: usize, settings: &str, limits: impl IntoIterator<Item = Limit>, seed: u64) -> Self {
         let mut fleet = Self::new(limits, seed);
         for _ in 0..count {
@@ -176,12 +179,22 @@ impl Fleet {
         let (rules, id) = (rules(settings), NodeId(self.random.u64(..)));
         let wall = WallClock::default().timestamp(self.now);
         let ledger = match saved {
-            Some(saved) => Ledger::restore(saved, rules.tariff.clone(), wall).unwrap().0,
-            None => Ledger::new(rules.tariff.clone(), WallClock::default()),
+            Some(saved) => Ledger::restore(saved, rules.limit_set.clone(), wall).unwrap().0,
+            None => Ledger::new(rules.limit_set.clone(), WallClock::default()),
         };
-        let admission = Admission::shared(ledger, &rules, id, share_for);
-        let (reach, frozen, callers, workers, posted, letters) = Default::default();
-        self.nodes.push(Process { admission, reach, frozen, rules, skew, callers, workers, posted, letters });
+        let admission = Admission::fleet(ledger, &rules, id, share_for);
+        let (reach, frozen, callers, workers, posted, messages) = Default::default();
+        self.nodes.push(Process {
+            admission,
+            reach,
+            frozen,
+            rules,
+            skew,
+            callers,
+            workers,
+            posted,
+            messages,
+        });
         self.nodes.len() - 1
     }
 
@@ -193,12 +206,12 @@ impl Fleet {
         process.frozen = true;
     }
 
-    pub fn keeper(&mut self) -> usize {
-        self.nodes.iter_mut().position(|node| !node.frozen && node.status().keeper).unwrap()
+    pub fn leader(&mut self) -> usize {
+        self.nodes.iter_mut().position(|node| !node.frozen && node.status().leader).unwrap()
     }
 
     /// Returns their number in the log.
-    pub fn workers_with(&mut self, node: usize, count: usize, wishes: Wishes<'_>, rest: Span) -> usize {
+    pub fn workers_with(&mut self, node: usize, count: usize, wishes: CallOptions<'_>, rest: Span) -> usize {
         let node = &mut self.nodes[node];
         let (caller, now) = (node.callers.len(), self.now);
         node.callers.push((classify(&node.rules, "/items", wishes), rest));
@@ -213,7 +226,7 @@ impl Fleet {
     }
 
     pub fn workers(&mut self, node: usize, count: usize) {
-        self.workers_with(node, count, Wishes::default(), Span::ZERO);
+        self.workers_with(node, count, CallOptions::default(), Span::ZERO);
     }
 
     pub fn workers_on_each(&mut self, count: usize) {
@@ -239,31 +252,31 @@ impl Fleet {
         let (now, back) = (process.clock(self.now), self.now + Span::millis(self.random.u64(1..3)));
         let node = process.admission.node().unwrap();
         match process.posted.take_if(|(due, _)| *due <= self.now) {
-            Some((_, Some(receipt))) => {
-                assert!(node.receive(receipt, now).is_ok() || self.store.garbles.is_some())
+            Some((_, Some(response))) => {
+                assert!(node.receive(response, now).is_ok() || self.store.garbles.is_some())
             }
             Some((_, None)) => node.lose_contact(now),
             None => {}
         }
-        while let Some((_, mut letter)) = process.letters.pop_front_if(|(due, _)| *due <= self.now) {
+        while let Some((_, mut message)) = process.messages.pop_front_if(|(due, _)| *due <= self.now) {
             if let Some(among) = self.store.garbles {
-                let place = self.random.usize(..letter.len().min(80));
-                letter[place] ^= if self.random.usize(..among) == 0 { self.random.u8(..) } else { 0 };
+                let place = self.random.usize(..message.len().min(80));
+                message[place] ^= if self.random.usize(..among) == 0 { self.random.u8(..) } else { 0 };
             }
-            assert!(node.read(&letter, now).is_ok() || self.store.garbles.is_some());
+            assert!(node.read(&message, now).is_ok() || self.store.garbles.is_some());
         }
-        if let Some(post) =
-            (process.posted.is_none() && node.next_post() <= now).then(|| node.post(now)).flatten()
+        if let Some(request) =
+            (process.posted.is_none() && node.next_request() <= now).then(|| node.request(now)).flatten()
         {
             process.posted = Some(match reach {
-                Reach::Fine => (back, Some(self.store.take(node.id(), post, self.now))),
+                Reach::Fine => (back, Some(self.store.take(node.id(), request, self.now))),
                 Reach::Refused => (back, None),
                 Reach::Silent => (self.now + TIMEOUT, None),
             });
         }
         if reach == Reach::Fine {
             let inbox = self.store.inboxes.remove(&node.id()).into_iter().flatten();
-            process.letters.extend(inbox.map(|letter| (back, letter)));
+            process.messages.extend(inbox.map(|message| (back, message)));
         }
     }
 

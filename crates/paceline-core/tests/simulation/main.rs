@@ -3,11 +3,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod damage;
-mod desk;
 mod fleet;
 mod fleet_world;
 mod listening;
 mod restarts;
 mod retries;
+mod rig;
 mod scheduling;
 mod setup;

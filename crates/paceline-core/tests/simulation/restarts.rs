@@ -1,31 +1,31 @@
 //! What survives a crash, a clean stop and a reload.
 
 use paceline_core::ledger::{Ledger, Unreadable};
-use paceline_core::rules::Wishes;
+use paceline_core::rules::CallOptions;
 use paceline_core::scheduler::Scheduler;
 use paceline_core::time::{Span, WallClock};
 
-use crate::desk::Desk;
+use crate::rig::Rig;
 use crate::setup::rules;
 
 /// Sends as many of `calls` as can go now, saving as a real driver does. Returns how many went.
-fn spend(desk: &mut Desk, file: &mut Vec<u8>, calls: usize) -> usize {
+fn spend(rig: &mut Rig, file: &mut Vec<u8>, calls: usize) -> usize {
     let sent = (0..calls).take_while(|_| {
-        let ticket = desk.ask(1, "/", Wishes::default());
-        let granted = desk.due().pop();
-        desk.scheduler.withdraw(&mut desk.ledger, ticket, desk.now);
-        if desk.ledger.needs_saving() {
-            file.extend(desk.ledger.save_changes());
+        let ticket = rig.ask(1, "/", CallOptions::default());
+        let granted = rig.due().pop();
+        rig.scheduler.withdraw(&mut rig.ledger, ticket, rig.now);
+        if rig.ledger.needs_saving() {
+            file.extend(rig.ledger.save_changes());
         }
-        granted.map(|(_, grant)| desk.answer(grant, 200, &[])).is_some()
+        granted.map(|(_, grant)| rig.answer(grant, 200, &[])).is_some()
     });
     sent.count()
 }
 
-fn restart(desk: &mut Desk, file: &[u8], after: Span) {
-    let wall = WallClock::default().timestamp(desk.now + after);
-    (desk.ledger, desk.now) = Ledger::restore(file, desk.rules.tariff.clone(), wall).unwrap();
-    desk.scheduler = Scheduler::new(desk.rules.queue);
+fn restart(rig: &mut Rig, file: &[u8], after: Span) {
+    let wall = WallClock::default().timestamp(rig.now + after);
+    (rig.ledger, rig.now) = Ledger::restore(file, rig.rules.limit_set.clone(), wall).unwrap();
+    rig.scheduler = Scheduler::new(rig.rules.queue);
 }
 
 #[test]
@@ -34,59 +34,59 @@ fn a_crash_never_overspends_and_wastes_less_than_a_block() {
     for (seed, limit) in (0..30).zip(limits.into_iter().cycle()) {
         let mut random = fastrand::Rng::with_seed(seed);
         let count = random.usize(1..1500);
-        let mut desk = Desk::new(&format!("limits = [{}]", limit.replace('N', &count.to_string())));
-        let mut file = desk.ledger.save_all();
-        let before = spend(&mut desk, &mut file, random.usize(1..=count));
+        let mut rig = Rig::new(&format!("limits = [{}]", limit.replace('N', &count.to_string())));
+        let mut file = rig.ledger.save_all();
+        let before = spend(&mut rig, &mut file, random.usize(1..=count));
         assert!(file.split(|byte| *byte == b'\n').count() < 420, "one write covers a block");
-        restart(&mut desk, &file, Span::SECOND);
-        let total = before + spend(&mut desk, &mut file, count);
+        restart(&mut rig, &file, Span::SECOND);
+        let total = before + spend(&mut rig, &mut file, count);
         assert!(total <= count && total + (count / 100).max(1) > count, "{limit} of {count}: {total}");
     }
 }
 
 #[test]
 fn a_clean_stop_wastes_nothing() {
-    let mut desk = Desk::new("limits = ['1000/day']");
-    spend(&mut desk, &mut Vec::new(), 13);
-    let file = desk.ledger.save_closed(desk.now);
-    restart(&mut desk, &file, Span::SECOND);
-    assert_eq!(spend(&mut desk, &mut Vec::new(), 1000), 987);
+    let mut rig = Rig::new("limits = ['1000/day']");
+    spend(&mut rig, &mut Vec::new(), 13);
+    let file = rig.ledger.save_closed(rig.now);
+    restart(&mut rig, &file, Span::SECOND);
+    assert_eq!(spend(&mut rig, &mut Vec::new(), 1000), 987);
 }
 
 #[test]
 fn a_slow_pace_survives_a_crash() {
-    let mut desk = Desk::new("limits = ['1/min']");
-    let mut file = desk.ledger.save_all();
-    spend(&mut desk, &mut file, 1);
-    restart(&mut desk, &file, Span::SECOND);
-    desk.ask(1, "/", Wishes::default());
-    assert!(matches!(desk.serve(Span::secs(70))[..], [(_, second)] if second >= 60.0));
+    let mut rig = Rig::new("limits = ['1/min']");
+    let mut file = rig.ledger.save_all();
+    spend(&mut rig, &mut file, 1);
+    restart(&mut rig, &file, Span::SECOND);
+    rig.ask(1, "/", CallOptions::default());
+    assert!(matches!(rig.serve(Span::secs(70))[..], [(_, second)] if second >= 60.0));
 }
 
 #[test]
 fn fast_limits_are_not_written_and_resume_at_their_pace() {
     for limit in ["'10/s'", "{ rate = '10/s', burst = 40 }"] {
-        let mut desk = Desk::new(&format!("limits = [{limit}]"));
-        let file = desk.ledger.save_all();
-        desk.ask(50, "/", Wishes::default());
-        desk.serve(Span::secs(1));
-        assert!(!desk.ledger.needs_saving());
-        restart(&mut desk, &file, Span::ZERO);
-        desk.ask(50, "/", Wishes::default());
-        assert!((8..=10).contains(&desk.order(Span::SECOND).len()), "{limit}");
+        let mut rig = Rig::new(&format!("limits = [{limit}]"));
+        let file = rig.ledger.save_all();
+        rig.ask(50, "/", CallOptions::default());
+        rig.serve(Span::secs(1));
+        assert!(!rig.ledger.needs_saving());
+        restart(&mut rig, &file, Span::ZERO);
+        rig.ask(50, "/", CallOptions::default());
+        assert!((8..=10).contains(&rig.order(Span::SECOND).len()), "{limit}");
     }
 }
 
 #[test]
 fn a_line_cut_short_is_skipped_and_other_damage_is_named() {
-    let mut desk = Desk::new("limits = ['5/day']");
-    let mut file = desk.ledger.save_all();
-    spend(&mut desk, &mut file, 4);
-    restart(&mut desk, &[&file[..], b"{\"meter\":[{\"acc"].concat(), Span::SECOND);
-    assert_eq!(desk.status().limits[0].used, 4);
+    let mut rig = Rig::new("limits = ['5/day']");
+    let mut file = rig.ledger.save_all();
+    spend(&mut rig, &mut file, 4);
+    restart(&mut rig, &[&file[..], b"{\"meter\":[{\"acc"].concat(), Span::SECOND);
+    assert_eq!(rig.status().limits[0].used, 4);
 
     let open = |text: &[u8]| {
-        Ledger::restore(text, desk.rules.tariff.clone(), jiff::Timestamp::UNIX_EPOCH).unwrap_err()
+        Ledger::restore(text, rig.rules.limit_set.clone(), jiff::Timestamp::UNIX_EPOCH).unwrap_err()
     };
     assert!(matches!(open(b"{\"format\":1}\nnonsense\n"), Unreadable::Damaged(2)));
     assert!(matches!(open(b"{\"format\":2}\nnonsense\n"), Unreadable::Newer(2)));
@@ -95,30 +95,30 @@ fn a_line_cut_short_is_skipped_and_other_damage_is_named() {
 #[test]
 fn a_reload_keeps_what_was_spent_under_a_changed_limit() {
     for (limit, left) in [("'10/day'", 6), ("'3/day'", 0), ("'6/hour'", 2)] {
-        let mut desk = Desk::new("limits = ['5/day']");
-        spend(&mut desk, &mut Vec::new(), 4);
-        desk.rules = rules(&format!("limits = [{limit}]"));
-        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
-        assert_eq!(spend(&mut desk, &mut Vec::new(), 20), left, "{limit}");
+        let mut rig = Rig::new("limits = ['5/day']");
+        spend(&mut rig, &mut Vec::new(), 4);
+        rig.rules = rules(&format!("limits = [{limit}]"));
+        rig.ledger.reload(rig.rules.limit_set.clone(), rig.now);
+        assert_eq!(spend(&mut rig, &mut Vec::new(), 20), left, "{limit}");
     }
 }
 
 /// Spends 4 at `/x/1`, and changes the configuration by a reload or a restart. Gives how many more can go
 /// there, and what the ledger has to say.
 fn after_a_change(before: &str, after: &str, by_restart: bool) -> (usize, String) {
-    let mut desk = Desk::new(before);
-    desk.ask(4, "/x/1", Wishes::default());
-    desk.serve(Span::SECOND);
-    desk.rules = rules(after);
+    let mut rig = Rig::new(before);
+    rig.ask(4, "/x/1", CallOptions::default());
+    rig.serve(Span::SECOND);
+    rig.rules = rules(after);
     if by_restart {
-        let file = desk.ledger.save_closed(desk.now);
-        restart(&mut desk, &file, Span::SECOND);
+        let file = rig.ledger.save_closed(rig.now);
+        restart(&mut rig, &file, Span::SECOND);
     } else {
-        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
+        rig.ledger.reload(rig.rules.limit_set.clone(), rig.now);
     }
-    desk.ask(20, "/x/1", Wishes::default());
-    let notices: Vec<_> = desk.ledger.take_notices().iter().map(|notice| notice.event.to_string()).collect();
-    (desk.order(Span::MINUTE).len(), notices.join("\n"))
+    rig.ask(20, "/x/1", CallOptions::default());
+    let notices: Vec<_> = rig.ledger.take_notices().iter().map(|notice| notice.event.to_string()).collect();
+    (rig.order(Span::MINUTE).len(), notices.join("\n"))
 }
 
 fn route(pattern: &str, settings: &str) -> String {
@@ -167,24 +167,24 @@ fn a_count_that_cannot_follow_is_named() {
 #[test]
 fn a_pause_follows_its_route() {
     for settings in ["limits = ['10/s']", "separate = true"] {
-        let mut desk = Desk::new(&route("GET /x/**", settings));
-        let refused = desk.send("/x/1");
-        desk.answer(refused, 429, &[("retry-after", "30")]);
-        desk.rules = rules(&route("/x/**", settings));
-        desk.ledger.reload(desk.rules.tariff.clone(), desk.now);
-        desk.ask(1, "/x/1", Wishes::default());
-        assert_eq!(desk.serve(Span::MINUTE), [(1, 30.0)], "{settings}");
+        let mut rig = Rig::new(&route("GET /x/**", settings));
+        let refused = rig.send("/x/1");
+        rig.answer(refused, 429, &[("retry-after", "30")]);
+        rig.rules = rules(&route("/x/**", settings));
+        rig.ledger.reload(rig.rules.limit_set.clone(), rig.now);
+        rig.ask(1, "/x/1", CallOptions::default());
+        assert_eq!(rig.serve(Span::MINUTE), [(1, 30.0)], "{settings}");
     }
 }
 
 #[test]
 fn an_attempt_that_is_held_at_a_clean_stop_counts_and_then_ages() {
-    let mut desk = Desk::new("limits = ['1/hour']");
-    let mut connecting = desk.send("/");
-    desk.ledger.hold(&mut connecting, desk.now);
-    let file = desk.ledger.save_closed(desk.now);
+    let mut rig = Rig::new("limits = ['1/hour']");
+    let mut connecting = rig.send("/");
+    rig.ledger.hold(&mut connecting, rig.now);
+    let file = rig.ledger.save_closed(rig.now);
     for (after, sent) in [(60, 0), (3700, 1)] {
-        restart(&mut desk, &file, Span::secs(after));
-        assert_eq!(spend(&mut desk, &mut Vec::new(), 1), sent);
+        restart(&mut rig, &file, Span::secs(after));
+        assert_eq!(spend(&mut rig, &mut Vec::new(), 1), sent);
     }
 }

@@ -8,7 +8,7 @@ use paceline_core::retry::{Ending, RetryPolicy, Safety, Situation, decide};
 use paceline_core::stored::Progress;
 use paceline_core::time::Span;
 
-use crate::desk::reading;
+use crate::rig::reading;
 use crate::setup::{START, rules};
 
 const KEYED: Safety = Safety::Keyed(Duration::from_secs(3600));

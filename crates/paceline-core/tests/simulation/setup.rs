@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use paceline_core::config::Settings;
-use paceline_core::rules::{Classified, Request, Rules, Wishes};
+use paceline_core::rules::{CallOptions, Classified, Request, Rules};
 use paceline_core::time::Time;
 use paceline_stub::Limit;
 
@@ -15,7 +15,7 @@ pub fn rules(settings: &str) -> Rules {
     Settings::parse(settings).unwrap().into_rules(settings, &|_| Err("no files".into())).unwrap()
 }
 
-pub fn classify(rules: &Rules, path: &str, wishes: Wishes<'_>) -> Classified {
+pub fn classify(rules: &Rules, path: &str, wishes: CallOptions<'_>) -> Classified {
     rules.classify(Request { method: &Method::GET, path, headers: None, body: None }, wishes, 0).unwrap()
 }
 

@@ -56,7 +56,7 @@ async fn resume(
 }
 
 fn limiter(shared: &Shared, name: &str) -> Result<Limiter, Problem> {
-    let found = shared.site().provider(name).map(|provider| provider.limiter.clone());
+    let found = shared.registry().provider(name).map(|provider| provider.limiter.clone());
     found.ok_or_else(|| {
         Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them")
     })

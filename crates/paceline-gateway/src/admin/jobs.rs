@@ -18,7 +18,7 @@ use crate::jobs::results::{act, no_such_job};
 use crate::problem::{Code, Problem};
 use crate::server::Shared;
 
-const USUAL_PAGE: usize = 100;
+const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 
 type Gateway = State<Arc<Shared>>;
@@ -120,7 +120,7 @@ async fn list_jobs(
     Parameters(selection): Parameters<Selection>,
     Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<JobPage>, Problem> {
-    let (store, limit) = (shared.jobs.get()?, paging.limit.unwrap_or(USUAL_PAGE).clamp(1, LARGEST_PAGE));
+    let (store, limit) = (shared.jobs.get()?, paging.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE));
     let mut jobs = store.list(selection.checked(&shared).await?, limit + 1).await?;
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].seq);
     jobs.truncate(limit);
@@ -223,10 +223,10 @@ impl Selection {
     async fn checked(self, shared: &Shared) -> Result<Filter, Problem> {
         let Self { state, provider, caller, before } = self;
         if let Some(name) = &provider {
-            let (stored, site) = (shared.jobs.get()?.summary().await?, shared.site());
+            let (stored, registry) = (shared.jobs.get()?.summary().await?, shared.registry());
             let mut known: BTreeSet<_> = stored.into_iter().map(|count| count.provider).collect();
-            known.extend(site.providers.iter().map(|provider| provider.name.clone()));
-            known.extend(site.webhooks.keys().map(|webhook| format!("{WEBHOOK_PREFIX}{webhook}")));
+            known.extend(registry.providers.iter().map(|provider| provider.name.clone()));
+            known.extend(registry.webhooks.keys().map(|webhook| format!("{WEBHOOK_PREFIX}{webhook}")));
             if !known.contains(name) {
                 let known = Vec::from_iter(known).join(", ");
                 let detail = format!("that provider is not configured and has no jobs; name one of: {known}");

@@ -78,7 +78,7 @@ async fn admit_operator(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    shared.site().guard.admit_operator(request.headers())?;
+    shared.registry().auth.admit_operator(request.headers())?;
     Ok(next.run(request).await)
 }
 
@@ -87,7 +87,7 @@ async fn admit_to_page(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    shared.site().guard.admit_to_page(request.headers())?;
+    shared.registry().auth.admit_to_page(request.headers())?;
     Ok(next.run(request).await)
 }
 

@@ -7,8 +7,8 @@ use http::StatusCode;
 use utoipa_axum::routes;
 
 use super::Routes;
+use crate::registry::Provider;
 use crate::server::Shared;
-use crate::site::Provider;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(liveness)).routes(routes!(readiness))
@@ -30,7 +30,7 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static s
     let is_outside = |provider: &Provider| provider.limiter.fleet().is_some_and(|fleet| !fleet.joined);
     if shared.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if shared.site().providers.iter().any(is_outside) {
+    } else if shared.registry().providers.iter().any(is_outside) {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for Redis\n")
     } else {
         (StatusCode::OK, "ok\n")

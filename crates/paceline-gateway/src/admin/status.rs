@@ -16,13 +16,13 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{ProblemBody, Routes};
-use crate::insight::{JobsLeft, ProviderStatus};
 use crate::problem::{Code, Problem};
+use crate::registry::{Provider, Registry};
 use crate::server::Shared;
-use crate::site::{Provider, Site};
+use crate::telemetry::{JobsLeft, ProviderStatus};
 
 /// A stalled disk must not hide everything else.
-const STORE_PATIENCE: Duration = Duration::from_secs(3);
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(status)).routes(routes!(metrics))
@@ -53,8 +53,8 @@ async fn status(
 ) -> Result<Json<GatewayStatus>, Problem> {
     let Query(wanted) =
         wanted.map_err(|_| Problem::new(Code::BadRequest, "write `samples=true`, or leave it out"))?;
-    let (site, jobs) = (shared.site(), job_counts(&shared).await);
-    let all = survey(&site, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
+    let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
+    let all = survey(&registry, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
     let providers = all.map(|(provider, status)| (provider.name.clone(), status)).collect();
     Ok(Json(GatewayStatus { providers, jobs }))
 }
@@ -62,17 +62,17 @@ async fn status(
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, description = "Text format 0.0.4.", body = String)))]
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let (site, jobs) = (shared.site(), job_counts(&shared).await);
-    let page = crate::metrics::render(&survey(&site, jobs.as_deref(), false), jobs.as_deref());
+    let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
+    let page = crate::metrics::render(&survey(&registry, jobs.as_deref(), false), jobs.as_deref());
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
 }
 
 async fn job_counts(shared: &Shared) -> Option<Vec<Count>> {
-    tokio::time::timeout(STORE_PATIENCE, shared.jobs.get().ok()?.summary()).await.ok()?.ok()
+    tokio::time::timeout(STORE_TIMEOUT, shared.jobs.get().ok()?.summary()).await.ok()?.ok()
 }
 
 fn survey<'a>(
-    site: &'a Site,
+    registry: &'a Registry,
     jobs: Option<&[Count]>,
     with_samples: bool,
 ) -> Vec<(&'a Provider, ProviderStatus)> {
@@ -82,7 +82,7 @@ fn survey<'a>(
             counts.find(|it| it.provider == provider.name && it.state == state).map_or(0, |count| count.jobs)
         };
         let left = JobsLeft { in_review: count(JobState::Review), stopped: count(JobState::Stopped) };
-        (provider, provider.insight.status(left, with_samples))
+        (provider, provider.telemetry.status(left, with_samples))
     };
-    site.providers.iter().map(status).collect()
+    registry.providers.iter().map(status).collect()
 }

@@ -17,22 +17,22 @@ use serde_json::Value;
 pub(crate) use self::permits::Permits;
 use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
-use crate::proxy::Entrance;
+use crate::proxy::ListenerKind;
+use crate::registry::{Provider, Registry};
 use crate::server::Shared;
-use crate::site::{Provider, Site};
 
 /// Paths that start with this never reach a provider.
 pub(crate) const PREFIX: &str = "/_paceline/";
 
-const MOST_BODY_BYTES: usize = 16 << 20;
+const MAX_BODY_BYTES: usize = 16 << 20;
 const BODY_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Who asks, and of which gateway. The guard has admitted the request already.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub shared: &'a Shared,
-    pub site: &'a Site,
-    pub entrance: &'a Entrance,
+    pub registry: &'a Registry,
+    pub kind: &'a ListenerKind,
     /// `None` where no tokens are configured.
     pub caller: Option<&'a Arc<Caller>>,
 }
@@ -63,13 +63,13 @@ impl<'a> Context<'a> {
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
     pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Provider>, Problem> {
         let caller = self.caller.map(Arc::as_ref);
-        let allowed = || self.site.providers_of(caller);
-        let name = match (name, self.entrance) {
+        let allowed = || self.registry.providers_of(caller);
+        let name = match (name, self.kind) {
             (Some(name), _) => name,
-            (None, Entrance::Provider(name)) => name,
-            (None, Entrance::All) => return Ok(allowed().next().filter(|_| allowed().count() == 1)),
+            (None, ListenerKind::Provider(name)) => name,
+            (None, ListenerKind::All) => return Ok(allowed().next().filter(|_| allowed().count() == 1)),
         };
-        self.site.provider_for(caller, name)?.map(Some).ok_or_else(|| {
+        self.registry.provider_for(caller, name)?.map(Some).ok_or_else(|| {
             let names = allowed().map(|provider| provider.name.as_str()).collect::<Vec<_>>().join(", ");
             Problem::new(Code::UnknownProvider, format!("`provider` must be one of: {names}"))
         })
@@ -78,7 +78,7 @@ impl<'a> Context<'a> {
 
 /// A request's whole body, within a bound on its size and on the time that it may take.
 pub(crate) async fn read_body(body: CallerBody) -> Result<Bytes, Problem> {
-    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MOST_BODY_BYTES).collect()).await;
+    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let detail = match read {
         Ok(Ok(body)) => return Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => "the request's body is over 16 MiB; send less",

@@ -19,9 +19,9 @@ use super::{Context, json_response};
 use crate::problem::{Code, Problem, stamp};
 use crate::proxy::take_options;
 
-const USUAL_TTL: Duration = Duration::from_secs(60);
+const DEFAULT_TTL: Duration = Duration::from_secs(60);
 const LONGEST_TTL: Duration = Duration::from_secs(3600);
-const MOST_PERMITS: usize = 100_000;
+const MAX_PERMITS: usize = 100_000;
 
 /// The permits that are out, by id.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub(crate) struct Permits(Arc<Mutex<HashMap<String, Entry>>>);
 
 struct Entry {
     stage: Stage,
-    terms: Terms,
+    info: PermitInfo,
     expiry: AbortHandle,
 }
 
@@ -39,7 +39,7 @@ enum Stage {
     MayRetry(Completion),
 }
 
-struct Terms {
+struct PermitInfo {
     id: String,
     caller: Option<String>,
     limiter: Limiter,
@@ -71,28 +71,28 @@ pub(super) async fn acquire(
     let method = wanted.method.map_or(Ok(Method::POST), |method| method.to_ascii_uppercase().parse());
     let method = method.map_err(|_| wrong("`method` is wrong; give one such as \"GET\""))?;
     let ttl = match wanted.ttl {
-        None => Some(USUAL_TTL),
+        None => Some(DEFAULT_TTL),
         Some(Value::String(text)) => parse_duration(&text).ok(),
         Some(other) => other.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
     };
     let ttl = ttl
         .filter(|ttl| *ttl <= LONGEST_TTL)
         .ok_or_else(|| wrong("`ttl` is wrong; give up to an hour, as 90 (seconds) or \"90s\""))?;
-    if context.shared.permits.0.lock().len() >= MOST_PERMITS {
-        return Err(Problem::no_room(format!("{MOST_PERMITS} permits are out; report or delete them")));
+    if context.shared.permits.0.lock().len() >= MAX_PERMITS {
+        return Err(Problem::no_room(format!("{MAX_PERMITS} permits are out; report or delete them")));
     }
 
     let options = take_options(&mut headers)?.0.caller(context.caller.cloned());
     let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
-    context.shared.permits.hand_out(permit, Terms { id, caller, limiter: provider.limiter.clone(), ttl })
+    context.shared.permits.hand_out(permit, PermitInfo { id, caller, limiter: provider.limiter.clone(), ttl })
 }
 
 /// `POST /permits/{id}`
 pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Response<Bytes>, Problem> {
     let answer = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
     let permits = &context.shared.permits;
-    let (Stage::Out(permit), terms) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))?
+    let (Stage::Out(permit), info) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))?
     else {
         return Err(unknown());
     };
@@ -109,8 +109,8 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
     }));
     stamp(response.headers_mut(), Some(report));
     if completion.outcome() == Outcome::Retry {
-        let life = terms.ttl + report.retry_after().unwrap_or_default();
-        permits.keep(Stage::MayRetry(completion), terms, life);
+        let life = info.ttl + report.retry_after().unwrap_or_default();
+        permits.keep(Stage::MayRetry(completion), info, life);
     }
     Ok(response)
 }
@@ -118,12 +118,12 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
 /// `POST /permits/{id}/retry`
 pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
     let permits = &context.shared.permits;
-    let (Stage::MayRetry(completion), terms) =
+    let (Stage::MayRetry(completion), info) =
         permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))?
     else {
         return Err(unknown());
     };
-    permits.hand_out(completion.retry().await.transpose().ok_or_else(unknown)?, terms)
+    permits.hand_out(completion.retry().await.transpose().ok_or_else(unknown)?, info)
 }
 
 /// `DELETE /permits/{id}`: the call was not made, so its cost is refunded.
@@ -148,32 +148,32 @@ impl Permits {
     fn hand_out(
         &self,
         permit: Result<Permit, paceline::Error>,
-        terms: Terms,
+        info: PermitInfo,
     ) -> Result<Response<Bytes>, Problem> {
         let permit = permit.map_err(|error| Problem::of_error(&error, None))?;
-        let account = terms.limiter.account_name(permit.account());
+        let account = info.limiter.account_name(permit.account());
         let mut response = json_response(
-            &json!({ "id": terms.id, "ttlSeconds": terms.ttl.as_secs_f64(), "account": account }),
+            &json!({ "id": info.id, "ttlSeconds": info.ttl.as_secs_f64(), "account": account }),
         );
         *response.status_mut() = StatusCode::CREATED;
         stamp(response.headers_mut(), Some(&permit.report()));
-        let location = HeaderValue::try_from(format!("/_paceline/v1/permits/{}", terms.id));
+        let location = HeaderValue::try_from(format!("/_paceline/v1/permits/{}", info.id));
         response.headers_mut().extend(location.ok().map(|location| (http::header::LOCATION, location)));
-        let life = terms.ttl;
-        self.keep(Stage::Out(Box::new(permit)), terms, life);
+        let life = info.ttl;
+        self.keep(Stage::Out(Box::new(permit)), info, life);
         Ok(response)
     }
 
     /// An abandoned permit frees its slot after `life`. Its cost stays spent: the call may have been made.
-    fn keep(&self, stage: Stage, terms: Terms, life: Duration) {
-        let (permits, id) = (self.clone(), terms.id.clone());
+    fn keep(&self, stage: Stage, info: PermitInfo, life: Duration) {
+        let (permits, id) = (self.clone(), info.id.clone());
         let mut entries = self.0.lock();
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(life).await;
             let expired = permits.0.lock().remove(&id);
             drop(expired);
         });
-        entries.insert(terms.id.clone(), Entry { stage, terms, expiry: expiry.abort_handle() });
+        entries.insert(info.id.clone(), Entry { stage, info, expiry: expiry.abort_handle() });
     }
 
     fn take(
@@ -181,13 +181,13 @@ impl Permits {
         id: &str,
         context: Context<'_>,
         fits: impl Fn(&Stage) -> bool,
-    ) -> Result<(Stage, Terms), Problem> {
+    ) -> Result<(Stage, PermitInfo), Problem> {
         let mut entries = self.0.lock();
         let is_theirs =
-            |entry: &Entry| entry.terms.caller.as_ref() == context.caller.map(|caller| &caller.name);
+            |entry: &Entry| entry.info.caller.as_ref() == context.caller.map(|caller| &caller.name);
         let found = entries.get(id).is_some_and(|entry| is_theirs(entry) && fits(&entry.stage));
         let entry = found.then(|| entries.remove(id)).flatten().ok_or_else(unknown)?;
         entry.expiry.abort();
-        Ok((entry.stage, entry.terms))
+        Ok((entry.stage, entry.info))
     }
 }

@@ -7,7 +7,7 @@ use axum::extract::Query;
 use bytes::Bytes;
 use http::{Method, Response, Uri};
 use paceline_core::retry::Safety;
-use paceline_core::rules::{Request, Rules, Wishes};
+use paceline_core::rules::{CallOptions, Request, Rules};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -30,7 +30,7 @@ pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>,
     let wrong =
         || Problem::new(Code::BadRequest, "give the call's method and path: ?method=POST&path=/shop/orders");
     let (method, path) = read().ok_or_else(wrong)?;
-    let target = Target::of(context.site, context.entrance, context.caller.map(AsRef::as_ref), &path)?;
+    let target = Target::of(context.registry, context.kind, context.caller.map(AsRef::as_ref), &path)?;
 
     let rules = &target.provider.limiter.setup().rules;
     Ok(json_response(&match (of(rules, &method, target.path), &rules.idempotency) {
@@ -47,5 +47,5 @@ pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>,
 /// By the method and the routes. `path` is below the upstream's base.
 pub(super) fn of(rules: &Rules, method: &Method, path: &str) -> Safety {
     let request = Request { method, path, headers: None, body: None };
-    rules.classify(request, Wishes::default(), 1).map_or(Safety::Unsafe, |classified| classified.safety)
+    rules.classify(request, CallOptions::default(), 1).map_or(Safety::Unsafe, |classified| classified.safety)
 }

@@ -56,7 +56,7 @@ const SECRET_FIELDS: [&str; 6] =
 /// These count too where the request has no other credential.
 const LIKELY_SECRET_FIELDS: [&str; 3] = ["password", "secret", "token"];
 /// A path segment of this length, with capitals, small letters and digits, may be a token.
-const LEAST_TOKEN_LENGTH: usize = 24;
+const MIN_TOKEN_LENGTH: usize = 24;
 
 /// The word that makes a header or parameter look like a credential, if one does.
 pub(super) fn named_in(request: &Request, rules: &Rules) -> Option<&'static str> {
@@ -132,7 +132,7 @@ fn is_token(segment: &str) -> bool {
     let has = |kind: fn(&u8) -> bool| segment.as_bytes().iter().any(kind);
     let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
     let is_a_bots = segment.strip_prefix("bot").is_some_and(|rest| rest.contains(':'));
-    is_a_bots || (segment.len() >= LEAST_TOKEN_LENGTH && is_plain && is_mixed)
+    is_a_bots || (segment.len() >= MIN_TOKEN_LENGTH && is_plain && is_mixed)
 }
 
 fn redact_body(body: &Bytes, has_no_other: bool) -> Bytes {

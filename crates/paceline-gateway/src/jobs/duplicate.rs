@@ -11,9 +11,9 @@ use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 
 use super::sender::{new_head, prepare, stored_head};
 use crate::proxy::{Exchange, Upload};
-use crate::site::Site;
+use crate::registry::Registry;
 
-const MOST_ANSWER_BYTES: usize = 8 << 20;
+const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 enum Unanswered {
     Deferred(Duration),
@@ -27,12 +27,12 @@ impl From<String> for Unanswered {
 }
 
 /// `review` is how the job ends if there is no check, or the check does not tell.
-pub(super) async fn settle(site: &Site, run: &Run, review: Ending) -> Verdict {
-    let Some((check, target)) = plan(site, run) else { return Verdict::End(review) };
+pub(super) async fn settle(registry: &Registry, run: &Run, review: Ending) -> Verdict {
+    let Some((check, target)) = plan(registry, run) else { return Verdict::End(review) };
     let found = match target {
         Ok(target) => {
             tokio::time::sleep(check.after()).await;
-            ask(site, run, review.progress, &check, &target).await
+            ask(registry, run, review.progress, &check, &target).await
         }
         Err(cause) => Err(cause.into()),
     };
@@ -64,9 +64,9 @@ pub(super) async fn settle(site: &Site, run: &Run, review: Ending) -> Verdict {
 }
 
 /// The job's check, and the path at the gateway that it asks for.
-fn plan(site: &Site, run: &Run) -> Option<(DuplicateCheck, Result<String, String>)> {
+fn plan(registry: &Registry, run: &Run) -> Option<(DuplicateCheck, Result<String, String>)> {
     let (uri, mut head) = stored_head(run).ok()?;
-    let write = prepare(site, run, &uri, &mut head).ok()?;
+    let write = prepare(registry, run, &uri, &mut head).ok()?;
     let (prefix, path) = (write.target.prefix, write.target.path);
     let mut routes =
         write.setup.rules.routes.iter().filter(|route| route.pattern.matches(&head.method, path));
@@ -76,7 +76,7 @@ fn plan(site: &Site, run: &Run) -> Option<(DuplicateCheck, Result<String, String
 }
 
 async fn ask(
-    site: &Site,
+    registry: &Registry,
     run: &Run,
     progress: Progress,
     check: &DuplicateCheck,
@@ -84,7 +84,7 @@ async fn ask(
 ) -> Result<bool, Unanswered> {
     let uri: Uri = target.parse().map_err(|_| "its URL is too long".to_owned())?;
     let mut head = new_head(Method::GET, for_a_read(&run.request.headers));
-    let prepared = prepare(site, run, &uri, &mut head)?;
+    let prepared = prepare(registry, run, &uri, &mut head)?;
     let rules = &prepared.setup.rules;
     rules.idempotency.iter().for_each(|idempotency| drop(head.headers.remove(&idempotency.header)));
     // Another account of the pool would not see the write.
@@ -99,7 +99,7 @@ async fn ask(
         true => {
             let trying_since = progress.doubt.map(|doubt| doubt.since);
             let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
-            options.durable(check.for_call(now, now), site.keep_trying)
+            options.durable(check.for_call(now, now), registry.keep_trying)
         }
         false => options,
     };
@@ -112,12 +112,12 @@ async fn ask(
         error.report().retry_after().map_or_else(|| error.to_string().into(), Unanswered::Deferred)
     })?;
     let (head, body) = response.into_parts();
-    let body = Limited::new(body, MOST_ANSWER_BYTES).collect().await;
+    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
     let body = body.map_err(|error| format!("its answer could not be read: {error}"))?;
     Ok(check.read(head.status.as_u16(), &body.to_bytes())?)
 }
 
-/// The write's credentials and wishes, without what describes its body, cost or conditions.
+/// The write's credentials and options, without what describes its body, cost or conditions.
 fn for_a_read(write: &HeaderMap) -> HeaderMap {
     const LEFT_OUT: [&str; 5] = ["content-", "if-", "accept-encoding", "paceline-cost", "paceline-deadline"];
     let kept =

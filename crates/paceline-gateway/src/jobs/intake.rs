@@ -11,17 +11,17 @@ use jiff::Timestamp;
 use paceline::{ErrorKind, Transport};
 use paceline_core::retry::Safety;
 use paceline_jobs::store::Inserted;
-use paceline_jobs::{Lane, Line, NewJob, Progress, Request, StoreError, digest, later};
+use paceline_jobs::{Flow, Lane, NewJob, Progress, Request, StoreError, digest, later};
 
-use super::wishes::{Wishes, wrong};
+use super::options::{JobOptions, wrong};
 use super::{credentials, results};
 use crate::api::Context;
 use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
-use crate::proxy::{self, Answer, Entrance, Exchange, Prepared, Sent, Upload};
+use crate::proxy::{self, Answer, Exchange, ListenerKind, Prepared, Sent, Upload};
 
 pub(crate) struct Intake {
-    wishes: Wishes,
+    options: JobOptions,
     /// As the caller sent it, so that it is prepared anew, by the configuration of the day, when it is sent.
     request: Request,
 }
@@ -29,17 +29,17 @@ pub(crate) struct Intake {
 impl Intake {
     /// `None` for a call that is only ever held.
     pub fn of(context: Context<'_>, head: &Parts) -> Result<Option<Box<Self>>, Problem> {
-        let Some(wishes) = Wishes::read(&head.headers, || context.shared.jobs.now())? else {
+        let Some(options) = JobOptions::read(&head.headers, || context.shared.jobs.now())? else {
             return Ok(None);
         };
-        if wishes.notify.as_ref().is_some_and(|name| !context.site.webhooks.contains_key(name)) {
+        if options.notify.as_ref().is_some_and(|name| !context.registry.webhooks.contains_key(name)) {
             return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
         }
         let mut headers = head.headers.clone();
         headers.remove("paceline-token");
-        let (target, at_root) = (head.uri.to_string(), *context.entrance != Entrance::All);
+        let (target, at_root) = (head.uri.to_string(), *context.kind != ListenerKind::All);
         Ok(Some(Box::new(Self {
-            wishes,
+            options,
             request: Request { target, at_root, headers, ..Request::default() },
         })))
     }
@@ -51,19 +51,19 @@ impl Intake {
         mut head: Parts,
         body: CallerBody,
     ) -> Result<Response<Answer>, Problem> {
-        let (jobs, most_bytes) = (context.shared.jobs.get()?, prepared.setup.rules.max_replay_bytes);
-        let upload = Upload::receive(body, most_bytes, &context.shared.budget, true).await?;
+        let (jobs, max_bytes) = (context.shared.jobs.get()?, prepared.setup.rules.max_replay_bytes);
+        let upload = Upload::receive(body, max_bytes, &context.shared.budget, true).await?;
         let exchange = Exchange { target: &prepared.target, upload };
         if exchange.body().is_none() {
-            if self.wishes.tries_holding {
+            if self.options.tries_holding {
                 return proxy::answer(&prepared, proxy::hold(&prepared, head, exchange).await?).await;
             }
             let detail =
-                format!("a job's body is at most {most_bytes} bytes; send less, or raise `max_replay_bytes`");
+                format!("a job's body is at most {max_bytes} bytes; send less, or raise `max_replay_bytes`");
             return Err(Problem::new(Code::JobTooLarge, detail));
         }
 
-        let (tries_holding, has_id) = (self.wishes.tries_holding, self.wishes.id.is_some());
+        let (tries_holding, has_id) = (self.options.tries_holding, self.options.id.is_some());
         let mut job = self.describe(context, &prepared, &mut head, &exchange)?;
         // A repeat of a call that became a job must find that job, and not be sent beside it.
         if tries_holding && !(has_id && jobs.find(&job.caller, &job.id, Duration::ZERO).await?.is_some()) {
@@ -91,7 +91,7 @@ impl Intake {
         head: &mut Parts,
         exchange: &Exchange<'_>,
     ) -> Result<NewJob, Problem> {
-        let (Self { wishes, mut request }, provider, rules) =
+        let (Self { options, mut request }, provider, rules) =
             (self, prepared.target.provider, &prepared.setup.rules);
         let classified = provider.limiter.classify(head, &prepared.options, exchange);
         let classified = classified.map_err(|error| Problem::of_error(&error, None))?;
@@ -115,11 +115,11 @@ impl Intake {
         request.upstream = provider.upstream.host().into();
         request.body = Bytes::copy_from_slice(exchange.body().unwrap_or_default());
 
-        let id = wishes.id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let id = options.id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
         let caller = context.caller.map(|caller| caller.name.clone()).unwrap_or_default();
         let claim = &classified.claim;
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let route = hasher.hash_one((&claim.places, claim.endpoint, claim.tenant));
+        let route = hasher.hash_one((&claim.scope_keys, claim.endpoint, claim.tenant));
         let kind = hasher.hash_one((&head.method, claim.endpoint.family));
         let lane = format!("{} {} {:?}", provider.name, request.upstream, claim.lane.id);
         let whose = |value: &[u8]| {
@@ -134,16 +134,16 @@ impl Intake {
             provider: provider.name.clone(),
             method: head.method.to_string(),
             route: matched.map(|route| route.pattern.as_str().into()),
-            line: Line::of(&lane, claim.account.into(), route).of_kind(kind),
+            flow: Flow::of(&lane, claim.account.into(), route).of_kind(kind),
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
             fingerprint: whose(&call),
-            ordering: wishes
+            ordering: options
                 .order
                 .as_deref()
                 .map(|order| digest(&[caller.as_bytes(), provider.name.as_bytes(), order])),
-            not_before: wishes.start(&id),
-            deadline: wishes.deadline,
-            notify: wishes.notify,
+            not_before: options.start(&id),
+            deadline: options.deadline,
+            notify: options.notify,
             redacted: credentials::redact(&request, rules),
             progress: Progress::default(),
             id,

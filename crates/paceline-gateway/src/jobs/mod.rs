@@ -5,12 +5,12 @@ mod credentials;
 mod duplicate;
 mod fence;
 mod intake;
+mod options;
 pub(crate) mod results;
 mod sender;
 #[cfg(test)]
 mod tests;
 mod webhook;
-mod wishes;
 
 use std::path::Path;
 use std::time::Duration;
@@ -27,15 +27,15 @@ pub(crate) use self::intake::Intake;
 pub(crate) use self::sender::JobSender;
 pub(crate) use self::webhook::Webhook;
 use crate::problem::{Code, Problem};
-use crate::site::DataFolder;
+use crate::registry::DataFolder;
 
-pub(crate) struct JobDesk {
+pub(crate) struct JobService {
     /// The gateway's jobs, or why it has none.
     jobs: Result<Jobs, StoreError>,
     postgres: Option<config::Postgres>,
 }
 
-impl JobDesk {
+impl JobService {
     /// A store that the user chose must work. Without the default one, held calls are still served.
     pub async fn open(config: &Config, data: &DataFolder) -> Result<Self, String> {
         let (bounds, folder) = (bounds(config.jobs), data.path.join("jobs"));

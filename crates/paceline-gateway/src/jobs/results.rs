@@ -27,14 +27,14 @@ pub(crate) async fn handle(
     rest: &[&str],
 ) -> Result<Response<Bytes>, Problem> {
     let jobs = context.shared.jobs.get()?;
-    let find = async |patience| {
+    let find = async |poll_timeout| {
         let caller = context.caller.map_or("", |caller| &caller.name);
-        let found = jobs.find(caller, &percent_decode_str(id).decode_utf8_lossy(), patience).await?;
+        let found = jobs.find(caller, &percent_decode_str(id).decode_utf8_lossy(), poll_timeout).await?;
         found.ok_or_else(no_such_job)
     };
     match (&head.method, rest) {
-        (&Method::GET, []) => Ok(json_response(&json!(find(patience(head)?).await?))),
-        (&Method::GET, ["response"]) => response(jobs, find(patience(head)?).await?).await,
+        (&Method::GET, []) => Ok(json_response(&json!(find(poll_timeout(head)?).await?))),
+        (&Method::GET, ["response"]) => response(jobs, find(poll_timeout(head)?).await?).await,
         (&Method::DELETE, []) => {
             Ok(json_response(&json!(act(jobs, find(Duration::ZERO).await?, Action::Cancel).await?)))
         }
@@ -83,7 +83,7 @@ pub(crate) fn no_such_job() -> Problem {
     )
 }
 
-fn patience(head: &Parts) -> Result<Duration, Problem> {
+fn poll_timeout(head: &Parts) -> Result<Duration, Problem> {
     let wait = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("wait="));
     let wait = wait.map_or(Ok(Duration::ZERO), parse_duration);
     let wait =

@@ -21,9 +21,9 @@ use super::duplicate;
 use super::fence::{Fence, Lapsed};
 use crate::metrics::spans::Trace;
 use crate::problem::PROGRESS;
-use crate::proxy::{Entrance, Exchange, Passed, Prepared, Upload};
+use crate::proxy::{Exchange, ListenerKind, Passed, Prepared, Upload};
+use crate::registry::Registry;
 use crate::server::Shared;
-use crate::site::Site;
 use crate::upstream::{Destination, Download};
 
 /// A reload asks again at once, so this only bounds a wait for one that never comes.
@@ -45,28 +45,28 @@ impl Service<Run> for JobSender {
     }
 
     fn call(&mut self, run: Run) -> Self::Future {
-        let site = self.0.site();
-        Box::pin(async move { Ok(carry(&site, &run).await) })
+        let registry = self.0.registry();
+        Box::pin(async move { Ok(carry(&registry, &run).await) })
     }
 }
 
-pub(super) async fn carry(site: &Site, run: &Run) -> Verdict {
+pub(super) async fn carry(registry: &Registry, run: &Run) -> Verdict {
     let (job, upstream) = (&run.job, &run.request.upstream);
     if let Some(name) = job.provider.strip_prefix(WEBHOOK_PREFIX) {
-        return match site.webhooks.get(name) {
+        return match registry.webhooks.get(name) {
             Some(webhook) => Box::pin(webhook.deliver(run)).await,
             None => no_turn(run, WITHOUT_ITS_TARGET, format!("the webhook `{name}` is not configured")),
         };
     }
     // A job for a sandbox, with its credentials, must not go to whatever host now has the same name.
-    if site.provider(&job.provider).is_none_or(|provider| provider.upstream.host() != upstream) {
+    if registry.provider(&job.provider).is_none_or(|provider| provider.upstream.host() != upstream) {
         let reason = format!(
             "no provider `{}` is configured for {upstream}; restore it, or cancel the job",
             job.provider
         );
         return no_turn(run, WITHOUT_ITS_TARGET, reason);
     }
-    let verdict = send(site, run).await.unwrap_or_else(|reason| give_up(run.progress, reason));
+    let verdict = send(registry, run).await.unwrap_or_else(|reason| give_up(run.progress, reason));
     let verdict = match verdict {
         Verdict::Wait { progress, until, .. } if is_late(run, until) => give_up(progress, LATE.into()),
         Verdict::NoTurn { progress, until, .. } if is_late(run, until) => give_up(progress, LATE.into()),
@@ -74,7 +74,7 @@ pub(super) async fn carry(site: &Site, run: &Run) -> Verdict {
     };
     let verdict = match verdict {
         Verdict::End(ending) if ending.state == State::Review => {
-            Box::pin(duplicate::settle(site, run, ending)).await
+            Box::pin(duplicate::settle(registry, run, ending)).await
         }
         verdict => verdict,
     };
@@ -95,13 +95,13 @@ fn is_late(run: &Run, time: Timestamp) -> bool {
 }
 
 /// The error says why the job can never be sent.
-async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
+async fn send(registry: &Registry, run: &Run) -> Result<Verdict, String> {
     let (now, request) = (run.checkpoint.now(), &run.request);
     if is_late(run, now) {
         return Err(LATE.into());
     }
     let (uri, mut head) = stored_head(run)?;
-    let prepared = prepare(site, run, &uri, &mut head)?;
+    let prepared = prepare(registry, run, &uri, &mut head)?;
     let (limiter, rules) = (&prepared.target.provider.limiter, &prepared.setup.rules);
     // In the limiter's queue it would be kept from gateways that can send it.
     if limiter.fleet().is_some_and(|fleet| fleet.mode == Mode::Holding) {
@@ -120,10 +120,10 @@ async fn send(site: &Site, run: &Run) -> Result<Verdict, String> {
     let ready_since =
         run.job.not_before.filter(|time| *time <= now).unwrap_or_default().max(run.job.updated_at);
     let progress = run.progress.for_call(ready_since, now);
-    let options = prepared.options.clone().deadline(time_left).durable(progress, site.keep_trying);
+    let options = prepared.options.clone().deadline(time_left).durable(progress, registry.keep_trying);
     let mut recorded =
         Recorded { exchange, run, is_write: safety != Safety::Read, progress: run.progress, refusal: None };
-    prepared.target.provider.insight.watch().stir();
+    prepared.target.provider.telemetry.recorder().mark_active();
     let error = match Trace::of(&head.headers).around(limiter.send(head, &options, &mut recorded)).await {
         Ok((response, report)) => return Ok(Verdict::End(keep(run, &prepared, response, &report).await)),
         Err(error) => error,
@@ -173,14 +173,17 @@ pub(super) fn new_head(method: Method, headers: HeaderMap) -> Parts {
 }
 
 pub(super) fn prepare<'a>(
-    site: &'a Site,
+    registry: &'a Registry,
     run: &Run,
     uri: &'a Uri,
     head: &mut Parts,
 ) -> Result<Prepared<'a>, String> {
-    let entrance =
-        if run.request.at_root { Entrance::Provider(run.job.provider.clone()) } else { Entrance::All };
-    let prepared = Prepared::new(site, &entrance, site.guard.caller(&run.job.caller), uri, head);
+    let kind = if run.request.at_root {
+        ListenerKind::Provider(run.job.provider.clone())
+    } else {
+        ListenerKind::All
+    };
+    let prepared = Prepared::new(registry, &kind, registry.auth.caller(&run.job.caller), uri, head);
     let mut prepared = prepared.map_err(|it| it.into_detail())?;
     if let Some(lane) =
         run.inherited_lane.clone().filter(|lane| prepared.setup.rules.lanes.find(lane).is_ok())
@@ -207,10 +210,10 @@ pub(super) fn give_up(progress: Progress, reason: String) -> Verdict {
 async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, report: &Report) -> Ending {
     let (mut head, body) = prepared.pass_on(response, report).into_parts();
     head.headers.remove(PROGRESS);
-    let most_bytes = prepared.setup.rules.max_replay_bytes;
-    let body = Limited::new(body, most_bytes).collect().await.map(|body| body.to_bytes());
+    let max_bytes = prepared.setup.rules.max_replay_bytes;
+    let body = Limited::new(body, max_bytes).collect().await.map(|body| body.to_bytes());
     let lost = body.as_ref().err().map(|error| match error.is::<LengthLimitError>() {
-        true => format!("the answer's body was not kept, being over {most_bytes} bytes (`max_replay_bytes`)"),
+        true => format!("the answer's body was not kept, being over {max_bytes} bytes (`max_replay_bytes`)"),
         false => format!("the answer's body was cut short: {error}"),
     });
     let state = match report.outcome() {

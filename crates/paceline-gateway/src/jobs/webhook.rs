@@ -31,7 +31,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * HOUR);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(25);
 const AT_ONCE: usize = 16;
-const LEAST_SECRET_BYTES: usize = 24;
+const MIN_SECRET_BYTES: usize = 24;
 
 pub(crate) struct Webhook {
     url: Uri,
@@ -122,10 +122,10 @@ fn is_https(url: &Uri) -> bool {
 fn signer(secret: &str) -> Result<Hmac<Sha256>, String> {
     let key = STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
     let signer =
-        key.filter(|key| key.len() >= LEAST_SECRET_BYTES).and_then(|key| Hmac::new_from_slice(&key).ok());
+        key.filter(|key| key.len() >= MIN_SECRET_BYTES).and_then(|key| Hmac::new_from_slice(&key).ok());
     signer.ok_or_else(|| {
         format!(
-            "its secret is not {LEAST_SECRET_BYTES} bytes or more in base64; make one with \
+            "its secret is not {MIN_SECRET_BYTES} bytes or more in base64; make one with \
              `echo whsec_$(openssl rand -base64 32)`"
         )
     })

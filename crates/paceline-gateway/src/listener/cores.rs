@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 /// A runtime takes a few descriptors, so a low limit on open files allows fewer of them.
-const LEAST_SEATS_FOR_A_CORE: usize = 128;
+const MIN_CONNECTIONS_FOR_A_CORE: usize = 128;
 
 /// The threads end when it is dropped. The default has none, and uses the caller's runtime.
 #[derive(Default)]
@@ -21,9 +21,9 @@ pub(crate) struct Cores {
 }
 
 impl Cores {
-    pub fn start(seats: usize) -> Self {
+    pub fn start(limit: usize) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let count = cores.min(seats / LEAST_SEATS_FOR_A_CORE);
+        let count = cores.min(limit / MIN_CONNECTIONS_FOR_A_CORE);
         if count < 2 {
             return Self::default();
         }

@@ -1,8 +1,8 @@
 //! Callers' connections, from their acceptance to their close.
 
 mod cores;
-mod patience;
-mod seats;
+mod limit;
+mod timeouts;
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -29,17 +29,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::cores::Cores;
-pub(crate) use self::patience::CallerBody;
-use self::patience::{Patience, Watched};
-use self::seats::Seat;
-pub(crate) use self::seats::Seats;
+pub(crate) use self::limit::ConnectionLimit;
+use self::limit::ConnectionPermit;
+pub(crate) use self::timeouts::CallerBody;
+use self::timeouts::{ConnectionTimeouts, Watched};
 use crate::linger;
 use crate::problem::{Code, Problem, wants_plain_json};
 use crate::server::Shared;
 use crate::socket::Socket;
 
 /// Past this, or past the 100 fields that hyper allows, a request is answered 431.
-const MOST_HEADER_BYTES: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For a connection that only gets a refusal to send its request and read that.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -52,12 +52,12 @@ pub(crate) trait Handler: Send + Sync + 'static {
 }
 
 /// What the configuration says of a connection. Each keeps the terms that it was accepted under.
-pub(crate) struct Terms {
+pub(crate) struct ConnectionSettings {
     pub tls: Option<TlsAcceptor>,
     pub timeout: Duration,
 }
 
-impl Terms {
+impl ConnectionSettings {
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }
@@ -71,7 +71,7 @@ pub(crate) struct Listener {
 /// The connections of one or more listeners.
 #[derive(Clone)]
 pub(crate) struct Connections {
-    pub seats: Arc<Seats>,
+    pub limit: Arc<ConnectionLimit>,
     pub cores: Arc<Cores>,
     pub stopping: CancellationToken,
     pub open: TaskTracker,
@@ -88,20 +88,23 @@ impl Listener {
     }
 
     pub async fn serve(self, handler: impl Handler, shared: Arc<Shared>, connections: Connections) {
-        let (handler, Connections { seats, cores, stopping, open }) = (Arc::new(handler), connections);
-        while let Some((stream, seat)) = stopping.run_until_cancelled(self.accept(&seats)).await {
+        let (handler, Connections { limit, cores, stopping, open }) = (Arc::new(handler), connections);
+        while let Some((stream, permit)) = stopping.run_until_cancelled(self.accept(&limit)).await {
             // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
             let _ = stream.set_nodelay(true);
-            let (terms, stopping) = (Arc::clone(&shared.site().terms), stopping.child_token());
+            let (settings, stopping) =
+                (Arc::clone(&shared.registry().connection_settings), stopping.child_token());
             let handler = Arc::clone(&handler);
             // It leaves this runtime, so that only the one which serves it hears of its bytes.
             let stream = stream.into_std();
             let connection = async move {
                 let Ok(stream) = stream.and_then(TcpStream::from_std) else { return };
-                match seat {
-                    Seat::Served(_seat) => attend(stream, &*handler, &terms, &stopping).await,
-                    Seat::Refused(_seat) => {
-                        let refusal = Box::pin(attend(stream, &NoSeat, &terms, &stopping));
+                match permit {
+                    ConnectionPermit::Served(_permit) => {
+                        attend(stream, &*handler, &settings, &stopping).await
+                    }
+                    ConnectionPermit::Refused(_permit) => {
+                        let refusal = Box::pin(attend(stream, &TooManyConnections, &settings, &stopping));
                         let _ = tokio::time::timeout(REFUSAL_TIME, refusal).await;
                     }
                 }
@@ -110,14 +113,14 @@ impl Listener {
         }
     }
 
-    async fn accept(&self, seats: &Seats) -> (TcpStream, Seat) {
+    async fn accept(&self, limit: &ConnectionLimit) -> (TcpStream, ConnectionPermit) {
         loop {
             match self.socket.accept().await {
-                Ok((stream, _)) => return (stream, seats.take().await),
+                Ok((stream, _)) => return (stream, limit.take().await),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 // Out of descriptors, most likely. Calls that end will free some.
                 Err(error) => {
-                    seats.warn(format_args!("cannot accept a connection: {error}"));
+                    limit.warn(format_args!("cannot accept a connection: {error}"));
                     tokio::time::sleep(AFTER_FAILED_ACCEPT).await;
                 }
             }
@@ -126,17 +129,22 @@ impl Listener {
 }
 
 /// A connection's errors are the caller's own doing, and it has gone, so none is reported.
-async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stopping: &CancellationToken) {
-    let patience = Patience::new();
+async fn attend(
+    stream: TcpStream,
+    handler: &impl Handler,
+    settings: &ConnectionSettings,
+    stopping: &CancellationToken,
+) {
+    let timeouts = ConnectionTimeouts::new();
     let exchanges = async {
-        let stream = patience.watch(Socket::new(stream));
-        let mut stream = match &terms.tls {
+        let stream = timeouts.watch(Socket::new(stream));
+        let mut stream = match &settings.tls {
             None => Either::Left(stream),
             Some(tls) => Either::Right(Box::pin(stopping.run_until_cancelled(secure(stream, tls))).await??),
         };
         {
             let service = service_fn(|request: Request<Incoming>| {
-                let in_hand = patience.take_request();
+                let in_hand = timeouts.take_request();
                 async move {
                     let response = handler.answer(request.map(|body| in_hand.request_body(body))).await;
                     Ok::<_, Infallible>(response.map(|body| in_hand.answer_body(body)))
@@ -159,7 +167,7 @@ async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stoppi
     tokio::select! {
         biased;
         _ = exchanges => {}
-        awaited = patience.run_out(terms.timeout) => {
+        awaited = timeouts.run_out(settings.timeout) => {
             tracing::debug!("closed a connection that {awaited} within `caller_timeout`");
         }
     }
@@ -167,7 +175,7 @@ async fn attend(stream: TcpStream, handler: &impl Handler, terms: &Terms, stoppi
 
 fn http() -> http1::Builder {
     let mut http = http1::Builder::new();
-    http.header_read_timeout(None).max_header_size(MOST_HEADER_BYTES);
+    http.header_read_timeout(None).max_header_size(MAX_HEADER_BYTES);
     http
 }
 
@@ -188,10 +196,10 @@ async fn secure<'a>(mut stream: Watched<'a>, tls: &TlsAcceptor) -> Option<Box<Tl
     None
 }
 
-/// Answers a connection for which there is no seat.
-struct NoSeat;
+/// Answers a connection for which there is no permit.
+struct TooManyConnections;
 
-impl Handler for NoSeat {
+impl Handler for TooManyConnections {
     type Body = Full<Bytes>;
 
     async fn answer(&self, request: Request<CallerBody>) -> Response<Self::Body> {

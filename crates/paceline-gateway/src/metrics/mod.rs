@@ -1,11 +1,11 @@
-//! Metrics for Prometheus. Calls add to a [`Tally`]; everything else is read when it is scraped.
+//! Metrics for Prometheus. Calls add to a [`Counters`]; everything else is read when it is scraped.
 
+mod counters;
 mod jobs;
 mod page;
 mod scopes;
 #[cfg_attr(not(feature = "otlp"), path = "no_spans.rs")]
 pub(crate) mod spans;
-mod tally;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,11 +14,11 @@ use paceline_core::findings::Code;
 use paceline_core::fleet::{FleetStatus, Mode};
 use paceline_jobs::store::Count;
 
+pub(crate) use self::counters::{AttemptResult, Counters};
 use self::page::{Family, Page};
 pub(crate) use self::scopes::KnownQuotas;
-pub(crate) use self::tally::{AttemptResult, Tally};
-use crate::insight::ProviderStatus;
-use crate::site::Provider;
+use crate::registry::Provider;
+use crate::telemetry::ProviderStatus;
 
 const QUEUE_DEPTH: Family = ("queue_depth", "Calls waiting for their turn.");
 const WAITING: Family = ("waiting_calls", "Waiting calls, by what holds them.");
@@ -40,11 +40,11 @@ const JOB_STORE_UP: Family = ("job_store_up", "1 while the job store can be read
 const FLEET_MODE: Family = ("fleet_mode", "1 for the mode in which limits are shared through Redis.");
 const FLEET_SHARE: Family = ("fleet_share", "The part of each limit that this gateway can draw on.");
 const FLEET_MEMBERS: Family = ("fleet_members", "Processes that share the limits.");
-const FLEET_KEEPER: Family = ("fleet_keeper", "1 while this gateway decides for all.");
+const FLEET_LEADER: Family = ("fleet_keeper", "1 while this gateway decides for all.");
 
-const HINDRANCES: [&str; 6] =
+const WAIT_REASONS: [&str; 6] =
     ["limit", "quota", "concurrency", "pause", "learned_rate", "learned_concurrency"];
-const FLEET_HINDRANCES: [&str; 3] = ["fleet", "share", "redis"];
+const FLEET_WAIT_REASONS: [&str; 3] = ["fleet", "share", "redis"];
 
 /// `jobs` is `None` where the job store cannot be read, and its series are then left out.
 pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[Count]>) -> String {
@@ -54,13 +54,13 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
     }
     for (provider, status) in providers {
         page.provider.clone_from(&provider.name);
-        let (watch, setup) = (provider.insight.watch(), provider.limiter.setup());
-        traffic(&mut page, &watch.tally);
+        let (recorder, setup) = (provider.telemetry.recorder(), provider.limiter.setup());
+        traffic(&mut page, &recorder.counters);
         page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
         queue(&mut page, &status.limiter);
         status.limiter.fleet.iter().for_each(|status| fleet(&mut page, status));
         scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
-        scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &watch.quotas);
+        scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &recorder.quotas);
         for code in Code::ALL {
             let count = status.findings.iter().filter(|finding| finding.code == code).count();
             page.gauge(FINDINGS, &[("finding", code.into())], count as f64);
@@ -69,18 +69,18 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
     page.into_text()
 }
 
-fn traffic(page: &mut Page, tally: &Tally) {
-    for (lane, waits) in tally.waits() {
+fn traffic(page: &mut Page, counters: &Counters) {
+    for (lane, waits) in counters.waits() {
         page.histogram(WAIT, &[("lane", lane)], waits);
     }
     for result in AttemptResult::ALL {
-        page.counter(ATTEMPTS, &[("result", result.as_str())], tally.attempts(result));
+        page.counter(ATTEMPTS, &[("result", result.as_str())], counters.attempts(result));
     }
-    for (outcome, count) in tally::OUTCOMES.iter().zip(&tally.outcomes) {
+    for (outcome, count) in counters::OUTCOMES.iter().zip(&counters.outcomes) {
         page.counter(CALLS, &[("outcome", outcome.as_str())], count.load(Relaxed));
     }
-    page.histogram(ATTEMPT_TIME, &[], &tally.attempt_time);
-    page.counter(PAUSES, &[], tally.pauses.load(Relaxed));
+    page.histogram(ATTEMPT_TIME, &[], &counters.attempt_time);
+    page.counter(PAUSES, &[], counters.pauses.load(Relaxed));
 }
 
 fn fleet(page: &mut Page, status: &FleetStatus) {
@@ -89,14 +89,14 @@ fn fleet(page: &mut Page, status: &FleetStatus) {
     }
     page.gauge(FLEET_SHARE, &[], status.share);
     page.gauge(FLEET_MEMBERS, &[], status.members as f64);
-    page.gauge(FLEET_KEEPER, &[], f64::from(status.keeper));
+    page.gauge(FLEET_LEADER, &[], f64::from(status.leader));
 }
 
 fn queue(page: &mut Page, status: &Status) {
     for (lane, calls) in &status.queue {
         page.gauge(QUEUE_DEPTH, &[("lane", lane)], *calls as f64);
     }
-    for kind in HINDRANCES.into_iter().chain(status.fleet.iter().flat_map(|_| FLEET_HINDRANCES)) {
+    for kind in WAIT_REASONS.into_iter().chain(status.fleet.iter().flat_map(|_| FLEET_WAIT_REASONS)) {
         let calls: usize = status.waiting_for.iter().filter(|it| it.kind == kind).map(|it| it.calls).sum();
         page.gauge(WAITING, &[("reason", kind)], calls as f64);
     }

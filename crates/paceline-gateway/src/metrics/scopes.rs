@@ -7,9 +7,9 @@ use paceline_core::ledger::{QuotaStatus, ScopeStatus};
 use paceline_core::rules::Rules;
 use parking_lot::Mutex;
 
+use super::counters::OTHER;
 use super::page::{Family, Page};
-use super::tally::OTHER;
-use crate::insight::pace;
+use crate::telemetry::pace;
 
 const LIMIT_USED: Family =
     ("limit_used_ratio", "The share of a configured limit in use, on the account that uses most.");
@@ -22,7 +22,7 @@ const QUOTA_LIMIT: Family = ("quota_limit", "What the provider says a quota hold
 const QUOTA_RESET: Family = ("quota_reset_seconds", "The time until a quota resets.");
 
 /// Of one provider, in the life of the process.
-const MOST_QUOTA_SERIES: usize = 200;
+const MAX_QUOTA_SERIES: usize = 200;
 
 /// An account, a scope and a quota's name.
 type QuotaLabels = [String; 3];
@@ -34,7 +34,7 @@ pub(crate) struct KnownQuotas(Mutex<BTreeSet<QuotaLabels>>);
 impl KnownQuotas {
     fn admit(&self, labels: QuotaLabels) -> QuotaLabels {
         let mut known = self.0.lock();
-        if known.len() < MOST_QUOTA_SERIES {
+        if known.len() < MAX_QUOTA_SERIES {
             known.insert(labels.clone());
         }
         if known.contains(&labels) { labels } else { [OTHER; 3].map(str::to_owned) }
@@ -107,7 +107,7 @@ mod tests {
         let known = KnownQuotas::default();
         let admit =
             |number: usize| known.admit(["default".into(), format!("bucket {number}"), "core".into()]);
-        assert_eq!((0..50_000).map(admit).collect::<BTreeSet<_>>().len(), MOST_QUOTA_SERIES + 1);
+        assert_eq!((0..50_000).map(admit).collect::<BTreeSet<_>>().len(), MAX_QUOTA_SERIES + 1);
         assert_eq!(admit(7)[1], "bucket 7");
     }
 }

@@ -8,14 +8,14 @@ use http::request::Parts;
 use paceline::{Limiter, Options, Transport};
 use paceline_core::config::{Config, WhenLost};
 
-use super::{Entrance, Exchange, Prepared, Upload};
+use super::{Exchange, ListenerKind, Prepared, Upload};
 use crate::problem::Problem;
-use crate::site::{DataFolder, Site};
+use crate::registry::{DataFolder, Registry};
 
 /// The limiters, keys and connections of a configuration. Dropping it saves the counts.
 pub struct Embedded {
-    site: Site,
-    entrance: Entrance,
+    registry: Registry,
+    kind: ListenerKind,
 }
 
 /// Where a request goes, and how.
@@ -36,29 +36,29 @@ pub struct Outbound<'a, T> {
 impl Embedded {
     pub fn start(config: &Config, data: &DataFolder) -> Result<Self, String> {
         let only = config.providers.first().filter(|_| config.at_root);
-        let entrance = only.map_or(Entrance::All, |only| Entrance::Provider(only.name.clone()));
+        let kind = only.map_or(ListenerKind::All, |only| ListenerKind::Provider(only.name.clone()));
         let mut config = config.clone();
-        // A seat would be kept for it long after an interrupted run.
+        // A permit would be kept for it long after an interrupted run.
         config.redis.iter_mut().for_each(|redis| redis.when_lost = Some(WhenLost::Hold));
-        Ok(Self { site: Site::prepare(&config, Some(data), None)?.commit(), entrance })
+        Ok(Self { registry: Registry::prepare(&config, Some(data), None)?.commit(), kind })
     }
 
     /// Reads `uri` and the `Paceline-*` headers as the gateway reads a caller's.
     pub fn route<'a>(&'a self, uri: &'a Uri, head: &mut Parts) -> Result<Route<'a>, String> {
         let prepared =
-            Prepared::new(&self.site, &self.entrance, None, uri, head).map_err(Problem::into_detail)?;
-        Ok(Route { prepared, keep_trying: self.site.keep_trying })
+            Prepared::new(&self.registry, &self.kind, None, uri, head).map_err(Problem::into_detail)?;
+        Ok(Route { prepared, keep_trying: self.registry.keep_trying })
     }
 
     /// Turns away every call that waits for a turn, or would have to.
     pub fn stop_waiting(&self) {
-        self.site.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
+        self.registry.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
     }
 }
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.site.providers.iter().for_each(|provider| provider.limiter.close());
+        self.registry.providers.iter().for_each(|provider| provider.limiter.close());
     }
 }
 

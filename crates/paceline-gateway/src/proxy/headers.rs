@@ -1,4 +1,4 @@
-//! The headers that stop at the gateway: the caller's `Paceline-*` wishes, and hop-by-hop fields.
+//! The headers that stop at the gateway: the caller's `Paceline-*` options, and hop-by-hop fields.
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use paceline::Options;
@@ -18,12 +18,12 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(Options, Option<P
             let timeout = value.to_str().ok().and_then(|seconds| parse_duration(&format!("{seconds}s")).ok());
             options = timeout.into_iter().fold(options, Options::deadline);
         }
-        let Some(wish) = name.as_str().strip_prefix("paceline-") else { continue };
+        let Some(option) = name.as_str().strip_prefix("paceline-") else { continue };
         // The value is never quoted back: it could be a key, put in the wrong header.
         let wrong =
             |remedy: &str| Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"));
         let text = String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
-        options = match wish {
+        options = match option {
             _ if text.is_empty() => options,
             "priority" => options.priority(text),
             "account" => options.account(text),

@@ -34,7 +34,7 @@ pub(crate) type Sent = Result<(Response<Passed>, Report), paceline::Error>;
 
 /// What a listener serves.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Entrance {
+pub(crate) enum ListenerKind {
     /// Every provider, each under its name.
     All,
     /// One provider, at the root path.
@@ -43,31 +43,31 @@ pub(crate) enum Entrance {
 
 pub(crate) async fn handle(
     shared: &Shared,
-    entrance: &Entrance,
+    kind: &ListenerKind,
     request: Request<CallerBody>,
 ) -> Response<Answer> {
     let plain_json = wants_plain_json(request.headers());
-    let answered = forward(shared, entrance, request).await;
+    let answered = forward(shared, kind, request).await;
     answered
         .unwrap_or_else(|problem| problem.into_response(plain_json).map(|body| Answer::Own(Full::new(body))))
 }
 
 async fn forward(
     shared: &Shared,
-    entrance: &Entrance,
+    kind: &ListenerKind,
     request: Request<CallerBody>,
 ) -> Result<Response<Answer>, Problem> {
-    let site = shared.site();
+    let registry = shared.registry();
     let (mut head, body) = request.into_parts();
-    let caller = site.guard.admit(&mut head.headers)?;
-    let context = crate::api::Context { shared, site: &site, entrance, caller };
+    let caller = registry.auth.admit(&mut head.headers)?;
+    let context = crate::api::Context { shared, registry: &registry, kind, caller };
     if head.uri.path().starts_with(crate::api::PREFIX) {
         let response = Box::pin(crate::api::handle(context, head, body)).await?;
         return Ok(response.map(|body| Answer::Own(Full::new(body))));
     }
     let intake = Intake::of(context, &head)?;
     let uri = std::mem::take(&mut head.uri);
-    let prepared = Prepared::new(&site, entrance, caller, &uri, &mut head)?;
+    let prepared = Prepared::new(&registry, kind, caller, &uri, &mut head)?;
     if let Some(intake) = intake {
         return Box::pin(intake.take(context, prepared, head, body)).await;
     }
@@ -86,14 +86,14 @@ pub(crate) async fn hold(
 ) -> Result<Sent, Problem> {
     let cut_short = exchange.upload.read_ahead();
     let provider = prepared.target.provider;
-    let (watch, trace) = (provider.insight.watch(), Trace::of(&head.headers));
-    watch.stir();
+    let (recorder, trace) = (provider.telemetry.recorder(), Trace::of(&head.headers));
+    recorder.mark_active();
     // Pinned where it is made, the call's large future is never copied.
     let call = pin!(provider.limiter.send(head, &prepared.options, &mut exchange));
     tokio::select! {
         biased;
         sent = trace.around(call) => {
-            watch.ended(&sent);
+            recorder.ended(&sent);
             Ok(sent)
         }
         problem = cut_short => Err(problem),

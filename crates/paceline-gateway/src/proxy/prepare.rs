@@ -12,10 +12,10 @@ use paceline_core::AccountId;
 use paceline_core::config::Caller;
 
 use super::answer::{Answer, Passed};
-use super::{Entrance, Target, Upload, headers, strip_hop_by_hop};
+use super::{ListenerKind, Target, Upload, headers, strip_hop_by_hop};
 use crate::problem::{Code, Problem, stamp};
+use crate::registry::Registry;
 use crate::rewrite::{self, Mapping};
-use crate::site::Site;
 use crate::upstream::{Destination, Download};
 
 /// All that is known of a call before its body is read.
@@ -30,13 +30,13 @@ pub(crate) struct Prepared<'a> {
 impl<'a> Prepared<'a> {
     /// Turns `head`, which asked for `uri`, into the head to send.
     pub fn new(
-        site: &'a Site,
-        entrance: &Entrance,
+        registry: &'a Registry,
+        kind: &ListenerKind,
         caller: Option<&Arc<Caller>>,
         uri: &'a Uri,
         head: &mut Parts,
     ) -> Result<Self, Problem> {
-        let target = Target::of(site, entrance, caller.map(Arc::as_ref), uri)?;
+        let target = Target::of(registry, kind, caller.map(Arc::as_ref), uri)?;
         let provider = target.provider;
         if head.method == Method::TRACE {
             return Err(Problem::new(
@@ -55,7 +55,7 @@ impl<'a> Prepared<'a> {
             {
                 *account = AccountId::DEFAULT;
             }
-            options = options.durable(progress, site.keep_trying);
+            options = options.durable(progress, registry.keep_trying);
         }
         let options =
             target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));

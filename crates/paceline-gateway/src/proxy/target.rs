@@ -5,9 +5,9 @@ use http::{HeaderValue, Uri};
 use paceline_core::config::Caller;
 use percent_encoding::percent_decode_str;
 
-use super::Entrance;
+use super::ListenerKind;
 use crate::problem::{Code, Problem};
-use crate::site::{Provider, Site};
+use crate::registry::{Provider, Registry};
 
 pub(crate) struct Target<'a> {
     pub provider: &'a Provider,
@@ -25,8 +25,8 @@ pub(crate) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn of(
-        site: &'a Site,
-        entrance: &Entrance,
+        registry: &'a Registry,
+        kind: &ListenerKind,
         caller: Option<&Caller>,
         uri: &'a Uri,
     ) -> Result<Self, Problem> {
@@ -34,13 +34,16 @@ impl<'a> Target<'a> {
             let detail = "Paceline is not a forward proxy; set the client's base URL to the gateway instead";
             return Err(Problem::new(Code::BadPath, detail));
         }
-        let (name, mut path) = match entrance {
-            Entrance::All => first_segment(uri.path()),
-            Entrance::Provider(name) => (name.as_str(), uri.path()),
+        let (name, mut path) = match kind {
+            ListenerKind::All => first_segment(uri.path()),
+            ListenerKind::Provider(name) => (name.as_str(), uri.path()),
         };
-        let provider = site.provider_for(caller, name)?.ok_or_else(|| {
-            let names =
-                site.providers_of(caller).map(|it| format!("/{}/", it.name)).collect::<Vec<_>>().join(", ");
+        let provider = registry.provider_for(caller, name)?.ok_or_else(|| {
+            let names = registry
+                .providers_of(caller)
+                .map(|it| format!("/{}/", it.name))
+                .collect::<Vec<_>>()
+                .join(", ");
             Problem::new(
                 Code::UnknownProvider,
                 format!("the path must start with a provider's name: {names}"),
@@ -76,7 +79,7 @@ impl<'a> Target<'a> {
             customer,
             authority,
             host,
-            scheme: site.terms.scheme(),
+            scheme: registry.connection_settings.scheme(),
             path,
             query: uri.query(),
         })

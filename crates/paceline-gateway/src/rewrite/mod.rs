@@ -22,11 +22,11 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub fn new(target: &Target<'_>, callers_host: Option<&HeaderValue>) -> Option<Self> {
         let upstream = &target.provider.upstream;
-        let usual_port = if upstream.tls { 443 } else { 80 };
-        let (host, port) = (target.authority.host(), target.authority.port_u16().unwrap_or(usual_port));
+        let default_port = if upstream.tls { 443 } else { 80 };
+        let (host, port) = (target.authority.host(), target.authority.port_u16().unwrap_or(default_port));
         let with_port = format!("{}://{host}:{port}", upstream.scheme());
         let usual =
-            if port == usual_port { format!("{}://{host}", upstream.scheme()) } else { with_port.clone() };
+            if port == default_port { format!("{}://{host}", upstream.scheme()) } else { with_port.clone() };
         Some(Self {
             origins: [usual, with_port],
             base_path: upstream.base_path.clone(),

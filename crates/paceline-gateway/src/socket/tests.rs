@@ -30,7 +30,7 @@ async fn small_and_large_writes_arrive_in_order() {
     let write = async {
         let mut rest = &sent[..];
         while !rest.is_empty() {
-            let size = random.usize(1..2 * MOST_UNSENT).min(rest.len());
+            let size = random.usize(1..2 * MAX_UNSENT).min(rest.len());
             rest = &rest[near.write(&rest[..size]).await.unwrap()..];
         }
         near.shutdown().await.unwrap();
@@ -45,7 +45,7 @@ async fn what_a_slow_peer_did_not_take_leaves_while_its_answer_is_awaited() {
     let (mut near, mut far) = pair().await;
     let mut sent = 0;
     while near.0.lock().unsent.is_empty() {
-        sent += near.write(&[0; MOST_UNSENT]).await.unwrap();
+        sent += near.write(&[0; MAX_UNSENT]).await.unwrap();
         while near.0.lock().writer.is_some() {
             tokio::task::yield_now().await;
         }
@@ -67,7 +67,7 @@ async fn a_thread_that_stays_busy_still_writes() {
 
     // None of these yields to the runtime.
     near.write_u8(7).await.unwrap();
-    std::thread::sleep(MOST_AGE);
+    std::thread::sleep(MAX_AGE);
     busy.write_u8(0).await.unwrap();
 
     let mut received = [0];

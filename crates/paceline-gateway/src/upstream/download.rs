@@ -9,20 +9,20 @@ use hyper::body::Incoming;
 use paceline::BoxError;
 
 use super::http2::Http2;
-use super::pool::Lent;
+use super::pool::Pooled;
 
 /// Dropped before its end, it closes an HTTP/1 connection or resets an HTTP/2 stream.
 pub(crate) struct Download(Source);
 
 enum Source {
-    Http1(Box<Lent>),
+    Http1(Box<Pooled>),
     Http2 { body: Incoming, _stream: Http2 },
     Ended,
 }
 
 impl Download {
-    pub(super) fn over_http1(lent: Box<Lent>) -> Self {
-        let mut download = Self(Source::Http1(lent));
+    pub(super) fn over_http1(pooled: Box<Pooled>) -> Self {
+        let mut download = Self(Source::Http1(pooled));
         download.release_at_end();
         download
     }
@@ -35,9 +35,9 @@ impl Download {
 
     fn release_at_end(&mut self) {
         if self.is_end_stream()
-            && let Source::Http1(lent) = std::mem::replace(&mut self.0, Source::Ended)
+            && let Source::Http1(pooled) = std::mem::replace(&mut self.0, Source::Ended)
         {
-            lent.give_back();
+            pooled.give_back();
         }
     }
 }
@@ -51,7 +51,7 @@ impl Body for Download {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.0 {
-            Source::Http1(lent) => ready!(lent.connection.poll_frame(cx))?,
+            Source::Http1(pooled) => ready!(pooled.connection.poll_frame(cx))?,
             Source::Http2 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Ended => None,
         };
@@ -64,7 +64,7 @@ impl Body for Download {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Source::Http1(lent) => lent.connection.is_at_end(),
+            Source::Http1(pooled) => pooled.connection.is_at_end(),
             Source::Http2 { body, .. } => body.is_end_stream(),
             Source::Ended => true,
         }
@@ -72,7 +72,7 @@ impl Body for Download {
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Source::Http1(lent) => lent.connection.size_hint(),
+            Source::Http1(pooled) => pooled.connection.size_hint(),
             Source::Http2 { body, .. } => body.size_hint(),
             Source::Ended => SizeHint::with_exact(0),
         }

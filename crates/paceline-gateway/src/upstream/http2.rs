@@ -23,8 +23,8 @@ use crate::proxy::Replay;
 /// How much of an answer is kept for a caller that is not reading.
 pub(super) const STREAM_WINDOW: u32 = 2 << 20;
 /// Every stream can fill its window at once, so that unread answers never hold up the others.
-pub(super) const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MOST_STREAMS as u32;
-const MOST_STREAMS: usize = 1000;
+pub(super) const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MAX_STREAMS as u32;
+const MAX_STREAMS: usize = 1000;
 
 type Driver = http2::Connection<TokioIo<Stream>, Replay, TokioExecutor>;
 
@@ -73,7 +73,7 @@ impl Http2 {
     /// A request past the server's limit would wait unseen, and arrive later than the ledger thinks.
     pub fn has_room(&self) -> bool {
         !self.is_closed()
-            && self.open_streams() < self.streams.allowed.load(Ordering::Relaxed).min(MOST_STREAMS)
+            && self.open_streams() < self.streams.allowed.load(Ordering::Relaxed).min(MAX_STREAMS)
     }
 
     pub async fn send(

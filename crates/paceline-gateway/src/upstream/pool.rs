@@ -22,9 +22,9 @@ use crate::proxy::Replay;
 
 /// Shorter than most servers keep a connection, and than routers remember one.
 const IDLE: Duration = Duration::from_secs(30);
-const MOST_IDLE_FOR_A_HOST: usize = 1024;
+const MAX_IDLE_FOR_A_HOST: usize = 1024;
 /// Past this many hosts, connections to further ones are not kept.
-const MOST_HOSTS: usize = 10_000;
+const MAX_HOSTS: usize = 10_000;
 
 static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
@@ -46,18 +46,18 @@ struct Kept {
 struct Host {
     /// The one that has been idle longest comes first.
     #[expect(clippy::vec_box, reason = "a connection is boxed for as long as it lives")]
-    idle: Vec<Box<Lent>>,
+    idle: Vec<Box<Pooled>>,
     shared: Vec<Http2>,
     timeout: IdleTimeout,
 }
 
 enum Connection {
-    Http1(Box<Lent>),
+    Http1(Box<Pooled>),
     Http2(Http2),
 }
 
 /// An HTTP/1 connection, with its way back into the pool.
-pub(super) struct Lent {
+pub(super) struct Pooled {
     pub connection: Http1<Stream>,
     pool: Weak<Pool>,
     tls: bool,
@@ -108,21 +108,21 @@ impl Pool {
                 }
             }
             let unanswered = match connection {
-                Connection::Http1(mut lent) => match lent.connection.is_quiet() {
-                    true => match lent.connection.send(head, body()).await {
+                Connection::Http1(mut pooled) => match pooled.connection.is_quiet() {
+                    true => match pooled.connection.send(head, body()).await {
                         Ok(response) => {
-                            lent.stated_idle_time = stated_idle_time(response.headers());
-                            return Ok(response.map(|()| Download::over_http1(lent)));
+                            pooled.stated_idle_time = stated_idle_time(response.headers());
+                            return Ok(response.map(|()| Download::over_http1(pooled)));
                         }
                         Err(error) => {
                             if !is_new {
-                                lent.found_closed();
+                                pooled.found_closed();
                             }
                             Unanswered::Failed(UpstreamError::over_http1(&error))
                         }
                     },
                     false => {
-                        lent.found_closed();
+                        pooled.found_closed();
                         Unanswered::FoundClosed
                     }
                 },
@@ -160,7 +160,7 @@ impl Pool {
         let (tls, authority) = (destination.tls, destination.authority.as_str().into());
         let offers_http2 = !self.kept.lock().http1_only.contains(&authority);
         Ok(match self.connector.connect(destination, offers_http2).await? {
-            Opened::Http1(connection) => Connection::Http1(Box::new(Lent {
+            Opened::Http1(connection) => Connection::Http1(Box::new(Pooled {
                 connection,
                 pool: Arc::downgrade(self),
                 tls,
@@ -194,7 +194,7 @@ impl Pool {
 
     fn give_up_http2(&self, destination: Destination<'_>) {
         let (mut kept, authority) = (self.kept.lock(), destination.authority.as_str());
-        if kept.http1_only.len() >= MOST_HOSTS {
+        if kept.http1_only.len() >= MAX_HOSTS {
             kept.http1_only.clear();
         }
         kept.http1_only.insert(authority.into());
@@ -206,7 +206,7 @@ impl Pool {
     fn keep(self: &Arc<Self>, tls: bool, authority: Arc<str>, add: impl FnOnce(&mut Host)) {
         let mut kept = self.kept.lock();
         let hosts = &mut kept.hosts[usize::from(tls)];
-        if hosts.len() < MOST_HOSTS || hosts.contains_key(&authority) {
+        if hosts.len() < MAX_HOSTS || hosts.contains_key(&authority) {
             add(hosts.entry(authority).or_default());
         }
         if !std::mem::replace(&mut kept.is_swept, true) {
@@ -232,8 +232,8 @@ impl Pool {
 impl Connection {
     /// For one that was not used after all.
     fn put_back(self) {
-        if let Self::Http1(lent) = self {
-            lent.put_back();
+        if let Self::Http1(pooled) = self {
+            pooled.put_back();
         }
     }
 }
@@ -245,14 +245,14 @@ impl Host {
             return Some(Connection::Http2(shared));
         }
         let suits = |index: &usize| {
-            let lent = &self.idle[*index];
-            let is_safe = lent.stated_idle_time.is_some() || self.timeout.is_safe(now - lent.idle_since);
-            !lent.has_expired(now) && (is_repeatable || is_safe)
+            let pooled = &self.idle[*index];
+            let is_safe = pooled.stated_idle_time.is_some() || self.timeout.is_safe(now - pooled.idle_since);
+            !pooled.has_expired(now) && (is_repeatable || is_safe)
         };
         // The one used last is the least likely to have been closed. Another thread's is
         // slower than this one's own, but much quicker than a new one.
         let here = thread::current().id();
-        let own = self.idle.iter().rposition(|lent| lent.home == here);
+        let own = self.idle.iter().rposition(|pooled| pooled.home == here);
         let index = own.filter(suits).or_else(|| self.idle.len().checked_sub(1).filter(suits))?;
         Some(Connection::Http1(self.idle.remove(index)))
     }
@@ -264,10 +264,10 @@ impl Host {
 
     /// Drops what has closed or expired, and learns from it. Returns whether any connection is left.
     fn sweep(&mut self, now: Instant) -> bool {
-        self.idle.retain_mut(|lent| {
-            let is_open = lent.connection.is_quiet();
-            self.timeout.note(now - lent.idle_since, is_open);
-            is_open && !lent.has_expired(now)
+        self.idle.retain_mut(|pooled| {
+            let is_open = pooled.connection.is_quiet();
+            self.timeout.note(now - pooled.idle_since, is_open);
+            is_open && !pooled.has_expired(now)
         });
         self.shared.retain(|shared| {
             self.timeout.note(shared.idle_time(now), !shared.is_closed());
@@ -277,7 +277,7 @@ impl Host {
     }
 }
 
-impl Lent {
+impl Pooled {
     /// Closes a connection that cannot take another request.
     pub fn give_back(mut self: Box<Self>) {
         self.idle_since = Instant::now();
@@ -287,7 +287,7 @@ impl Lent {
     fn put_back(self: Box<Self>) {
         let Some(pool) = self.pool.upgrade().filter(|_| self.connection.is_idle()) else { return };
         pool.keep(self.tls, Arc::clone(&self.authority), |host| {
-            if host.idle.len() < MOST_IDLE_FOR_A_HOST {
+            if host.idle.len() < MAX_IDLE_FOR_A_HOST {
                 let older = host.idle.iter().rposition(|other| other.idle_since <= self.idle_since);
                 host.idle.insert(older.map_or(0, |index| index + 1), self);
             }

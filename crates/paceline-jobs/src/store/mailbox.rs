@@ -5,37 +5,37 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::News;
+use super::Notification;
 
-/// Past this, one [`News::Missed`] stands for the rest.
-const MOST_NEWS: usize = 4096;
+/// Past this, one [`Notification::Missed`] stands for the rest.
+const MAX_NOTIFICATIONS: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Mailbox {
-    news: Mutex<BTreeSet<News>>,
+    notifications: Mutex<BTreeSet<Notification>>,
     filled: Notify,
 }
 
 impl Mailbox {
-    pub fn post(&self, items: impl IntoIterator<Item = News>) {
-        let mut news = self.news.lock();
+    pub fn post(&self, items: impl IntoIterator<Item = Notification>) {
+        let mut notifications = self.notifications.lock();
         for item in items {
-            let has_room = news.len() < MOST_NEWS;
-            news.insert(if has_room { item } else { News::Missed });
+            let has_room = notifications.len() < MAX_NOTIFICATIONS;
+            notifications.insert(if has_room { item } else { Notification::Missed });
             self.filled.notify_one();
         }
     }
 
-    pub fn take(&self) -> Vec<News> {
-        std::mem::take(&mut *self.news.lock()).into_iter().collect()
+    pub fn take(&self) -> Vec<Notification> {
+        std::mem::take(&mut *self.notifications.lock()).into_iter().collect()
     }
 
     /// Waits until there is some.
-    pub async fn collect(&self) -> Vec<News> {
+    pub async fn collect(&self) -> Vec<Notification> {
         loop {
             match self.take() {
-                news if news.is_empty() => self.filled.notified().await,
-                news => return news,
+                notifications if notifications.is_empty() => self.filled.notified().await,
+                notifications => return notifications,
             }
         }
     }
@@ -46,10 +46,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_mailbox_says_that_news_was_missed() {
+    fn a_full_mailbox_says_that_notifications_was_missed() {
         let mailbox = Mailbox::default();
-        mailbox.post((0..10_000).map(News::Settled));
-        let news = mailbox.take();
-        assert!(news.len() == MOST_NEWS + 1 && news.contains(&News::Missed));
+        mailbox.post((0..10_000).map(Notification::Settled));
+        let notifications = mailbox.take();
+        assert!(
+            notifications.len() == MAX_NOTIFICATIONS + 1 && notifications.contains(&Notification::Missed)
+        );
     }
 }

@@ -12,10 +12,10 @@ use utoipa::ToSchema;
 
 pub use self::postgres::{Postgres, PostgresSettings};
 pub use self::sqlite::Sqlite;
-use crate::job::{Answer, Ending, Job, Line, NewJob, Progress, Request, State};
+use crate::job::{Answer, Ending, Flow, Job, NewJob, Progress, Request, State};
 
 /// How many requests of jobs that are done may be erased to make room for one new job.
-const MOST_SPARE_REQUESTS: i64 = 1000;
+const MAX_SPARE_REQUESTS: i64 = 1000;
 
 /// The contract, which holds however many processes share a store:
 ///
@@ -30,16 +30,16 @@ const MOST_SPARE_REQUESTS: i64 = 1000;
 /// - When a job with `notify` ends or comes to review, the same change adds its delivery as a job.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Refuses a new job while the store holds more than `most_bytes`, which leaves others room to end.
+    /// Refuses a new job while the store holds more than `max_bytes`, which leaves others room to end.
     /// The requests of jobs that are done give way first, the oldest first.
-    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError>;
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError>;
 
-    /// Leases the line's oldest jobs that are due.
-    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError>;
+    /// Leases the flow's oldest jobs that are due.
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError>;
 
-    /// Returns the lines that have gained a job by it, or `None` if the lease is no longer good.
+    /// Returns the flows that have gained a job by it, or `None` if the lease is no longer good.
     async fn record(&self, lease: Lease, step: Step, now: Timestamp)
-    -> Result<Option<Vec<Line>>, StoreError>;
+    -> Result<Option<Vec<Flow>>, StoreError>;
 
     /// Applies an operator's action to each of these jobs that still exists.
     async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError>;
@@ -55,8 +55,8 @@ pub trait Store: Send + Sync {
     /// Its cost does not grow with the number of jobs.
     async fn summary(&self) -> Result<Vec<Count>, StoreError>;
 
-    /// Each line with a job to claim, and when. Its cost grows with the lines, not the jobs.
-    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError>;
+    /// Each flow with a job to claim, and when. Its cost grows with the flows, not the jobs.
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError>;
 
     /// The time by the one clock that all who share the store go by.
     fn now(&self) -> Timestamp {
@@ -69,7 +69,7 @@ pub trait Store: Send + Sync {
     }
 
     /// Waits for word of what other processes have done, and of jobs that have moved to another lane.
-    async fn news(&self) -> Vec<News>;
+    async fn notifications(&self) -> Vec<Notification>;
 
     /// Tells the others that this process is leaving.
     async fn close(&self) {}
@@ -78,9 +78,9 @@ pub trait Store: Send + Sync {
 /// A hint to look at the store. Gateways of different releases exchange these as JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum News {
-    /// The line has a job to claim at that time.
-    Due(Line, Timestamp),
+pub enum Notification {
+    /// The flow has a job to claim at that time.
+    Due(Flow, Timestamp),
     /// The job has ended or come to review.
     Settled(i64),
     /// The job has been cancelled, or has moved to another lane, so it must leave its queue.
@@ -102,9 +102,9 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    fn past_its_bound(most_bytes: u64) -> Self {
+    fn past_its_bound(max_bytes: u64) -> Self {
         Self::Full(format!(
-            "the job store holds {most_bytes} bytes (`jobs.max_bytes`); raise that, shorten \
+            "the job store holds {max_bytes} bytes (`jobs.max_bytes`); raise that, shorten \
              `jobs.retention`, or wait for jobs to end"
         ))
     }
@@ -129,7 +129,7 @@ pub struct Room {
 #[derive(Default)]
 pub struct Claims {
     pub jobs: Vec<Claimed>,
-    /// When the line next has a job to claim, which may be in the past.
+    /// When the flow next has a job to claim, which may be in the past.
     pub next: Option<Timestamp>,
 }
 
@@ -216,8 +216,8 @@ impl Action {
 pub struct Changes {
     /// Each job as it now is, or why it was left alone.
     pub jobs: Vec<Result<Job, String>>,
-    /// The lines that have gained a job.
-    pub lines: Vec<Line>,
+    /// The flows that have gained a job.
+    pub flows: Vec<Flow>,
 }
 
 #[derive(Clone, Debug, Default)]

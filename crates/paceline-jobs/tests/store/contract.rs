@@ -1,9 +1,9 @@
 //! What every store must do.
 
-use paceline_jobs::store::{Action, Filter, Inserted, News, Room, Step};
-use paceline_jobs::{Line, NewJob, Progress, Request, State, StoreError};
+use paceline_jobs::store::{Action, Filter, Inserted, Notification, Room, Step};
+use paceline_jobs::{Flow, NewJob, Progress, Request, State, StoreError};
 
-use crate::{Home, LINE, answer, at, doubted, end, ids, job, ordered, urgent, with_credentials};
+use crate::{FLOW, Home, answer, at, doubted, end, ids, job, ordered, urgent, with_credentials};
 
 /// Declares the suite for the [`Home`] that `$home` makes.
 macro_rules! suite {
@@ -11,8 +11,8 @@ macro_rules! suite {
         crate::contract::suite! { $home =>
             a_job_comes_back_as_it_was_stored
             an_id_is_unique_for_its_caller
-            a_line_is_served_in_order_of_arrival_once_due
-            a_claim_keeps_to_its_room_and_its_line
+            a_flow_is_served_in_order_of_arrival_once_due
+            a_claim_keeps_to_its_room_and_its_flow
             claims_at_once_share_no_job
             a_lapsed_lease_leaves_doubt_and_can_record_nothing
             a_cancelled_job_cannot_be_sent_by_its_holder
@@ -62,38 +62,38 @@ pub async fn an_id_is_unique_for_its_caller(home: &impl Home) {
     assert_eq!(store.claim(0).await.len(), 2);
 }
 
-pub async fn a_line_is_served_in_order_of_arrival_once_due(home: &impl Home) {
+pub async fn a_flow_is_served_in_order_of_arrival_once_due(home: &impl Home) {
     let store = home.open().await;
     store.add(NewJob { not_before: Some(at(10)), ..job("late") }).await;
     store.add(job("retried")).await;
     let wait = |binds| Step::Wait { progress: doubted(), not_before: Some(at(5)), binds, reason: None };
     store.record(store.claim_only("retried").await.lease, wait(false)).await;
     store.record(store.claim_only("retried").await.lease, wait(true)).await;
-    let claims = store.0.claim(LINE, Room { jobs: 9, bytes: 9 }, at(4)).await.unwrap();
+    let claims = store.0.claim(FLOW, Room { jobs: 9, bytes: 9 }, at(4)).await.unwrap();
     assert_eq!((claims.jobs.len(), claims.next), (0, Some(at(5))));
-    assert_eq!(store.0.lines().await.unwrap(), [(LINE, at(5))]);
+    assert_eq!(store.0.flows().await.unwrap(), [(FLOW, at(5))]);
     store.add(job("new")).await;
     assert_eq!(ids(&store.claim(10).await), ["late", "retried", "new"]);
 }
 
-pub async fn a_claim_keeps_to_its_room_and_its_line(home: &impl Home) {
+pub async fn a_claim_keeps_to_its_room_and_its_flow(home: &impl Home) {
     let store = home.open().await;
-    let others = [Line { lane: -1, ..LINE }, Line { route: 4, ..LINE }, Line { account: 3, ..LINE }];
-    for line in others {
-        store.add(NewJob { line, ..job(&format!("{line:?}")) }).await;
+    let others = [Flow { lane: -1, ..FLOW }, Flow { route: 4, ..FLOW }, Flow { account: 3, ..FLOW }];
+    for flow in others {
+        store.add(NewJob { flow, ..job(&format!("{flow:?}")) }).await;
     }
     for id in ["a", "b", "c", "d"] {
         store.add(job(id)).await;
     }
-    assert_eq!(store.0.lines().await.unwrap().len(), 4);
-    let claim = async |jobs, bytes| store.0.claim(LINE, Room { jobs, bytes }, at(0)).await.unwrap();
+    assert_eq!(store.0.flows().await.unwrap().len(), 4);
+    let claim = async |jobs, bytes| store.0.claim(FLOW, Room { jobs, bytes }, at(0)).await.unwrap();
     assert_eq!(ids(&claim(2, 1 << 20).await.jobs), ["a", "b"]);
     let by_bytes = claim(9, 1).await;
     assert_eq!((ids(&by_bytes.jobs), by_bytes.next.is_some()), (vec!["c"], true));
     assert_eq!(claim(9, 1).await.next, None);
-    let mut lines: Vec<_> = store.0.lines().await.unwrap().into_iter().map(|(line, _)| line).collect();
-    lines.sort();
-    assert_eq!(lines, others);
+    let mut flows: Vec<_> = store.0.flows().await.unwrap().into_iter().map(|(flow, _)| flow).collect();
+    flows.sort();
+    assert_eq!(flows, others);
 }
 
 pub async fn claims_at_once_share_no_job(home: &impl Home) {
@@ -147,7 +147,7 @@ pub async fn only_the_first_of_an_ordering_key_can_be_claimed(home: &impl Home) 
 
     store.change("a", Action::Resolve { happened: true }).await.unwrap();
     let lease = store.claim_only("c").await.lease;
-    assert_eq!(store.0.record(lease, end(State::Stopped), at(0)).await.unwrap(), Some(vec![LINE]));
+    assert_eq!(store.0.record(lease, end(State::Stopped), at(0)).await.unwrap(), Some(vec![FLOW]));
     store.claim_only("d").await;
 }
 
@@ -210,17 +210,17 @@ pub async fn credentials_are_sent_and_warned_of(home: &impl Home) {
 
 pub async fn earlier_jobs_take_over_a_higher_lane(home: &impl Home) {
     let store = home.open().await;
-    let (first, line) = (store.add(ordered("a")).await, urgent("").line);
+    let (first, flow) = (store.add(ordered("a")).await, urgent("").flow);
     store.add(ordered("b")).await;
     let lease = store.claim_only("a").await.lease;
     store.add(urgent("c")).await;
     store.add(ordered("d")).await;
-    while !store.0.news().await.contains(&News::Recalled(first.seq)) {}
+    while !store.0.notifications().await.contains(&Notification::Recalled(first.seq)) {}
 
     let progress = Progress { trying_since: Some(at(3)), ..doubted() };
     store.record(lease, Step::Wait { progress, not_before: None, binds: false, reason: None }).await;
     for (id, lane) in [("a", Some("urgent")), ("b", Some("urgent")), ("c", None)] {
-        let claims = store.0.claim(line, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
+        let claims = store.0.claim(flow, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
         assert_eq!((ids(&claims.jobs), claims.jobs[0].inherited_lane.as_deref()), (vec![id], lane));
         assert_eq!(claims.jobs[0].progress, if id == "a" { progress } else { Progress::default() });
         store.record(claims.jobs[0].lease, end(State::Done)).await;
@@ -231,7 +231,7 @@ pub async fn earlier_jobs_take_over_a_higher_lane(home: &impl Home) {
 /// What both fixtures of format 2 hold.
 pub async fn expect_format_2(home: &impl Home) {
     let store = home.open().await;
-    let claims = store.0.claim(urgent("").line, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
+    let claims = store.0.claim(urgent("").flow, Room { jobs: 9, bytes: usize::MAX }, at(0)).await.unwrap();
     let [failing] = &claims.jobs[..] else { panic!("not one job") };
     assert!(failing.request == with_credentials("").request);
     assert_eq!(
@@ -259,11 +259,11 @@ pub async fn a_retry_starts_afresh_and_keeps_the_count(home: &impl Home) {
 pub async fn a_result_and_its_delivery_are_one_change(home: &impl Home) {
     let store = home.open().await;
     store.add(NewJob { notify: Some("hook".into()), ..job("a") }).await;
-    let lines =
+    let flows =
         store.0.record(store.claim_only("a").await.lease, end(State::Done), at(0)).await.unwrap().unwrap();
     drop(store);
 
-    let claims = home.open().await.0.claim(lines[0], Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap();
+    let claims = home.open().await.0.claim(flows[0], Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap();
     let event: serde_json::Value = serde_json::from_slice(&claims.jobs[0].request.body).unwrap();
     assert_eq!(claims.jobs[0].job.provider, "webhook:hook");
     assert_eq!([&event["type"], &event["data"]["response"]["body"]], ["job.done", "made"]);
@@ -338,7 +338,7 @@ pub async fn a_batch_is_changed_job_by_job(home: &impl Home) {
         store.0.change(vec![seqs[2], i64::MAX, seqs[1], seqs[0]], Action::Cancel, at(0)).await.unwrap();
     let changed: Vec<_> =
         changes.jobs.iter().map(|job| job.as_ref().ok().map(|job| job.id.as_str())).collect();
-    assert_eq!((changed, changes.lines.contains(&LINE)), (vec![Some("second"), Some("first"), None], true));
+    assert_eq!((changed, changes.flows.contains(&FLOW)), (vec![Some("second"), Some("first"), None], true));
     store.claim_only("third").await;
 
     let deliveries = Filter { provider: Some("webhook:hook".into()), ..Filter::default() };

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use paceline_jobs::store::{Action, Claimed, Filter, Inserted, Lease, Room, Step};
-use paceline_jobs::{Answer, Ending, Job, Lane, Line, NewJob, Progress, Request, State, Store, digest};
+use paceline_jobs::{Answer, Ending, Flow, Job, Lane, NewJob, Progress, Request, State, Store, digest};
 
-const LINE: Line = Line { lane: 1, account: 2, route: 3 };
+const FLOW: Flow = Flow { lane: 1, account: 2, route: 3 };
 
 /// A place where a store is kept.
 trait Home {
@@ -34,7 +34,7 @@ impl Bench {
     }
 
     async fn claim(&self, seconds: u64) -> Vec<Claimed> {
-        self.0.claim(LINE, Room { jobs: 100, bytes: usize::MAX }, at(seconds)).await.unwrap().jobs
+        self.0.claim(FLOW, Room { jobs: 100, bytes: usize::MAX }, at(seconds)).await.unwrap().jobs
     }
 
     /// Requires that the job with this id, and no other, can be claimed.
@@ -76,7 +76,7 @@ fn job(id: &str) -> NewJob {
         provider: "shop".into(),
         method: "POST".into(),
         route: Some("POST /orders".into()),
-        line: LINE,
+        flow: FLOW,
         fingerprint: digest(&[id.as_bytes()]),
         ordering: None,
         not_before: None,
@@ -101,7 +101,7 @@ fn ordered(id: &str) -> NewJob {
 
 fn urgent(id: &str) -> NewJob {
     NewJob {
-        line: Line { lane: 7, ..LINE },
+        flow: Flow { lane: 7, ..FLOW },
         lane: Lane { name: "urgent".into(), weight: 100 },
         ..ordered(id)
     }

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use paceline_jobs::store::{Action, Filter, Inserted, News, Postgres, PostgresSettings, Room, Step};
+use paceline_jobs::store::{Action, Filter, Inserted, Notification, Postgres, PostgresSettings, Room, Step};
 use paceline_jobs::{NewJob, Progress, State, StoreError};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::server::{Database, Server};
-use crate::{Bench, Home, LINE, answer, at, doubted, end, ids, job, ordered};
+use crate::{Bench, FLOW, Home, answer, at, doubted, end, ids, job, ordered};
 
 pub const KEY: &str = "dGhpcnR5LXR3byBieXRlcyBvZiB0aGUgb2xkIGtleSE=";
 pub const SHORT: Duration = Duration::from_secs(1);
 /// No lease lapses, and no rescan comes, while a test runs.
 pub const LONG: Duration = Duration::from_secs(3600);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 crate::contract::suite!(Server::shared().database());
 
@@ -52,12 +52,12 @@ async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
             sleep(Duration::from_millis(100)).await;
         }
     };
-    timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
+    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
 }
 
-async fn hears(store: &Bench, wanted: impl Fn(&News) -> bool) {
-    let listen = async { while !store.0.news().await.iter().any(&wanted) {} };
-    timeout(PATIENCE, listen).await.expect("the news never came");
+async fn hears(store: &Bench, wanted: impl Fn(&Notification) -> bool) {
+    let listen = async { while !store.0.notifications().await.iter().any(&wanted) {} };
+    timeout(TIMEOUT, listen).await.expect("the news never came");
 }
 
 #[tokio::test]
@@ -139,14 +139,14 @@ async fn each_hears_what_the_others_do() {
     let home = Server::shared().database();
     let (one, other) = (home.node(LONG).await, home.node(LONG).await);
     let later = one.add(NewJob { not_before: Some(at(9)), ..job("later") }).await;
-    hears(&other, |news| *news == News::Due(LINE, at(9))).await;
+    hears(&other, |notifications| *notifications == Notification::Due(FLOW, at(9))).await;
     other.change("later", Action::Cancel).await.unwrap();
-    hears(&one, |news| *news == News::Recalled(later.seq)).await;
+    hears(&one, |notifications| *notifications == Notification::Recalled(later.seq)).await;
 
     let done = one.add(job("done")).await;
     other.record(other.claim_only("done").await.lease, end(State::Done)).await;
     other.0.close().await;
-    hears(&one, |news| *news == News::Settled(done.seq)).await;
+    hears(&one, |notifications| *notifications == Notification::Settled(done.seq)).await;
 }
 
 #[tokio::test]
@@ -208,7 +208,7 @@ async fn ordered_jobs_that_arrive_and_end_everywhere_at_once_go_one_at_a_time() 
             }
         });
     }
-    timeout(PATIENCE, tasks.join_all()).await.expect("a job was left behind one that had ended");
+    timeout(TIMEOUT, tasks.join_all()).await.expect("a job was left behind one that had ended");
     assert!(sent.lock().unwrap().is_sorted());
 }
 
@@ -261,7 +261,7 @@ async fn an_outage_longer_than_a_lease_costs_no_job_and_no_result() {
     server.restart();
 
     until("the newcomer to join", async || newcomer.0.list(Filter::default(), 1).await.is_ok()).await;
-    assert!(newcomer.0.claim(LINE, Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap().jobs.is_empty());
+    assert!(newcomer.0.claim(FLOW, Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap().jobs.is_empty());
     assert!(holder.record(lease, end(State::Done)).await);
 }
 

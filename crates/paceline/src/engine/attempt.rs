@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use paceline_core::admission::Pass;
+use paceline_core::admission::AnyGrant;
 use paceline_core::call::Call;
 use paceline_core::cost::Cost;
 use paceline_core::ledger::{Clearance, MayWait};
@@ -18,7 +18,7 @@ use super::{Engine, State};
 pub struct Attempt {
     engine: Arc<Engine>,
     /// `None` once its slot is free.
-    grant: Option<Pass>,
+    grant: Option<AnyGrant>,
     pub(crate) account: AccountId,
     pub(crate) is_probe: bool,
     is_safe_to_repeat: bool,
@@ -54,7 +54,7 @@ pub enum Proceed {
 }
 
 impl Attempt {
-    pub(crate) fn new(engine: Arc<Engine>, grant: Pass, call: &Call) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, grant: AnyGrant, call: &Call) -> Self {
         let (account, is_probe, is_early) = (grant.account(), grant.is_probe(), grant.is_early());
         Self {
             engine,
@@ -181,7 +181,7 @@ impl Attempt {
     }
 
     pub(crate) fn cost(&self) -> Cost {
-        self.grant.as_ref().map_or(Cost::ONE_REQUEST, Pass::cost)
+        self.grant.as_ref().map_or(Cost::ONE_REQUEST, AnyGrant::cost)
     }
 
     pub(crate) fn engine(&self) -> &Engine {

@@ -29,7 +29,7 @@ use self::clock::{Clock, timestamp};
 #[cfg(feature = "redis")]
 pub use self::link::check_redis;
 use self::queue::Queue;
-pub(crate) use self::queue::{Turn, Turned};
+pub(crate) use self::queue::{Rejection, Turn};
 pub use self::setup::Setup;
 pub use self::status::{Bottleneck, Status};
 use self::store::Store;
@@ -56,7 +56,7 @@ pub(crate) struct Engine {
     setup: RwLock<Arc<Setup>>,
     state: Mutex<State>,
     /// What calls that are settled in points have cost of late.
-    usual_points: AtomicU64,
+    recent_points: AtomicU64,
     /// Wakes the stored calls that wait at a breaker.
     pub breaker_changed: Notify,
 }
@@ -77,17 +77,17 @@ impl Engine {
     pub fn start(setup: Setup, start: Start) -> Result<Arc<Self>, BuildError> {
         #[cfg(feature = "redis")]
         if let Some(settings) = &start.redis {
-            let (link, courier) = link::Link::prepare(settings, &start).map_err(BuildError)?;
-            let admit = |ledger, rules: &_| Admission::shared(ledger, rules, courier.node, courier.share_for);
+            let (link, task) = link::Link::prepare(settings, &start).map_err(BuildError)?;
+            let admit = |ledger, rules: &_| Admission::fleet(ledger, rules, task.node, task.share_for);
             let engine = Self::open(setup, start, admit)?;
             engine.state.lock().link = Some(link);
             // Other nodes' calls wait here too, so the timer cannot be left to a caller's runtime.
             let _background = crate::background::runtime().enter();
             engine.start_timer(true);
-            tokio::spawn(courier.run(Arc::downgrade(&engine), engine.name.clone()));
+            tokio::spawn(task.run(Arc::downgrade(&engine), engine.name.clone()));
             return Ok(engine);
         }
-        let engine = Self::open(setup, start, Admission::own)?;
+        let engine = Self::open(setup, start, Admission::local)?;
         // Logs what has become of the saved counts.
         engine.with(|_, _| ());
         Ok(engine)
@@ -99,15 +99,15 @@ impl Engine {
         admit: impl FnOnce(Ledger, &Rules) -> Admission,
     ) -> Result<Arc<Self>, BuildError> {
         let wall = timestamp(start.wall.unwrap_or_else(SystemTime::now));
-        let tariff = Arc::clone(&setup.rules.tariff);
-        let mut ledger = Ledger::new(Arc::clone(&tariff), WallClock::default());
+        let limit_set = Arc::clone(&setup.rules.limit_set);
+        let mut ledger = Ledger::new(Arc::clone(&limit_set), WallClock::default());
         let (mut now, mut store) = (Time::since_epoch(wall), None);
         if let Some(path) = &start.state_file {
             let unusable =
                 |cause: &dyn std::fmt::Display| BuildError(format!("cannot use {}: {cause}", path.display()));
             let (mut opened, saved) = Store::open(path).map_err(|error| unusable(&error))?;
             if let Some(saved) = saved {
-                (ledger, now) = Ledger::restore(&saved, tariff, wall).map_err(|error| unusable(&error))?;
+                (ledger, now) = Ledger::restore(&saved, limit_set, wall).map_err(|error| unusable(&error))?;
             }
             opened.replace(&ledger.save_all()).map_err(|error| unusable(&error))?;
             store = Some(opened);
@@ -131,7 +131,7 @@ impl Engine {
             clock: Clock::new(now, start.wall.is_none()),
             setup: RwLock::new(Arc::new(setup)),
             state: Mutex::new(state),
-            usual_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
+            recent_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
             breaker_changed: Notify::new(),
         }))
     }
@@ -149,14 +149,14 @@ impl Engine {
         self.with(|state, now| state.admission.timestamp(now))
     }
 
-    pub fn usual_points(&self) -> u64 {
-        self.usual_points.load(Ordering::Relaxed)
+    pub fn recent_points(&self) -> u64 {
+        self.recent_points.load(Ordering::Relaxed)
     }
 
     /// The guess rises at once and falls slowly, since guessing too low is what gets a call refused.
     pub fn note_points(&self, points: u64) {
-        let usual = self.usual_points();
-        self.usual_points.store(points.max(usual - usual.div_ceil(8)).max(1), Ordering::Relaxed);
+        let usual = self.recent_points();
+        self.recent_points.store(points.max(usual - usual.div_ceil(8)).max(1), Ordering::Relaxed);
     }
 
     /// The only way to the state. Afterwards, waiters that can go are granted and what must be
@@ -197,7 +197,7 @@ impl Engine {
         match event {
             Event::CountMoved { .. } => tracing::info!(provider, "{event}"),
             Event::CountDropped { .. } | Event::PauseDropped { .. } => tracing::warn!(provider, "{event}"),
-            Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::Neighbour(_) => {
+            Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::ExternalUsage(_) => {
                 tracing::info!(provider, account, scope = label, "{event}");
             }
             _ => tracing::warn!(provider, account, scope = label, "{event}"),

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use paceline_core::admission::{Admission, Pass};
+use paceline_core::admission::{Admission, AnyGrant};
 use paceline_core::cost::Cost;
 use paceline_core::ledger::Claim;
 use paceline_core::scheduler::{Denial, Ticket, Waiter};
@@ -17,15 +17,15 @@ use super::{Engine, State};
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    seats: Slab<Seat>,
+    slots: Slab<WaiterSlot>,
     pub timers: Timers,
     stopping: bool,
 }
 
 #[derive(Debug)]
-enum Seat {
+enum WaiterSlot {
     Waiting(Option<Waker>),
-    Answered(Box<Result<Pass, Denial>>),
+    Answered(Box<Result<AnyGrant, Denial>>),
 }
 
 /// A request for a turn.
@@ -42,7 +42,7 @@ pub(crate) struct Turn<'a> {
 }
 
 /// Why a call got no turn.
-pub(crate) enum Turned {
+pub(crate) enum Rejection {
     Late {
         wait: Span,
         for_what: String,
@@ -64,12 +64,12 @@ impl State {
 impl Queue {
     /// Hands out the scheduler's answers.
     pub(super) fn deliver(&mut self, admission: &mut Admission, now: Time) {
-        if self.seats.is_empty() && self.timers.is_empty() {
+        if self.slots.is_empty() && self.timers.is_empty() {
             return;
         }
-        while let Some((seat, answer)) = admission.poll(now) {
-            if let Seat::Waiting(Some(waker)) =
-                std::mem::replace(&mut self.seats[seat], Seat::Answered(Box::new(answer)))
+        while let Some((slot, answer)) = admission.poll(now) {
+            if let WaiterSlot::Waiting(Some(waker)) =
+                std::mem::replace(&mut self.slots[slot], WaiterSlot::Answered(Box::new(answer)))
             {
                 waker.wake();
             }
@@ -79,8 +79,8 @@ impl Queue {
     }
 
     fn wake_all(&mut self) {
-        for (_, seat) in &mut self.seats {
-            if let Seat::Waiting(waker) = seat {
+        for (_, slot) in &mut self.slots {
+            if let WaiterSlot::Waiting(waker) = slot {
                 waker.take().into_iter().for_each(Waker::wake);
             }
         }
@@ -89,7 +89,7 @@ impl Queue {
 
 impl Engine {
     /// A grant at once, where nobody waits and there is room.
-    pub fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<Pass> {
+    pub fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<AnyGrant> {
         self.with(|state, now| {
             seq.get_or_insert_with(|| state.admission.next_seq(now));
             state.admission.bypass(claim, cost, now)
@@ -98,21 +98,21 @@ impl Engine {
 
     /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
     /// line, and spends nothing.
-    pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<Pass, Turned>, Span) {
+    pub async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<AnyGrant, Rejection>, Span) {
         let Turn { claim, cost, bytes, .. } = turn;
-        let (seat, ticket, expiry, joined) = self.with(|state, now| {
+        let (slot, ticket, expiry, joined) = self.with(|state, now| {
             let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
             let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
             let expiry = (now.max(turn.wait_from) + turn.max_wait).min(last_chance);
             let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
-            let token = state.queue.seats.insert(Seat::Waiting(None));
+            let token = state.queue.slots.insert(WaiterSlot::Waiting(None));
             let waiter = Waiter { token, seq, cost, expiry, bytes };
             (token, state.admission.submit(claim, waiter, now), gives_up, now)
         });
 
-        let mut place = Place { engine: self, seat: Some(seat), ticket };
-        let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| place.poll(cx.waker()))).await;
-        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| place.leave(state, now)));
+        let mut guard = QueueGuard { engine: self, slot: Some(slot), ticket };
+        let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| guard.poll(cx.waker()))).await;
+        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
         let now = self.clock.now();
         let denial = match answer {
             Some(Ok(grant)) => return (Ok(grant), now - joined),
@@ -120,19 +120,19 @@ impl Engine {
             None => Denial::QueueFull,
         };
         let state = &mut *self.state.lock();
-        let turned = match denial {
-            _ if state.queue.stopping => Turned::Stopping,
-            Denial::QueueFull => Turned::QueueFull,
-            Denial::LedgerFull((scope, hindrance)) => {
-                Turned::LedgerFull(state.admission.ledger().describe(scope, hindrance))
+        let rejection = match denial {
+            _ if state.queue.stopping => Rejection::Stopping,
+            Denial::QueueFull => Rejection::QueueFull,
+            Denial::LedgerFull((scope, reason)) => {
+                Rejection::LedgerFull(state.admission.ledger().describe(scope, reason))
             }
-            Denial::Late { earliest, why: (scope, hindrance) } => Turned::Late {
+            Denial::Late { earliest, why: (scope, reason) } => Rejection::Late {
                 wait: earliest - now,
-                for_what: state.admission.ledger().describe(scope, hindrance),
+                for_what: state.admission.ledger().describe(scope, reason),
                 by_deadline: turn.last_chance == Some(expiry),
             },
         };
-        (Err(turned), now - joined)
+        (Err(rejection), now - joined)
     }
 
     pub fn stop_waiting(&self) {
@@ -145,18 +145,18 @@ impl Engine {
 }
 
 /// A task's place in the queue, given up on drop.
-struct Place<'a> {
+struct QueueGuard<'a> {
     engine: &'a Arc<Engine>,
-    seat: Option<usize>,
+    slot: Option<usize>,
     ticket: Ticket,
 }
 
-impl Place<'_> {
+impl QueueGuard<'_> {
     /// Gives `None` if the limiter is stopping.
-    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<Pass, Denial>>> {
+    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<AnyGrant, Denial>>> {
         let mut state = self.engine.state.lock();
         let queue = &mut state.queue;
-        let Some(Seat::Waiting(known)) = self.seat.map(|seat| &mut queue.seats[seat]) else {
+        let Some(WaiterSlot::Waiting(known)) = self.slot.map(|slot| &mut queue.slots[slot]) else {
             return Poll::Ready(self.take_answer(queue));
         };
         if queue.stopping {
@@ -170,32 +170,32 @@ impl Place<'_> {
         Poll::Pending
     }
 
-    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<Pass, Denial>> {
-        let seat = queue.seats.remove(self.seat.take()?);
-        if queue.seats.is_empty() && queue.seats.capacity() > 1024 {
-            queue.seats = Slab::new();
+    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<AnyGrant, Denial>> {
+        let slot = queue.slots.remove(self.slot.take()?);
+        if queue.slots.is_empty() && queue.slots.capacity() > 1024 {
+            queue.slots = Slab::new();
         }
-        match seat {
-            Seat::Answered(answer) => Some(*answer),
-            Seat::Waiting(_) => None,
+        match slot {
+            WaiterSlot::Answered(answer) => Some(*answer),
+            WaiterSlot::Waiting(_) => None,
         }
     }
 
     /// Leaves when time is up, though a grant that is due at this very moment still counts.
-    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<Pass, Denial>> {
+    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<AnyGrant, Denial>> {
         state.queue.deliver(&mut state.admission, now);
         self.withdraw(state, now)
     }
 
-    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<Pass, Denial>> {
+    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<AnyGrant, Denial>> {
         let answer = self.take_answer(&mut state.queue);
         answer.or_else(|| state.admission.withdraw(self.ticket, now).map(Err))
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
-        if self.seat.is_some() {
+        if self.slot.is_some() {
             self.engine.with(|state, now| {
                 if let Some(Ok(mut grant)) = self.withdraw(state, now) {
                     state.admission.unsent(&mut grant, now);

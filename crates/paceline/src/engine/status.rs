@@ -11,8 +11,8 @@ use super::Engine;
 use crate::keys::KeyStatus;
 
 /// Status lists the scopes that were used last, up to this many.
-const MOST_SCOPES_SHOWN: usize = 200;
-const MOST_BOTTLENECKS_SHOWN: usize = 10;
+const MAX_SCOPES_SHOWN: usize = 200;
+const MAX_BOTTLENECKS_SHOWN: usize = 10;
 
 /// What a limiter has spent and learned, and who waits.
 #[derive(Clone, Debug, Serialize)]
@@ -86,10 +86,10 @@ impl Engine {
                 (queue.collect(), admission.in_flight(), admission.bottlenecks());
             let ledger_time = admission.ledger_time(now);
             let ledger = admission.ledger();
-            let bottlenecks = bottlenecks.into_iter().take(MOST_BOTTLENECKS_SHOWN);
-            let bottlenecks = bottlenecks.map(|((scope, hindrance), calls)| Bottleneck {
-                kind: hindrance.kind(),
-                what: ledger.describe(scope, hindrance),
+            let bottlenecks = bottlenecks.into_iter().take(MAX_BOTTLENECKS_SHOWN);
+            let bottlenecks = bottlenecks.map(|((scope, reason), calls)| Bottleneck {
+                kind: reason.kind(),
+                what: ledger.describe(scope, reason),
                 calls,
             });
             Status {
@@ -101,7 +101,7 @@ impl Engine {
                 in_flight,
                 keys: setup.keys.status(now),
                 scope_count: ledger.scope_count(),
-                scopes: ledger.status(MOST_SCOPES_SHOWN, ledger_time),
+                scopes: ledger.status(MAX_SCOPES_SHOWN, ledger_time),
             }
         });
         status.scopes.iter_mut().for_each(|scope| scope.account = self.account_name(scope.account_id));

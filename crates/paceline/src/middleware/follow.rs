@@ -7,7 +7,7 @@ use reqwest::{Request, Response};
 use crate::Limiter;
 
 /// As in reqwest. The next one is given to the caller.
-pub(super) const MOST_REDIRECTS: u32 = 10;
+pub(super) const MAX_REDIRECTS: u32 = 10;
 
 const ABOUT_THE_BODY: [HeaderName; 4] =
     [header::CONTENT_TYPE, header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING];

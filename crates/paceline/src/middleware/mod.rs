@@ -77,7 +77,7 @@ impl Chain<'_> {
     async fn run(mut self, mut request: Request) -> reqwest_middleware::Result<Response> {
         // The redirect that answered a write, after which only its result is being read.
         let mut accepted: Option<Response> = None;
-        let mut left = follow::MOST_REDIRECTS;
+        let mut left = follow::MAX_REDIRECTS;
         loop {
             let response = match self.call(&mut request).await {
                 Ok(response) => response,

@@ -51,7 +51,7 @@ fn room_is_left_for_another_user_of_the_key() {
         world.run(Span::secs(120));
         let (used, refused) = world.lately(Span::secs(100), 50.0);
         assert!(used > 0.88 && refused < 0.005, "{settings} {limit:?}: used {used}, refused {refused}");
-        assert!(world.has_noticed(|event| matches!(event, Event::Neighbour(_))));
+        assert!(world.has_noticed(|event| matches!(event, Event::ExternalUsage(_))));
     }
 }
 
@@ -70,7 +70,7 @@ fn first_answers_out_of_order_are_not_taken_for_another_user_of_the_key() {
                     world.run(Span::millis(1));
                 }
                 world.run(Span::secs(16));
-                if world.has_noticed(|event| matches!(event, Event::Neighbour(_))) {
+                if world.has_noticed(|event| matches!(event, Event::ExternalUsage(_))) {
                     fooled.push(format!("{dialect:?}, {limit:?}, seed {seed}"));
                 }
             }

@@ -11,8 +11,8 @@ use super::escape::{Decimal, Place};
 use super::table::{Row, Table, cell_error};
 use super::template::{Language, Secrets, Template};
 
-pub const MOST_ROWS: usize = 10_000_000;
-const MOST_FLAWS_SHOWN: usize = 10;
+pub const MAX_ROWS: usize = 10_000_000;
+const MAX_FLAWS_SHOWN: usize = 10;
 
 /// How a row becomes a request, as the command line says it.
 #[derive(clap::Args, Clone, Default)]
@@ -119,18 +119,18 @@ impl Batch {
         let (mut identities, mut flaws, mut flawed) = (Vec::new(), Vec::new(), 0);
         for row in self.table.rows() {
             match row.and_then(|row| self.request(&row).and_then(|_| self.identity(&row, place))) {
-                Ok(_) if identities.len() == MOST_ROWS => {
-                    return Err(format!("the file has over {MOST_ROWS} rows; split it"));
+                Ok(_) if identities.len() == MAX_ROWS => {
+                    return Err(format!("the file has over {MAX_ROWS} rows; split it"));
                 }
                 Ok(identity) => identities.push(identity),
                 Err(flaw) => {
                     flawed += 1;
-                    flaws.extend((flawed <= MOST_FLAWS_SHOWN).then_some(flaw));
+                    flaws.extend((flawed <= MAX_FLAWS_SHOWN).then_some(flaw));
                 }
             }
         }
-        if flawed > MOST_FLAWS_SHOWN {
-            flaws.push(format!("and {} more rows", flawed - MOST_FLAWS_SHOWN));
+        if flawed > MAX_FLAWS_SHOWN {
+            flaws.push(format!("and {} more rows", flawed - MAX_FLAWS_SHOWN));
         }
         if flawed == 0 { Ok(identities) } else { Err(format!("nothing was sent:\n  {}", flaws.join("\n  "))) }
     }

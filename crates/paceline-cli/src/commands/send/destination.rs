@@ -7,7 +7,7 @@ use crate::client::BaseUrl;
 use crate::source::Source;
 
 pub struct Destination {
-    pub way: Way,
+    pub mode: Mode,
     /// The URL's template, as a caller of the gateway would write it.
     pub path: String,
     /// What comes before a path in the request's URL, and how much of the path that replaces.
@@ -15,7 +15,7 @@ pub struct Destination {
     pub data: DataFolder,
 }
 
-pub enum Way {
+pub enum Mode {
     Gateway(BaseUrl),
     /// With only the provider that is used, so that no other's keys need to be at hand.
     Alone(Box<Config>),
@@ -30,8 +30,8 @@ impl Destination {
                     "with --gateway, --url is the path that you would call on it, such as /shop/items".into(),
                 );
             }
-            let (way, base) = (Way::Gateway(gateway.clone()), (gateway.to_string(), 0));
-            return Ok(Self { way, path, base, data: source.data_folder(None) });
+            let (mode, base) = (Mode::Gateway(gateway.clone()), (gateway.to_string(), 0));
+            return Ok(Self { mode, path, base, data: source.data_folder(None) });
         }
 
         let (mut config, data) = match origin {
@@ -59,14 +59,14 @@ impl Destination {
         (config.admin_token, config.tls) = (None, None);
         config.callers.clear();
         config.webhooks.clear();
-        Ok(Self { way: Way::Alone(Box::new(config)), path, base, data })
+        Ok(Self { mode: Mode::Alone(Box::new(config)), path, base, data })
     }
 
     /// Tells a sandbox from production in a run's record. A gateway may come back on another port.
     pub fn place(&self) -> &str {
-        match &self.way {
-            Way::Gateway(gateway) => gateway.host(),
-            Way::Alone(_) => &self.base.0,
+        match &self.mode {
+            Mode::Gateway(gateway) => gateway.host(),
+            Mode::Alone(_) => &self.base.0,
         }
     }
 

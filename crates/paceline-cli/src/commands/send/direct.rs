@@ -5,14 +5,14 @@ use http::request::Parts;
 use http::{Request, Response};
 use paceline::{Attempt, Failure, Outcome, Transport};
 use paceline_core::retry::Safety;
-use paceline_core::rules::{self, Wishes};
+use paceline_core::rules::{self, CallOptions};
 use paceline_gateway::{Embedded, Outbound};
 
-use super::carrier::{Answer, Carrier, Passage, Step};
 use super::record::State;
+use super::sender::{Answer, PendingRow, RowSender, Step};
 
-impl Carrier for Embedded {
-    async fn carry(&self, request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
+impl RowSender for Embedded {
+    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String> {
         let (mut head, body) = request.into_parts();
         let uri = std::mem::take(&mut head.uri);
         match self.route(&uri, &mut head) {
@@ -29,20 +29,20 @@ impl Carrier for Embedded {
 /// The call is durable, so every wait between its attempts comes back here and is recorded.
 pub async fn send<T: Transport + Send>(
     outbound: Outbound<'_, T>,
-    row: &mut Passage<'_>,
+    row: &mut PendingRow<'_>,
 ) -> Result<Step, String> {
     let Outbound { limiter, mut head, options, keep_trying, transport } = outbound;
     let setup = limiter.setup();
     let path = setup.rules.below_base(head.uri.path());
     let request = rules::Request { method: &head.method, path, headers: None, body: transport.body() };
-    let safety = setup.rules.classify(request, Wishes::default(), 1).ok().map(|it| it.safety);
+    let safety = setup.rules.classify(request, CallOptions::default(), 1).ok().map(|it| it.safety);
     if let (Some(idempotency), Some(Safety::Keyed(_)) | None) = (&setup.rules.idempotency, safety)
         && let Some(end) = row.add_key(&idempotency.header, &mut head.headers)
     {
         return Ok(end);
     }
 
-    let options = options.usual_priority("bulk").durable(row.progress(), keep_trying);
+    let options = options.default_priority("bulk").durable(row.progress(), keep_trying);
     let mut recorded = Recorded { transport, row, is_read: safety == Some(Safety::Read), trouble: None };
     let sent = limiter.send(head, &options, &mut recorded).await;
     if let Some(trouble) = recorded.trouble {
@@ -78,7 +78,7 @@ pub async fn send<T: Transport + Send>(
 /// Writes ahead once an attempt has its turn, so that a crash leaves no waiting row in doubt.
 struct Recorded<'a, T> {
     transport: T,
-    row: &'a Passage<'a>,
+    row: &'a PendingRow<'a>,
     is_read: bool,
     /// Why the record could not be written.
     trouble: Option<String>,

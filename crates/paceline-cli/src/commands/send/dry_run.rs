@@ -8,7 +8,7 @@ use paceline_core::cost::Unit;
 use serde_json::{Map, json};
 
 use super::batch::{Batch, Filled};
-use super::destination::{Destination, Way};
+use super::destination::{Destination, Mode};
 use super::record::Index;
 use super::results::Format;
 use super::template::Secrets;
@@ -59,12 +59,15 @@ fn shown(name: &HeaderName, value: String) -> String {
 
 /// What the provider's own limits on requests allow, where they are known here.
 pub fn least_time(destination: &Destination, rows: usize) -> Duration {
-    let Way::Alone(config) = &destination.way else { return Duration::ZERO };
+    let Mode::Alone(config) = &destination.mode else { return Duration::ZERO };
     let times = config.providers.iter().flat_map(|provider| {
         let rules = &provider.rules;
         let each = rows.div_ceil(rules.accounts.len().max(1)) as u64;
-        let limits =
-            rules.places.iter().filter_map(|it| rules.tariff.groups.get(&it.group)).flat_map(|it| &it.limits);
+        let limits = rules
+            .scope_keys
+            .iter()
+            .filter_map(|it| rules.limit_set.groups.get(&it.group))
+            .flat_map(|it| &it.limits);
         let limits = limits.filter(|limit| limit.unit() == Unit::REQUESTS && !limit.provisional);
         limits.map(move |limit| limit.rate.time_for(each.saturating_sub(limit.capacity())))
     });

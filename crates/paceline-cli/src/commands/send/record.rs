@@ -261,7 +261,7 @@ impl Index {
                 index.salt = Some(head.salt);
             } else if !index.finished {
                 let entry = serde_json::from_slice::<Entry>(&line).ok();
-                let entry = entry.filter(|it| it.index < super::batch::MOST_ROWS).ok_or_else(damaged)?;
+                let entry = entry.filter(|it| it.index < super::batch::MAX_ROWS).ok_or_else(damaged)?;
                 index.rows.resize(index.rows.len().max(entry.index + 1), None);
                 index.rows[entry.index] = Some(Latest::of(&entry, index.end, line.len()));
             }

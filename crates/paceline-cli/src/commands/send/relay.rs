@@ -18,18 +18,18 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::carrier::{Answer, Carrier, Passage, Step};
 use super::record::State;
+use super::sender::{Answer, PendingRow, RowSender, Step};
 use crate::client::{BaseUrl, Client, explain, token_in};
 use crate::variables;
 
 /// A gateway that has answered before is given this long to come back, as from a restart.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 /// A row that waited longer than this in the gateway shows that enough are there.
 const QUEUED_MS: u32 = 20;
 /// Enough to keep the gateway's queue from running empty between two rows.
-const LEAST_AT_ONCE: usize = 2;
+const MIN_AT_ONCE: usize = 2;
 const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
 const START_IT: &str = "start `paceline serve`";
 
@@ -52,8 +52,8 @@ impl Relay {
             client: gateway.client(ca_file)?,
             token: token_in(variables::TOKEN)?,
             gateway,
-            places: Semaphore::new(LEAST_AT_ONCE),
-            place_count: Cell::new(LEAST_AT_ONCE),
+            places: Semaphore::new(MIN_AT_ONCE),
+            place_count: Cell::new(MIN_AT_ONCE),
             most_places,
             has_answered: Cell::new(false),
             silent_since: Cell::new(None),
@@ -72,7 +72,7 @@ impl Relay {
             let response = self.client.request(question).await.map_err(|error| explain(&error, START_IT))?;
             Ok(Answer::read(response).await)
         };
-        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(explain(&late, START_IT)))
+        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(explain(&late, START_IT)))
     }
 
     /// Returns the row's next step, and whether it had to queue in the gateway.
@@ -80,7 +80,7 @@ impl Relay {
         &self,
         request: Request<Bytes>,
         safety: Safety,
-        row: &mut Passage<'_>,
+        row: &mut PendingRow<'_>,
     ) -> Result<(Step, bool), String> {
         let (mut head, body) = request.into_parts();
         let now = Time::ZERO + Span::LONGEST;
@@ -128,15 +128,15 @@ impl Relay {
     fn silence(&self, cause: &str) -> Result<Step, String> {
         let since = self.silent_since.get().unwrap_or_else(Instant::now);
         self.silent_since.set(Some(since));
-        if self.has_answered.get() && since.elapsed() < PATIENCE {
+        if self.has_answered.get() && since.elapsed() < TIMEOUT {
             return Ok(Step::Later(BETWEEN_TRIES));
         }
         Err(format!("no answer from the gateway at {}: {cause}", self.gateway))
     }
 }
 
-impl Carrier for Relay {
-    async fn carry(&self, mut request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
+impl RowSender for Relay {
+    async fn send(&self, mut request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String> {
         let Ok(place) = self.places.acquire().await else { return Ok(Step::Later(Duration::ZERO)) };
         if let Some(token) = &self.token {
             request.headers_mut().entry("paceline-token").or_insert_with(|| token.clone());
@@ -168,7 +168,7 @@ impl Carrier for Relay {
 
         let (step, queued) = self.hand_over(request, safety, row).await?;
         let count = self.place_count.get();
-        if queued && count > LEAST_AT_ONCE {
+        if queued && count > MIN_AT_ONCE {
             place.forget();
             self.place_count.set(count - 1);
         } else if !queued && count < self.most_places {
@@ -183,7 +183,7 @@ impl Carrier for Relay {
     }
 }
 
-fn step_after(headers: &HeaderMap, answer: Answer, row: &Passage<'_>, has_tried: bool) -> Step {
+fn step_after(headers: &HeaderMap, answer: Answer, row: &PendingRow<'_>, has_tried: bool) -> Step {
     let outcome = headers.get("paceline-outcome").map_or(&[][..], HeaderValue::as_bytes);
     if outcome == b"success" {
         return Step::Ended { state: State::Success, reason: None, answer: Some(answer) };

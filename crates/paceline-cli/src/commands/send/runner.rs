@@ -1,4 +1,4 @@
-//! Takes the rows of a batch through a carrier, a few at a time, and records how each ends.
+//! Takes the rows of a batch through a sender, a few at a time, and records how each ends.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -11,16 +11,16 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::batch::Batch;
-use super::carrier::{Carrier, Passage, Step, now_ms};
 use super::progress::Progress;
 use super::record::{Entry, Record, State};
 use super::results::Results;
+use super::sender::{PendingRow, RowSender, Step, now_ms};
 use super::table::Row;
 
 /// Keeps a row that is told to come back at once from spinning.
-const LEAST_WAIT: Duration = Duration::from_millis(10);
+const MIN_WAIT: Duration = Duration::from_millis(10);
 /// A row that has failed may go on failing for hours, so this many wait without their places.
-const MOST_SET_ASIDE: usize = 1024;
+const MAX_SET_ASIDE: usize = 1024;
 /// A wrong URL fails as an outage does, so whoever watches is told after this many failures in a row.
 const FAILURES_TO_TELL: u32 = 5;
 const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); Ctrl-C stops, and the same command resumes";
@@ -28,7 +28,7 @@ const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (
 pub struct Runner<'a, C> {
     pub batch: &'a Batch,
     pub record: &'a Record,
-    pub carrier: &'a C,
+    pub sender: &'a C,
     pub progress: &'a Progress,
     /// The most rows under way at once, those that wait included.
     pub parallel: usize,
@@ -48,7 +48,7 @@ struct Shared {
     has_told_of_failure: Cell<bool>,
 }
 
-impl<C: Carrier> Runner<'_, C> {
+impl<C: RowSender> Runner<'_, C> {
     /// An error also lets the requests in flight end, so that it puts none of them in doubt.
     pub async fn run(&self, results: &mut Results) -> Result<(), String> {
         let mut to_send = Vec::new();
@@ -82,12 +82,12 @@ impl<C: Carrier> Runner<'_, C> {
             if !has_more && under_way.is_empty() {
                 return trouble.map_or(Ok(()), Err);
             }
-            let has_room = under_way.len() < self.parallel + MOST_SET_ASIDE;
+            let has_room = under_way.len() < self.parallel + MAX_SET_ASIDE;
             tokio::select! {
                 biased;
                 () = &mut stop, if !has_stopped => {
                     has_stopped = true;
-                    self.carrier.stop();
+                    self.sender.stop();
                 }
                 _ = redraw.tick() => self.progress.draw(),
                 Ok(place) = shared.places.acquire(), if has_more && has_room => {
@@ -116,7 +116,7 @@ impl<C: Carrier> Runner<'_, C> {
         let request = self.batch.request(&row?)?;
         let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
         let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
-        let mut row = Passage::new(self.record, Entry { state: State::Waiting, ..entry }, shared.began);
+        let mut row = PendingRow::new(self.record, Entry { state: State::Waiting, ..entry }, shared.began);
         let (mut place, mut _second_chance) = (Some(place), None);
 
         let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));
@@ -139,14 +139,14 @@ impl<C: Carrier> Runner<'_, C> {
                 return Ok(None);
             }
             let attempts = row.entry.attempts;
-            match self.carrier.carry(request.clone(), &mut row).await? {
+            match self.sender.send(request.clone(), &mut row).await? {
                 Step::Ended { state, reason, answer } => {
                     shared.failures_in_a_row.set(0);
                     break (state, reason, answer);
                 }
-                Step::Later(later) => wait = later.max(LEAST_WAIT),
+                Step::Later(later) => wait = later.max(MIN_WAIT),
                 Step::Again(later, reason) => {
-                    wait = later.max(LEAST_WAIT);
+                    wait = later.max(MIN_WAIT);
                     shared.failures_in_a_row.update(|count| count.saturating_add(1));
                     let failures = shared.failures_in_a_row.get().max(row.entry.attempts);
                     if failures >= FAILURES_TO_TELL && !shared.has_told_of_failure.replace(true) {

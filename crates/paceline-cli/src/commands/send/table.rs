@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use self::delimited::Layout;
 
 /// The file is held in memory, so that what is sent is what was checked.
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 /// The name that stands for a whole row, as a JSON object.
 pub const WHOLE_ROW: &str = ".";
@@ -47,9 +47,9 @@ impl Table {
             false => std::fs::File::open(path).map(|file| Box::new(file) as _),
         };
         source
-            .and_then(|source| source.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| format!("cannot read it: {error}"))?;
-        if bytes.len() as u64 > MOST_BYTES {
+        if bytes.len() as u64 > MAX_BYTES {
             return Err("it is over 1 GiB; split it".into());
         }
         String::from_utf8(bytes).map_err(|error| {

@@ -24,11 +24,11 @@ use super::record::Record;
 use super::report::Report;
 use super::scenario::Scenario;
 use super::timeline::Timeline;
-use super::work::{Arrivals, MOST_OPEN_CALLS, Work};
+use super::work::{Arrivals, MAX_OPEN_CALLS, Work};
 use crate::Failure;
 
 /// Bounds a run's real time. Calls that come back, and the neighbour's, count too.
-const MOST_CALLS: u64 = 100_000_000;
+const MAX_CALLS: u64 = 100_000_000;
 /// Every step takes this long at least, so that no loop can hold the clock still.
 const TICK: Duration = Duration::from_millis(1);
 /// A worker whose call was turned away rests before it takes the next.
@@ -112,9 +112,9 @@ impl World {
 
     fn count_call(&self) -> Result<(), String> {
         match self.made.fetch_add(1, Ordering::Relaxed) {
-            ..MOST_CALLS => Ok(()),
+            ..MAX_CALLS => Ok(()),
             _ => Err(format!(
-                "the scenario makes over {MOST_CALLS} calls; shorten `duration`, or lower the load"
+                "the scenario makes over {MAX_CALLS} calls; shorten `duration`, or lower the load"
             )),
         }
     }
@@ -204,11 +204,11 @@ impl Caller {
     }
 
     async fn open(&self) {
-        if self.world.state().record.opened(self.kind) > MOST_OPEN_CALLS {
+        if self.world.state().record.opened(self.kind) > MAX_OPEN_CALLS {
             let (name, seconds) = (&self.work().name, self.world.began.elapsed().as_secs());
             let remedy = "give a large batch `workers`, give calls a `deadline`, or lower the load";
             self.end_run(format!(
-                "over {MOST_OPEN_CALLS} calls are open after {seconds} s, at {name:?}; {remedy}"
+                "over {MAX_OPEN_CALLS} calls are open after {seconds} s, at {name:?}; {remedy}"
             ))
             .await;
         }

@@ -15,8 +15,8 @@ use crate::commands::stub::notation::Algorithm;
 
 /// Work that has not finished by then is reported as unfinished.
 pub const LONGEST_RUN: Duration = Duration::from_secs(366 * 86_400);
-const MOST_WORK_TABLES: usize = 1000;
-const USUAL_NETWORK: Delay = Delay::millis(5, 25);
+const MAX_WORK_TABLES: usize = 1000;
+const DEFAULT_NETWORK: Delay = Delay::millis(5, 25);
 
 /// A cause, and where in the file it lies.
 pub type Flaw = (Option<Range<usize>>, String);
@@ -140,10 +140,10 @@ impl Scenario {
         if file.work.is_empty() {
             return Err((None, "no work is described; add a [[work]] table, such as calls = 1000".into()));
         }
-        if let Some(extra) = file.work.get(MOST_WORK_TABLES) {
+        if let Some(extra) = file.work.get(MAX_WORK_TABLES) {
             return Err((
                 Some(extra.span()),
-                format!("there are over {MOST_WORK_TABLES} [[work]] tables; merge some"),
+                format!("there are over {MAX_WORK_TABLES} [[work]] tables; merge some"),
             ));
         }
         let run_ends = file.duration.map(|_| duration);
@@ -196,7 +196,7 @@ impl ProviderTable {
         Ok(Behaviour {
             dialect: self.dialect.0,
             latency: self.latency,
-            network: self.network.unwrap_or(USUAL_NETWORK),
+            network: self.network.unwrap_or(DEFAULT_NETWORK),
             errors: self.errors.map_or(0.0, |share| share.0),
             drops: self.drops.map_or(0.0, |share| share.0),
             outages: self.outages.iter().map(outage).collect::<Result<_, Flaw>>()?,

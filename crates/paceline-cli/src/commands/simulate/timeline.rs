@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const MOST_SLICES: usize = 400;
+const MAX_SLICES: usize = 400;
 
 #[derive(Clone)]
 pub struct Timeline {
@@ -36,7 +36,7 @@ impl Timeline {
     }
 
     pub fn at(&mut self, now: Duration) -> &mut Slice {
-        while now.as_secs() / self.width.as_secs() >= MOST_SLICES as u64 {
+        while now.as_secs() / self.width.as_secs() >= MAX_SLICES as u64 {
             self.slices =
                 self.slices.chunks(2).map(|pair| pair.iter().fold(self.empty.clone(), Slice::with)).collect();
             self.width *= 2;
@@ -70,7 +70,7 @@ mod tests {
         for hour in 0..8760 {
             timeline.at(Duration::from_secs(hour * 3600)).lanes[0].accepted += 1;
         }
-        assert!(timeline.slices.len() <= MOST_SLICES);
+        assert!(timeline.slices.len() <= MAX_SLICES);
         assert_eq!(timeline.slices.iter().map(|slice| slice.lanes[0].accepted).sum::<u64>(), 8760);
     }
 }

@@ -6,7 +6,7 @@ use http::request::Parts;
 use paceline::Options;
 use paceline_core::config::{Count, Period};
 use paceline_core::cost::{Cost, StatedCost};
-use paceline_core::rules::{Misfit, Request, Rules, Wishes};
+use paceline_core::rules::{CallOptions, ClassifyError, Request, Rules};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -14,7 +14,7 @@ use super::notation::{Delay, Gap, RequestLine};
 use super::scenario::{Flaw, LONGEST_RUN};
 
 /// Each open call is a task, so this bounds the simulator's memory.
-pub const MOST_OPEN_CALLS: u32 = 250_000;
+pub const MAX_OPEN_CALLS: u32 = 250_000;
 
 pub struct Work {
     pub name: String,
@@ -113,8 +113,8 @@ impl WorkTable {
             (Some(gap), None, _) => {
                 Ok(Arrivals::Stream { gap, random: self.random == Some(true), calls: total })
             }
-            (None, Some(Count(workers)), _) if workers > MOST_OPEN_CALLS => {
-                Err(format!("that is too many workers; write at most {MOST_OPEN_CALLS}"))
+            (None, Some(Count(workers)), _) if workers > MAX_OPEN_CALLS => {
+                Err(format!("that is too many workers; write at most {MAX_OPEN_CALLS}"))
             }
             (None, Some(Count(workers)), _) => {
                 Ok(Arrivals::Workers { workers, think: self.think.unwrap_or_default(), calls: total })
@@ -139,19 +139,19 @@ impl WorkTable {
     fn classify(&self, rules: &Rules) -> Result<(String, Cost), Flaw> {
         let head = &self.request.0;
         let request = Request { method: &head.method, path: head.uri.path(), headers: None, body: None };
-        let wishes = Wishes {
+        let wishes = CallOptions {
             priority: self.priority.as_ref().map(|name| name.get_ref().as_str()),
             account: self.account.as_ref().map(|name| name.get_ref().as_str()),
             cost: self.cost.as_ref().map_or(&[], |cost| &cost.get_ref().0),
-            ..Wishes::default()
+            ..CallOptions::default()
         };
-        let classified = rules.classify(request, wishes, 1).map_err(|misfit| {
-            let span = match misfit {
-                Misfit::UnknownLane(_) => self.priority.as_ref().map(Spanned::span),
-                Misfit::UnknownAccount(_) => self.account.as_ref().map(Spanned::span),
+        let classified = rules.classify(request, wishes, 1).map_err(|error| {
+            let span = match error {
+                ClassifyError::UnknownLane(_) => self.priority.as_ref().map(Spanned::span),
+                ClassifyError::UnknownAccount(_) => self.account.as_ref().map(Spanned::span),
                 _ => self.cost.as_ref().map(Spanned::span),
             };
-            (span, misfit.to_string())
+            (span, error.to_string())
         })?;
         let lane = rules.lanes.iter().find(|(_, lane)| *lane == classified.claim.lane);
         Ok((lane.map_or("normal", |(name, _)| name).to_owned(), classified.cost))

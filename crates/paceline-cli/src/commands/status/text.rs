@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use paceline_core::units::{PerSecond, Roughly};
 use serde_json::Value;
 
-const MOST_METERS: usize = 12;
-const MOST_REFUSALS: usize = 3;
+const MAX_METERS: usize = 12;
+const MAX_REFUSALS: usize = 3;
 const BAR_WIDTH: usize = 10;
 
 pub(super) fn render(status: &Value) -> String {
@@ -22,7 +22,7 @@ pub(super) fn render(status: &Value) -> String {
             ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
             ("limits", meters(provider)),
             ("keys", each(&provider["keys"]).filter_map(resting).collect()),
-            ("refusals", each(&provider["refusals"]).take(MOST_REFUSALS).map(refusal).collect()),
+            ("refusals", each(&provider["refusals"]).take(MAX_REFUSALS).map(refusal).collect()),
             ("jobs", each(&status["jobs"]).filter(|it| it["provider"] == **name).map(jobs).collect()),
             ("findings", each(&provider["findings"]).flat_map(finding).collect()),
         ];
@@ -114,8 +114,8 @@ fn meters(provider: &Value) -> Vec<String> {
         });
         bar + words
     };
-    let more = (all.len() > MOST_METERS).then(|| format!("and {} more; see --json", all.len() - MOST_METERS));
-    all.iter().take(MOST_METERS).map(line).chain(more).collect()
+    let more = (all.len() > MAX_METERS).then(|| format!("and {} more; see --json", all.len() - MAX_METERS));
+    all.iter().take(MAX_METERS).map(line).chain(more).collect()
 }
 
 fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {

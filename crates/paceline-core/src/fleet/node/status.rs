@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Node, Role};
 use crate::id::AccountId;
-use crate::ledger::{Claim, Hindrance, Ledger, Portion};
+use crate::ledger::{Claim, Ledger, Portion, WaitReason};
 use crate::rules::Lane;
 use crate::scheduler::Why;
 
@@ -28,9 +28,10 @@ pub struct FleetStatus {
     /// It has been part of the fleet since it started.
     pub joined: bool,
     /// This gateway decides for all.
-    pub keeper: bool,
+    #[serde(rename = "keeper")]
+    pub leader: bool,
     pub members: usize,
-    /// Members that the keeper does not hear.
+    /// Members that the leader does not hear.
     pub silent: usize,
     /// The part of each limit that is being spent: by this gateway if it is cut off, else by all that are heard.
     pub share: f64,
@@ -41,25 +42,25 @@ pub struct FleetStatus {
 impl Node {
     pub fn mode(&self) -> Mode {
         match &self.role {
-            Role::Keeping(_) => Mode::Shared,
-            Role::Following(follower) if follower.has_joined() => Mode::Shared,
-            Role::Alone => Mode::Fallback,
+            Role::Leader(_) => Mode::Shared,
+            Role::Follower(follower) if follower.has_joined() => Mode::Shared,
+            Role::Fallback => Mode::Fallback,
             _ => Mode::Holding,
         }
     }
 
     pub fn status(&self) -> FleetStatus {
-        let roster = if let Role::Keeping(keeper) = &self.role { &keeper.roster } else { &self.roster };
+        let roster = if let Role::Leader(leader) = &self.role { &leader.roster } else { &self.roster };
         let mode = self.mode();
         let portion = match mode {
             Mode::Shared => Some(roster.portion()),
-            Mode::Fallback => roster.seat(self.id).map(Portion::Only),
+            Mode::Fallback => roster.share_index(self.id).map(Portion::Only),
             Mode::Holding => None,
         };
         FleetStatus {
             mode,
-            joined: self.seeking.has_fleet_time,
-            keeper: matches!(self.role, Role::Keeping(_)),
+            joined: self.election.has_fleet_time,
+            leader: matches!(self.role, Role::Leader(_)),
             members: roster.members.len(),
             silent: roster.members.iter().filter(|member| member.silent_since.is_some()).count(),
             share: portion.map_or(0.0, |portion| portion.fraction()),
@@ -68,29 +69,29 @@ impl Node {
     }
 
     pub(crate) fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        self.calls.census.depths()
+        self.calls.depth.depths()
     }
 
     pub(crate) fn in_flight(&self) -> u64 {
         self.calls.in_flight()
     }
 
-    /// What a call waits for that no desk here knows of.
-    pub(super) fn hindrance(&self, claim: &Claim) -> Why {
-        let (ledger, account) = (&self.desk.books.ledger, Ledger::account_scope(claim.account));
-        let Role::Following(follower) = &self.role else { return (account, Hindrance::Store) };
+    /// What a call waits for that no grant server here knows of.
+    pub(super) fn reason(&self, claim: &Claim) -> Why {
+        let (ledger, account) = (&self.server.local.ledger, Ledger::account_scope(claim.account));
+        let Role::Follower(follower) = &self.role else { return (account, WaitReason::Store) };
         let scopes = ledger.scopes(claim, claim.account);
         let told = follower.bottlenecks.iter().map(|(why, _)| *why).find(|(scope, _)| scopes.contains(scope));
-        told.unwrap_or((account, if ledger.is_halted() { Hindrance::Pause } else { Hindrance::Fleet }))
+        told.unwrap_or((account, if ledger.is_halted() { WaitReason::Pause } else { WaitReason::Fleet }))
     }
 
     /// Those of the whole fleet, where it is heard.
     pub(crate) fn bottlenecks(&self) -> Vec<(Why, usize)> {
-        match (&self.role, self.calls.census.calls) {
-            (Role::Keeping(_) | Role::Alone, _) => self.desk.books.scheduler.bottlenecks(),
-            (Role::Following(follower), _) => follower.bottlenecks.clone(),
+        match (&self.role, self.calls.depth.calls) {
+            (Role::Leader(_) | Role::Fallback, _) => self.server.local.scheduler.bottlenecks(),
+            (Role::Follower(follower), _) => follower.bottlenecks.clone(),
             (_, 0) => Vec::new(),
-            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), Hindrance::Store), calls)],
+            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), WaitReason::Store), calls)],
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A counter in a fleet: what is promised ahead of being spent, and how it is divided and joined.
+//! A counter in a fleet: what is reserved ahead of being spent, and how it is divided and joined.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,20 +12,20 @@ use crate::time::{Span, Time};
 /// Timers cannot keep to shorter turns than this.
 const SHORTEST_TURN: Span = Span::millis(2);
 /// Nodes that cannot agree on an arrival margin keep at least this one.
-const LEAST_SLACK: Span = Span::millis(40);
+const MIN_SLACK: Span = Span::millis(40);
 
-/// How much the keeper may spend beyond what the others' copies show. A node that loses the keeper
+/// How much the leader may spend beyond what the others' copies show. A node that loses the leader
 /// counts it as spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(in crate::ledger) struct Promise {
+pub(in crate::ledger) struct Reservation {
     amount: u64,
     /// The round of copies that first showed it.
     #[serde(skip)]
     round: u64,
 }
 
-impl Promise {
+impl Reservation {
     pub fn is_none(&self) -> bool {
         self.amount == 0
     }
@@ -33,7 +33,7 @@ impl Promise {
 
 /// Whether the others know that an amount may be spent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::ledger) enum Cover {
+pub(in crate::ledger) enum ReservationState {
     Agreed,
     Awaited,
     /// They have to be told.
@@ -41,26 +41,27 @@ pub(in crate::ledger) enum Cover {
 }
 
 impl Counter {
-    pub fn ask_cover(&mut self, amount: u64, share: &Share) -> Cover {
+    pub fn reserve_ahead(&mut self, amount: u64, share: &Share) -> ReservationState {
         // A quick pace is its own bound on what is spent while a copy grows old.
         if self.unit == Unit::REQUESTS && self.is_fast() && self.rate.time_for(1) <= FAST_PACE {
-            Cover::Agreed
-        } else if self.promise.amount < amount {
-            self.promise = Promise { amount: amount.max(self.capacity() / 100), round: share.next_round };
-            Cover::Wanted
-        } else if self.promise.round > share.agreed_round {
-            Cover::Awaited
+            ReservationState::Agreed
+        } else if self.reservation.amount < amount {
+            self.reservation =
+                Reservation { amount: amount.max(self.capacity() / 100), round: share.next_round };
+            ReservationState::Wanted
+        } else if self.reservation.round > share.agreed_round {
+            ReservationState::Awaited
         } else {
-            Cover::Agreed
+            ReservationState::Agreed
         }
     }
 
-    pub fn draw_on_promise(&mut self, amount: u64) {
-        self.promise.amount = self.promise.amount.saturating_sub(amount);
+    pub fn draw_on_reservation(&mut self, amount: u64) {
+        self.reservation.amount = self.reservation.amount.saturating_sub(amount);
     }
 
-    pub fn take_promise(&mut self) -> u64 {
-        std::mem::take(&mut self.promise).amount
+    pub fn take_reservation(&mut self) -> u64 {
+        std::mem::take(&mut self.reservation).amount
     }
 
     /// Counts `amount` that another node may have sent just now.
@@ -82,29 +83,29 @@ impl Counter {
             }
         };
         let pace = self.pace.map(|_| Pace::default());
-        Self { count, pace, held: 0, prepaid: 0, promise: Promise::default(), ..*self }
+        Self { count, pace, held: 0, prepaid: 0, reservation: Reservation::default(), ..*self }
     }
 
-    /// A twin on which calls count `share.scale` times, paced in this node's turns.
+    /// A shadow counter on which calls count `share.scale` times, paced in this node's turns.
     pub fn divided(&mut self, share: &Share, cx: &Context<'_>) -> Self {
-        let mut twin = self.clone();
-        self.take_promise();
-        twin.close(cx);
-        if let Some(turn) = twin.turn(share, cx) {
-            // The keeper may have sent a call just before we lost it.
-            let from = if share.is_alone() { share.since + turn } else { share.since };
-            let next = twin.pace.map_or(from, |pace| pace.next.max(from));
-            twin.pace = Some(Pace { next: share.next_turn(turn, next) });
+        let mut shadow = self.clone();
+        self.take_reservation();
+        shadow.close(cx);
+        if let Some(turn) = shadow.turn(share, cx) {
+            // The leader may have sent a call just before we lost it.
+            let from = if share.is_fallback() { share.since + turn } else { share.since };
+            let next = shadow.pace.map_or(from, |pace| pace.next.max(from));
+            shadow.pace = Some(Pace { next: share.next_turn(turn, next) });
         }
-        twin
+        shadow
     }
 
     fn is_too_small_for(&self, share: &Share) -> bool {
-        self.capacity() < share.seats()
+        self.capacity() < share.shares()
     }
 
     fn slack(&self, cx: &Context<'_>) -> Span {
-        Span(self.window().0 / 20).max(LEAST_SLACK) + cx.tariff.arrival_margin.unwrap_or_default()
+        Span(self.window().0 / 20).max(MIN_SLACK) + cx.limit_set.arrival_margin.unwrap_or_default()
     }
 
     /// The length of the turns in which nodes send, so that together they keep an even pace.
@@ -114,7 +115,7 @@ impl Counter {
         (is_even && self.unit == Unit::REQUESTS && turn >= SHORTEST_TURN).then_some(turn)
     }
 
-    /// For a twin: when a call that counts as `scaled` may go.
+    /// For a shadow counter: when a call that counts as `scaled` may go.
     pub fn ready_in_share(&mut self, scaled: u64, reserve: f64, share: &Share, cx: &Context<'_>) -> Time {
         if !self.is_too_small_for(share) {
             return if scaled > self.capacity() { Time::UNKNOWN } else { self.ready_at(scaled, reserve, cx) };
@@ -125,25 +126,25 @@ impl Counter {
                 let lateness = Span(turn.0 / 2).min(Span(self.slack(cx).0 / 3));
                 share.next_turn(turn, self.pace.map_or(Time::ZERO, |pace| pace.next).max(cx.now - lateness))
             }
-            None if share.is_alone() => Time::UNKNOWN,
+            None if share.is_fallback() => Time::UNKNOWN,
             None => cx.now,
         }
     }
 
-    /// For a twin: spends `scaled` for a call of `amount`.
+    /// For a shadow counter: spends `scaled` for a call of `amount`.
     pub fn charge_in_share(&mut self, amount: u64, scaled: u64, share: &Share, cx: &Context<'_>) {
         self.charge(scaled, cx);
-        self.draw_on_promise(scaled);
+        self.draw_on_reservation(scaled);
         if let Some(turn) = self.turn(share, cx) {
             let rest = turn.times(0.5 + (amount - 1) as f64 * share.scale);
             self.pace = Some(Pace { next: share.next_turn(turn, cx.now + rest) });
         }
     }
 
-    /// Adds what `tally` has counted beyond `known`, an earlier state of it.
-    pub fn catch_up(&mut self, tally: &mut Self, known: Option<&mut Self>, cx: &Context<'_>) {
-        let amount = tally.taken(cx).saturating_sub(known.map_or(0, |known| known.taken(cx)));
-        match (&mut self.count, &tally.count) {
+    /// Adds what `epoch_count` has counted beyond `known`, an earlier state of it.
+    pub fn catch_up(&mut self, epoch_count: &mut Self, known: Option<&mut Self>, cx: &Context<'_>) {
+        let amount = epoch_count.taken(cx).saturating_sub(known.map_or(0, |known| known.taken(cx)));
+        match (&mut self.count, &epoch_count.count) {
             (Count::Window(window), Count::Window(more)) => {
                 window.absorb_last(self.rate.period, more, amount)
             }

@@ -10,18 +10,18 @@ use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::Check;
-use crate::signal::place::Place;
+use crate::signal::place::Location;
 use crate::signal::time;
 
 /// A number that is either read from the response or known beforehand.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::signal) enum Amount {
-    At(Place),
+    At(Location),
     Fixed(f64),
 }
 
 impl Amount {
-    pub fn place(&self) -> Option<&Place> {
+    pub fn place(&self) -> Option<&Location> {
         match self {
             Self::At(place) => Some(place),
             Self::Fixed(_) => None,
@@ -44,12 +44,12 @@ impl<'de> Deserialize<'de> for Amount {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::signal) enum Window {
-    At(Place),
+    At(Location),
     Fixed(Duration),
 }
 
 impl Window {
-    pub fn place(&self) -> Option<&Place> {
+    pub fn place(&self) -> Option<&Location> {
         match self {
             Self::At(place) => Some(place),
             Self::Fixed(_) => None,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{DEFAULT_NAME, Figures, Quotas, REQUESTS};
 use crate::signal::dialect::{Amount, QuotaSpec, Window};
-use crate::signal::place::Place;
+use crate::signal::place::Location;
 use crate::signal::response::Response;
 use crate::signal::{Dialect, time};
 
@@ -38,7 +38,7 @@ pub(in crate::signal) fn shortfall(response: &Response<'_>, dialect: &Dialect) -
 
 /// `None` where the response says nothing of this quota, whatever the dialect knows beforehand.
 fn figures(spec: &QuotaSpec, response: &Response<'_>) -> Option<Figures> {
-    let number_at = |place: &Place| place.first(response, time::number);
+    let number_at = |place: &Location| place.first(response, time::number);
     let amount = |amount: &Amount| match amount {
         Amount::At(place) => number_at(place),
         Amount::Fixed(number) => Some(*number),
@@ -51,7 +51,7 @@ fn figures(spec: &QuotaSpec, response: &Response<'_>) -> Option<Figures> {
 
     let unit = spec.time_unit.duration();
     let reset_at =
-        |place: &Place| place.first(response, |text| time::reset(text, unit, &|| response.clock()));
+        |place: &Location| place.first(response, |text| time::reset(text, unit, &|| response.clock()));
     let window = spec.window.as_ref().and_then(|window| match window {
         Window::At(place) => place.first(response, |text| Some(time::length(text, unit)?.duration)),
         Window::Fixed(duration) => Some(*duration),

@@ -69,7 +69,7 @@ async fn backlog_outlasts(outage: Outage, settings: &str, after: Duration) {
         rig.start();
     }
     sleep(3 * MINUTE).await;
-    let status = rig.site.providers[0].insight.status(Default::default(), false);
+    let status = rig.registry.providers[0].telemetry.status(Default::default(), false);
     let down = status.limiter.down.unwrap();
     assert!(down.failures < 100 && status.findings[0].code == Code::ProviderDown, "{down:?}");
 
@@ -102,7 +102,7 @@ async fn backlog_outlasts(outage: Outage, settings: &str, after: Duration) {
         down.failures
     );
     assert!(done + review == 5100 && review <= 15, "{done} done, {review} in review");
-    assert!(rig.site.providers[0].limiter.status().down.is_none());
+    assert!(rig.registry.providers[0].limiter.status().down.is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,13 +175,13 @@ async fn a_job_that_always_fails_holds_up_no_other() {
     rig.submit([("PUT", "/broken".into(), None)]).await;
     rig.start();
     sleep(2 * MINUTE).await;
-    assert!(rig.stub.arrivals().len() > 5 && !rig.site.providers[0].limiter.is_down());
+    assert!(rig.stub.arrivals().len() > 5 && !rig.registry.providers[0].limiter.is_down());
 
     // In a real outage it is the only safe probe.
     is_down.store(true, Ordering::Relaxed);
     rig.submit(posts(30)).await;
     sleep(MINUTE).await;
-    assert!(rig.site.providers[0].limiter.is_down());
+    assert!(rig.registry.providers[0].limiter.is_down());
     is_down.store(false, Ordering::Relaxed);
     sleep(31 * SECOND).await;
     let (done, review) = (rig.count(State::Done).await, rig.count(State::Review).await);
@@ -242,7 +242,7 @@ async fn an_endpoint_that_always_fails_holds_up_no_other_and_is_not_flooded() {
     }
     let (done, review) = (rig.count(State::Done).await, rig.count(State::Review).await);
     assert!(done == 50 && review < 25, "{done} done, {review} in review");
-    assert_eq!(rig.site.providers[0].limiter.status().down.unwrap().endpoints, Some(2));
+    assert_eq!(rig.registry.providers[0].limiter.status().down.unwrap().endpoints, Some(2));
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,19 +10,19 @@ use jiff::Timestamp;
 use paceline_core::config::Config;
 use paceline_core::ledger::Endpoint;
 use paceline_jobs::store::{
-    Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Sqlite, Step,
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Sqlite, Step,
 };
-use paceline_jobs::{Answer, Job, Jobs, Lane, Line, NewJob, Request, State, Store, StoreError, digest};
+use paceline_jobs::{Answer, Flow, Job, Jobs, Lane, NewJob, Request, State, Store, StoreError, digest};
 use paceline_stub::{Server, Stub};
 use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep};
 
-use crate::site::Site;
+use crate::registry::Registry;
 
 pub struct Rig {
     pub jobs: Jobs,
     pub stub: Stub,
-    pub site: Arc<Site>,
+    pub registry: Arc<Registry>,
     address: String,
     server: Option<Server>,
     _folder: TempDir,
@@ -50,7 +50,7 @@ impl Rig {
         };
         Self {
             jobs: Jobs::new(store, super::super::bounds(config.jobs)),
-            site: Arc::new(Site::prepare(&config, None, None).unwrap().commit()),
+            registry: Arc::new(Registry::prepare(&config, None, None).unwrap().commit()),
             address: server.url().trim_start_matches("http://").into(),
             server: Some(server),
             stub,
@@ -59,10 +59,10 @@ impl Rig {
     }
 
     pub fn start(&self) {
-        let site = Arc::clone(&self.site);
+        let registry = Arc::clone(&self.registry);
         self.jobs.start(tower::service_fn(move |run| {
-            let site = Arc::clone(&site);
-            async move { Ok::<_, Infallible>(super::super::sender::carry(&site, &run).await) }
+            let registry = Arc::clone(&registry);
+            async move { Ok::<_, Infallible>(super::super::sender::carry(&registry, &run).await) }
         }));
     }
 
@@ -83,7 +83,7 @@ impl Rig {
                 provider: "shop".into(),
                 method: method.into(),
                 route: None,
-                line: Line::of("normal", 0, hasher.hash_one(Endpoint::of(&method.parse().unwrap(), &path))),
+                flow: Flow::of("normal", 0, hasher.hash_one(Endpoint::of(&method.parse().unwrap(), &path))),
                 lane: Lane::default(),
                 fingerprint: digest(&[path.as_bytes()]),
                 ordering: order.map(|key| digest(&[&key.to_le_bytes()])),
@@ -141,12 +141,12 @@ async fn at_once<T>(work: impl Future<Output = T>) -> T {
 
 #[async_trait]
 impl Store for Timeless {
-    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
-        at_once(self.store.insert(job, most_bytes, now)).await
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+        at_once(self.store.insert(job, max_bytes, now)).await
     }
 
-    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
-        at_once(self.store.claim(line, room, now)).await
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+        at_once(self.store.claim(flow, room, now)).await
     }
 
     async fn record(
@@ -154,7 +154,7 @@ impl Store for Timeless {
         lease: Lease,
         step: Step,
         now: Timestamp,
-    ) -> Result<Option<Vec<Line>>, StoreError> {
+    ) -> Result<Option<Vec<Flow>>, StoreError> {
         at_once(self.store.record(lease, step, now)).await
     }
 
@@ -178,15 +178,15 @@ impl Store for Timeless {
         at_once(self.store.summary()).await
     }
 
-    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
-        at_once(self.store.lines()).await
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
+        at_once(self.store.flows()).await
     }
 
     fn now(&self) -> Timestamp {
         self.began.1 + self.began.0.elapsed()
     }
 
-    async fn news(&self) -> Vec<News> {
-        self.store.news().await
+    async fn notifications(&self) -> Vec<Notification> {
+        self.store.notifications().await
     }
 }

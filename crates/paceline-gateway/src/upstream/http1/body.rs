@@ -7,7 +7,7 @@ use super::error::Error::{self, Malformed};
 use super::head::{self, Section};
 
 /// For the line that starts a chunk, with its extensions.
-const MOST_SIZE_LINE_BYTES: usize = 4 << 10;
+const MAX_SIZE_LINE_BYTES: usize = 4 << 10;
 const BAD_CHUNK: Error = Malformed("a chunk is malformed");
 
 /// What comes next. A number is the bytes that are left, and is never zero.
@@ -83,7 +83,7 @@ fn take_size(received: &mut BytesMut) -> Result<Option<u64>, Error> {
     if !received.first().is_some_and(u8::is_ascii_hexdigit) {
         return Err(BAD_CHUNK);
     }
-    let line = &received[..received.len().min(MOST_SIZE_LINE_BYTES)];
+    let line = &received[..received.len().min(MAX_SIZE_LINE_BYTES)];
     match httparse::parse_chunk_size(line).map_err(|_| BAD_CHUNK)? {
         // It also lets an extension run on past a bare line feed, where others would end the line.
         httparse::Status::Complete((length, _)) if line[..length - 1].contains(&b'\n') => Err(BAD_CHUNK),
@@ -91,7 +91,7 @@ fn take_size(received: &mut BytesMut) -> Result<Option<u64>, Error> {
             received.advance(length);
             Ok(Some(size))
         }
-        httparse::Status::Partial if line.len() < MOST_SIZE_LINE_BYTES => Ok(None),
+        httparse::Status::Partial if line.len() < MAX_SIZE_LINE_BYTES => Ok(None),
         httparse::Status::Partial => Err(BAD_CHUNK),
     }
 }

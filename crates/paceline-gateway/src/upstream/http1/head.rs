@@ -12,8 +12,8 @@ use super::coding::Decoder;
 use super::error::Error::{self, Malformed};
 
 /// For a head, and for the trailers.
-const MOST_HEAD_BYTES: usize = 256 << 10;
-const MOST_FIELDS: usize = 100;
+const MAX_HEAD_BYTES: usize = 256 << 10;
+const MAX_FIELDS: usize = 100;
 /// For the `Paceline-*` fields that every answer gains.
 const SPARE_FIELDS: usize = 3;
 
@@ -36,7 +36,7 @@ impl Section {
             |end: &usize| matches!(received[..*end], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
         let new_line_ends = memchr::memchr_iter(b'\n', &received[self.searched..]);
         let end = new_line_ends.map(|index| self.searched + index).find(ends_empty_line);
-        if end.unwrap_or(received.len()) >= MOST_HEAD_BYTES {
+        if end.unwrap_or(received.len()) >= MAX_HEAD_BYTES {
             return Err(Malformed("its header fields are too large"));
         }
         self.searched = if end.is_some() { 0 } else { received.len() };
@@ -66,7 +66,7 @@ pub(crate) fn take(
 const NO_STATUS: Error = Malformed("it has no status line");
 
 fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>, Error> {
-    let mut fields = [const { MaybeUninit::uninit() }; MOST_FIELDS];
+    let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut parsed = httparse::Response::new(&mut []);
     // Only a stray empty line is partial.
     if parser().parse_response_with_uninit_headers(&mut parsed, text, &mut fields)?.is_partial() {
@@ -119,7 +119,7 @@ fn parser() -> httparse::ParserConfig {
 pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap, Error> {
     // httparse is as lenient only with a whole head.
     let text = Bytes::from([b"HTTP/1.1 200\r\n", &text[..]].concat());
-    let mut fields = [httparse::EMPTY_HEADER; MOST_FIELDS];
+    let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
     let mut parsed = httparse::Response::new(&mut fields);
     match parser().parse_response(&mut parsed, &text)? {
         httparse::Status::Complete(_) => parsed.headers.iter().map(|parsed| field(&text, parsed)).collect(),

@@ -31,8 +31,8 @@ use self::request::Writer;
 use crate::proxy::Replay;
 
 /// The room for a read. It doubles while reads fill it, and starts again with each response.
-const LEAST_READ: usize = 8 << 10;
-const MOST_READ: usize = 256 << 10;
+const MIN_READ: usize = 8 << 10;
+const MAX_READ: usize = 256 << 10;
 
 pub(super) struct Http1<S> {
     stream: S,
@@ -53,7 +53,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
             stream,
             writer,
             received,
-            read_size: LEAST_READ,
+            read_size: MIN_READ,
             framing: Framing::Ended,
             decoder: None,
             stays_open: true,
@@ -75,7 +75,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     pub fn send(&mut self, head: &Parts, body: Replay) -> impl Future<Output = Result<Response<()>, Error>> {
         self.writer.begin(head, body);
         // By now the last response has let go of the buffer, so this winds it back and allocates nothing.
-        self.received.reserve(LEAST_READ);
+        self.received.reserve(MIN_READ);
         let mut section = Section::default();
         poll_fn(move |cx| self.poll_head(cx, &head.method, &mut section))
     }
@@ -143,7 +143,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     /// An idle connection keeps no large buffer.
     fn shrink_at_end(&mut self) {
         if matches!(self.framing, Framing::Ended)
-            && std::mem::replace(&mut self.read_size, LEAST_READ) > LEAST_READ
+            && std::mem::replace(&mut self.read_size, MIN_READ) > MIN_READ
         {
             self.received = BytesMut::from(&self.received[..]);
         }
@@ -155,7 +155,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
         }
         let count = ready!(pin!(self.stream.read_buf(&mut self.received)).poll(cx))?;
         if count >= self.read_size {
-            self.read_size = (2 * self.read_size).min(MOST_READ);
+            self.read_size = (2 * self.read_size).min(MAX_READ);
         }
         Poll::Ready(Ok(count))
     }

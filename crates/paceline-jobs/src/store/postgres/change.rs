@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::fault::Fault;
 use super::{Node, row, write};
 use crate::job::State;
-use crate::store::{Action, Changes, News};
+use crate::store::{Action, Changes, Notification};
 
 const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1)";
 
@@ -69,7 +69,7 @@ pub(super) async fn change(
     let sql = if action == Action::Retry { RESTART } else { SETTLE };
     let changed =
         db.query(sql, &[&allowed, &state.as_str(), &action.reason(), &now.as_millisecond()]).await?;
-    let mut news = match action {
+    let mut notifications = match action {
         Action::Retry => Vec::new(),
         _ => write::conclude(&mut db, node, &changed).await?,
     };
@@ -77,14 +77,14 @@ pub(super) async fn change(
 
     for stored in &changed {
         let job = row::job(stored)?;
-        news.extend(match action {
+        notifications.extend(match action {
             Action::Retry => row::due(stored)?,
-            Action::Resolve { .. } => Some(News::Settled(job.seq)),
-            Action::Cancel => Some(News::Recalled(job.seq)),
+            Action::Resolve { .. } => Some(Notification::Settled(job.seq)),
+            Action::Cancel => Some(Notification::Recalled(job.seq)),
         });
         results.insert(job.seq, Ok(job));
     }
-    let lines = write::lines(&news);
-    node.outbox.post(news);
-    Ok(Changes { jobs: jobs.iter().filter_map(|seq| results.remove(seq)).collect(), lines })
+    let flows = write::flows(&notifications);
+    node.outbox.post(notifications);
+    Ok(Changes { jobs: jobs.iter().filter_map(|seq| results.remove(seq)).collect(), flows })
 }

@@ -1,4 +1,4 @@
-//! Leases a line's next jobs, passing over those that another gateway is claiming.
+//! Leases a flow's next jobs, passing over those that another gateway is claiming.
 
 use std::time::Duration;
 
@@ -6,18 +6,18 @@ use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::fault::Fault;
-use super::leases::{Moment, Particulars};
+use super::leases::{LeasedJob, Moment};
 use super::payload::Payload;
 use super::{Node, row};
-use crate::job::{Line, Request, later};
-use crate::store::{Claimed, Claims, News, Room};
+use crate::job::{Flow, Request, later};
+use crate::store::{Claimed, Claims, Notification, Room};
 
 /// The wait before asking again for jobs that were due, but locked by another.
 const WHILE_LOCKED: Duration = Duration::from_millis(50);
 /// A job that this gateway cannot read is left for this long, for one that can.
 const WHILE_UNREADABLE: Duration = Duration::from_secs(5);
 
-/// Jobs whose time has come rejoin the line in order of arrival, so a retry is not sent to the back.
+/// Jobs whose time has come rejoin the flow in order of arrival, so a retry is not sent to the back.
 const RIPEN: &str = "UPDATE jobs SET due = 0 WHERE seq = ANY (ARRAY (
         SELECT seq FROM jobs
         WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due BETWEEN 1 AND $4
@@ -49,20 +49,19 @@ const LOAD: &str = "SELECT jobs.*, coalesce(kept.kind, 'request') AS kind,
 const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
     WHERE seq = $1 AND fence = $2 AND leased";
 
-/// With `min`, a plan made while the line was short would read all of it.
+/// With `min`, a plan made while the flow was short would read all of it.
 const NEXT: &str = "SELECT (
         SELECT due FROM jobs WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due IS NOT NULL
         ORDER BY due LIMIT 1
     )";
 
 /// If it fails half-way, the leases that it took are never renewed, and lapse.
-pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -> Result<Claims, Fault> {
-    let (mut db, Line { lane, account, route }) = (node.session().await?, line);
+pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, Fault> {
+    let (mut db, Flow { lane, account, route }) = (node.session().await?, flow);
     db.query(RIPEN, &[&lane, &account, &route, &now.as_millisecond()]).await?;
-    let (asked, most_jobs, most_bytes) = (Moment::now(), row::bigint(room.jobs), row::bigint(room.bytes));
-    let leased = db
-        .query(LEASE, &[&lane, &account, &route, &most_jobs, &most_bytes, &node.leases.length_ms()])
-        .await?;
+    let (asked, most_jobs, max_bytes) = (Moment::now(), row::bigint(room.jobs), row::bigint(room.bytes));
+    let leased =
+        db.query(LEASE, &[&lane, &account, &route, &most_jobs, &max_bytes, &node.leases.length_ms()]).await?;
     let leases = leased.iter().map(row::lease).collect::<Result<Vec<_>, _>>()?;
     let seqs: Vec<i64> = leases.iter().map(|lease| lease.job).collect();
     let rows = if seqs.is_empty() { Vec::new() } else { db.query(LOAD, &[&seqs]).await? };
@@ -74,7 +73,7 @@ pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -
             // It was cancelled or taken over between the two statements.
             _ if !leases.contains(&lease) => {}
             Ok(request) => {
-                let particulars = Particulars {
+                let leased_job = LeasedJob {
                     caller: job.caller.clone(),
                     id: job.id.clone(),
                     ordering: stored.try_get("ordering")?,
@@ -82,21 +81,20 @@ pub(super) async fn claim(node: &Node, line: Line, room: Room, now: Timestamp) -
                 };
                 let (progress, deadline) = (row::progress(&stored)?, row::time(&stored, "deadline")?);
                 let inherited_lane = stored.try_get("inherited_lane")?;
-                taken
-                    .push((Claimed { lease, job, progress, deadline, inherited_lane, request }, particulars));
+                taken.push((Claimed { lease, job, progress, deadline, inherited_lane, request }, leased_job));
             }
             Err(cause) => {
                 let (due, reason) = (later(now, WHILE_UNREADABLE), format!("its request {cause}"));
                 db.query(PUT_OFF, &[&lease.job, &lease.fence, &due.as_millisecond(), &reason]).await?;
-                node.outbox.post([News::Due(line, due)]);
+                node.outbox.post([Notification::Due(flow, due)]);
             }
         }
     }
     let next =
         db.value::<Option<i64>>(NEXT, &[&lane, &account, &route]).await?.map(row::timestamp).transpose()?;
     let next = next.map(|next| if next <= now && seqs.is_empty() { later(now, WHILE_LOCKED) } else { next });
-    let hold = |(claimed, particulars): (Claimed, _)| {
-        node.leases.add(claimed.lease, particulars, asked);
+    let hold = |(claimed, leased_job): (Claimed, _)| {
+        node.leases.add(claimed.lease, leased_job, asked);
         claimed
     };
     Ok(Claims { jobs: taken.into_iter().map(hold).collect(), next })

@@ -14,14 +14,14 @@ pub(super) struct Leases {
 }
 
 struct Held {
-    particulars: Arc<Particulars>,
+    leased_job: Arc<LeasedJob>,
     /// From before the server was asked, so the lease lasts at least its length from here.
     renewed: Moment,
     steps: i64,
 }
 
 /// What must be known of a job to end it without reading it first.
-pub(super) struct Particulars {
+pub(super) struct LeasedJob {
     pub caller: String,
     pub id: String,
     pub ordering: Option<Vec<u8>>,
@@ -60,8 +60,8 @@ impl Leases {
         self.length - self.between_renewals()
     }
 
-    pub fn add(&self, lease: Lease, particulars: Particulars, asked: Moment) {
-        self.held.lock().insert(lease, Held { particulars: Arc::new(particulars), renewed: asked, steps: 0 });
+    pub fn add(&self, lease: Lease, leased_job: LeasedJob, asked: Moment) {
+        self.held.lock().insert(lease, Held { leased_job: Arc::new(leased_job), renewed: asked, steps: 0 });
     }
 
     pub fn is_sure(&self, lease: Lease) -> bool {
@@ -69,11 +69,11 @@ impl Leases {
     }
 
     /// The number of the lease's next step, and its job.
-    pub fn next_step(&self, lease: Lease) -> Option<(i64, Arc<Particulars>)> {
+    pub fn next_step(&self, lease: Lease) -> Option<(i64, Arc<LeasedJob>)> {
         let mut all = self.held.lock();
         let held = all.get_mut(&lease)?;
         held.steps += 1;
-        Some((held.steps, Arc::clone(&held.particulars)))
+        Some((held.steps, Arc::clone(&held.leased_job)))
     }
 
     pub fn renewed(&self, lease: Lease, asked: Moment) {

@@ -9,9 +9,9 @@ mod change;
 mod claim;
 mod clock;
 mod fault;
-mod keeper;
+mod heartbeat;
 mod leases;
-mod letters;
+mod messages;
 mod payload;
 mod read;
 mod row;
@@ -37,13 +37,15 @@ use tokio_util::task::AbortOnDropHandle;
 use self::address::Address;
 use self::clock::Clock;
 use self::fault::Fault;
-use self::keeper::Keeper;
+use self::heartbeat::Heartbeat;
 use self::leases::Leases;
 use self::seal::Keyring;
 use self::session::{Pool, Pooled};
 use super::mailbox::Mailbox;
-use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Step, Store, StoreError};
-use crate::job::{Answer, Job, Line, NewJob};
+use super::{
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
+};
+use crate::job::{Answer, Flow, Job, NewJob};
 
 /// It has no `Debug`, since it holds secrets.
 #[derive(Clone)]
@@ -66,7 +68,7 @@ impl PostgresSettings {
 
 pub struct Postgres {
     node: Arc<Node>,
-    keeper: Mutex<Option<AbortOnDropHandle<()>>>,
+    heartbeat: Mutex<Option<AbortOnDropHandle<()>>>,
     _tidier: AbortOnDropHandle<()>,
 }
 
@@ -91,13 +93,13 @@ impl Postgres {
     /// waited for in the background, and until then each method says why it fails.
     pub async fn open(settings: &PostgresSettings) -> Result<Self, StoreError> {
         let node = Arc::new(Node::new(settings).map_err(StoreError::Failed)?);
-        let keeper = match Keeper::connect(&node).await {
+        let heartbeat = match Heartbeat::connect(&node).await {
             Err(fault @ Fault::Refused(_)) => return Err(fault.into()),
-            keeper => keeper,
+            heartbeat => heartbeat,
         };
-        let keeper = AbortOnDropHandle::new(tokio::spawn(keeper::keep(Arc::clone(&node), keeper)));
+        let heartbeat = AbortOnDropHandle::new(tokio::spawn(heartbeat::keep(Arc::clone(&node), heartbeat)));
         let tidier = AbortOnDropHandle::new(tokio::spawn(tidy::keep_tidy(Arc::clone(&node))));
-        Ok(Self { node, keeper: Mutex::new(Some(keeper)), _tidier: tidier })
+        Ok(Self { node, heartbeat: Mutex::new(Some(heartbeat)), _tidier: tidier })
     }
 }
 
@@ -125,9 +127,9 @@ impl Node {
 
 #[async_trait]
 impl Store for Postgres {
-    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
-        match write::submit(&self.node, &job, most_bytes, now).await {
-            Ok(inserted) => inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes)),
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+        match write::submit(&self.node, &job, max_bytes, now).await {
+            Ok(inserted) => inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes)),
             Err(Fault::Cut(cause)) => Err(StoreError::Unsure(format!(
                 "PostgreSQL did not say whether it stored the job ({cause}); repeat the call with \
                  `Paceline-Job-Id: {}`, which cannot make a second job",
@@ -137,8 +139,8 @@ impl Store for Postgres {
         }
     }
 
-    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
-        Ok(claim::claim(&self.node, line, room, now).await?)
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+        Ok(claim::claim(&self.node, flow, room, now).await?)
     }
 
     async fn record(
@@ -146,7 +148,7 @@ impl Store for Postgres {
         lease: Lease,
         step: Step,
         now: Timestamp,
-    ) -> Result<Option<Vec<Line>>, StoreError> {
+    ) -> Result<Option<Vec<Flow>>, StoreError> {
         Ok(write::record(&self.node, lease, &step, now).await?)
     }
 
@@ -171,8 +173,8 @@ impl Store for Postgres {
         Ok(read::summary(&mut *self.node.session().await?).await?)
     }
 
-    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
-        Ok(read::lines(&mut *self.node.session().await?).await?)
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
+        Ok(read::flows(&mut *self.node.session().await?).await?)
     }
 
     fn now(&self) -> Timestamp {
@@ -183,16 +185,16 @@ impl Store for Postgres {
         self.node.leases.is_sure(lease)
     }
 
-    async fn news(&self) -> Vec<News> {
+    async fn notifications(&self) -> Vec<Notification> {
         self.node.inbox.collect().await
     }
 
     async fn close(&self) {
         self.node.closing.cancel();
-        let keeper = self.keeper.lock().take();
-        if let Some(keeper) = keeper {
+        let heartbeat = self.heartbeat.lock().take();
+        if let Some(heartbeat) = heartbeat {
             // Without its farewell the others only find out later.
-            let _ = tokio::time::timeout(Duration::from_secs(2), keeper).await;
+            let _ = tokio::time::timeout(Duration::from_secs(2), heartbeat).await;
         }
     }
 }

@@ -8,7 +8,7 @@ use super::payload::Payload;
 use super::row;
 use super::seal::Keyring;
 use super::session::Session;
-use crate::job::{Answer, Job, Line, State};
+use crate::job::{Answer, Flow, Job, State};
 use crate::store::{Count, Filter};
 
 /// About what a job takes beside its request and answer, with its indexes.
@@ -34,8 +34,8 @@ const SUMMARY: &str = "SELECT provider, state, sum(jobs)::bigint AS jobs, (
     ) AS oldest
     FROM counts GROUP BY provider, state HAVING sum(jobs) > 0 ORDER BY provider, state";
 
-/// Hops through the index from each line to the next.
-const LINES: &str = "WITH RECURSIVE lines AS (
+/// Hops through the index from each flow to the next.
+const FLOWS: &str = "WITH RECURSIVE lines AS (
         (SELECT line_lane, line_account, line_route, due FROM jobs WHERE due IS NOT NULL ORDER BY 1, 2, 3, 4 LIMIT 1)
         UNION ALL
         SELECT next.* FROM lines, LATERAL (
@@ -94,9 +94,9 @@ pub(super) async fn summary(db: &mut Session) -> Result<Vec<Count>, Fault> {
     db.query(SUMMARY, &[]).await?.iter().map(count).collect()
 }
 
-pub(super) async fn lines(db: &mut Session) -> Result<Vec<(Line, Timestamp)>, Fault> {
-    let line = |row: &Row| Ok((row::line(row)?, row::timestamp(row.try_get("due")?)?));
-    db.query(LINES, &[]).await?.iter().map(line).collect()
+pub(super) async fn flows(db: &mut Session) -> Result<Vec<(Flow, Timestamp)>, Fault> {
+    let flow = |row: &Row| Ok((row::flow(row)?, row::timestamp(row.try_get("due")?)?));
+    db.query(FLOWS, &[]).await?.iter().map(flow).collect()
 }
 
 /// The size of what is stored. The server's own figure would not fall when jobs are removed.

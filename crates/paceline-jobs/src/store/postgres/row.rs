@@ -5,8 +5,8 @@ use paceline_core::AccountId;
 use tokio_postgres::Row;
 
 use super::fault::Fault;
-use crate::job::{Doubt, Job, Line, Progress, State};
-use crate::store::{Lease, News};
+use crate::job::{Doubt, Flow, Job, Progress, State};
+use crate::store::{Lease, Notification};
 
 pub(super) fn job(row: &Row) -> Result<Job, Fault> {
     let state = state(row)?;
@@ -36,8 +36,8 @@ pub(super) fn state(row: &Row) -> Result<State, Fault> {
     row.try_get::<_, &str>("state")?.parse().map_err(|_| Fault::damaged("a job's state"))
 }
 
-pub(super) fn line(row: &Row) -> Result<Line, Fault> {
-    Ok(Line {
+pub(super) fn flow(row: &Row) -> Result<Flow, Fault> {
+    Ok(Flow {
         lane: row.try_get("line_lane")?,
         account: row.try_get("line_account")?,
         route: row.try_get("line_route")?,
@@ -45,9 +45,9 @@ pub(super) fn line(row: &Row) -> Result<Line, Fault> {
 }
 
 /// That the job can be claimed, if it can.
-pub(super) fn due(row: &Row) -> Result<Option<News>, Fault> {
-    let line = line(row)?;
-    Ok(time(row, "due")?.map(|due| News::Due(line, due)))
+pub(super) fn due(row: &Row) -> Result<Option<Notification>, Fault> {
+    let flow = flow(row)?;
+    Ok(time(row, "due")?.map(|due| Notification::Due(flow, due)))
 }
 
 pub(super) fn lease(row: &Row) -> Result<Lease, Fault> {

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::fault::Fault;
 use crate::job::digest;
 
-const LEAST_KEY_BYTES: usize = 32;
+const MIN_KEY_BYTES: usize = 32;
 const SALT_BYTES: usize = 32;
 /// Stands in for a key's id where no key is configured.
 pub(super) const NO_KEY: &str = "";
@@ -34,10 +34,10 @@ pub(super) struct Label<'a> {
 impl Keyring {
     pub fn new(keys: &[String]) -> Result<Self, String> {
         let read = |(text, number): (&String, usize)| {
-            let secret = STANDARD.decode(text).ok().filter(|secret| secret.len() >= LEAST_KEY_BYTES);
+            let secret = STANDARD.decode(text).ok().filter(|secret| secret.len() >= MIN_KEY_BYTES);
             let secret = secret.ok_or_else(|| {
                 format!(
-                    "key {number} of `postgres.encryption_keys` is not {LEAST_KEY_BYTES} bytes or more in \
+                    "key {number} of `postgres.encryption_keys` is not {MIN_KEY_BYTES} bytes or more in \
                      base64; make one with `openssl rand -base64 32`"
                 )
             })?;

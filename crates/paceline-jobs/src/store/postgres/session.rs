@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ use super::fault::Fault;
 
 /// For a connection, a turn on one, or a statement. It outlasts the server's `statement_timeout`,
 /// whose error says for certain that nothing was changed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The two short timeouts free the locks of a frozen gateway. Every query follows an index, but a queue's
 /// size changes faster than its statistics, and a plan made for an empty table would be kept.
@@ -48,7 +48,7 @@ pub(super) struct Session {
 impl Session {
     /// `hear` is given the payload of each notification.
     pub async fn connect(address: &Address, hear: impl Fn(&str) + Send + 'static) -> Result<Self, Fault> {
-        let connected = within(PATIENCE, address.config.connect(address.tls.clone())).await;
+        let connected = within(TIMEOUT, address.config.connect(address.tls.clone())).await;
         let (client, mut connection) = connected.map_err(Fault::harmless)?;
         let closed = CancellationToken::new();
         let on_close = closed.clone().drop_guard();
@@ -71,10 +71,10 @@ impl Session {
     pub async fn query(&mut self, sql: &'static str, values: Values<'_>) -> Result<Vec<Row>, Fault> {
         self.is_answered = false;
         if !self.statements.contains_key(sql) {
-            let statement = within(PATIENCE, self.client.prepare(sql)).await.map_err(Fault::harmless)?;
+            let statement = within(TIMEOUT, self.client.prepare(sql)).await.map_err(Fault::harmless)?;
             self.statements.insert(sql, statement);
         }
-        let rows = within(PATIENCE, self.client.query(&self.statements[sql], values)).await;
+        let rows = within(TIMEOUT, self.client.query(&self.statements[sql], values)).await;
         self.is_answered = rows.is_ok();
         if self.in_transaction { rows.map_err(Fault::harmless) } else { rows }
     }
@@ -89,12 +89,12 @@ impl Session {
     }
 
     pub async fn script(&mut self, sql: &str) -> Result<(), Fault> {
-        self.long_script(sql, PATIENCE).await
+        self.long_script(sql, TIMEOUT).await
     }
 
-    pub async fn long_script(&mut self, sql: &str, patience: Duration) -> Result<(), Fault> {
+    pub async fn long_script(&mut self, sql: &str, timeout: Duration) -> Result<(), Fault> {
         self.is_answered = false;
-        within(patience, self.client.batch_execute(sql)).await?;
+        within(timeout, self.client.batch_execute(sql)).await?;
         self.is_answered = true;
         Ok(())
     }
@@ -111,11 +111,11 @@ impl Session {
 }
 
 async fn within<T>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, Fault> {
-    let silent = |_| Fault::Cut(format!("it was silent for {} s", patience.as_secs()));
-    Ok(timeout(patience, work).await.map_err(silent)??)
+    let silent = |_| Fault::Cut(format!("it was silent for {} s", timeout.as_secs()));
+    Ok(tokio::time::timeout(timeout, work).await.map_err(silent)??)
 }
 
 pub(super) struct Pool {
@@ -137,7 +137,7 @@ impl Pool {
     }
 
     pub async fn take(&self) -> Result<Pooled<'_>, Fault> {
-        let turn = timeout(PATIENCE, self.turns.acquire()).await.ok().and_then(Result::ok);
+        let turn = tokio::time::timeout(TIMEOUT, self.turns.acquire()).await.ok().and_then(Result::ok);
         let turn = turn.ok_or_else(|| Fault::Away("all of `postgres.connections` are busy".into()))?;
         let kept = std::iter::from_fn(|| self.idle.lock().pop()).find(|kept| !kept.closed.is_cancelled());
         let session = match kept {

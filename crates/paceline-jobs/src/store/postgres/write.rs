@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::fault::Fault;
-use super::leases::{Moment, Particulars};
+use super::leases::{LeasedJob, Moment};
 use super::payload::Payload;
 use super::session::{Session, Values};
 use super::{Node, read, row};
 use crate::event;
-use crate::job::{Ending, Line, NewJob, Progress, Request, State};
-use crate::store::{Inserted, Lease, MOST_SPARE_REQUESTS, News, Step};
+use crate::job::{Ending, Flow, NewJob, Progress, Request, State};
+use crate::store::{Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Step};
 
 const INSERT: &str = "WITH place AS (
         SELECT $7::bytea IS NOT NULL AND EXISTS (SELECT FROM jobs WHERE ordering = $7 AND ended_at IS NULL)
@@ -92,15 +92,15 @@ const RELEASE: &str = "UPDATE jobs SET due = greatest(not_before, 0), reason = N
 pub(super) async fn submit(
     node: &Node,
     job: &NewJob,
-    most_bytes: u64,
+    max_bytes: u64,
     now: Timestamp,
 ) -> Result<Option<Inserted>, Fault> {
     let mut db = node.session().await?;
-    if node.bytes_used.load(Ordering::Relaxed) > most_bytes {
-        let bytes_used = make_room(&mut db, most_bytes).await.map_err(Fault::harmless)?;
+    if node.bytes_used.load(Ordering::Relaxed) > max_bytes {
+        let bytes_used = make_room(&mut db, max_bytes).await.map_err(Fault::harmless)?;
         node.bytes_used.store(bytes_used, Ordering::Relaxed);
     }
-    let has_room = node.bytes_used.load(Ordering::Relaxed) <= most_bytes;
+    let has_room = node.bytes_used.load(Ordering::Relaxed) <= max_bytes;
     if has_room {
         if let Some(ordering) = &job.ordering {
             db.begin().await?;
@@ -131,11 +131,11 @@ pub(super) async fn submit(
 }
 
 /// Returns the bytes that are then used.
-async fn make_room(db: &mut Session, most_bytes: u64) -> Result<u64, Fault> {
+async fn make_room(db: &mut Session, max_bytes: u64) -> Result<u64, Fault> {
     const AT_ONCE: i64 = 100;
     let mut bytes_used = read::bytes_used(db).await?;
-    for _ in 0..MOST_SPARE_REQUESTS / AT_ONCE {
-        if bytes_used <= most_bytes || db.query(ERASE_SPARE_REQUESTS, &[&AT_ONCE]).await?.is_empty() {
+    for _ in 0..MAX_SPARE_REQUESTS / AT_ONCE {
+        if bytes_used <= max_bytes || db.query(ERASE_SPARE_REQUESTS, &[&AT_ONCE]).await?.is_empty() {
             break;
         }
         bytes_used = read::bytes_used(db).await?;
@@ -143,11 +143,12 @@ async fn make_room(db: &mut Session, most_bytes: u64) -> Result<u64, Fault> {
     Ok(bytes_used)
 }
 
-async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<News>, Fault> {
+async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<Notification>, Fault> {
     let Some(ordering) = &job.ordering else { return Ok(Vec::new()) };
-    let values: Values<'_> = &[&&ordering[..], &i64::from(job.lane.weight), &job.lane.name, &job.line.lane];
-    let news = |raised: &Row| Ok(row::due(raised)?.unwrap_or(News::Recalled(raised.try_get("seq")?)));
-    db.query(PASS_ON_LANE, values).await?.iter().map(news).collect()
+    let values: Values<'_> = &[&&ordering[..], &i64::from(job.lane.weight), &job.lane.name, &job.flow.lane];
+    let notifications =
+        |raised: &Row| Ok(row::due(raised)?.unwrap_or(Notification::Recalled(raised.try_get("seq")?)));
+    db.query(PASS_ON_LANE, values).await?.iter().map(notifications).collect()
 }
 
 /// `None` if its id is taken.
@@ -166,9 +167,9 @@ async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> 
         &job.ordering.as_ref().map(|ordering| &ordering[..]),
         &job.notify,
         &credentials.is_none(),
-        &job.line.lane,
-        &job.line.account,
-        &job.line.route,
+        &job.flow.lane,
+        &job.flow.account,
+        &job.flow.route,
         &attempts,
         &doubt_since,
         &doubt_account,
@@ -207,8 +208,8 @@ pub(super) async fn record(
     lease: Lease,
     step: &Step,
     now: Timestamp,
-) -> Result<Option<Vec<Line>>, Fault> {
-    let Some((number, particulars)) = node.leases.next_step(lease) else { return Ok(None) };
+) -> Result<Option<Vec<Flow>>, Fault> {
+    let Some((number, leased_job)) = node.leases.next_step(lease) else { return Ok(None) };
     let asked = Moment::now();
     let advance = |state, progress| Advance {
         lease,
@@ -219,7 +220,7 @@ pub(super) async fn record(
         not_before: None,
         due: None,
     };
-    let news = match step {
+    let notifications = match step {
         Step::Sending(progress) => advance(State::Sending, *progress).run(node, now).await?,
         Step::Unsent(progress) => advance(State::Waiting, *progress).run(node, now).await?,
         Step::Wait { progress, not_before, binds, reason } => {
@@ -227,14 +228,15 @@ pub(super) async fn record(
             let (due, reason) = (Some(not_before.filter(|_| *binds).unwrap_or(0)), reason.as_deref());
             Advance { not_before, due, reason, ..advance(State::Waiting, *progress) }.run(node, now).await?
         }
-        Step::End(ending) => end(node, lease, &particulars, ending, now).await?,
+        Step::End(ending) => end(node, lease, &leased_job, ending, now).await?,
     };
-    match (step, &news) {
+    match (step, &notifications) {
         (Step::Sending(_) | Step::Unsent(_), Some(_)) => node.leases.renewed(lease, asked),
         _ => node.leases.remove(lease),
     }
-    node.outbox.post(news.iter().flatten().copied());
-    Ok(news.map(|news| if matches!(step, Step::End(_)) { lines(&news) } else { Vec::new() }))
+    node.outbox.post(notifications.iter().flatten().copied());
+    Ok(notifications
+        .map(|notifications| if matches!(step, Step::End(_)) { flows(&notifications) } else { Vec::new() }))
 }
 
 /// A step after which the job is still active.
@@ -250,7 +252,7 @@ struct Advance<'a> {
 }
 
 impl Advance<'_> {
-    async fn run(self, node: &Node, now: Timestamp) -> Result<Option<Vec<News>>, Fault> {
+    async fn run(self, node: &Node, now: Timestamp) -> Result<Option<Vec<Notification>>, Fault> {
         let (attempts, doubt_since, doubt_account) = row::progress_columns(self.progress);
         let values: Values<'_> = &[
             &self.lease.job,
@@ -269,7 +271,7 @@ impl Advance<'_> {
         ];
         let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
         let due = row::due(&job)?;
-        // It may be in another line than the dispatcher took it from.
+        // It may be in another flow than the dispatcher took it from.
         if job.try_get("has_moved")? {
             node.inbox.post(due);
         }
@@ -280,10 +282,10 @@ impl Advance<'_> {
 async fn end(
     node: &Node,
     lease: Lease,
-    job: &Particulars,
+    job: &LeasedJob,
     ending: &Ending,
     now: Timestamp,
-) -> Result<Option<Vec<News>>, Fault> {
+) -> Result<Option<Vec<Notification>>, Fault> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(ending.progress);
     let answer = ending.answer.as_ref();
     let values: Values<'_> = &[
@@ -305,14 +307,18 @@ async fn end(
         lock_orderings(&mut db, job.ordering.as_deref()).await?;
     }
     let ended = db.query(END, values).await?;
-    let mut news = conclude(&mut db, node, &ended).await?;
+    let mut notifications = conclude(&mut db, node, &ended).await?;
     db.commit().await?;
-    news.push(News::Settled(lease.job));
-    Ok((!ended.is_empty()).then_some(news))
+    notifications.push(Notification::Settled(lease.job));
+    Ok((!ended.is_empty()).then_some(notifications))
 }
 
 /// All that follows when jobs end or come to review, in the transaction that holds their ordering keys.
-pub(super) async fn conclude(db: &mut Session, node: &Node, jobs: &[Row]) -> Result<Vec<News>, Fault> {
+pub(super) async fn conclude(
+    db: &mut Session,
+    node: &Node,
+    jobs: &[Row],
+) -> Result<Vec<Notification>, Fault> {
     let (mut orderings, mut gained) = (Vec::new(), Vec::new());
     for stored in jobs {
         orderings.extend(stored.try_get::<_, Option<&[u8]>>("ordering")?);
@@ -330,8 +336,13 @@ pub(super) async fn conclude(db: &mut Session, node: &Node, jobs: &[Row]) -> Res
     gained.iter().filter_map(|job| row::due(job).transpose()).collect()
 }
 
-pub(super) fn lines(news: &[News]) -> Vec<Line> {
-    news.iter().filter_map(|news| if let News::Due(line, _) = news { Some(*line) } else { None }).collect()
+pub(super) fn flows(notifications: &[Notification]) -> Vec<Flow> {
+    notifications
+        .iter()
+        .filter_map(
+            |notifications| if let Notification::Due(flow, _) = notifications { Some(*flow) } else { None },
+        )
+        .collect()
 }
 
 /// PostgreSQL's text holds no NUL, and a reason can quote a provider.

@@ -14,14 +14,16 @@ use jiff::Timestamp;
 
 use self::worker::Worker;
 use super::mailbox::Mailbox;
-use super::{Action, Changes, Claims, Count, Filter, Inserted, Lease, News, Room, Step, Store, StoreError};
-use crate::job::{Answer, Job, Line, NewJob};
+use super::{
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
+};
+use crate::job::{Answer, Flow, Job, NewJob};
 
 pub struct Sqlite {
     /// Apart from the writer, so that a long listing delays no acknowledgement.
     reader: Worker,
     writer: Worker,
-    news: Mailbox,
+    notifications: Mailbox,
     /// Last, so that it is let go only when both connections have closed.
     _lock: File,
 }
@@ -35,7 +37,7 @@ impl Sqlite {
             Ok(Self {
                 reader: Worker::reader(reader)?,
                 writer: Worker::writer(writer)?,
-                news: Mailbox::default(),
+                notifications: Mailbox::default(),
                 _lock: lock,
             })
         };
@@ -47,15 +49,15 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn insert(&self, job: NewJob, most_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
-        let inserted = self.writer.run(move |db| write::submit(db, &job, most_bytes, now)).await?;
-        let (inserted, news) = inserted.ok_or_else(|| StoreError::past_its_bound(most_bytes))?;
-        self.news.post(news);
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+        let inserted = self.writer.run(move |db| write::submit(db, &job, max_bytes, now)).await?;
+        let (inserted, notifications) = inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes))?;
+        self.notifications.post(notifications);
         Ok(inserted)
     }
 
-    async fn claim(&self, line: Line, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
-        self.writer.run(move |db| write::claim(db, line, room, now)).await
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+        self.writer.run(move |db| write::claim(db, flow, room, now)).await
     }
 
     async fn record(
@@ -63,7 +65,7 @@ impl Store for Sqlite {
         lease: Lease,
         step: Step,
         now: Timestamp,
-    ) -> Result<Option<Vec<Line>>, StoreError> {
+    ) -> Result<Option<Vec<Flow>>, StoreError> {
         self.writer.run(move |db| write::record(db, lease, &step, now)).await
     }
 
@@ -87,11 +89,11 @@ impl Store for Sqlite {
         self.reader.run(read::summary).await
     }
 
-    async fn lines(&self) -> Result<Vec<(Line, Timestamp)>, StoreError> {
-        self.reader.run(read::lines).await
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
+        self.reader.run(read::flows).await
     }
 
-    async fn news(&self) -> Vec<News> {
-        self.news.collect().await
+    async fn notifications(&self) -> Vec<Notification> {
+        self.notifications.collect().await
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter};
 
 use super::row::{self, Headers, Millis, select_jobs};
-use crate::job::{Answer, Job, Line};
+use crate::job::{Answer, Flow, Job};
 use crate::store::{Count, Filter};
 
 pub(super) fn job(db: &Connection, seq: i64) -> Result<Job> {
@@ -69,28 +69,28 @@ pub(super) fn summary(db: &Connection) -> Result<Vec<Count>> {
     counts.collect()
 }
 
-/// Hops through the index from each line to the next. Comparing all three columns as one row value
-/// would walk through the whole of a line to get past it.
-pub(super) fn lines(db: &Connection) -> Result<Vec<(Line, Timestamp)>> {
+/// Hops through the index from each flow to the next. Comparing all three columns as one row value
+/// would walk through the whole of a flow to get past it.
+pub(super) fn flows(db: &Connection) -> Result<Vec<(Flow, Timestamp)>> {
     let first = |condition: &str, values: &[i64]| {
         let sql = format!(
             "SELECT line_lane, line_account, line_route, due FROM jobs INDEXED BY by_line
              WHERE due IS NOT NULL AND {condition} ORDER BY 1, 2, 3, 4 LIMIT 1"
         );
-        let line = |row: &Row<'_>| Ok((row::line(row)?, row.get::<_, Millis>(3)?.0));
+        let flow = |row: &Row<'_>| Ok((row::flow(row)?, row.get::<_, Millis>(3)?.0));
         db.prepare_cached(&sql)
-            .and_then(|mut select| select.query_row(params_from_iter(values), line))
+            .and_then(|mut select| select.query_row(params_from_iter(values), flow))
             .optional()
             .transpose()
     };
-    let mut lines = Vec::new();
+    let mut flows = Vec::new();
     let mut next = first("TRUE", &[]).transpose()?;
-    while let Some(line @ (Line { lane, account, route }, _)) = next {
-        lines.push(line);
+    while let Some(flow @ (Flow { lane, account, route }, _)) = next {
+        flows.push(flow);
         next = first("line_lane = ? AND line_account = ? AND line_route > ?", &[lane, account, route])
             .or_else(|| first("line_lane = ? AND line_account > ?", &[lane, account]))
             .or_else(|| first("line_lane > ?", &[lane]))
             .transpose()?;
     }
-    Ok(lines)
+    Ok(flows)
 }

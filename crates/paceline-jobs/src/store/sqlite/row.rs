@@ -6,7 +6,7 @@ use paceline_core::AccountId;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Result, Row, ToSql};
 
-use crate::job::{Doubt, Job, Line, Progress, State};
+use crate::job::{Doubt, Flow, Job, Progress, State};
 use crate::store::fields;
 
 /// A query for whole jobs, as [`job`] reads them.
@@ -43,9 +43,9 @@ pub(super) fn job(row: &Row<'_>) -> Result<Job> {
     })
 }
 
-/// From `line_lane, line_account, line_route`.
-pub(super) fn line(row: &Row<'_>) -> Result<Line> {
-    Ok(Line { lane: row.get(0)?, account: row.get(1)?, route: row.get(2)? })
+/// From `flow_lane, flow_account, flow_route`.
+pub(super) fn flow(row: &Row<'_>) -> Result<Flow> {
+    Ok(Flow { lane: row.get(0)?, account: row.get(1)?, route: row.get(2)? })
 }
 
 /// From `attempts, doubt_since, doubt_account, trying_since`.

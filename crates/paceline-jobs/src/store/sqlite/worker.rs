@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::store::StoreError;
 
 /// Tasks past this wait their turn to join the queue.
-const MOST_QUEUED: usize = 512;
+const MAX_QUEUED: usize = 512;
 /// After this long without a write, the log is emptied, since it holds old copies of erased requests.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -56,7 +56,7 @@ impl Worker {
     pub fn writer(db: Connection) -> std::io::Result<Self> {
         Self::start("jobs-writer", move |tasks| {
             while let Some(first) = next_write(&db, &tasks) {
-                commit(&db, std::iter::once(first).chain(tasks.try_iter().take(MOST_QUEUED)).collect());
+                commit(&db, std::iter::once(first).chain(tasks.try_iter().take(MAX_QUEUED)).collect());
             }
         })
     }
@@ -64,7 +64,7 @@ impl Worker {
     fn start(name: &str, serve: impl FnOnce(Tasks) + Send + 'static) -> std::io::Result<Self> {
         let (queue, tasks) = mpsc::channel();
         let thread = thread::Builder::new().name(name.into()).spawn(|| serve(tasks))?;
-        Ok(Self { room: Semaphore::new(MOST_QUEUED), running: Some((queue, thread)) })
+        Ok(Self { room: Semaphore::new(MAX_QUEUED), running: Some((queue, thread)) })
     }
 
     /// Runs `work` in a transaction, and returns once that is on disk.

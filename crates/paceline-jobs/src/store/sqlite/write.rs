@@ -6,9 +6,9 @@ use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 use super::read;
 use super::row::{self, Headers, Millis};
 use crate::event;
-use crate::job::{Job, Line, NewJob, Progress, Request, State};
+use crate::job::{Flow, Job, NewJob, Progress, Request, State};
 use crate::store::{
-    Action, Changes, Claimed, Claims, Inserted, Lease, MOST_SPARE_REQUESTS, News, Room, Step,
+    Action, Changes, Claimed, Claims, Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Room, Step,
 };
 
 const BEHIND: &str = "an earlier job with the same Paceline-Order has not ended";
@@ -25,45 +25,45 @@ fn exists(db: &Connection, sql: &str, values: impl Params) -> Result<bool> {
 pub(super) fn submit(
     db: &Connection,
     job: &NewJob,
-    most_bytes: u64,
+    max_bytes: u64,
     now: Timestamp,
-) -> Result<Option<(Inserted, Vec<News>)>> {
+) -> Result<Option<(Inserted, Vec<Notification>)>> {
     let mut find = db.prepare_cached("SELECT seq, fingerprint = ? FROM jobs WHERE id = ? AND caller = ?")?;
     let known = find.query_row(params![job.fingerprint, job.id, job.caller], |row| row.try_into());
     Ok(match known.optional()? {
         Some((seq, true)) => Some((Inserted::Repeat(read::job(db, seq)?), Vec::new())),
         Some((_, false)) => Some((Inserted::Conflict, Vec::new())),
-        None if !make_room(db, most_bytes)? => None,
+        None if !make_room(db, max_bytes)? => None,
         None => Some((Inserted::New(read::job(db, insert(db, job, now)?)?), pass_on_lane(db, job)?)),
     })
 }
 
 /// Otherwise an urgent job would wait as long as a bulk one that is ordered before it.
-fn pass_on_lane(db: &Connection, job: &NewJob) -> Result<Vec<News>> {
-    let mut news = Vec::new();
-    let Some(ordering) = job.ordering else { return Ok(news) };
+fn pass_on_lane(db: &Connection, job: &NewJob) -> Result<Vec<Notification>> {
+    let mut notifications = Vec::new();
+    let Some(ordering) = job.ordering else { return Ok(notifications) };
     let mut raise = db.prepare_cached(
         "UPDATE jobs INDEXED BY by_weight SET weight = ?2, inherited_lane = ?3, line_lane = ?4
          WHERE ordering = ?1 AND ordering IS NOT NULL AND ended_at IS NULL AND weight < ?2
          RETURNING line_lane, line_account, line_route, due, leased, seq",
     )?;
-    let mut raised = raise.query(params![ordering, job.lane.weight, job.lane.name, job.line.lane])?;
+    let mut raised = raise.query(params![ordering, job.lane.weight, job.lane.name, job.flow.lane])?;
     while let Some(row) = raised.next()? {
         if let Some(due) = row::time(row, 3)? {
-            news.push(News::Due(row::line(row)?, due));
+            notifications.push(Notification::Due(row::flow(row)?, due));
         } else if row.get(4)? {
-            news.push(News::Recalled(row.get(5)?));
+            notifications.push(Notification::Recalled(row.get(5)?));
         }
     }
-    Ok(news)
+    Ok(notifications)
 }
 
 /// False if the store is still past its bound.
-fn make_room(db: &Connection, most_bytes: u64) -> Result<bool> {
+fn make_room(db: &Connection, max_bytes: u64) -> Result<bool> {
     let oldest = "UPDATE jobs SET has_spare_request = 0
         WHERE seq = (SELECT min(seq) FROM jobs WHERE has_spare_request) RETURNING seq";
-    for _ in 0..MOST_SPARE_REQUESTS {
-        if bytes_used(db)? <= most_bytes {
+    for _ in 0..MAX_SPARE_REQUESTS {
+        if bytes_used(db)? <= max_bytes {
             return Ok(true);
         }
         let oldest = db.prepare_cached(oldest)?.query_row([], |row| row.get::<_, i64>(0)).optional()?;
@@ -101,9 +101,9 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
             job.ordering,
             job.notify,
             job.redacted.is_none(),
-            job.line.lane,
-            job.line.account,
-            job.line.route,
+            job.flow.lane,
+            job.flow.account,
+            job.flow.route,
             due,
             reason,
             job.progress.attempts,
@@ -129,15 +129,15 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     Ok(seq)
 }
 
-pub(super) fn claim(db: &Connection, line: Line, room: Room, now: Timestamp) -> Result<Claims> {
-    // Jobs whose time has come rejoin the line in order of arrival, so a retry is not sent to the back.
+pub(super) fn claim(db: &Connection, flow: Flow, room: Room, now: Timestamp) -> Result<Claims> {
+    // Jobs whose time has come rejoin the flow in order of arrival, so a retry is not sent to the back.
     execute(
         db,
         "UPDATE jobs SET due = 0 WHERE seq IN (
             SELECT seq FROM jobs
             WHERE line_lane = ? AND line_account = ? AND line_route = ? AND due BETWEEN 1 AND ? LIMIT 256
         )",
-        params![line.lane, line.account, line.route, Millis(now)],
+        params![flow.lane, flow.account, flow.route, Millis(now)],
     )?;
     let mut first = db.prepare_cached(
         "SELECT seq, due FROM jobs
@@ -146,7 +146,7 @@ pub(super) fn claim(db: &Connection, line: Line, room: Room, now: Timestamp) -> 
     )?;
     let (mut jobs, mut bytes) = (Vec::new(), 0);
     loop {
-        let next = first.query_row([line.lane, line.account, line.route], |row| row.try_into()).optional()?;
+        let next = first.query_row([flow.lane, flow.account, flow.route], |row| row.try_into()).optional()?;
         match next {
             Some((seq, Millis(due))) if due <= now && jobs.len() < room.jobs && bytes <= room.bytes => {
                 let claimed = lease(db, seq)?;
@@ -189,7 +189,7 @@ pub(super) fn record(
     lease: Lease,
     step: &Step,
     now: Timestamp,
-) -> Result<Option<Vec<Line>>> {
+) -> Result<Option<Vec<Flow>>> {
     let advance = |state: State, progress: Progress, reason: Option<&str>| {
         let (doubt_since, doubt_account) = row::doubt(progress);
         let changed = execute(
@@ -228,9 +228,9 @@ pub(super) fn record(
                 "UPDATE jobs SET leased = 0, due = ?, not_before = ? WHERE seq = ?
                  RETURNING line_lane, line_account, line_route, inherited_lane IS NOT NULL",
             )?;
-            // A job that has taken over a lane may be in another line than it was claimed from.
+            // A job that has taken over a lane may be in another flow than it was claimed from.
             let moved_to =
-                |row: &Row<'_>| Ok(Vec::from_iter(row.get::<_, bool>(3)?.then_some(row::line(row)?)));
+                |row: &Row<'_>| Ok(Vec::from_iter(row.get::<_, bool>(3)?.then_some(row::flow(row)?)));
             return release.query_row(params![due, not_before.map(Millis), lease.job], moved_to).map(Some);
         }
         Step::End(ending) => {
@@ -246,8 +246,8 @@ pub(super) fn record(
     Ok(Some(Vec::new()))
 }
 
-/// All that follows when a job ends or comes to review. Returns the lines that gain a job.
-fn conclude(db: &Connection, job: &Job) -> Result<Vec<Line>> {
+/// All that follows when a job ends or comes to review. Returns the flows that gain a job.
+fn conclude(db: &Connection, job: &Job) -> Result<Vec<Flow>> {
     let ended_at = job.state.has_ended().then_some(Millis(job.updated_at));
     let sql = "UPDATE jobs SET leased = 0, due = NULL, ended_at = ?, has_spare_request = state = 'done'
         WHERE seq = ?";
@@ -257,7 +257,7 @@ fn conclude(db: &Connection, job: &Job) -> Result<Vec<Line>> {
     let (ordering, notify, fence, keeps_request): (Option<[u8; 32]>, Option<String>, i64, bool) =
         select.query_row([job.seq], |row| row.try_into())?;
 
-    let mut lines = Vec::new();
+    let mut flows = Vec::new();
     if job.state.has_ended() && !keeps_request {
         let erased = execute(db, "DELETE FROM credentials WHERE seq = ?", [job.seq])?;
         // Format 1 did not set the credentials apart.
@@ -266,18 +266,18 @@ fn conclude(db: &Connection, job: &Job) -> Result<Vec<Line>> {
         }
     }
     if let Some(ordering) = ordering {
-        lines.extend(release_next(db, ordering)?);
+        flows.extend(release_next(db, ordering)?);
     }
     if let Some(webhook) = notify {
         let delivery = event::delivery(&webhook, job, fence, read::answer(db, job.seq)?.as_ref());
         insert(db, &delivery, job.updated_at)?;
-        lines.push(delivery.line);
+        flows.push(delivery.flow);
     }
-    Ok(lines)
+    Ok(flows)
 }
 
 /// Lets the first waiting job with this ordering key be claimed, if none is ahead of it.
-fn release_next(db: &Connection, ordering: [u8; 32]) -> Result<Option<Line>> {
+fn release_next(db: &Connection, ordering: [u8; 32]) -> Result<Option<Flow>> {
     let mut release = db.prepare_cached(
         "UPDATE jobs SET due = max(coalesce(not_before, 0), 0), reason = NULL
          WHERE seq = (SELECT min(seq) FROM jobs WHERE ordering = ?1 AND state = 'waiting')
@@ -285,7 +285,7 @@ fn release_next(db: &Connection, ordering: [u8; 32]) -> Result<Option<Line>> {
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE ordering = ?1 AND state IN ('sending', 'review'))
          RETURNING line_lane, line_account, line_route",
     )?;
-    release.query_row([ordering], row::line).optional()
+    release.query_row([ordering], row::flow).optional()
 }
 
 pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timestamp) -> Result<Changes> {
@@ -310,15 +310,15 @@ pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timesta
             params![state, action.reason(), Millis(now), seq],
         )?;
         match action {
-            Action::Retry => changes.lines.push(restart(db, seq)?),
-            _ => changes.lines.extend(conclude(db, &read::job(db, seq)?)?),
+            Action::Retry => changes.flows.push(restart(db, seq)?),
+            _ => changes.flows.extend(conclude(db, &read::job(db, seq)?)?),
         }
         changes.jobs.push(Ok(read::job(db, seq)?));
     }
     Ok(changes)
 }
 
-fn restart(db: &Connection, seq: i64) -> Result<Line> {
+fn restart(db: &Connection, seq: i64) -> Result<Flow> {
     execute(db, "DELETE FROM answers WHERE seq = ?", [seq])?;
     let mut restart = db.prepare_cached(
         "UPDATE jobs SET due = iif(?2, NULL, 0), reason = iif(?2, ?3, reason),
@@ -328,7 +328,7 @@ fn restart(db: &Connection, seq: i64) -> Result<Line> {
     )?;
     let ahead = "SELECT 1 FROM jobs WHERE ordering = (SELECT ordering FROM jobs WHERE seq = ?1)
         AND state IN ('waiting', 'sending', 'review') AND seq < ?1";
-    restart.query_row(params![seq, exists(db, ahead, [seq])?, BEHIND], row::line)
+    restart.query_row(params![seq, exists(db, ahead, [seq])?, BEHIND], row::flow)
 }
 
 pub(super) fn purge(db: &Connection, time: Timestamp) -> Result<Option<Timestamp>> {

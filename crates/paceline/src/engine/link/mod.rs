@@ -1,6 +1,6 @@
-//! Carries a node's posts to Redis and its letters back, on a thread of its own.
+//! Carries a node's requests to Redis and its messages back, on a thread of its own.
 
-mod mailbox;
+mod keys;
 mod servers;
 
 use std::convert::Infallible;
@@ -9,13 +9,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use paceline_core::config::{Redis, WhenLost};
-use paceline_core::fleet::{FleetStatus, Mode, Node, NodeId, Post, Trouble};
+use paceline_core::fleet::{FleetError, FleetStatus, Mode, Node, NodeId, StoreRequest};
 use paceline_core::time::{Span, Time};
 use redis::RedisError;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use self::mailbox::Mailbox;
+use self::keys::RedisKeys;
 use self::servers::{Connection, Servers};
 use super::{Engine, Start};
 use crate::background;
@@ -23,13 +23,13 @@ use crate::background;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// Enough to pass over a sentinel or two that do not answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Slow enough that the moment in which a node joins seldom shows as a silence.
-const CALL_THE_ROLL_EVERY: Duration = Duration::from_secs(2);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
+const LIVENESS_LOG_INTERVAL: Duration = Duration::from_secs(2);
+const ERROR_LOG_INTERVAL: Duration = Duration::from_secs(30);
 
-/// A node's last post, and whom to tell when it is made.
-type Farewell = (Post, SyncSender<()>);
+/// A node's last request, and whom to tell when it is made.
+type LastRequest = (StoreRequest, SyncSender<()>);
 
 /// Finds what is wrong with the settings, without connecting. Returns the servers' addresses.
 pub fn check_redis(settings: &Redis) -> Result<String, String> {
@@ -38,10 +38,10 @@ pub fn check_redis(settings: &Redis) -> Result<String, String> {
 
 /// The engine's end.
 pub(super) struct Link {
-    /// When the courier will next ask for a post. Zero while it is busy.
+    /// When the Redis task will next ask for a request. Zero while it is busy.
     planned: Time,
     sooner: Arc<Notify>,
-    farewell: Option<oneshot::Sender<Farewell>>,
+    shutdown: Option<oneshot::Sender<LastRequest>>,
     mode: Mode,
     /// The members that the log last called silent.
     silent: usize,
@@ -49,45 +49,45 @@ pub(super) struct Link {
 }
 
 /// The end at Redis.
-pub(super) struct Courier {
+pub(super) struct RedisTask {
     pub node: NodeId,
     pub share_for: Option<Span>,
     servers: Servers,
-    mailbox: Mailbox,
+    keys: RedisKeys,
     sooner: Arc<Notify>,
-    farewell: oneshot::Receiver<Farewell>,
+    shutdown: oneshot::Receiver<LastRequest>,
 }
 
 impl Link {
-    pub fn prepare(settings: &Redis, start: &Start) -> Result<(Self, Courier), String> {
+    pub fn prepare(settings: &Redis, start: &Start) -> Result<(Self, RedisTask), String> {
         if start.name.is_empty() {
             return Err("limiters share a budget by name; call `name` with the provider's".into());
         }
-        // A program that keeps no state is likely to be short-lived, and its seat would outlast it.
+        // A program that keeps no state is likely to be short-lived, and its share would outlast it.
         let usual = if start.state_file.is_some() { WhenLost::Share } else { WhenLost::Hold };
         let shares = settings.when_lost.unwrap_or(usual) == WhenLost::Share;
         let (node, sooner) = (NodeId(uuid::Uuid::new_v4().as_u64_pair().1), Arc::new(Notify::new()));
-        let (farewell, farewells) = oneshot::channel();
-        let courier = Courier {
+        let (shutdown, shutdowns) = oneshot::channel();
+        let task = RedisTask {
             node,
             share_for: shares.then(|| settings.share_for.into()),
             servers: Servers::new(settings)?,
-            mailbox: Mailbox::new(&settings.prefix, &start.name, node),
+            keys: RedisKeys::new(&settings.prefix, &start.name, node),
             sooner: Arc::clone(&sooner),
-            farewell: farewells,
+            shutdown: shutdowns,
         };
-        let (planned, farewell, mode) = (Time::ZERO, Some(farewell), Mode::Holding);
-        Ok((Self { planned, sooner, farewell, mode, silent: 0, problem: None }, courier))
+        let (planned, shutdown, mode) = (Time::ZERO, Some(shutdown), Mode::Holding);
+        Ok((Self { planned, sooner, shutdown, mode, silent: 0, problem: None }, task))
     }
 
     /// Follows up any change to the node.
     pub fn attend(&mut self, node: &Node, provider: &str) {
-        if self.planned > Time::ZERO && node.next_post() < self.planned {
+        if self.planned > Time::ZERO && node.next_request() < self.planned {
             self.planned = Time::ZERO;
             self.sooner.notify_one();
         }
         match (std::mem::replace(&mut self.mode, node.mode()), self.mode) {
-            (before, mode) if before == mode || self.farewell.is_none() => {}
+            (before, mode) if before == mode || self.shutdown.is_none() => {}
             (_, Mode::Shared) => tracing::info!(provider, "sharing limits through Redis"),
             (_, Mode::Fallback) => {
                 let share = node.status().share;
@@ -100,9 +100,9 @@ impl Link {
     }
 
     fn log_silences(&mut self, node: &Node, provider: &str) {
-        let FleetStatus { keeper, members, silent, share, .. } = node.status();
+        let FleetStatus { leader, members, silent, share, .. } = node.status();
         match silent {
-            _ if !keeper || std::mem::replace(&mut self.silent, silent) == silent => {}
+            _ if !leader || std::mem::replace(&mut self.silent, silent) == silent => {}
             0 => tracing::info!(provider, members, "all members are heard; the whole budget is in use"),
             _ => tracing::warn!(
                 provider,
@@ -117,41 +117,41 @@ impl Link {
     /// Leaves the fleet. What it returns waits until the others have been told.
     pub fn leave(&mut self, node: &mut Node, now: Time) -> impl FnOnce() + use<> {
         let (done, is_done) = sync_channel(1);
-        if let (Some(farewell), Some(post)) = (self.farewell.take(), node.leave(now)) {
-            // It fails only if the courier has ended, and then nobody is waited for.
-            let _ = farewell.send((post, done));
+        if let (Some(shutdown), Some(request)) = (self.shutdown.take(), node.leave(now)) {
+            // It fails only if the Redis task has ended, and then nobody is waited for.
+            let _ = shutdown.send((request, done));
         }
         move || {
             if std::thread::current().name() != Some(background::THREAD_NAME) {
-                let _ = is_done.recv_timeout(FAREWELL_TIMEOUT);
+                let _ = is_done.recv_timeout(SHUTDOWN_TIMEOUT);
             }
         }
     }
 }
 
-impl Courier {
+impl RedisTask {
     pub async fn run(self, engine: Weak<Engine>, provider: String) {
-        let Self { mut servers, mailbox, sooner, mut farewell, .. } = self;
-        let round = Round { engine, provider, mailbox, sooner, complained: Default::default() };
+        let Self { mut servers, keys, sooner, mut shutdown, .. } = self;
+        let round = Session { engine, provider, keys, sooner, last_logged: Default::default() };
         let mut connected = None;
         let last = tokio::select! {
-            last = &mut farewell => last,
-            () = round.keep_connected(&mut servers, &mut connected) => farewell.await,
+            last = &mut shutdown => last,
+            () = round.keep_connected(&mut servers, &mut connected) => shutdown.await,
         };
-        if let (Ok((post, _done)), Some(mut connection)) = (last, connected) {
+        if let (Ok((request, _done)), Some(mut connection)) = (last, connected) {
             // If it is lost, the others notice the silence.
-            let _ = round.mailbox.post(&post, &mut connection).await;
+            let _ = round.keys.request(&request, &mut connection).await;
         }
     }
 }
 
-struct Round {
+struct Session {
     engine: Weak<Engine>,
     provider: String,
-    mailbox: Mailbox,
+    keys: RedisKeys,
     sooner: Arc<Notify>,
     /// When it last logged that Redis failed, and that something could not be read.
-    complained: [parking_lot::Mutex<Option<Instant>>; 2],
+    last_logged: [parking_lot::Mutex<Option<Instant>>; 2],
 }
 
 /// Why a connection is given up.
@@ -166,7 +166,7 @@ impl From<RedisError> for End {
     }
 }
 
-impl Round {
+impl Session {
     fn with<T>(&self, change: impl FnOnce(&mut Node, &mut Link, Time) -> T) -> Result<T, End> {
         let engine = self.engine.upgrade().ok_or(End::EngineGone)?;
         let changed =
@@ -178,15 +178,15 @@ impl Round {
     async fn keep_connected(&self, servers: &mut Servers, connected: &mut Option<Connection>) {
         loop {
             let end = match timeout(CONNECT_TIMEOUT, servers.connect()).await {
-                Ok(Ok((posts, letters))) => {
-                    *connected = Some(posts.clone());
+                Ok(Ok((requests, messages))) => {
+                    *connected = Some(requests.clone());
                     // One node is enough to ask: its followers do so once they have lost it.
                     let decides = |node: &mut Node, _: &mut Link, _| {
-                        node.mode() != Mode::Shared || node.status().keeper
+                        node.mode() != Mode::Shared || node.status().leader
                     };
                     tokio::select! {
-                        Err(end) = self.post(posts) => end,
-                        Err(end) = self.collect(letters) => end,
+                        Err(end) = self.request(requests) => end,
+                        Err(end) = self.collect(messages) => end,
                         Err(end) = self.watch_members() => end,
                         error = servers.superseded(|| self.with(decides).unwrap_or(false)) => error.into(),
                     }
@@ -197,7 +197,7 @@ impl Round {
             *connected = None;
             let End::Failed(error) = end else { return };
             let problem = format!("cannot use Redis at {}", servers.explain(&error));
-            if is_due(&self.complained[0]) {
+            if is_due(&self.last_logged[0]) {
                 tracing::warn!(provider = self.provider, "{problem}");
             }
             let lose = |node: &mut Node, link: &mut Link, now| {
@@ -209,19 +209,19 @@ impl Round {
         }
     }
 
-    async fn post(&self, mut connection: Connection) -> Result<Infallible, End> {
+    async fn request(&self, mut connection: Connection) -> Result<Infallible, End> {
         loop {
             let next = self.with(|node, link, now| {
-                let post = node.post(now);
-                link.planned = if post.is_some() { Time::ZERO } else { node.next_post() };
-                post.ok_or((link.planned - now).min(Span::MINUTE))
+                let request = node.request(now);
+                link.planned = if request.is_some() { Time::ZERO } else { node.next_request() };
+                request.ok_or((link.planned - now).min(Span::MINUTE))
             })?;
             match next {
-                Ok(post) => {
-                    let receipt = self.mailbox.post(&post, &mut connection).await?;
-                    self.complain(self.with(|node, link, now| {
+                Ok(request) => {
+                    let response = self.keys.request(&request, &mut connection).await?;
+                    self.log_error(self.with(|node, link, now| {
                         link.problem = None;
-                        node.receive(receipt, now)
+                        node.receive(response, now)
                     })?);
                 }
                 Err(wait) => drop(timeout_at(Instant::now() + wait.into(), self.sooner.notified()).await),
@@ -231,30 +231,30 @@ impl Round {
 
     async fn collect(&self, mut connection: Connection) -> Result<Infallible, End> {
         loop {
-            let letters = self.mailbox.collect(&mut connection).await?;
+            let messages = self.keys.collect(&mut connection).await?;
             let read_all = |node: &mut Node, _: &mut Link, now| {
-                letters.iter().map(|letter| node.read(letter, now)).fold(Ok(()), Result::and)
+                messages.iter().map(|message| node.read(message, now)).fold(Ok(()), Result::and)
             };
-            self.complain(self.with(read_all)?);
+            self.log_error(self.with(read_all)?);
         }
     }
 
     async fn watch_members(&self) -> Result<Infallible, End> {
         loop {
-            sleep(CALL_THE_ROLL_EVERY).await;
+            sleep(LIVENESS_LOG_INTERVAL).await;
             self.with(|node, link, _| link.log_silences(node, &self.provider))?;
         }
     }
 
-    fn complain(&self, result: Result<(), Trouble>) {
-        if let Some(trouble) = result.err().filter(|_| is_due(&self.complained[1])) {
-            tracing::error!(provider = self.provider, "{trouble}");
+    fn log_error(&self, result: Result<(), FleetError>) {
+        if let Some(error) = result.err().filter(|_| is_due(&self.last_logged[1])) {
+            tracing::error!(provider = self.provider, "{error}");
         }
     }
 }
 
 fn is_due(last: &parking_lot::Mutex<Option<Instant>>) -> bool {
     let mut last = last.lock();
-    let is_due = last.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY);
+    let is_due = last.is_none_or(|last| last.elapsed() >= ERROR_LOG_INTERVAL);
     is_due.then(|| *last = Some(Instant::now())).is_some()
 }

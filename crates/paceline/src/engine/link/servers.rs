@@ -14,7 +14,7 @@ use redis::{
 
 use crate::keys::{read_secret, read_url};
 
-/// Longer than a wait for letters.
+/// Longer than a wait for messages.
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// A sentinel is asked this often whether it has named another master. It is well within a lease.
@@ -95,7 +95,7 @@ impl Servers {
         .map_err(|error| error.to_string())
     }
 
-    /// One connection for posts, and one to wait for letters on. Sentinels are asked anew each time.
+    /// One connection for requests, and one to wait for messages on. Sentinels are asked anew each time.
     pub(super) async fn connect(&mut self) -> RedisResult<(Connection, Connection)> {
         let client = match &mut self.deployment {
             Deployment::One(client) => Client::clone(client),
@@ -190,7 +190,7 @@ impl Access {
 
     fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Deployment, RedisError> {
         let builder = ClusterClient::builder(nodes.into_iter().map(|node| self.log_in(node)));
-        // Enough to follow a slot that has moved. After a failure, a new session does better than a late post.
+        // Enough to follow a slot that has moved. After a failure, a new session does better than a late request.
         let builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);
         let builder = self.certificates.into_iter().fold(builder, |builder, ca| builder.certs(ca));
         builder.build().map(|client| Deployment::Cluster(Box::new(client)))

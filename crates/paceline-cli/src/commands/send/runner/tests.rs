@@ -48,8 +48,8 @@ impl Transport for InProcess {
     }
 }
 
-impl Carrier for (Limiter, Stub) {
-    async fn carry(&self, request: Request<Bytes>, row: &mut Passage<'_>) -> Result<Step, String> {
+impl RowSender for (Limiter, Stub) {
+    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String> {
         let (head, body) = request.into_parts();
         let transport = InProcess(self.1.clone(), body);
         let (options, keep_trying) = (Options::new(), 1440 * MINUTE);
@@ -87,9 +87,9 @@ impl Job {
         let file = std::fs::File::create(&out).unwrap();
         let mut results =
             Results::start(Arc::clone(batch), Arc::clone(&record), Format::JsonLines, file).unwrap();
-        let carrier = &(Limiter::builder().toml(settings).build().unwrap(), self.stub.clone());
+        let sender = &(Limiter::builder().toml(settings).build().unwrap(), self.stub.clone());
         let (stopping, over) = (&CancellationToken::new(), self.over);
-        let runner = Runner { batch, record: &record, carrier, progress, parallel: 32, over, stopping };
+        let runner = Runner { batch, record: &record, sender, progress, parallel: 32, over, stopping };
         runner.run(&mut results).await.unwrap();
         results.finish().await.unwrap();
         std::fs::read_to_string(out)

@@ -1,0 +1,144 @@
+//! What the runner asks of a way of sending, and the row that it hands over.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use http_body_util::BodyExt;
+use jiff::Timestamp;
+use paceline_core::AccountId;
+use paceline_core::stored::Progress;
+use tokio::time::Instant;
+
+use super::record::{Doubt, Entry, Record, State};
+
+/// Of each answer. Only the rows under way hold one in memory.
+const MAX_BODY_BYTES: usize = 8 << 20;
+
+pub trait RowSender {
+    /// Takes a row as far as it can go without a long wait. An error ends the run, to be resumed.
+    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String>;
+
+    /// Makes the rows that have not left yet come back as [`Step::Later`].
+    fn stop(&self);
+}
+
+pub enum Step {
+    Later(Duration),
+    /// An attempt has failed for this reason, and the row is to be tried again.
+    Again(Duration, String),
+    Ended {
+        state: State,
+        reason: Option<String>,
+        answer: Option<Answer>,
+    },
+}
+
+impl Step {
+    pub fn without_answer(state: State, reason: impl Into<String>) -> Self {
+        Self::Ended { state, reason: Some(reason.into()), answer: None }
+    }
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub body: String,
+    /// Why the body is not whole.
+    pub cut: Option<String>,
+}
+
+impl Answer {
+    pub async fn read<B>(response: Response<B>) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: std::fmt::Display>,
+    {
+        let status = response.status().as_u16();
+        let (mut source, mut body, mut cut) = (std::pin::pin!(response.into_body()), Vec::new(), None);
+        while cut.is_none()
+            && let Some(frame) = source.frame().await
+        {
+            match frame {
+                Ok(frame) => body.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                Err(error) => cut = Some(format!("the answer's body was cut short: {error}")),
+            }
+            if body.len() > MAX_BODY_BYTES {
+                body.truncate(MAX_BODY_BYTES);
+                cut = Some("only the first 8 MiB of the answer's body are kept".into());
+            }
+        }
+        Self { status, body: String::from_utf8_lossy(&body).into_owned(), cut }
+    }
+}
+
+/// One row on its way, and its line in the record.
+pub struct PendingRow<'a> {
+    record: &'a Record,
+    pub entry: Entry,
+    keyed: bool,
+    /// When its run began, and when it first failed in that run. A resumed run has its patience anew.
+    ready_since: Instant,
+    trying_since: Option<Instant>,
+}
+
+impl<'a> PendingRow<'a> {
+    pub fn new(record: &'a Record, entry: Entry, ready_since: Instant) -> Self {
+        Self { record, entry, keyed: false, ready_since, trying_since: None }
+    }
+
+    /// Adds the row's idempotency key, unless the templates give one. Returns the row's end if an
+    /// attempt in doubt had no key, as when `idempotency` was configured only afterwards.
+    pub fn add_key(&mut self, name: &HeaderName, headers: &mut HeaderMap) -> Option<Step> {
+        self.keyed = true;
+        let key = HeaderValue::try_from(self.record.key(&self.entry)).expect("a UUID is ASCII");
+        headers.entry(name).or_insert(key);
+        let reason = "the write may have happened, and was sent without a key; check at the provider";
+        self.entry.doubt.filter(|doubt| !doubt.keyed).map(|_| Step::without_answer(State::Review, reason))
+    }
+
+    /// How the row ends if it cannot be sent any more.
+    pub fn failure(&self) -> State {
+        if self.entry.doubt.is_some() { State::Review } else { State::Stop }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let age = |since: i64| Duration::from_millis(now_ms().saturating_sub(since).try_into().unwrap_or(0));
+        Progress {
+            attempts: self.entry.attempts,
+            doubt: self.entry.doubt.map(|it| (age(it.since_ms), it.account)),
+            trying_for: self.trying_since.map(|since| since.elapsed()),
+            ready_for: self.ready_since.elapsed(),
+        }
+    }
+
+    pub fn advance(&mut self, progress: Progress) {
+        self.entry.attempts = progress.attempts;
+        self.entry.doubt = progress.doubt.map(|(age, account)| self.doubt(age, account));
+        self.trying_since = progress.trying_for.and_then(|age| Instant::now().checked_sub(age));
+    }
+
+    /// Records that an attempt is about to leave, as what a crash from now on would make of it.
+    pub async fn write_ahead(&self, account: AccountId, is_read: bool) -> Result<(), String> {
+        if is_read {
+            return Ok(());
+        }
+        let (attempts, doubt) =
+            (self.entry.attempts.saturating_add(1), Some(self.doubt(Duration::ZERO, account)));
+        self.record.write(&Entry { state: State::Sending, attempts, doubt, ..self.entry.clone() })?;
+        self.record.flush().await
+    }
+
+    /// Records the row as it stands, which also takes back an attempt that never left.
+    pub fn write(&self) -> Result<(), String> {
+        self.record.write(&self.entry)
+    }
+
+    /// The earliest doubt is the one that a key ages from.
+    fn doubt(&self, age: Duration, account: AccountId) -> Doubt {
+        let since_ms = now_ms().saturating_sub_unsigned(age.as_millis() as u64);
+        self.entry.doubt.unwrap_or(Doubt { since_ms, account, keyed: self.keyed })
+    }
+}
+
+pub fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}

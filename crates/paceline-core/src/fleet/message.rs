@@ -1,0 +1,156 @@
+//! What nodes tell one another: a byte for the protocol, then postcard. Any change to these types,
+//! or to those that they hold, needs a new protocol number.
+//!
+//! No message is sent twice. A session whose messages have a gap ends, and the next one starts afresh.
+
+use serde::{Deserialize, Serialize};
+
+use super::{FleetError, NodeId};
+use crate::cost::Cost;
+use crate::id::AccountId;
+use crate::ledger::Claim;
+use crate::rules::LimitSet;
+use crate::scheduler::{Denial, Why};
+use crate::signal::Reading;
+use crate::time::{Span, Time};
+
+pub(super) const PROTOCOL: u8 = 1;
+
+/// When its `Hello` was sent, on the follower's own clock.
+pub(super) type Session = Time;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    Hello {
+        from: NodeId,
+        session: Session,
+    },
+    Welcome {
+        from: NodeId,
+        session: Session,
+        stamp: Time,
+    },
+    FollowerUpdate(FollowerUpdate),
+    LeaderUpdate(LeaderUpdate),
+    /// The leader has ended this session, or never began it.
+    Over {
+        session: Session,
+    },
+}
+
+/// From a follower.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct FollowerUpdate {
+    pub from: NodeId,
+    pub session: Session,
+    pub serial: u64,
+    /// The stamp and the round of the last message that it had.
+    pub echo: Time,
+    pub round: u64,
+    /// In the first of a session.
+    pub join_request: Option<Box<JoinRequest>>,
+    pub commands: Vec<Command>,
+    pub leaving: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct JoinRequest {
+    pub config: NodeConfig,
+    /// Its ledger, with what it has spent alone.
+    pub copy: Vec<u8>,
+}
+
+/// How a node is configured.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct NodeConfig {
+    pub limit_set: LimitSet,
+    /// `None` for a node that wants no share.
+    pub share_for: Option<Span>,
+    /// The run that last used its saved ledger.
+    pub succeeds: Option<NodeId>,
+}
+
+/// From the leader.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct LeaderUpdate {
+    pub session: Session,
+    pub serial: u64,
+    pub stamp: Time,
+    pub round: u64,
+    pub roster: Option<Vec<u8>>,
+    pub copy: Vec<u8>,
+    pub bottlenecks: Option<Vec<(Why, usize)>>,
+    pub replies: Vec<Reply>,
+    pub resigning: bool,
+}
+
+/// Calls are numbered by the node that makes them.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Command {
+    Ask {
+        call: u64,
+        claim: Claim,
+        cost: Cost,
+        seq: u64,
+        expiry: Time,
+    },
+    /// The call no longer waits, and any grant for it goes unused.
+    Withdraw(u64),
+    /// A call in flight, from before this session.
+    Adopt {
+        call: u64,
+        claim: Claim,
+        cost: Cost,
+        account: AccountId,
+        sent: Time,
+        heard: bool,
+    },
+    Hold(u64),
+    Written(u64),
+    Unsent(u64),
+    Answered(u64, Reading),
+    Finish(u64, Option<Cost>),
+    Rest(AccountId, Time),
+    Halt(bool),
+    Retune(Box<LimitSet>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Granted { call: u64, account: AccountId, probe: bool, at: Time },
+    Denied(u64, Denial),
+}
+
+impl Message {
+    pub fn encode(&self) -> Vec<u8> {
+        // Serialising plain data into memory cannot fail.
+        postcard::to_extend(self, vec![PROTOCOL]).unwrap_or_default()
+    }
+
+    pub fn decode(sealed: &[u8]) -> Result<Self, FleetError> {
+        match sealed {
+            [PROTOCOL, rest @ ..] => postcard::from_bytes(rest).map_err(|_| FleetError::Garbled),
+            [other, ..] => Err(FleetError::Protocol(*other)),
+            [] => Err(FleetError::Garbled),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_of_protocol_1_are_read_and_written_as_they_were() {
+        for hex in include_str!("messages-protocol-1.txt").lines() {
+            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+            let sealed: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
+            assert_eq!(Message::decode(&sealed).unwrap().encode(), sealed);
+        }
+    }
+
+    #[test]
+    fn another_protocol_is_named() {
+        assert!(matches!(Message::decode(&[2, 0, 0]), Err(FleetError::Protocol(2))));
+    }
+}

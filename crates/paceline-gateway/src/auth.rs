@@ -1,0 +1,179 @@
+//! Who may call. The gateway holds keys, so a web page in the user's browser must not reach it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use http::header::{HOST, ORIGIN};
+use http::{HeaderMap, HeaderName};
+use paceline::host::read_secret;
+use paceline_core::config::{Caller, Config, KeyHeader, Secret};
+use sha2::{Digest, Sha256};
+
+use crate::problem::{Code, Problem};
+
+const TOKEN: HeaderName = HeaderName::from_static("paceline-token");
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const MAX_TOKEN_BYTES: usize = 512;
+
+/// Tokens are compared by their hashes, so the time that takes tells nothing of them.
+type Hash = [u8; 32];
+
+pub(crate) struct Auth {
+    allowed_hosts: Vec<String>,
+    callers: Vec<(Hash, Arc<Caller>)>,
+    admin: Option<Hash>,
+    /// Where the providers' SDKs put a key.
+    key_headers: Vec<KeyHeader>,
+    /// What comes before the host in the origin of the gateway's own pages.
+    own_scheme: String,
+}
+
+impl Auth {
+    pub fn new(config: &Config) -> Result<Self, String> {
+        let admin = config.admin_token.as_ref().map(read_token).transpose();
+        let mut auth = Self {
+            allowed_hosts: config.allowed_hosts.iter().map(|host| without_port(host).to_owned()).collect(),
+            callers: Vec::new(),
+            admin: admin.map_err(|cause| format!("`admin_token`: {cause}"))?,
+            key_headers: vec![KeyHeader::default()],
+            own_scheme: format!("{}://", config.scheme()),
+        };
+        for caller in &config.callers {
+            let name = &caller.name;
+            let hash = read_token(&caller.token).map_err(|cause| format!("the caller `{name}`: {cause}"))?;
+            if let Some(other) = auth.holder(hash).map(|other| &other.name) {
+                return Err(format!("the callers `{other}` and `{name}` have one token; give each its own"));
+            }
+            if auth.admin == Some(hash) {
+                return Err(format!("the caller `{name}` has the admin token; give each its own"));
+            }
+            auth.callers.push((hash, Arc::new(caller.clone())));
+        }
+        for header in config.providers.iter().map(|provider| &provider.rules.key_header) {
+            if !auth.key_headers.contains(header) {
+                auth.key_headers.push(header.clone());
+            }
+        }
+        Ok(auth)
+    }
+
+    /// The caller's identity, where tokens are configured. A page cannot know a token, so one is proof
+    /// enough. A key's header that holds a token is removed, before anything can forward or store it.
+    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Arc<Caller>>, Problem> {
+        if self.callers.is_empty() {
+            return self.check_browser(headers, false).map(|()| None);
+        }
+        let mut in_place_of_key = None;
+        for header in &self.key_headers {
+            if let Some(caller) = find_token(headers, header, |hash| self.holder(hash)) {
+                headers.remove(&header.name);
+                in_place_of_key = in_place_of_key.or(Some(caller));
+            }
+        }
+        let caller = headers.get(TOKEN).map_or(in_place_of_key, |token| self.holder(hash(token)));
+        caller.map(Some).ok_or_else(|| {
+            let detail =
+                "send the token of a configured caller in the Paceline-Token header, or as the API key";
+            Problem::new(Code::Unauthorized, detail)
+        })
+    }
+
+    /// For all of the admin port that shows or changes anything.
+    pub fn admit_operator(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let Some(admin) = self.admin else { return self.check_browser(headers, true) };
+        let is_admin = |hash| (hash == admin).then_some(());
+        let found = headers.get(TOKEN).and_then(|token| is_admin(hash(token)));
+        found.or_else(|| find_token(headers, &self.key_headers[0], is_admin)).ok_or_else(|| {
+            let detail = "send the admin token as `Authorization: Bearer …`; commands read it from \
+                          PACELINE_ADMIN_TOKEN";
+            Problem::new(Code::Unauthorized, detail)
+        })
+    }
+
+    /// A link in an alert may open the dashboard. Its files hold no data, and cannot be framed.
+    pub fn admit_to_page(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        if self.admin.is_some() { Ok(()) } else { self.check_host(headers) }
+    }
+
+    pub fn caller(&self, name: &str) -> Option<&Arc<Caller>> {
+        self.callers.iter().map(|(_, caller)| caller).find(|caller| caller.name == name)
+    }
+
+    fn holder(&self, hash: Hash) -> Option<&Arc<Caller>> {
+        self.callers.iter().find(|(known, _)| *known == hash).map(|(_, caller)| caller)
+    }
+
+    /// `own_pages` lets in requests from pages that this same port served.
+    fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<(), Problem> {
+        self.check_host(headers)?;
+        let host = || headers.get(HOST).map(|host| host.as_bytes());
+        let is_own = |origin: &[u8]| {
+            own_pages && origin.strip_prefix(self.own_scheme.as_bytes()).is_some_and(|it| Some(it) == host())
+        };
+        let foreign_origin = headers.get(ORIGIN).is_some_and(|origin| !is_own(origin.as_bytes()));
+        let foreign_site = headers
+            .get(FETCH_SITE)
+            .is_some_and(|registry| registry != "none" && !(own_pages && registry == "same-origin"));
+        if foreign_origin || foreign_site {
+            let detail =
+                "web pages may not use the gateway; call it from a server, without Origin or Sec-Fetch-Site";
+            return Err(Problem::new(Code::BrowserNotAllowed, detail));
+        }
+        Ok(())
+    }
+
+    /// A page can point a name of its own at 127.0.0.1, but it cannot change the Host that is sent.
+    fn check_host(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let host = headers.get(HOST).map(|host| without_port(host.to_str().unwrap_or_default()));
+        if host.is_some_and(|host| !self.knows_host(host)) {
+            let detail =
+                "that Host is not loopback; call 127.0.0.1 or localhost, or add the name to `allowed_hosts`";
+            return Err(Problem::new(Code::HostNotAllowed, detail));
+        }
+        Ok(())
+    }
+
+    fn knows_host(&self, host: &str) -> bool {
+        host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+            || host.eq_ignore_ascii_case("localhost")
+            || self.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
+    }
+}
+
+fn hash(token: impl AsRef<[u8]>) -> Hash {
+    Sha256::digest(token).into()
+}
+
+fn read_token(secret: &Secret) -> Result<Hash, String> {
+    let token = read_secret(secret)?;
+    if token.len() > MAX_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let remedy = "`openssl rand -hex 32` makes one";
+        return Err(format!("a token is one word of up to {MAX_TOKEN_BYTES} ASCII characters; {remedy}"));
+    }
+    Ok(hash(token))
+}
+
+/// SDKs differ even for one provider, so a token counts in the key's place, after any scheme, and as
+/// either half of Basic credentials.
+fn find_token<T>(headers: &HeaderMap, header: &KeyHeader, holder: impl Fn(Hash) -> Option<T>) -> Option<T> {
+    let holder = |text: &[u8]| (text.len() <= MAX_TOKEN_BYTES).then(|| holder(hash(text)))?;
+    headers.get_all(&header.name).iter().map(|value| value.as_bytes()).find_map(|value| {
+        let last_word = value.rsplit(|byte| *byte == b' ').next()?;
+        let in_template = || holder(header.key_in(value).filter(|key| *key != last_word)?);
+        let in_basic = || {
+            value.get(..6).filter(|scheme| scheme.eq_ignore_ascii_case(b"basic "))?;
+            let mut credentials = [0; 2 * MAX_TOKEN_BYTES];
+            let length = STANDARD_PAD_INDIFFERENT.decode_slice(last_word, &mut credentials).ok()?;
+            credentials[..length].splitn(2, |byte| *byte == b':').find_map(holder)
+        };
+        holder(last_word).or_else(in_template).or_else(in_basic)
+    })
+}
+
+fn without_port(host: &str) -> &str {
+    let name = host.rsplit_once(':').filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+    let name = name.map_or(host, |(name, _)| name);
+    name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name)
+}

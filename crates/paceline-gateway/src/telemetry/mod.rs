@@ -1,0 +1,173 @@
+//! What operators see of one provider: live figures, refusals and findings.
+//!
+//! Calls tell a [`Recorder`]. While they do, the `sampler` reads it and the limiter each second, into a
+//! short `series` for plots and a long history, from which the core decides the findings.
+
+mod archive;
+mod keys;
+pub(crate) mod pace;
+mod recorder;
+mod refusals;
+mod sampler;
+mod series;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
+use std::time::{Duration, SystemTime};
+
+use paceline::Limiter;
+use paceline::host::Status;
+use paceline_core::findings::{self, Evidence, Finding, History};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+pub(crate) use self::recorder::Recorder;
+use self::refusals::Refusal;
+use self::sampler::Sampled;
+use self::series::{Counts, Sample, Series, Traffic};
+
+pub(crate) struct Telemetry {
+    recorder: Arc<Recorder>,
+    limiter: Limiter,
+    /// For the roll-ups.
+    file: Option<PathBuf>,
+    memory: Mutex<Memory>,
+    began: Instant,
+    sampler: Once,
+}
+
+#[derive(Default)]
+struct Memory {
+    history: History,
+    unsaved: bool,
+    series: Series,
+    /// As they stood at the last sample.
+    counts: Counts,
+    queued: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ProviderStatus {
+    #[serde(flatten)]
+    pub limiter: Status,
+    traffic: Traffic,
+    /// The most pressing first.
+    pub findings: Vec<Finding>,
+    /// The last 20, the newest first.
+    refusals: Vec<Refusal>,
+    /// The last five minutes, the oldest first, if they were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    samples: Option<Vec<Sample>>,
+}
+
+/// The provider's jobs that need a person.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct JobsLeft {
+    pub in_review: u64,
+    pub stopped: u64,
+}
+
+impl Telemetry {
+    /// `recorder` is the limiter's observer.
+    pub fn new(recorder: Arc<Recorder>, limiter: Limiter, file: Option<PathBuf>) -> Arc<Self> {
+        let history = file.as_deref().map(archive::load).unwrap_or_default();
+        let memory = Mutex::new(Memory { history, ..Memory::default() });
+        Arc::new(Self { recorder, limiter, file, memory, began: Instant::now(), sampler: Once::new() })
+    }
+
+    /// For each configuration that takes effect.
+    pub fn activate(self: &Arc<Self>) {
+        self.recorder.counters.name_lanes(&self.limiter.setup().rules.lanes);
+        self.sampler
+            .call_once(|| drop(tokio::spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder)))));
+    }
+
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    pub fn status(&self, jobs: JobsLeft, with_samples: bool) -> ProviderStatus {
+        if with_samples {
+            self.recorder.mark_active();
+        }
+        self.age_keys();
+        let name = |account| self.limiter.account_name(account);
+        let (limiter, keys) = (self.limiter.status(), &self.recorder.keys.records(name));
+        let Memory { history, series, .. } = &*self.memory.lock();
+        ProviderStatus {
+            traffic: series.traffic(pace::in_force(&limiter)),
+            findings: findings::find(Evidence {
+                now: unix_time(),
+                history,
+                scopes: &limiter.scopes,
+                keys,
+                down: limiter.down.as_ref(),
+                jobs_in_review: jobs.in_review,
+                jobs_stopped: jobs.stopped,
+            }),
+            refusals: self.recorder.refusals.list(name),
+            samples: with_samples.then(|| series.samples()),
+            limiter,
+        }
+    }
+
+    /// Takes in what the sampler has not seen yet, and saves. It blocks.
+    pub fn close(&self) {
+        self.sample(Duration::ZERO);
+        self.save();
+    }
+
+    fn sample(&self, span: Duration) -> Sampled {
+        self.age_keys();
+        let status = self.limiter.status();
+        let queued = status.queue.values().sum::<usize>() as u64;
+        let memory = &mut *self.memory.lock();
+        let total = Counts::read(&self.recorder.counters);
+        let counts = total.since(&memory.counts);
+        memory.counts = total;
+        memory.unsaved |= memory.history.record(findings::Sample {
+            at: unix_time(),
+            span_s: span.as_secs_f64(),
+            // A call belongs to the moment that it joined the queue, not to that of its turn.
+            calls: (counts.turns() + queued).saturating_sub(std::mem::replace(&mut memory.queued, queued)),
+            waited_s: counts.waited_s(),
+            refused: counts.refused,
+            waiting_for: status.waiting_for.first().map(|it| (it.kind, it.what.as_str())),
+            scopes: &status.scopes,
+        });
+        memory.series.push(span, counts, pace::in_force(&status), status.queue);
+        Sampled {
+            queued: queued > 0,
+            unsaved: memory.unsaved && self.file.is_some(),
+            scopes: status.scope_count,
+        }
+    }
+
+    fn age_keys(&self) {
+        self.recorder.keys.age(self.began.elapsed().as_secs());
+    }
+
+    fn save(&self) {
+        let mut memory = self.memory.lock();
+        if let (Some(file), true) = (&self.file, std::mem::take(&mut memory.unsaved)) {
+            let text = memory.history.save();
+            drop(memory);
+            archive::save(file, &text);
+        }
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        self.save();
+        self.recorder.wake.notify_one();
+    }
+}
+
+fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}

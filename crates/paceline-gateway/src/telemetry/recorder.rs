@@ -1,0 +1,77 @@
+//! The part of telemetry that is on the path of every call. A success takes no lock and allocates nothing.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::Duration;
+
+use paceline::host::{Attempted, Observer};
+use paceline::{Error, Report};
+use paceline_core::ledger::{Event, Notice};
+use paceline_core::rules::Lane;
+use tokio::sync::Notify;
+
+use super::keys::KeyCounters;
+use super::refusals::Refusals;
+use crate::metrics::{AttemptResult, Counters, KnownQuotas, spans};
+
+#[derive(Default)]
+pub(crate) struct Recorder {
+    provider: String,
+    pub counters: Counters,
+    pub quotas: KnownQuotas,
+    pub(super) keys: KeyCounters,
+    pub(super) refusals: Refusals,
+    /// Something has happened since the last sample.
+    is_active: AtomicBool,
+    pub(super) wake: Notify,
+}
+
+impl Recorder {
+    pub fn new(provider: &str) -> Self {
+        Self { provider: provider.to_owned(), ..Self::default() }
+    }
+
+    /// Keeps the sampler going, or starts it. All but the first call after a sample only read a flag.
+    pub fn mark_active(&self) {
+        if !self.is_active.load(Relaxed) && !self.is_active.swap(true, AcqRel) {
+            self.wake.notify_one();
+        }
+    }
+
+    pub(super) fn take_active(&self) -> bool {
+        self.is_active.swap(false, AcqRel)
+    }
+
+    /// Counts what the caller of a held call is told.
+    pub fn ended<T>(&self, result: &Result<(T, Report), Error>) {
+        let report = result.as_ref().map_or_else(Error::report, |(_, report)| report);
+        self.counters.count_outcome(report.outcome());
+    }
+}
+
+impl Observer for Recorder {
+    fn waited(&self, lane: Lane, waited: Duration, admitted: bool) {
+        let (lane, waits) = self.counters.lane(lane.id);
+        waits.observe(waited);
+        spans::wait(&self.provider, lane, waited, admitted);
+        self.mark_active();
+    }
+
+    fn attempted(&self, attempt: &Attempted<'_>) {
+        let result = AttemptResult::of(attempt.ending);
+        self.counters.count_attempt(result, attempt.took);
+        self.keys.count(attempt.account);
+        if result == AttemptResult::Refused {
+            self.keys.refused(attempt.account, attempt.caller);
+            self.refusals.add(attempt, self.counters.lane(attempt.lane.id).0);
+        }
+        spans::attempt(&self.provider, attempt, result);
+        self.mark_active();
+    }
+
+    fn noticed(&self, notice: &Notice, _label: &str) {
+        if matches!(notice.event, Event::Paused { .. }) {
+            self.counters.pauses.fetch_add(1, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! When to sample and when to save. With no calls and nobody looking, no timer runs.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Recorder, Telemetry};
+
+/// A crash loses this much of the roll-ups at most.
+const SAVE_AFTER: Duration = Duration::from_secs(300);
+/// A sample visits every scope under the limiter's lock, so many scopes are sampled less often.
+const SCOPES_A_SECOND: usize = 10_000;
+
+/// What a sample tells the schedule.
+pub(super) struct Sampled {
+    /// Calls wait, so the next sample has something to show even if no call moves.
+    pub queued: bool,
+    pub unsaved: bool,
+    pub scopes: usize,
+}
+
+/// Ends when the provider has left the configuration.
+pub(super) async fn run(telemetry: Weak<Telemetry>, recorder: Arc<Recorder>) -> Option<()> {
+    let (mut interval, mut save_due) = (Duration::from_secs(1), None);
+    loop {
+        match save_due {
+            Some(due) if timeout_at(due, recorder.wake.notified()).await.is_err() => {
+                save(telemetry.upgrade()?).await;
+                save_due = None;
+                continue;
+            }
+            Some(_) => {}
+            None => recorder.wake.notified().await,
+        }
+        telemetry.upgrade()?.age_keys();
+        let (mut began, mut queued) = (Instant::now(), false);
+        while recorder.take_active() || queued {
+            sleep(interval).await;
+            let now = Instant::now();
+            let sampled = telemetry.upgrade()?.sample(now - began);
+            (began, queued) = (now, sampled.queued);
+            interval = Duration::from_secs((1 + sampled.scopes / SCOPES_A_SECOND).min(30) as u64);
+            save_due = save_due.or(sampled.unsaved.then_some(now + SAVE_AFTER));
+            if save_due.take_if(|due| *due <= now).is_some() {
+                save(telemetry.upgrade()?).await;
+            }
+        }
+    }
+}
+
+async fn save(telemetry: Arc<Telemetry>) {
+    // It fails only when the runtime is ending, and the drain has saved by then.
+    let _ = tokio::task::spawn_blocking(move || telemetry.save()).await;
+}
