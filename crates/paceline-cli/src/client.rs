@@ -66,15 +66,14 @@ pub fn token_in(variable: &str) -> Result<Option<HeaderValue>, String> {
 /// Why no answer came, and what to do: `remedy`, unless TLS is at fault.
 pub fn explain(error: &(dyn Error + 'static), remedy: &str) -> String {
     let cause = root_cause(error).to_string();
-    let remedy = match () {
-        () if cause.contains("CaUsedAsEndEntity") => {
-            "its certificate is marked as a CA; make one with basicConstraints=CA:FALSE"
-        }
-        () if cause.contains("certificate") => {
-            "call it by a name in its certificate, and give a private CA with --ca-file"
-        }
-        () if cause.contains("corrupt message") => "if it has no `tls`, write http://",
-        () => remedy,
+    let remedy = if cause.contains("CaUsedAsEndEntity") {
+        "its certificate is marked as a CA; make one with basicConstraints=CA:FALSE"
+    } else if cause.contains("certificate") {
+        "call it by a name in its certificate, and give a private CA with --ca-file"
+    } else if cause.contains("corrupt message") {
+        "if it has no `tls`, write http://"
+    } else {
+        remedy
     };
     format!("{cause}; {remedy}")
 }

@@ -131,7 +131,9 @@ impl Source {
             keys: key.clone().map(|key| vec![key]),
             ..Settings::default()
         };
-        preset.as_deref().inspect(|name| settings.set_preset(name));
+        if let Some(name) = preset {
+            settings.set_preset(name);
+        }
         let given = Given { listen: listen.or(given.listen), admin: admin.or(given.admin), ..given };
         Config::single(settings, given, &|path| read(Path::new(path))).map_err(|error| error.to_string())
     }

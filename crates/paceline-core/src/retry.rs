@@ -217,9 +217,10 @@ pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -
         return end(Reason::BudgetSpent);
     }
 
-    let (wait, basis) = match throttled && situation.other_account {
-        true => (Duration::ZERO, Basis::OtherAccount),
-        false => least_wait(policy, reading, situation.attempt),
+    let (wait, basis) = if throttled && situation.other_account {
+        (Duration::ZERO, Basis::OtherAccount)
+    } else {
+        least_wait(policy, reading, situation.attempt)
     };
     let key_life = match situation.safety {
         Safety::Keyed(life) if in_doubt => life,
@@ -230,9 +231,10 @@ pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -
         return end(Reason::KeyExpires);
     }
     if wait > policy.max_wait || wait > time_left {
-        let reason = match wait > policy.max_wait {
-            true => Reason::OverMaxWait { wait, max_wait: policy.max_wait },
-            false => Reason::PastDeadline { wait, time_left },
+        let reason = if wait > policy.max_wait {
+            Reason::OverMaxWait { wait, max_wait: policy.max_wait }
+        } else {
+            Reason::PastDeadline { wait, time_left }
         };
         return Decision { outcome: postponed(situation.safety, in_doubt), wait, reason, in_doubt };
     }

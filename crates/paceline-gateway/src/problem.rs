@@ -151,8 +151,8 @@ impl Problem {
         details.report = Some(error.report().clone());
         details.answer = error.response().cloned();
         if error.report().outcome() == Outcome::Review {
-            (details.code, details.status) =
-                (Code::NeedsReview, review_status.unwrap_or(details.status.max(502)));
+            details.code = Code::NeedsReview;
+            details.status = review_status.unwrap_or(details.status.max(502));
         }
         problem
     }
@@ -164,7 +164,9 @@ impl Problem {
             Code::NeedsReview,
             format!("the provider answered {}; {reason}", answer.status().as_u16()),
         );
-        (problem.0.status, problem.0.report, problem.0.answer) = (status, Some(report), Some(answer));
+        problem.0.status = status;
+        problem.0.report = Some(report);
+        problem.0.answer = Some(answer);
         problem
     }
 

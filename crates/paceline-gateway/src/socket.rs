@@ -69,7 +69,11 @@ impl Buffered {
         {
             self.forget(written);
         }
-        self.writer.take().filter(|_| !self.unsent.is_empty()).into_iter().for_each(Waker::wake);
+        if let Some(writer) = self.writer.take()
+            && !self.unsent.is_empty()
+        {
+            writer.wake();
+        }
     }
 
     /// The memory goes too, since thousands of connections may be idle.

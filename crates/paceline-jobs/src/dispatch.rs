@@ -225,7 +225,9 @@ impl Jobs {
         }
         self.wake(gained.flatten().unwrap_or_default());
         self.with_window(|window| {
-            due.into_iter().for_each(|due| window.wake(flow, due));
+            if let Some(due) = due {
+                window.wake(flow, due);
+            }
             window.left(flow, began, bytes);
         });
         self.waker(lease.job).notify_waiters();

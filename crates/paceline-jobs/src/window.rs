@@ -143,10 +143,12 @@ impl Window {
     fn room(&self, state: &FlowState) -> usize {
         let is_busy = state.sending >= SENDING_IN_A_FLOW || self.sending >= SENDING_IN_ALL;
         let is_crowded = self.queued >= CROWDED_JOBS || self.bytes >= CROWDED_BYTES;
-        let share = match is_busy || is_crowded || state.stalled.is_some() {
-            true if is_busy && state.sending > 0 => 0,
-            true => 1,
-            false => QUEUED_IN_A_FLOW,
+        let share = if is_busy && state.sending > 0 {
+            0
+        } else if is_busy || is_crowded || state.stalled.is_some() {
+            1
+        } else {
+            QUEUED_IN_A_FLOW
         };
         // Topping up only from half makes fewer and fuller claims.
         if state.queued > share / 2 { 0 } else { share - state.queued }

@@ -132,7 +132,8 @@ where
         let this = &mut *self.get_mut().0;
         let Poll::Ready(polled) = this.inner.poll(cx) else {
             ready!(this.poll_silence(cx));
-            (this.attempt, this.inner.rest) = (None, None);
+            this.attempt = None;
+            this.inner.rest = None;
             let cause =
                 format!("the provider was silent for {} (`idle_timeout`)", Seconds(this.idle_timeout));
             return Poll::Ready(Some(Err(cause.into())));

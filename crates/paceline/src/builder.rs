@@ -125,7 +125,9 @@ impl Builder {
             let rate: paceline_core::limit::Rate = limit.parse().map_err(BuildError)?;
             settings.limits.get_or_insert_default().push(rate.into());
         }
-        self.preset.inspect(|name| settings.set_preset(name));
+        if let Some(name) = &self.preset {
+            settings.set_preset(name);
+        }
         settings.concurrency = count("concurrency", self.concurrency)?.or(settings.concurrency);
         settings.retry.attempts = count("attempts", self.attempts)?.or(settings.retry.attempts);
         settings.max_wait = self.max_wait.map(Period).or(settings.max_wait);

@@ -132,10 +132,9 @@ impl Call {
         let Classified { claim, cost, .. } = &self.classified;
         let is_first = self.seq.is_none() && self.due.is_none();
         let grant = is_first.then(|| self.engine.bypass(claim, cost, &mut self.seq))??;
-        self.engine
-            .observer
-            .as_ref()
-            .inspect(|observer| observer.waited(claim.lane, Default::default(), true));
+        if let Some(observer) = &self.engine.observer {
+            observer.waited(claim.lane, Default::default(), true);
+        }
         Some(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
     }
 
@@ -318,9 +317,10 @@ impl Call {
         let rules = &self.setup.rules;
         let (kind, wait, mut message) = match &rejection {
             &Rejection::Late { wait, ref for_what, by_deadline } => {
-                let bound = match by_deadline {
-                    true => "its deadline".to_owned(),
-                    false => format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait)),
+                let bound = if by_deadline {
+                    "its deadline".to_owned()
+                } else {
+                    format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait))
                 };
                 let message = match wait {
                     Span::ZERO => format!("the call waited for {for_what} until {bound} was reached"),

@@ -137,9 +137,10 @@ impl Call {
         };
         let policy = &self.setup.rules.retry;
         // A stored call may have made many attempts before this key failed it.
-        let used = match self.progress.is_stored() && !policy.is_attempts_written {
-            true => self.credentials.skipped,
-            false => self.progress.attempts(),
+        let used = if self.progress.is_stored() && !policy.is_attempts_written {
+            self.credentials.skipped
+        } else {
+            self.progress.attempts()
         };
         applies && used + 1 < policy.attempts
     }

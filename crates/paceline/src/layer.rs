@@ -112,7 +112,9 @@ where
     async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Out>, Failure> {
         let ready = poll_fn(|cx| {
             let ready = self.inner.poll_ready(cx).map_err(Failure::not_sent);
-            ready.is_pending().then(|| attempt.hold());
+            if ready.is_pending() {
+                attempt.hold();
+            }
             ready
         });
         ready.await?;
@@ -120,13 +122,13 @@ where
             return Err(Failure::called_off());
         }
         let (mut head, (mut watch, tag)) = (head.clone(), Watch::new());
-        let body = match self.body.is_empty() {
+        let body = if self.body.is_empty() {
             // A body type may drop empty bytes at once.
-            true => {
-                head.extensions.insert(tag);
-                Bytes::new()
-            }
-            false => tag.attach(self.body.clone()),
+
+            head.extensions.insert(tag);
+            Bytes::new()
+        } else {
+            tag.attach(self.body.clone())
         };
         let sending = self.inner.call(Request::from_parts(head, (self.make_body)(body)));
         let sent = watch.run(sending, self.safe_redirects).await;

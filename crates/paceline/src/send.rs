@@ -78,9 +78,10 @@ impl Limiter {
             };
             let (answer, body) = response.into_parts();
             let mut body = Peeked::new(body);
-            let text = match call.setup.rules.dialect.inspects(answer.status.as_u16()) {
-                true => Box::pin(read_start(&call, &mut attempt, &answer, &mut body)).await,
-                false => Bytes::new(),
+            let text = if call.setup.rules.dialect.inspects(answer.status.as_u16()) {
+                Box::pin(read_start(&call, &mut attempt, &answer, &mut body)).await
+            } else {
+                Bytes::new()
             };
             let reading = call.read(answer.status, &answer.headers, &text);
             let decision = call.answered(&mut attempt, &reading, transport.can_repeat());

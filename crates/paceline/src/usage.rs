@@ -40,6 +40,8 @@ pub(crate) fn real_cost(scanner: &mut Scanner, attempt: &Attempt) -> Cost {
         // With no room for another unit, the estimate stands.
         let _ = amount.map(|amount| real.set(unit, amount));
     }
-    usage.points.inspect(|points| attempt.engine().note_points(*points));
+    if let Some(points) = &usage.points {
+        attempt.engine().note_points(*points);
+    }
     real
 }

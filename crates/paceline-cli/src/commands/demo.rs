@@ -74,7 +74,8 @@ async fn start_gateway(upstream: &str, data: &Path) -> Result<Gateway, Failure> 
         Config::parse(&text, &|_| Err(String::new())).map_err(|error| Failure::Work(error.to_string()))?;
     let mut addresses = [Config::DEFAULT_LISTEN, Config::DEFAULT_ADMIN];
     loop {
-        (config.listen, config.admin) = (addresses[0], Some(addresses[1]));
+        config.listen = addresses[0];
+        config.admin = Some(addresses[1]);
         match Gateway::start(&config, DataFolder { path: data.into(), chosen: true }).await {
             Err(StartError::Listen(taken, _)) if taken.port() != 0 && addresses.contains(&taken) => {
                 addresses = addresses.map(|it| if it == taken { SocketAddr::new(it.ip(), 0) } else { it });

@@ -42,9 +42,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let (scenario, config_path) = args.load().map_err(Failure::Usage)?;
     let (report, timeline) = run::simulate(scenario, args.seed)?;
-    let text = match args.json {
-        true => format!("{:#}\n", serde_json::json!(report)),
-        false => text::describe(&report, &config_path),
+    let text = if args.json {
+        format!("{:#}\n", serde_json::json!(report))
+    } else {
+        text::describe(&report, &config_path)
     };
     // The plot comes first, so that a closed pipe cannot cost it; its failure does not cost the text.
     let drawn = args.plot.map_or(Ok(()), |path| {

@@ -82,7 +82,8 @@ impl Calls {
     }
 
     pub fn reconfigure(&mut self, rules: &Rules) {
-        (self.bounds, self.pool) = (rules.queue, rules.accounts.iter().map(|(id, _)| *id).collect());
+        self.bounds = rules.queue;
+        self.pool = rules.accounts.iter().map(|(id, _)| *id).collect();
     }
 
     pub fn in_flight(&self) -> u64 {

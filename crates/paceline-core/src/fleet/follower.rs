@@ -49,7 +49,9 @@ impl Follower {
 
     pub fn acknowledge(&mut self, update: &mut LeaderUpdate, now: Time) {
         self.owes_echo |= update.round > self.round;
-        (self.echo, self.round, self.gives_up_at) = (update.stamp, update.round, now + FALLBACK_DELAY);
+        self.echo = update.stamp;
+        self.round = update.round;
+        self.gives_up_at = now + FALLBACK_DELAY;
         self.received += 1;
         if let Some(bottlenecks) = update.bottlenecks.take() {
             self.bottlenecks = bottlenecks;
@@ -62,7 +64,8 @@ impl Follower {
 
     pub fn report(&mut self, from: NodeId, leaving: bool) -> Message {
         let Self { session, echo, round, sent: serial, .. } = *self;
-        (self.sent, self.owes_echo) = (serial + 1, false);
+        self.sent = serial + 1;
+        self.owes_echo = false;
         let (join_request, commands) = (self.join_request.take(), std::mem::take(&mut self.commands));
         Message::FollowerUpdate(FollowerUpdate {
             from,

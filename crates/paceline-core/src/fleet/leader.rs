@@ -229,7 +229,8 @@ impl Leader {
     }
 
     fn revise_roster(&mut self, now: Time) {
-        (self.roster.revised, self.roster_round) = (now, None);
+        self.roster.revised = now;
+        self.roster_round = None;
     }
 
     /// Acts on what the passing of time shows.
@@ -276,13 +277,18 @@ impl Leader {
         let present =
             self.peers.iter().filter(|(_, peer)| is_heard(peer)).map(|(id, peer)| (id, &peer.config));
         for (heir, config) in present.chain([(&self.id, &self.config)]) {
-            config.succeeds.inspect(|former| self.roster.hand_over(*former, *heir));
+            if let Some(former) = &config.succeeds {
+                self.roster.hand_over(*former, *heir);
+            }
         }
         self.roster.expel(|id| self.peers.contains_key(&id), now);
         // All who had a share are gone, as after a crash without a data folder. Waiting for their
         // shares to lapse would stop every call, so one of them is taken to be dead.
-        if now >= self.elected + WAIT_FOR_SHARE_HOLDERS && self.roster.portion().fraction() == 0.0 {
-            self.roster.first_silent_with_share().inspect(|former| self.roster.hand_over(*former, self.id));
+        if now >= self.elected + WAIT_FOR_SHARE_HOLDERS
+            && self.roster.portion().fraction() == 0.0
+            && let Some(former) = self.roster.first_silent_with_share()
+        {
+            self.roster.hand_over(former, self.id);
         }
     }
 
@@ -304,7 +310,8 @@ impl Leader {
 
     /// The store took the request that was made at `requested`.
     pub fn stored(&mut self, requested: Time, server: &mut GrantServer) {
-        (self.valid_until, self.stored_round) = (requested + LIVENESS_TIMEOUT, self.round);
+        self.valid_until = requested + LIVENESS_TIMEOUT;
+        self.stored_round = self.round;
         self.agree(server);
     }
 }

@@ -104,7 +104,8 @@ impl Roster {
         if let Some(heir) =
             self.members.iter_mut().find(wants_share).filter(|heir| heir.share_index.is_none())
         {
-            (heir.share_index, heir.provisional) = (former.share_index, former.provisional);
+            heir.share_index = former.share_index;
+            heir.provisional = former.provisional;
         }
     }
 
@@ -139,7 +140,8 @@ impl Roster {
             }
         }
         for member in self.members.iter_mut().filter(|_| is_settled) {
-            (member.provisional, member.formerly_of) = (false, None);
+            member.provisional = false;
+            member.formerly_of = None;
         }
     }
 

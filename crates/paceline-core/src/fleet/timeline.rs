@@ -22,7 +22,8 @@ impl Timeline {
     pub fn observe(&mut self, local: Time, shared: Time) {
         let seen = shared.0.wrapping_sub(local.0).cast_signed();
         if local >= self.span_ends {
-            (self.ahead, self.span_ends) = ([seen, self.ahead[0]], local + REMEMBERED);
+            self.ahead = [seen, self.ahead[0]];
+            self.span_ends = local + REMEMBERED;
         }
         self.ahead[0] = self.ahead[0].max(seen);
     }

@@ -52,7 +52,9 @@ impl CapSearch {
                 self.calm = self.calm.max(4 * FIRST_CALM);
             }
         }
-        (self.step, self.accepted, self.at_cap) = (1, 0, 0);
+        self.step = 1;
+        self.accepted = 0;
+        self.at_cap = 0;
         stated || self.late_refusals < 2
     }
 
@@ -68,7 +70,8 @@ impl CapSearch {
         self.proven = Some(self.cap);
         self.cap = self.cap.saturating_add(self.step);
         self.step = (2 * self.step).min(self.cap);
-        (self.accepted, self.at_cap) = (0, 0);
+        self.accepted = 0;
+        self.at_cap = 0;
         SearchStep::Raised
     }
 }

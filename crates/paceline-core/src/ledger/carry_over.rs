@@ -187,7 +187,9 @@ impl Ledger {
                 counter.close(&cx);
                 own.absorb(counter, &cx);
             }
-            (heir.quotas, heir.pause, heir.learner) = (quotas, pause, learner);
+            heir.quotas = quotas;
+            heir.pause = pause;
+            heir.learner = learner;
             heir.interrupt_pause();
         }
     }

@@ -44,7 +44,8 @@ impl News {
     }
 
     pub fn directory_changed(&mut self) {
-        (self.directory, self.pressing) = (true, true);
+        self.directory = true;
+        self.pressing = true;
     }
 
     pub fn press(&mut self) {
@@ -107,7 +108,8 @@ impl Ledger {
 
     /// For a node that grants nothing for now.
     pub(crate) fn clear_portion(&mut self) {
-        (self.common.share, self.news) = (None, None);
+        self.common.share = None;
+        self.news = None;
     }
 
     fn end_partition(&mut self, now: Time) {
@@ -115,7 +117,9 @@ impl Ledger {
         for (scope, meter) in &mut self.meters.by_scope {
             if meter.end_partition(&cx) {
                 self.unsaved.push(*scope);
-                self.news.iter_mut().for_each(|news| news.changed(*scope, false));
+                if let Some(news) = &mut self.news {
+                    news.changed(*scope, false);
+                }
             }
         }
     }
@@ -207,8 +211,10 @@ impl Ledger {
         stored.common.limit_set = Arc::clone(&self.common.limit_set);
         stored.resume(closed, now);
         stored.retune(Arc::clone(&self.common.limit_set), now);
-        (stored.pool, stored.member) = (self.pool.clone(), self.member);
-        (stored.max_scopes, stored.directory_unsaved) = (self.max_scopes, true);
+        stored.pool = self.pool.clone();
+        stored.member = self.member;
+        stored.max_scopes = self.max_scopes;
+        stored.directory_unsaved = true;
         stored.unsaved = stored.meters.by_scope.keys().copied().collect();
         std::mem::replace(self, stored)
     }

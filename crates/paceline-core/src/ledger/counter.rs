@@ -288,7 +288,8 @@ impl Counter {
             }
             // A capacity alone, as Shopify states it: larger plans drain faster in proportion.
             (Count::Bucket { burst, .. }, None, None) if limit >= 1.0 && limit as u64 != *burst => {
-                (self.rate, *burst) = (Rate::new(limit.floor(), own), limit as u64);
+                self.rate = Rate::new(limit.floor(), own);
+                *burst = limit as u64;
             }
             (_, Some(window), _) if window == self.rate.period => self.authority = Authority::Superseded,
             (_, None, Some(reset)) if reset <= own + Span::SECOND => self.authority = Authority::Superseded,
@@ -322,7 +323,8 @@ impl Counter {
             (count, kept) => *count = kept.clone(),
         }
         self.pace = self.pace.map(|pace| old.pace.unwrap_or(pace));
-        (self.held, self.reservation) = (old.held, old.reservation);
+        self.held = old.held;
+        self.reservation = old.reservation;
         true
     }
 

@@ -166,13 +166,16 @@ impl Meter {
         }
         self.history.clear();
         self.history.record(probe_sent, probe_amount, Span::ZERO);
-        (self.resumed, self.busiest, self.unsaved) = (probe_sent, 0, true);
+        self.resumed = probe_sent;
+        self.busiest = 0;
+        self.unsaved = true;
     }
 
     /// For a meter that was saved or copied: its probe, and what led up to its pause, are gone.
     pub fn interrupt_pause(&mut self) {
         if let Some(pause) = &mut self.pause {
-            (pause.probe, pause.episode.unexplained) = (None, false);
+            pause.probe = None;
+            pause.episode.unexplained = false;
         }
     }
 

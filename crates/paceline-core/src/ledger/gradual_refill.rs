@@ -24,7 +24,8 @@ impl GradualRefill {
     }
 
     pub fn seen(&mut self) {
-        (self.likely, self.refusals) = (true, self.refusals.saturating_sub(1));
+        self.likely = true;
+        self.refusals = self.refusals.saturating_sub(1);
     }
 
     pub fn refused(&mut self) {

@@ -62,7 +62,8 @@ impl Learner {
                 self.rate = self.rate.take().filter(|search| search.believed);
                 return Some(Event::LearnedConcurrency(search.cap));
             }
-            (self.cap, self.cap_ruled_out) = (None, true);
+            self.cap = None;
+            self.cap_ruled_out = true;
         }
 
         // A few calls between two refusals look like a tiny limit, and are more often a bad moment.
@@ -116,8 +117,11 @@ impl Learner {
                 SearchStep::Raised if believed => tell(Event::RaisedRate(search.rate)),
                 SearchStep::Unchanged | SearchStep::Raised => {}
                 SearchStep::Lifted => {
-                    (self.rate, self.cap_ruled_out) = (None, false);
-                    believed.then(|| tell(Event::Lifted));
+                    self.rate = None;
+                    self.cap_ruled_out = false;
+                    if believed {
+                        tell(Event::Lifted);
+                    }
                 }
             }
         }

@@ -214,7 +214,9 @@ impl Ledger {
     /// Holds every call, or lets them go again.
     pub fn set_halted(&mut self, halted: bool) {
         self.halted = halted;
-        self.news.iter_mut().for_each(|news| news.press());
+        if let Some(news) = &mut self.news {
+            news.press();
+        }
     }
 
     pub fn is_halted(&self) -> bool {
@@ -366,11 +368,15 @@ impl Ledger {
         let (mut probe, mut is_early) = (false, false);
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);
-            cx.share.inspect(|share| meter.charge_in_fleet(cost, share, &cx));
+            if let Some(share) = &cx.share {
+                meter.charge_in_fleet(cost, share, &cx);
+            }
             probe |= meter.charge(cost, &cx);
             is_early |= meter.note_granted(cost, &cx);
             // What it may spend was reserved, so the others can hear of it at leisure.
-            self.news.iter_mut().for_each(|news| news.changed(*scope, false));
+            if let Some(news) = &mut self.news {
+                news.changed(*scope, false);
+            }
             if std::mem::take(&mut meter.unsaved) {
                 self.unsaved.push(*scope);
             }

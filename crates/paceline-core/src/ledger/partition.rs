@@ -122,7 +122,9 @@ impl Meter {
         self.counters.iter_mut().for_each(|counter| counter.draw_on_reservation(cost.of(counter.unit)));
         let Some(partition) = &mut self.partition else { return };
         for counter in partition.epoch_count(share.partition_epoch, &self.counters) {
-            (cost.of(counter.unit) > 0).then(|| counter.charge(cost.of(counter.unit), cx));
+            if cost.of(counter.unit) > 0 {
+                counter.charge(cost.of(counter.unit), cx);
+            }
         }
         for (shadow, owed) in partition.shadow_counters.iter_mut().zip(&mut partition.owed) {
             let amount = cost.of(shadow.unit);

@@ -90,7 +90,8 @@ impl Pause {
         if let Some(until) =
             refusal.wait.map(|wait| now + wait.min(limit_set.max_pause)).filter(|until| *until > self.until)
         {
-            (self.until, self.probe) = (until, None);
+            self.until = until;
+            self.probe = None;
         }
     }
 

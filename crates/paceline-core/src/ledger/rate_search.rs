@@ -85,8 +85,9 @@ impl RateSearch {
         let likely = bracket.likely.max(SLOWEST);
         let ceiling = bracket.at_most.clamp(likely, 2.0 * likely);
         let mut search = Self::at(likely, bracket.accepted, now);
-        (search.rate, search.ceiling, search.window) =
-            ((likely * ceiling).sqrt(), Some(ceiling), bracket.window);
+        search.rate = (likely * ceiling).sqrt();
+        search.ceiling = Some(ceiling);
+        search.window = bracket.window;
         if repeated && bracket.window.is_some() {
             search.confirm(bracket);
         }
@@ -153,14 +154,16 @@ impl RateSearch {
         } else {
             (count as f64 * self.rate / refused_rate) as u64
         };
-        (self.floor, self.floor_is_proven) = (self.rate, false);
+        self.floor = self.rate;
+        self.floor_is_proven = false;
     }
 
     fn confirm(&mut self, bracket: Bracket) {
         let by_time = self.rate * bracket.paused.as_secs_f64() / TIME_LOST;
         let calm = by_time.max(f64::from(bracket.refusals) / CALLS_REFUSED) as u64;
         self.calm_left = calm.max(2 * self.count()).saturating_mul(self.retest_backoff.into());
-        (self.confirmed, self.step) = (true, first_step(self.count()));
+        self.confirmed = true;
+        self.step = first_step(self.count());
     }
 
     /// About how many calls one window holds at this pace.
@@ -191,7 +194,9 @@ impl RateSearch {
         if !tested {
             return if self.ceiling.is_none() { SearchStep::Lifted } else { SearchStep::Unchanged };
         }
-        (self.floor, self.floor_is_proven, self.anchor) = (self.rate, true, self.rate);
+        self.floor = self.rate;
+        self.floor_is_proven = true;
+        self.anchor = self.rate;
         match self.ceiling {
             Some(ceiling) if ceiling > CLOSE_ENOUGH * self.rate => self.rate = (self.rate * ceiling).sqrt(),
             Some(_) if self.calm_left > 0 => return SearchStep::Unchanged,
@@ -209,7 +214,9 @@ impl RateSearch {
     }
 
     fn restart(&mut self, now: Time) {
-        (self.changed, self.accepted, self.held_back) = (now, 0, 0);
+        self.changed = now;
+        self.accepted = 0;
+        self.held_back = 0;
     }
 }
 

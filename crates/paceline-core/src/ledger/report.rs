@@ -20,7 +20,9 @@ impl Ledger {
         let meter = self.meters.get(scope, &cx);
         let mut events = Vec::new();
         change(meter, &cx, &mut events);
-        self.news.iter_mut().for_each(|news| news.changed(scope, meter.unsaved));
+        if let Some(news) = &mut self.news {
+            news.changed(scope, meter.unsaved);
+        }
         if std::mem::take(&mut meter.unsaved) {
             self.unsaved.push(scope);
         }
@@ -85,7 +87,9 @@ impl Ledger {
             }
             meter.note_written(&grant.cost, cx);
         });
-        (grant.stage, grant.sent, grant.margin) = (Stage::Sent, now, self.common.at(now).margin);
+        grant.stage = Stage::Sent;
+        grant.sent = now;
+        grant.margin = self.common.at(now).margin;
     }
 
     /// The attempt provably never left, so its cost is refunded.

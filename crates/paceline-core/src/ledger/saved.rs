@@ -66,7 +66,9 @@ impl Ledger {
         write(&mut out, &Record::Clock(self.common.clock));
         if self.directory_unsaved {
             write(&mut out, &Record::Halted(self.halted));
-            self.member.inspect(|member| write(&mut out, &Record::Member(*member)));
+            if let Some(member) = &self.member {
+                write(&mut out, &Record::Member(*member));
+            }
             write(&mut out, &Record::Directory(Cow::Borrowed(&self.directory)));
         }
         self.unsaved.dedup();

@@ -62,7 +62,9 @@ impl Window {
         for &(release, taken) in other.releases.iter().rev() {
             let part = taken.min(amount);
             amount -= part;
-            (part > 0).then(|| self.add(period, release - period, part));
+            if part > 0 {
+                self.add(period, release - period, part);
+            }
         }
     }
 

@@ -58,9 +58,10 @@ pub(super) struct WritePace {
 impl WritePace {
     /// An attempt that `has_turn` was told when to come back, and later ones were put behind it.
     fn next_turn(&self, has_turn: bool) -> Time {
-        match has_turn {
-            true => self.after_held.next,
-            false => self.after_held.next.max(self.after_turns).max(self.after_granted),
+        if has_turn {
+            self.after_held.next
+        } else {
+            self.after_held.next.max(self.after_turns).max(self.after_granted)
         }
     }
 

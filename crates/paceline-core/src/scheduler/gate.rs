@@ -146,12 +146,16 @@ impl Gate {
         let queue = self.queue_mut(old.lane);
         let Some(tenant) = queue.tenants.get_mut(old.tenant) else { return };
         for totals in [&mut queue.totals, &mut tenant.totals] {
-            new.inspect(|(_, added)| totals.add_all(added));
+            if let Some((_, added)) = &new {
+                totals.add_all(added);
+            }
             totals.remove_all(old_totals);
         }
         if new.is_none_or(|(new, _)| new.seq != old.seq) {
             tenant.heads.remove(old.seq);
-            new.inspect(|(new, _)| tenant.heads.insert(new.seq, (new.flow, new.amount)));
+            if let Some((new, _)) = &new {
+                tenant.heads.insert(new.seq, (new.flow, new.amount));
+            }
         }
         if tenant.heads.is_empty() {
             queue.turns.remove(tenant.turn);

@@ -220,12 +220,12 @@ impl Scheduler {
         let ahead = |scope: Scope, unit| {
             let is_wider = scope.account == AccountId::EVERYONE
                 || (scope.account == gate.obstacle.scope.account && scope.group == claim.scope_keys[0].group);
-            match () {
-                () if !flow.is_last(ticket.seq) => 0,
-                () if is_wider || scope == gate.obstacle.scope => {
-                    gate.ahead(claim.lane, claim.tenant, unit, cost.of(unit))
-                }
-                () => flow.totals.of(unit) - cost.of(unit),
+            if !flow.is_last(ticket.seq) {
+                0
+            } else if is_wider || scope == gate.obstacle.scope {
+                gate.ahead(claim.lane, claim.tenant, unit, cost.of(unit))
+            } else {
+                flow.totals.of(unit) - cost.of(unit)
             }
         };
         let by_ledger =

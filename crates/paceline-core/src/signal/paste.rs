@@ -153,7 +153,8 @@ fn head<'a, 'b>(mut lines: &'a [Line<'b>]) -> Result<(PastedResponse, &'a [Line<
     if let [first, rest @ ..] = lines
         && let Some((_, status)) = status_line(first.text)
     {
-        (response.status, lines) = (Some(status), rest);
+        response.status = Some(status);
+        lines = rest;
     }
     let mut fields: Vec<(Line<'_>, HeaderName, String)> = Vec::new();
     while let [line, rest @ ..] = lines {

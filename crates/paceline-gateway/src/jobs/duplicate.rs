@@ -86,7 +86,9 @@ async fn ask(
     let mut head = new_head(Method::GET, for_a_read(&run.request.headers));
     let prepared = prepare(registry, run, &uri, &mut head)?;
     let rules = &prepared.setup.rules;
-    rules.idempotency.iter().for_each(|idempotency| drop(head.headers.remove(&idempotency.header)));
+    if let Some(idempotency) = &rules.idempotency {
+        drop(head.headers.remove(&idempotency.header));
+    }
     // Another account of the pool would not see the write.
     let account =
         rules.accounts.iter().filter(|(id, _)| progress.doubt.is_some_and(|doubt| doubt.account == *id));
@@ -94,14 +96,14 @@ async fn ask(
 
     let mut exchange = Exchange { target: &prepared.target, upload: Upload::stored(Bytes::new()) };
     let limiter = &prepared.target.provider.limiter;
-    let options = match limiter.is_down() {
+    let options = if limiter.is_down() {
         // It waits for the outage to end as jobs do, and is a safe probe. It is not the job's first failure.
-        true => {
-            let trying_since = progress.doubt.map(|doubt| doubt.since);
-            let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
-            options.durable(check.for_call(now, now), registry.keep_trying)
-        }
-        false => options,
+
+        let trying_since = progress.doubt.map(|doubt| doubt.since);
+        let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
+        options.durable(check.for_call(now, now), registry.keep_trying)
+    } else {
+        options
     };
     let sent = limiter.send(head, &options, &mut exchange).await;
     let report = sent.as_ref().map_or_else(paceline::Error::report, |(_, report)| report);

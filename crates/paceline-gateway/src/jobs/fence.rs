@@ -44,9 +44,10 @@ impl<'a> Fence<'a> {
         let mut exchange = pin!(exchange);
         poll_fn(|cx| {
             let has_begun = self.has_begun.load(Ordering::Relaxed);
-            match (has_begun && self.body.len() <= ONE_WRITE) || self.checkpoint.is_held() {
-                true => exchange.as_mut().poll(cx).map(Ok),
-                false => Poll::Ready(Err(Lapsed { may_have_left: has_begun })),
+            if (has_begun && self.body.len() <= ONE_WRITE) || self.checkpoint.is_held() {
+                exchange.as_mut().poll(cx).map(Ok)
+            } else {
+                Poll::Ready(Err(Lapsed { may_have_left: has_begun }))
             }
         })
         .await

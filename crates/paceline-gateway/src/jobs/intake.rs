@@ -160,7 +160,8 @@ fn take_over(job: &mut NewJob, sent: &Sent, now: Timestamp) -> bool {
         Err(error) => (error.report(), matches!(error.kind(), ErrorKind::WaitTooLong | ErrorKind::QueueFull)),
     };
     let Some(wait) = report.put_off_for().or(got_no_turn.then_some(Duration::ZERO)) else { return false };
-    (job.progress, job.not_before) = (Progress::from_call(report.progress(), now), Some(later(now, wait)));
+    job.progress = Progress::from_call(report.progress(), now);
+    job.not_before = Some(later(now, wait));
     job.deadline.is_none() || job.not_before < job.deadline
 }
 

@@ -81,9 +81,10 @@ impl JobService {
     }
 
     pub fn check_reload(&self, config: &Config) -> Result<(), String> {
-        match config.postgres == self.postgres {
-            true => Ok(()),
-            false => Err("`postgres` cannot change in a reload; restart to change it".into()),
+        if config.postgres == self.postgres {
+            Ok(())
+        } else {
+            Err("`postgres` cannot change in a reload; restart to change it".into())
         }
     }
 

@@ -141,13 +141,14 @@ async fn send(registry: &Registry, run: &Run) -> Result<Verdict, String> {
         (None, None) if progress.attempts < run.progress.attempts => return Err(error.to_string()),
         (None, None) => return Ok(give_up(progress, error.to_string())),
     };
-    Ok(match progress.attempts == run.progress.attempts {
-        true => Verdict::NoTurn {
+    Ok(if progress.attempts == run.progress.attempts {
+        Verdict::NoTurn {
             progress: Progress { doubt: run.progress.doubt, ..progress },
             until: later(now, wait),
             reason,
-        },
-        false => Verdict::Wait { progress, until: later(now, wait), reason },
+        }
+    } else {
+        Verdict::Wait { progress, until: later(now, wait), reason }
     })
 }
 
@@ -168,7 +169,8 @@ pub(super) fn stored_head(run: &Run) -> Result<(Uri, Parts), String> {
 
 pub(super) fn new_head(method: Method, headers: HeaderMap) -> Parts {
     let (mut head, ()) = http::Request::new(()).into_parts();
-    (head.method, head.headers) = (method, headers);
+    head.method = method;
+    head.headers = headers;
     head
 }
 
@@ -212,9 +214,12 @@ async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, re
     head.headers.remove(PROGRESS);
     let max_bytes = prepared.setup.rules.max_replay_bytes;
     let body = Limited::new(body, max_bytes).collect().await.map(|body| body.to_bytes());
-    let lost = body.as_ref().err().map(|error| match error.is::<LengthLimitError>() {
-        true => format!("the answer's body was not kept, being over {max_bytes} bytes (`max_replay_bytes`)"),
-        false => format!("the answer's body was cut short: {error}"),
+    let lost = body.as_ref().err().map(|error| {
+        if error.is::<LengthLimitError>() {
+            format!("the answer's body was not kept, being over {max_bytes} bytes (`max_replay_bytes`)")
+        } else {
+            format!("the answer's body was cut short: {error}")
+        }
     });
     let state = match report.outcome() {
         Outcome::Success => State::Done,

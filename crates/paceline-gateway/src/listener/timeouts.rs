@@ -171,7 +171,9 @@ impl Body for CallerBody {
 
 impl Drop for CallerBody {
     fn drop(&mut self) {
-        self.waits.as_ref().inspect(|waits| waits.body.set(false));
+        if let Some(waits) = &self.waits {
+            waits.body.set(false);
+        }
     }
 }
 

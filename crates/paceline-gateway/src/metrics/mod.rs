@@ -58,7 +58,9 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
         traffic(&mut page, &recorder.counters);
         page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
         queue(&mut page, &status.limiter);
-        status.limiter.fleet.iter().for_each(|status| fleet(&mut page, status));
+        if let Some(status) = &status.limiter.fleet {
+            fleet(&mut page, status);
+        }
         scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
         scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &recorder.quotas);
         for code in Code::ALL {

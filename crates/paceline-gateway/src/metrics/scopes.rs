@@ -68,7 +68,9 @@ pub(super) fn limits(page: &mut Page, scopes: &[ScopeStatus], rules: &Rules) {
         (CONCURRENCY, "learned", lowest(|scope| scope.learned_concurrency.map(f64::from))),
     ];
     for (family, source, level) in levels {
-        level.inspect(|level| page.gauge(family, &[("source", source)], *level));
+        if let Some(level) = &level {
+            page.gauge(family, &[("source", source)], *level);
+        }
     }
 }
 
@@ -93,7 +95,9 @@ pub(super) fn quotas(page: &mut Page, scopes: &[ScopeStatus], rules: &Rules, kno
         for (family, value) in
             [(QUOTA_LEFT, quota.remaining), (QUOTA_LIMIT, quota.limit), (QUOTA_RESET, quota.reset_s)]
         {
-            value.inspect(|value| page.gauge(family, &labels, *value));
+            if let Some(value) = &value {
+                page.gauge(family, &labels, *value);
+            }
         }
     }
 }

@@ -34,9 +34,10 @@ pub(crate) fn start() -> Result<(), String> {
         "cannot export spans; set OTEL_EXPORTER_OTLP_ENDPOINT to a collector's OTLP/HTTP URL, such as \
          http://127.0.0.1:4318"
     })?;
-    let resource = match is_set("OTEL_SERVICE_NAME") {
-        true => Resource::builder(),
-        false => Resource::builder().with_service_name("paceline"),
+    let resource = if is_set("OTEL_SERVICE_NAME") {
+        Resource::builder()
+    } else {
+        Resource::builder().with_service_name("paceline")
     };
     let provider =
         SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();

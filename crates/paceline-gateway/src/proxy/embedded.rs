@@ -39,7 +39,9 @@ impl Embedded {
         let kind = only.map_or(ListenerKind::All, |only| ListenerKind::Provider(only.name.clone()));
         let mut config = config.clone();
         // A permit would be kept for it long after an interrupted run.
-        config.redis.iter_mut().for_each(|redis| redis.when_lost = Some(WhenLost::Hold));
+        if let Some(redis) = &mut config.redis {
+            redis.when_lost = Some(WhenLost::Hold);
+        }
         Ok(Self { registry: Registry::prepare(&config, Some(data), None)?.commit(), kind })
     }
 

@@ -191,7 +191,10 @@ impl Recording {
     }
 
     fn poll_record(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.poll_source(cx).map_ok(|chunk| chunk.into_iter().for_each(|chunk| self.record(chunk)))
+        if let Some(chunk) = ready!(self.poll_source(cx))? {
+            self.record(chunk);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn record(&mut self, chunk: Bytes) {

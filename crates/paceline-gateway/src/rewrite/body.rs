@@ -83,9 +83,10 @@ impl Rewriter {
         let text = [&std::mem::take(&mut self.held), chunk].concat();
         let (mut out, mut rest) = (Vec::with_capacity(text.len()), &text[..]);
         while !rest.is_empty() {
-            let plain = match std::mem::take(&mut self.escaped) {
-                true => 1,
-                false => memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len()),
+            let plain = if std::mem::take(&mut self.escaped) {
+                1
+            } else {
+                memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len())
             };
             if plain > 0 {
                 out.extend_from_slice(&rest[..plain]);

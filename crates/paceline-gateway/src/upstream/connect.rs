@@ -131,8 +131,10 @@ impl Connector {
                 Failure::not_sent(UpstreamError::new("proxy_configuration_error", message.into())).lasting()
             );
         }
-        let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-        let mut tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+        if let Some(login) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(login.clone());
+        }
         let through_proxy = |error| UpstreamError::connecting(&format!("{host} through HTTPS_PROXY"), &error);
         tunnel.call(uri).await.map(TokioIo::into_inner).map_err(through_proxy)
     }

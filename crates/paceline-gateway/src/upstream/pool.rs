@@ -108,24 +108,25 @@ impl Pool {
                 }
             }
             let unanswered = match connection {
-                Connection::Http1(mut pooled) => match pooled.connection.is_quiet() {
-                    true => match pooled.connection.send(head, body()).await {
-                        Ok(response) => {
-                            pooled.stated_idle_time = stated_idle_time(response.headers());
-                            return Ok(response.map(|()| Download::over_http1(pooled)));
-                        }
-                        Err(error) => {
-                            if !is_new {
-                                pooled.found_closed();
+                Connection::Http1(mut pooled) => {
+                    if pooled.connection.is_quiet() {
+                        match pooled.connection.send(head, body()).await {
+                            Ok(response) => {
+                                pooled.stated_idle_time = stated_idle_time(response.headers());
+                                return Ok(response.map(|()| Download::over_http1(pooled)));
                             }
-                            Unanswered::Failed(UpstreamError::over_http1(&error))
+                            Err(error) => {
+                                if !is_new {
+                                    pooled.found_closed();
+                                }
+                                Unanswered::Failed(UpstreamError::over_http1(&error))
+                            }
                         }
-                    },
-                    false => {
+                    } else {
                         pooled.found_closed();
                         Unanswered::FoundClosed
                     }
-                },
+                }
                 Connection::Http2(shared) => match Box::pin(shared.send(destination, head, body())).await {
                     Ok(response) => return Ok(response),
                     Err(unanswered) => unanswered,

@@ -166,7 +166,9 @@ impl Engine {
         let (state, now) = (&mut *guard, self.clock.now());
         if now >= state.next_clock_check {
             state.next_clock_check = now + Span::SECOND;
-            self.clock.wall().inspect(|wall| state.admission.set_system_clock(*wall));
+            if let Some(wall) = &self.clock.wall() {
+                state.admission.set_system_clock(*wall);
+            }
         }
         let result = change(state, now);
         state.queue.deliver(&mut state.admission, now);
@@ -191,7 +193,9 @@ impl Engine {
     }
 
     fn log(&self, notice: &Notice, label: &str) {
-        self.observer.as_ref().inspect(|observer| observer.noticed(notice, label));
+        if let Some(observer) = &self.observer {
+            observer.noticed(notice, label);
+        }
         let Notice { scope, event } = notice;
         let (provider, account) = (&self.name, self.account_name(scope.account));
         match event {

@@ -80,8 +80,8 @@ impl Queue {
 
     fn wake_all(&mut self) {
         for (_, slot) in &mut self.slots {
-            if let WaiterSlot::Waiting(waker) = slot {
-                waker.take().into_iter().for_each(Waker::wake);
+            if let WaiterSlot::Waiting(Some(waker)) = slot {
+                waker.wake_by_ref();
             }
         }
     }

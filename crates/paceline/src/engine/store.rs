@@ -98,7 +98,9 @@ impl Store {
         file.write_all(lines)?;
         file.sync_data()?;
         fs::rename(&draft, &self.path)?;
-        (self.file, self.whole, self.appended) = (Some(Arc::new(file)), lines.len(), 0);
+        self.file = Some(Arc::new(file));
+        self.whole = lines.len();
+        self.appended = 0;
         Ok(())
     }
 }

@@ -117,7 +117,8 @@ impl Keyring {
                         header_value(&header, &read_secret(secret)?)
                             .map_err(|cause| format!("{label}: {cause}"))?,
                     );
-                    (state.renew_at, state.expires) = (Time::UNKNOWN, Time::UNKNOWN);
+                    state.renew_at = Time::UNKNOWN;
+                    state.expires = Time::UNKNOWN;
                 }
                 KeySource::OAuth(_) if issuer.is_none() => {
                     return Err("`oauth` keys need the gateway; in the library, use `command` or add the header yourself".into());
@@ -207,7 +208,9 @@ impl Keyring {
                     return Remedy::Renew;
                 }
                 if state.forced.is_none_or(|forced| now >= forced + BETWEEN_FETCHES) {
-                    (state.value, state.renew_at, state.forced) = (None, now, Some(now));
+                    state.value = None;
+                    state.renew_at = now;
+                    state.forced = Some(now);
                     return Remedy::Renew;
                 }
             }
@@ -304,11 +307,13 @@ impl Slot {
                 // It may have been issued as soon as it was asked for. Any token serves those who waited.
                 state.expires = (began + life).max(now + Span::SECOND);
                 state.renew_at = state.expires - life.times(0.2).min(Span::secs(300));
-                (state.problem, state.rested_until) = (None, Time::ZERO);
+                state.problem = None;
+                state.rested_until = Time::ZERO;
             }
             Err(problem) => {
                 tracing::warn!(key = self.label, "cannot renew a key: {problem}");
-                (state.problem, state.renew_at) = (Some(problem), now + BETWEEN_FETCHES);
+                state.problem = Some(problem);
+                state.renew_at = now + BETWEEN_FETCHES;
             }
         }
     }

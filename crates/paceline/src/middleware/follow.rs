@@ -24,10 +24,11 @@ pub(super) fn next_request(request: &Request, response: &Response) -> Option<Req
     };
     let location = str::from_utf8(response.headers().get(header::LOCATION)?.as_bytes()).ok()?;
     let url = response.url().join(location).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    let mut next = match becomes_a_read {
-        true => as_a_read(request),
+    let mut next = if becomes_a_read {
+        as_a_read(request)
+    } else {
         // A streamed body is gone.
-        false => request.try_clone()?,
+        request.try_clone()?
     };
     *next.url_mut() = url;
     Some(next)

@@ -78,9 +78,10 @@ impl OrderBook {
         if self.seen.len() < ORDERS as usize {
             self.seen.insert(arrival.body.clone());
         }
-        match self.placed.is_multiple_of(LOST_EVERY) {
-            true => Reply::hang_up(),
-            false => json_reply(201, &json!({ "order": self.placed })),
+        if self.placed.is_multiple_of(LOST_EVERY) {
+            Reply::hang_up()
+        } else {
+            json_reply(201, &json!({ "order": self.placed }))
         }
     }
 }

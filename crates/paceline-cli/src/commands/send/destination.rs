@@ -56,7 +56,8 @@ impl Destination {
 
         let base = (provider.upstream.to_string(), prefix.len());
         config.providers = vec![provider];
-        (config.admin_token, config.tls) = (None, None);
+        config.admin_token = None;
+        config.tls = None;
         config.callers.clear();
         config.webhooks.clear();
         Ok(Self { mode: Mode::Alone(Box::new(config)), path, base, data })

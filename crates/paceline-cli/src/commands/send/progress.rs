@@ -83,7 +83,9 @@ impl Progress {
             self.say(&format!("resuming: {earlier} rows have ended already, and are not sent again"));
         }
         let mut inner = self.inner.borrow_mut();
-        (inner.began, inner.last_line, inner.over) = (Instant::now(), Instant::now(), over);
+        inner.began = Instant::now();
+        inner.last_line = Instant::now();
+        inner.over = over;
     }
 
     pub fn ended(&self, state: State) {
@@ -132,7 +134,9 @@ impl Progress {
 
     pub fn say(&self, line: &str) {
         // With standard error closed, the run is still worth finishing.
-        self.bar.iter().for_each(|bar| drop(bar.suspend(|| writeln!(std::io::stderr(), "{line}"))));
+        if let Some(bar) = &self.bar {
+            drop(bar.suspend(|| writeln!(std::io::stderr(), "{line}")));
+        }
     }
 
     /// Wraps the results' destination, which may be the terminal that the bar is on.
@@ -141,7 +145,9 @@ impl Progress {
     }
 
     pub fn close(&self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

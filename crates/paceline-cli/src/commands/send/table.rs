@@ -42,9 +42,10 @@ impl Table {
     /// `-` is standard input.
     pub fn read(path: &Path) -> Result<String, String> {
         let mut bytes = Vec::new();
-        let source: std::io::Result<Box<dyn Read>> = match path == Path::new("-") {
-            true => Ok(Box::new(std::io::stdin())),
-            false => std::fs::File::open(path).map(|file| Box::new(file) as _),
+        let source: std::io::Result<Box<dyn Read>> = if path == Path::new("-") {
+            Ok(Box::new(std::io::stdin()))
+        } else {
+            std::fs::File::open(path).map(|file| Box::new(file) as _)
         };
         source
             .and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes))

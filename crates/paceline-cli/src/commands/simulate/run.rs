@@ -137,7 +137,9 @@ impl World {
         for index in 1_u32.. {
             sleep_until(self.began + Duration::from_secs_f64(gap.seconds * f64::from(index))).await;
             if let Err(bound) = self.count_call() {
-                overrun.upgrade().inspect(|overrun| drop(overrun.try_send(bound)));
+                if let Some(overrun) = overrun.upgrade() {
+                    drop(overrun.try_send(bound));
+                }
                 return;
             }
             let (now, state) = (self.began.elapsed(), &mut *self.state());

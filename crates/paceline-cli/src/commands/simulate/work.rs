@@ -122,11 +122,10 @@ impl WorkTable {
             (None, None, Some(Count(calls))) => {
                 let (spread, every) =
                     (self.spread.map_or(Duration::ZERO, |it| it.0), self.every.map(|it| it.0));
-                match every.is_some_and(|every| every < spread.max(Duration::from_millis(1))) {
-                    true => {
-                        Err("`every` is too short; make it at least 1ms, and no less than `spread`".into())
-                    }
-                    false => Ok(Arrivals::Batch { calls, spread, every }),
+                if every.is_some_and(|every| every < spread.max(Duration::from_millis(1))) {
+                    Err("`every` is too short; make it at least 1ms, and no less than `spread`".into())
+                } else {
+                    Ok(Arrivals::Batch { calls, spread, every })
                 }
             }
             (None, None, None) => {

@@ -93,7 +93,8 @@ impl Node {
             self.extend_share(self.timeline.local(leader.valid_until - LIVENESS_TIMEOUT));
             self.roster = leader.roster;
         }
-        (self.election.lease, self.election.next_poll) = (None, now);
+        self.election.lease = None;
+        self.election.next_poll = now;
     }
 
     /// The fleet last knew of this node at `known`.
@@ -171,8 +172,8 @@ impl Node {
                     .extend(leader.map(|id| (id, Message::Hello { from: self.id, session: now }.encode())));
             }
         }
-        (self.election.requested, self.election.next_poll) =
-            ((now, request.lease_action), now + POLL_INTERVAL);
+        self.election.requested = (now, request.lease_action);
+        self.election.next_poll = now + POLL_INTERVAL;
         self.election.gather_until = if load >= BUSY_REQUEST { now + GATHER_FOR } else { now };
         Some(request)
     }
@@ -184,7 +185,8 @@ impl Node {
             Role::Follower(_) => self.disconnect(now),
             _ => {}
         }
-        (self.election.lease, self.election.gather_until) = (None, now + POLL_INTERVAL);
+        self.election.lease = None;
+        self.election.gather_until = now + POLL_INTERVAL;
     }
 
     pub fn receive(&mut self, response: StoreResponse, now: Time) -> Result<(), FleetError> {
@@ -196,7 +198,9 @@ impl Node {
             Role::Leader(leader) if is_ours => {
                 leader.stored(self.timeline.shared(requested), &mut self.server);
                 let clock = WallClock::reading(self.timeline.shared(now), response.time);
-                is_prompt.then(|| self.ledger().set_clock(clock));
+                if is_prompt {
+                    self.ledger().set_clock(clock);
+                }
                 return Ok(());
             }
             Role::Leader(_) => self.disconnect(now),
@@ -221,7 +225,8 @@ impl Node {
     }
 
     fn set_timeline(&mut self, clock: WallClock, store_time: Timestamp, now: Time) {
-        (self.timeline, self.last_seq) = (Timeline::through(now, clock.time(store_time)), 0);
+        self.timeline = Timeline::through(now, clock.time(store_time));
+        self.last_seq = 0;
     }
 
     /// Becomes the leader, from what is stored and what it knows itself.
@@ -250,10 +255,13 @@ impl Node {
         let valid_until = self.timeline.shared(self.election.requested.0) + LIVENESS_TIMEOUT;
         let (config, roster) = (self.config.clone(), self.roster.clone());
         let leader = Leader::new(self.id, config, roster, valid_until, &mut self.server, shared_now);
-        own.into_iter().for_each(|own| self.ledger().join(own, shared_now));
+        if let Some(own) = own {
+            self.ledger().join(own, shared_now);
+        }
         self.ledger().set_clock(WallClock::reading(shared_now, response.time));
-        (self.election.holds_copy, self.election.leader_until, self.election.may_share.0) =
-            (false, None, now);
+        self.election.holds_copy = false;
+        self.election.leader_until = None;
+        self.election.may_share.0 = now;
         self.assume_role(Role::Leader(Box::new(leader)), now);
         self.untold_halt = None;
         Ok(())
@@ -298,7 +306,8 @@ impl Node {
         }
         self.disconnect(now);
         let copy = self.server.local.ledger.whole_copy(self.timeline.shared(now));
-        (self.timeline, self.election.last_session) = (Timeline::through(now, stamp), now);
+        self.timeline = Timeline::through(now, stamp);
+        self.election.last_session = now;
         let join_request = JoinRequest { config: self.config.clone(), copy };
         self.assume_role(
             Role::Follower(Box::new(Follower::new(leader, session, stamp, join_request, now))),
@@ -309,13 +318,16 @@ impl Node {
     fn follow(&mut self, mut update: LeaderUpdate, now: Time) -> Result<(), FleetError> {
         let Role::Follower(follower) = &mut self.role else { return Ok(()) };
         if update.serial != follower.expects() {
-            (update.serial > follower.expects()).then(|| self.disconnect(now));
+            if update.serial > follower.expects() {
+                self.disconnect(now);
+            }
             return Ok(());
         }
         let is_first = !follower.has_joined();
         follower.acknowledge(&mut update, now);
         self.election.leader_until = Some((follower.leader, now + FALLBACK_DELAY));
-        (self.election.may_share.0, self.election.holds_copy) = (now + FALLBACK_DELAY, true);
+        self.election.may_share.0 = now + FALLBACK_DELAY;
+        self.election.holds_copy = true;
         self.timeline.observe(now, update.stamp);
         self.extend_share(self.timeline.local(update.stamp));
 

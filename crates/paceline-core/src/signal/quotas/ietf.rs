@@ -101,7 +101,9 @@ fn join(
     for policy in policies.iter().filter_map(item).take(MAX_QUOTAS) {
         match count(&policy.bare_item) {
             Some(limit) => {
-                optional(policy.params.get("w"), window).into_iter().for_each(|w| quotas.add_policy(limit, w))
+                if let Some(w) = optional(policy.params.get("w"), window) {
+                    quotas.add_policy(limit, w);
+                }
             }
             None => named_policies.extend(named_policy(policy).map(|policy| (policy, false))),
         }

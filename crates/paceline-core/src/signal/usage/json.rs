@@ -84,7 +84,8 @@ impl NumberScanner {
             }
             b'}' | b']' => self.depth = self.depth.saturating_sub(1),
             b'0'..=b'9' | b'-' if self.depth <= MAX_DEPTH => {
-                (self.state, self.token.len) = (State::Number, 0);
+                self.state = State::Number;
+                self.token.len = 0;
                 self.token.extend(&[byte]);
             }
             _ => {}

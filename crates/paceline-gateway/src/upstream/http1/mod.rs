@@ -91,7 +91,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
             if let Some(Head { response, framing, decoder, stays_open }) =
                 head::take(section, &mut self.received, method)?
             {
-                (self.framing, self.decoder, self.stays_open) = (framing, decoder, stays_open);
+                self.framing = framing;
+                self.decoder = decoder;
+                self.stays_open = stays_open;
                 self.shrink_at_end();
                 return Poll::Ready(Ok(response));
             }

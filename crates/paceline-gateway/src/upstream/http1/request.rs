@@ -56,7 +56,8 @@ impl Writer {
             Some(length) if states_length => self.put_line(format_args!("content-length: {length}\r\n")),
             Some(_) => put(&[b"\r\n"]),
         }
-        (self.is_chunked, self.state) = (length.is_none(), State::Writing);
+        self.is_chunked = length.is_none();
+        self.state = State::Writing;
         self.body = (length != Some(0)).then_some(body);
     }
 

@@ -256,5 +256,8 @@ impl Session {
 fn is_due(last: &parking_lot::Mutex<Option<Instant>>) -> bool {
     let mut last = last.lock();
     let is_due = last.is_none_or(|last| last.elapsed() >= ERROR_LOG_INTERVAL);
-    is_due.then(|| *last = Some(Instant::now())).is_some()
+    if is_due {
+        *last = Some(Instant::now());
+    }
+    is_due
 }

@@ -150,9 +150,13 @@ impl Servers {
 
 impl Access {
     fn log_in(&self, server: ConnectionInfo) -> ConnectionInfo {
-        let login = server.redis_settings().clone();
-        let login = self.username.iter().fold(login, |login, name| login.set_username(name));
-        let login = self.password.iter().fold(login, |login, password| login.set_password(password));
+        let mut login = server.redis_settings().clone();
+        if let Some(name) = &self.username {
+            login = login.set_username(name);
+        }
+        if let Some(password) = &self.password {
+            login = login.set_password(password);
+        }
         server.set_redis_settings(login)
     }
 
@@ -172,15 +176,23 @@ impl Access {
         first: &ConnectionInfo,
         master: &str,
     ) -> Result<Deployment, RedisError> {
-        type Builder = SentinelClientBuilder;
         let addresses = all.iter().map(|sentinel| sentinel.addr().clone());
-        let (own, tls) = (first.redis_settings(), is_tls(first).then_some(TlsMode::Secure));
-        let mut builder = Builder::new(addresses, master, SentinelServerType::Master)?;
-        builder = own.username().into_iter().fold(builder, Builder::set_client_to_sentinel_username);
-        builder = own.password().into_iter().fold(builder, Builder::set_client_to_sentinel_password);
-        builder = self.username.into_iter().fold(builder, Builder::set_client_to_redis_username);
-        builder = self.password.into_iter().fold(builder, Builder::set_client_to_redis_password);
-        builder = tls.into_iter().fold(builder, Builder::set_client_to_redis_tls_mode);
+        let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?;
+        if let Some(name) = first.redis_settings().username() {
+            builder = builder.set_client_to_sentinel_username(name);
+        }
+        if let Some(password) = first.redis_settings().password() {
+            builder = builder.set_client_to_sentinel_password(password);
+        }
+        if let Some(name) = self.username {
+            builder = builder.set_client_to_redis_username(name);
+        }
+        if let Some(password) = self.password {
+            builder = builder.set_client_to_redis_password(password);
+        }
+        if is_tls(first) {
+            builder = builder.set_client_to_redis_tls_mode(TlsMode::Secure);
+        }
         if let Some(certificates) = self.certificates {
             builder = builder.set_client_to_sentinel_certificates(certificates.clone());
             builder = builder.set_client_to_redis_certificates(certificates);
@@ -191,8 +203,10 @@ impl Access {
     fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Deployment, RedisError> {
         let builder = ClusterClient::builder(nodes.into_iter().map(|node| self.log_in(node)));
         // Enough to follow a slot that has moved. After a failure, a new session does better than a late request.
-        let builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);
-        let builder = self.certificates.into_iter().fold(builder, |builder, ca| builder.certs(ca));
+        let mut builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);
+        if let Some(certificates) = self.certificates {
+            builder = builder.certs(certificates);
+        }
         builder.build().map(|client| Deployment::Cluster(Box::new(client)))
     }
 }

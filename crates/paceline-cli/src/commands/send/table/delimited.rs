@@ -61,12 +61,13 @@ impl Layout {
         let mut rest = below_header.peekable();
         std::iter::from_fn(move || {
             let record = rest.next()?;
-            Some(match rest.peek().is_none() && record.is_total() {
-                true => Err(format!(
+            Some(if rest.peek().is_none() && record.is_total() {
+                Err(format!(
                     "row {} looks like a total; remove it, or move it up if it is to be sent",
                     record.number
-                )),
-                false => self.row(record),
+                ))
+            } else {
+                self.row(record)
             })
         })
     }
