@@ -4,12 +4,42 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use paceline_core::config::Preset;
+use http::HeaderMap;
+use http::HeaderName;
+use http::HeaderValue;
+use libfuzzer_sys::fuzz_mutator;
+use libfuzzer_sys::fuzz_target;
+use paceline_core::rules::Preset;
 use paceline_core::rules::Rules;
-use paceline_core::signal::{preset_names, preset_text, read};
-use paceline_fuzz::{NOW, make_calls, new_ledger, rules};
+use paceline_core::signal::NOW;
+use paceline_core::signal::preset_names;
+use paceline_core::signal::preset_text;
+use paceline_core::signal::read;
+use paceline_fuzz::make_calls;
+use paceline_fuzz::new_ledger;
+use paceline_fuzz::rules;
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
+
 
 const STATUSES: [u16; 8] = [200, 202, 301, 400, 403, 418, 429, 503];
 

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use paceline_core::findings::{Evidence, History, Sample, find};
+use paceline_gateway::telemetry::findings::{Evidence, History, Sample, find};
 
 /// Soon after the hours of the seed.
 const NOW: u64 = 1_798_200_000;

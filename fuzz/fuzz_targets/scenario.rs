@@ -5,8 +5,11 @@
 
 use std::sync::LazyLock;
 
-use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use paceline_core::config::Config;
+use libfuzzer_sys::fuzz_mutator;
+use libfuzzer_sys::fuzz_target;
+use paceline_gateway::config::Config;
+
+
 
 #[path = "../../crates/paceline-cli/src/commands"]
 mod commands {

@@ -2,14 +2,38 @@
 
 #![no_main]
 
-use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use paceline_core::calendar::{Every, Schedule};
-use paceline_core::config::{Address, Upstream};
-use paceline_core::cost::StatedCost;
-use paceline_core::limit::Rate;
-use paceline_core::rules::Pattern;
-use paceline_core::units::{parse_duration, parse_share};
-use paceline_fuzz::NOW;
+
+
+
+
+
+
+
+
+
+
+use libfuzzer_sys::fuzz_mutator;
+use libfuzzer_sys::fuzz_target;
+use paceline_core::config::Address;
+use paceline_core::config::Pattern;
+use paceline_core::config::Upstream;
+use paceline_core::model::Every;
+use paceline_core::model::Rate;
+use paceline_core::model::Schedule;
+use paceline_core::model::StatedCost;
+use paceline_core::model::parse_duration;
+use paceline_core::model::parse_share;
+use paceline_core::signal::NOW;
+
+
+
+
+
+
+
+
+
+
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     paceline_fuzz::mutate(data, size, most, seed)

@@ -8,7 +8,7 @@ use paceline_core::config::Settings;
 use paceline_core::ledger::Ledger;
 use paceline_core::rules::{CallOptions, Request, Rules};
 use paceline_core::signal::Reading;
-use paceline_core::time::{Time, WallClock};
+use paceline_core::model::{Time, WallClock};
 
 pub const NOW: Timestamp = Timestamp::constant(1_790_234_880, 0);
 

@@ -19,7 +19,7 @@ mod traffic;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
 use paceline_stub::{Stub, Tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

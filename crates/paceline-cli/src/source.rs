@@ -3,11 +3,11 @@
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use paceline_core::config::{
-    Address, Config, Count, Given, Key, KeySource, Secret, Servers, Settings, StoreUrl, Upstream,
-};
-use paceline_core::limit::Rate;
+use paceline::host::Topology;
+use paceline_core::config::{Address, Count, Key, KeySource, Secret, Settings, StoreUrl, Upstream};
+use paceline_core::model::Rate;
 use paceline_gateway::DataFolder;
+use paceline_gateway::config::{Config, Given};
 
 use crate::variables;
 
@@ -187,8 +187,10 @@ pub fn read_file(path: &Path) -> Result<Config, String> {
         paths.extend(&mut redis.ca_file);
         secrets.extend(&mut redis.password);
         match &mut redis.servers {
-            Servers::One(url) => urls.push(url),
-            Servers::Sentinel { sentinels: several, .. } | Servers::Cluster(several) => urls.extend(several),
+            Topology::One(url) => urls.push(url),
+            Topology::Sentinel { sentinels: several, .. } | Topology::Cluster(several) => {
+                urls.extend(several)
+            }
         }
     }
     secrets.extend(urls.into_iter().filter_map(|url| match url {

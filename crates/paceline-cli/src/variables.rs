@@ -5,7 +5,9 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use paceline_core::config::{Given, Postgres, Redis, Secret, StoreUrl, Tls};
+use paceline::host::Redis;
+use paceline_core::config::{Secret, StoreUrl};
+use paceline_gateway::config::{Given, Postgres, Tls};
 
 pub const TOKEN: &str = "PACELINE_TOKEN";
 pub const ADMIN_TOKEN: &str = "PACELINE_ADMIN_TOKEN";

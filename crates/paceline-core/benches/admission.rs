@@ -9,10 +9,10 @@ use std::time::Instant;
 use http::Method;
 use paceline_core::config::Settings;
 use paceline_core::ledger::Ledger;
+use paceline_core::model::{Span, Time, WallClock};
 use paceline_core::rules::{CallOptions, Request, Rules};
 use paceline_core::scheduler::{Scheduler, Waiter};
 use paceline_core::signal::Reading;
-use paceline_core::time::{Span, Time, WallClock};
 
 const ADMISSIONS: u32 = 300_000;
 

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::config::Upstream;
-use crate::cost::Cost;
 use crate::fleet::{Node, NodeId, RemoteGrant};
-use crate::id::AccountId;
-use crate::ledger::{Claim, Clearance, Grant, Ledger, MIN_MARGIN, MayWait};
+use crate::ledger::{Clearance, Grant, Ledger, MayWait};
+use crate::limit::MIN_MARGIN;
 use crate::local::LocalAdmission;
-use crate::rules::{Lane, Rules};
+use crate::model::{AccountId, Claim, Cost, Lane, Span, Time, WallClock};
+use crate::rules::Rules;
 use crate::scheduler::{Denial, Scheduler, Ticket, Waiter, Why};
 use crate::signal::Reading;
-use crate::time::{Span, Time, WallClock};
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each provider, and most are on their own")]

@@ -5,29 +5,20 @@
 //! 1. [`rules::Rules::classify`] finds its account, limits, lane, cost and safety.
 //! 2. The [`scheduler::Scheduler`] holds it until the [`ledger::Ledger`] grants all its limits together.
 //! 3. [`signal::read`] reads the answer, and the ledger is told.
-//! 4. [`call::Call`] decides, by [`retry::decide`], what follows.
+//! 4. [`retry::Attempts`] decides, by [`retry::decide`], what follows.
 //!
 //! This crate serves the other Paceline crates and promises no stable API.
 
 pub mod admission;
 pub mod breaker;
-pub mod calendar;
-pub mod call;
 pub mod config;
-pub mod cost;
-pub mod findings;
 pub mod fleet;
-mod id;
 pub mod ledger;
-pub mod limit;
+mod limit;
 mod local;
+pub mod model;
 pub mod retry;
 pub mod rules;
 mod saved_number;
 pub mod scheduler;
 pub mod signal;
-pub mod stored;
-pub mod time;
-pub mod units;
-
-pub use id::{AccountId, Id};

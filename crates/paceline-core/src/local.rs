@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::cost::Cost;
-use crate::id::AccountId;
 use crate::ledger::{Clearance, Grant, Ledger, MayWait};
-use crate::rules::LimitSet;
+use crate::model::{AccountId, Cost, LimitSet, Time};
 use crate::scheduler::Scheduler;
 use crate::signal::Reading;
-use crate::time::Time;
 
 #[derive(Debug)]
 pub struct LocalAdmission {

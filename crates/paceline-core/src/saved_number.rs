@@ -5,8 +5,6 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Deserializer};
 
-use crate::time::Time;
-
 /// Above anything that is really counted, and far enough from the type's end that sums cannot overflow.
 const MAX: u64 = 1 << 52;
 const MAX_SMALL: u32 = 1 << 24;
@@ -23,8 +21,10 @@ pub(crate) fn divisor<'de, D: Deserializer<'de>>(saved: D) -> Result<u64, D::Err
     Ok(NonZeroU64::deserialize(saved)?.get().min(MAX))
 }
 
-pub(crate) fn timed_counts<'de, D: Deserializer<'de>>(saved: D) -> Result<VecDeque<(Time, u64)>, D::Error> {
-    let mut counts = VecDeque::<(Time, u64)>::deserialize(saved)?;
+pub(crate) fn timed_counts<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    saved: D,
+) -> Result<VecDeque<(T, u64)>, D::Error> {
+    let mut counts = VecDeque::<(T, u64)>::deserialize(saved)?;
     counts.iter_mut().for_each(|(_, count)| *count = MAX.min(*count));
     Ok(counts)
 }

@@ -8,9 +8,10 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::header::{HOST, ORIGIN};
 use http::{HeaderMap, HeaderName};
 use paceline::host::read_secret;
-use paceline_core::config::{Caller, Config, KeyHeader, Secret};
+use paceline_core::config::{KeyHeader, Secret};
 use sha2::{Digest, Sha256};
 
+use crate::config::{Caller, Config};
 use crate::problem::{Code, Problem};
 
 const TOKEN: HeaderName = HeaderName::from_static("paceline-token");

@@ -6,6 +6,7 @@
 mod admin;
 mod api;
 mod auth;
+pub mod config;
 mod jobs;
 #[cfg(test)]
 mod jumble;
@@ -19,7 +20,7 @@ mod registry;
 mod rewrite;
 mod server;
 mod socket;
-mod telemetry;
+pub mod telemetry;
 mod tls;
 mod upstream;
 

@@ -2,7 +2,8 @@
 
 mod answer;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,8 +17,8 @@ use oauth2::{
     RequestTokenError, Scope, StandardRevocableToken, TokenResponse, TokenUrl,
 };
 use paceline::host::{Issued, Issuer, read_secret};
-use paceline_core::AccountId;
 use paceline_core::config::{ClientAuth, OAuth};
+use paceline_core::model::AccountId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 

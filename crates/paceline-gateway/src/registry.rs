@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use paceline::Limiter;
-use paceline::host::Setup;
-use paceline_core::AccountId;
-use paceline_core::config::{self, Caller, Config, Redis, Upstream, WhenLost};
+use paceline::host::{Redis, Setup, WhenLost};
+use paceline_core::config::{KeySource, Upstream};
+use paceline_core::model::AccountId;
 
 use crate::auth::Auth;
+use crate::config;
+use crate::config::{Caller, Config};
 use crate::jobs::Webhook;
 use crate::listener::ConnectionSettings;
 use crate::oauth::TokenClient;
@@ -147,7 +149,7 @@ impl Prepared {
     ) -> Result<(), String> {
         let config::Provider { name, upstream, rules, .. } = provider;
         let needs_tls =
-            upstream.tls || rules.keys.iter().any(|key| matches!(key.source, config::KeySource::OAuth(_)));
+            upstream.tls || rules.keys.iter().any(|key| matches!(key.source, KeySource::OAuth(_)));
         let connector = Connector::new(needs_tls, rules.ca_file.as_deref(), rules.connect_timeout)?;
         let kept = running.map(|running| &running.pool).filter(|pool| pool.connector().is_like(&connector));
         let pool = kept.cloned().unwrap_or_else(|| Pool::new(connector));

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-use paceline_core::config::{Config, Postgres, Redis};
+use paceline::host::Redis;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::config::{Config, Postgres};
 use crate::jobs::{JobSender, JobService};
 use crate::listener::{CallerBody, ConnectionLimit, Connections, Cores, Handler, Listener};
 use crate::metrics::spans;
-use crate::proxy::{self, Answer, Budget, ListenerKind};
+use crate::proxy;
+use crate::proxy::{Answer, Budget, ListenerKind};
 use crate::registry::{DataFolder, Registry};
 
 /// Waiting calls get this long to be sent after a stop is asked for, and calls in flight until

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use paceline_core::config::Tls;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
+
+use crate::config::Tls;
 
 pub(crate) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, String> {
     let (chain, key_file) = (read_certificates("tls.cert", &tls.cert)?, tls.key.display());

@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use paceline_core::{AccountId, stored};
+use paceline_core::model::AccountId;
+use paceline_core::retry;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
@@ -231,7 +232,7 @@ pub struct Doubt {
 }
 
 impl Progress {
-    pub fn from_call(call: stored::Progress, now: Timestamp) -> Self {
+    pub fn from_call(call: retry::Progress, now: Timestamp) -> Self {
         let since = |age| now.checked_sub(age).unwrap_or(Timestamp::MIN);
         Self {
             attempts: call.attempts,
@@ -240,9 +241,9 @@ impl Progress {
         }
     }
 
-    pub fn for_call(self, ready_since: Timestamp, now: Timestamp) -> stored::Progress {
+    pub fn for_call(self, ready_since: Timestamp, now: Timestamp) -> retry::Progress {
         let age = |since| now.duration_since(since).try_into().unwrap_or_default();
-        stored::Progress {
+        retry::Progress {
             attempts: self.attempts,
             doubt: self.doubt.map(|doubt| (age(doubt.since), doubt.account)),
             trying_for: self.trying_since.map(age),

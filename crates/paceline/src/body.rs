@@ -10,7 +10,7 @@ use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use paceline_core::units::Seconds;
+use paceline_core::model::Seconds;
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use crate::call::Call;

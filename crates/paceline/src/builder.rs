@@ -97,7 +97,7 @@ impl Builder {
 
     #[doc(hidden)]
     #[cfg(feature = "redis")]
-    pub fn redis_settings(mut self, settings: Option<paceline_core::config::Redis>) -> Self {
+    pub fn redis_settings(mut self, settings: Option<crate::engine::Redis>) -> Self {
         self.start.redis = settings;
         self
     }
@@ -122,7 +122,7 @@ impl Builder {
         };
         let mut settings = Settings::parse(&self.toml).map_err(|error| BuildError(error.to_string()))?;
         for limit in &self.limits {
-            let rate: paceline_core::limit::Rate = limit.parse().map_err(BuildError)?;
+            let rate: paceline_core::model::Rate = limit.parse().map_err(BuildError)?;
             settings.limits.get_or_insert_default().push(rate.into());
         }
         if let Some(name) = &self.preset {

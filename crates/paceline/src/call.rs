@@ -4,15 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::call as progress;
-use paceline_core::config::Caller;
-use paceline_core::retry::{self, Decision, Ending, Safety};
+use paceline_core::model::{AccountId, Id, Seconds, Span, Time};
+use paceline_core::retry;
+use paceline_core::retry::{AttemptFacts, Attempts, Decision, Ending, Progress, Safety};
 use paceline_core::rules::{Classified, ClassifyError, Request};
 use paceline_core::signal::Reading;
-use paceline_core::stored::Progress;
-use paceline_core::time::{Span, Time};
-use paceline_core::units::Seconds;
-use paceline_core::{AccountId, Id};
 
 use crate::credentials::Credentials;
 use crate::engine::{Attempt, Engine, Rejection, Setup, Turn};
@@ -26,14 +22,14 @@ pub(crate) struct Call {
     pub engine: Arc<Engine>,
     pub setup: Arc<Setup>,
     pub classified: Classified,
-    pub progress: progress::Call,
+    pub progress: Attempts,
     /// The memory that it holds while it waits.
     pub bytes: usize,
     pub credentials: Credentials,
     /// Whose breaker it concerns.
     pub host: Id,
     pub probe: Option<Box<ProbeTurn>>,
-    caller: Option<Arc<Caller>>,
+    caller: Option<Arc<str>>,
     seq: Option<u64>,
     waited: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
@@ -60,7 +56,7 @@ impl Call {
         let mut call = Self {
             caller: options.caller.clone(),
             engine: Arc::clone(engine),
-            progress: progress::Call::new(classified.safety, deadline),
+            progress: Attempts::new(classified.safety, deadline),
             setup,
             classified,
             bytes: 0,
@@ -209,15 +205,8 @@ impl Call {
             let change = evidence.tell(&mut state.breakers, sent, now);
             let random = if keeps_place { 0.0 } else { state.random.f64() };
             let is_down = change.is_down;
-            let facts = progress::Attempt {
-                sent,
-                ending,
-                was_redirected,
-                repeatable,
-                other_account,
-                is_down,
-                random,
-            };
+            let facts =
+                AttemptFacts { sent, ending, was_redirected, repeatable, other_account, is_down, random };
             (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), change, now - sent, now)
         });
         self.announce(&change);
@@ -253,7 +242,7 @@ impl Call {
     fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
         if let Some(observer) = &self.engine.observer {
             let (account, caller, lane) =
-                (attempt.account, self.caller.as_ref().map(|it| &*it.name), self.classified.claim.lane);
+                (attempt.account, self.caller.as_deref(), self.classified.claim.lane);
             observer.attempted(&Attempted { account, caller, lane, ending, took: took.into(), decision });
         }
     }

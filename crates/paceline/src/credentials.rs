@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Uri};
-use paceline_core::AccountId;
+use paceline_core::model::AccountId;
 use paceline_core::retry::{Basis, Decision, Ending, Outcome, Reason, Safety};
 use paceline_core::signal::{Cause, Reading};
 

@@ -129,14 +129,15 @@ pub use permit::{Completion, Permit};
 pub use report::{Outcome, Report};
 pub use send::Transport;
 
+
 /// What Paceline's own gateway needs to run a limiter from its configuration. Not a stable API.
 #[doc(hidden)]
 pub mod host {
-    pub use paceline_core::stored::Progress;
+    pub use paceline_core::retry::Progress;
 
-    #[cfg(feature = "redis")]
-    pub use crate::engine::check_redis;
     pub use crate::engine::{Bottleneck, Proceed, Setup, Status};
+    #[cfg(feature = "redis")]
+    pub use crate::engine::{Redis, Topology, WhenLost, check_redis};
     pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret, read_url};
     pub use crate::observe::{Attempted, Observer};
 }

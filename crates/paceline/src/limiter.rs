@@ -56,7 +56,7 @@ impl Limiter {
 
     /// A configured account's name, or the start of a hash.
     #[doc(hidden)]
-    pub fn account_name(&self, account: paceline_core::AccountId) -> String {
+    pub fn account_name(&self, account: paceline_core::model::AccountId) -> String {
         self.engine.account_name(account)
     }
 

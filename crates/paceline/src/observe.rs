@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use paceline_core::AccountId;
 use paceline_core::ledger::Notice;
+use paceline_core::model::{AccountId, Lane};
 use paceline_core::retry::{Decision, Ending};
-use paceline_core::rules::Lane;
 
 /// Called on the path of every call, outside the limiter's lock, so it must be quick.
 pub trait Observer: Send + Sync {

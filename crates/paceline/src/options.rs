@@ -4,11 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::Id;
-use paceline_core::config::Caller;
-use paceline_core::cost::Unit;
+use paceline_core::model::{Id, Unit};
+use paceline_core::retry::Progress;
 use paceline_core::rules::CallOptions;
-use paceline_core::stored::Progress;
 
 type Text = Cow<'static, str>;
 
@@ -27,7 +25,8 @@ pub struct Options {
     customer: Option<Text>,
     tenant: Option<Text>,
     pub(crate) deadline: Option<Duration>,
-    pub(crate) caller: Option<Arc<Caller>>,
+    max_priority: Option<Text>,
+    pub(crate) caller: Option<Arc<str>>,
     /// With `keep_trying`.
     pub(crate) durable: Option<(Progress, Duration)>,
 }
@@ -70,8 +69,13 @@ impl Options {
     }
 
     #[doc(hidden)]
-    pub fn caller(self, caller: Option<Arc<Caller>>) -> Self {
-        Self { caller, ..self }
+    pub fn caller(self, name: Arc<str>, priority: Option<String>, max_priority: Option<String>) -> Self {
+        Self {
+            caller: Some(name),
+            default_priority: priority.map(Into::into),
+            max_priority: max_priority.map(Into::into),
+            ..self
+        }
     }
 
     /// For a call that is kept elsewhere between its attempts. It goes on from `progress`, and where
@@ -87,7 +91,7 @@ impl Options {
     }
 
     #[doc(hidden)]
-    pub fn stated_cost(self, cost: paceline_core::cost::StatedCost) -> Self {
+    pub fn stated_cost(self, cost: paceline_core::model::StatedCost) -> Self {
         Self { cost: cost.0, ..self }
     }
 
@@ -97,11 +101,10 @@ impl Options {
     }
 
     pub(crate) fn call_options(&self) -> CallOptions<'_> {
-        let caller = self.caller.as_deref();
         CallOptions {
             priority: self.priority.as_deref(),
-            default_priority: self.default_priority.as_deref().or_else(|| caller?.priority.as_deref()),
-            max_priority: caller.and_then(|caller| caller.max_priority.as_deref()),
+            default_priority: self.default_priority.as_deref(),
+            max_priority: self.max_priority.as_deref(),
             cost: &self.cost,
             account: self.account.as_deref(),
             customer: self.customer.as_deref(),

@@ -3,13 +3,9 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use paceline_core::Id;
 use paceline_core::breaker::{Breakers, Change, Failure, Fault, Passage, Probe, Target, Waiter};
-use paceline_core::call;
-use paceline_core::ledger::Claim;
-use paceline_core::retry::Ending;
-use paceline_core::time::{Span, Time};
-use paceline_core::units::Seconds;
+use paceline_core::model::{Claim, Id, Seconds, Span, Time};
+use paceline_core::retry::{Attempts, Ending};
 use tokio::time::timeout_at;
 
 use crate::call::Call;
@@ -60,7 +56,7 @@ pub(crate) struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     /// It comes before the call's progress counts the attempt.
-    pub fn of(host: Id, claim: &'a Claim, call: &call::Call, attempt: &Attempt, ending: Ending<'_>) -> Self {
+    pub fn of(host: Id, claim: &'a Claim, call: &Attempts, attempt: &Attempt, ending: Ending<'_>) -> Self {
         let fault = Fault::of(ending);
         let is_void = fault.is_some() && (attempt.failed_locally || attempt.was_redirected);
         let target = Target { claim, is_safe: call.is_safe_to_repeat() };

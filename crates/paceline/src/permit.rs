@@ -102,7 +102,7 @@ impl Permit {
     }
 
     #[doc(hidden)]
-    pub fn account(&self) -> paceline_core::AccountId {
+    pub fn account(&self) -> paceline_core::model::AccountId {
         self.attempt.account
     }
 

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use paceline_core::retry::{self, Reason};
-use paceline_core::stored::Progress;
+use paceline_core::retry::{self, Progress, Reason};
 
 /// What became of a call, or of its latest attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

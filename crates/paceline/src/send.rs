@@ -7,9 +7,9 @@ use std::task::Poll;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Response, response};
+use paceline_core::model::Seconds;
 use paceline_core::retry::{self, Decision, Ending};
 use paceline_core::rules::{Classified, Request};
-use paceline_core::units::Seconds;
 use tokio::time::timeout;
 
 use crate::body::{Body, Peeked};

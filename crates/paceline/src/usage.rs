@@ -1,7 +1,7 @@
 //! What a call really cost, from the usage that its answer reports.
 
 use http::HeaderMap;
-use paceline_core::cost::{Cost, Unit};
+use paceline_core::model::{Cost, Unit};
 use paceline_core::signal::UsageScanner;
 
 use crate::decode::{Bounded, Decoder};

@@ -4,9 +4,9 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use paceline_core::config::{Config, Provider, WhenLost};
-use paceline_core::limit::{Limit, Shape};
-use paceline_core::units::Seconds;
+use paceline::host::WhenLost;
+use paceline_core::model::{Limit, Seconds, Shape};
+use paceline_gateway::config::{Config, Provider};
 use serde_json::{Value, json};
 
 use crate::Failure;

@@ -9,17 +9,17 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use paceline_core::config::Config;
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
+use paceline_gateway::config::Config;
 use paceline_gateway::{DataFolder, Gateway, StartError};
+use shop::{LIMIT, LOST_EVERY, Shop};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
+use workers::{ATTEMPTS, CALLS, CHECKS, Crew, ORDERS, PRODUCTS, SYNC_WORKERS};
 
 use super::simulate::text::brief;
 use super::stub::{say, stop_signal};
 use crate::Failure;
-use shop::{LIMIT, LOST_EVERY, Shop};
-use workers::{ATTEMPTS, CALLS, CHECKS, Crew, ORDERS, PRODUCTS, SYNC_WORKERS};
 
 const DEFAULT_SHOP_PORT: u16 = 8499;
 /// Calls that have not ended by then count as not done.

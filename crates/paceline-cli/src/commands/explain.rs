@@ -4,13 +4,14 @@ mod explanation;
 mod json;
 mod text;
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use paceline_core::config::Preset;
+use paceline_core::rules::Preset;
 use paceline_core::signal::Paste;
 
 use self::explanation::Explanation;

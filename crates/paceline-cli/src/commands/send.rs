@@ -15,6 +15,7 @@ mod results;
 mod runner;
 mod sender;
 mod table;
+mod tally;
 mod template;
 
 use std::io::Write;
@@ -22,20 +23,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::units::{Seconds, parse_duration};
+use paceline_core::model::{Seconds, parse_duration};
 use paceline_gateway::Embedded;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::batch::{Batch, Recipe, digest};
 use self::destination::{Destination, Mode, gateway_address};
-use self::progress::{Progress, Tally, clock_time};
+use self::progress::{Progress, clock_time};
 use self::record::{Index, Record, Start};
 use self::relay::Relay;
 use self::results::{Format, Results};
 use self::runner::Runner;
 use self::sender::RowSender;
 use self::table::Table;
+use self::tally::Tally;
 use crate::Failure;
 use crate::client::BaseUrl;
 use crate::log::Logging;

@@ -1,6 +1,6 @@
 //! `paceline serve`: runs the gateway until it is told to stop.
 
-use paceline_core::config::Config;
+use paceline_gateway::config::Config;
 use paceline_gateway::{Gateway, StartError};
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -17,9 +17,10 @@ mod work;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use scenario::Scenario;
+
 use crate::Failure;
 use crate::source::{self, DEFAULT_FILE};
-use scenario::Scenario;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,17 +3,18 @@
 pub(super) mod notation;
 mod script;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderName;
+use notation::{Algorithm, Rate};
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
-use notation::{Algorithm, Rate};
 
 #[derive(clap::Args)]
 pub struct Args {

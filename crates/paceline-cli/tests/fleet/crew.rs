@@ -3,7 +3,8 @@
 #![allow(dead_code, reason = "the tests and the benchmark each use a part")]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::JoinSet;
 

@@ -20,10 +20,8 @@ use self::outage::Outage;
 pub use self::outage::{Probe, Waiter};
 use self::ramp::Ramp;
 pub use self::set::{Breakers, Change};
-use crate::id::Id;
-use crate::ledger::Claim;
-use crate::retry::{Ending, RetryPolicy};
-use crate::time::{Span, Time};
+use crate::model::{Claim, Id, Span, Time};
+use crate::retry::{Ending, RetryPolicy, is_server_fault};
 
 /// It opens after this many failures in a row, among this many calls.
 const FAILURES_TO_OPEN: u32 = 5;
@@ -46,15 +44,10 @@ impl Fault {
             Ending::NotSent => Some(Self::NoConnection),
             Ending::Unknown => Some(Self::NoAnswer),
             Ending::Answered(reading) => {
-                let is_fault = Self::is_status(reading.status) && reading.throttle.is_none();
+                let is_fault = is_server_fault(reading.status) && reading.throttle.is_none();
                 is_fault.then_some(Self::Status(reading.status))
             }
         }
-    }
-
-    /// 501 and 505 reject the request, as a 4xx does.
-    pub(crate) fn is_status(status: u16) -> bool {
-        status >= 500 && !matches!(status, 501 | 505)
     }
 
     pub fn kind(self) -> &'static str {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::Fault;
+use crate::model::{Span, Time};
 use crate::retry::RetryPolicy;
-use crate::time::{Span, Time};
 
 /// No two probes are further apart, even if the first gets no answer. A second is left for sending.
 pub(super) const LONGEST_INTERVAL: Span = Span::secs(29);

@@ -1,7 +1,7 @@
 //! Lets stored work start small, so that a backlog does not run into an outage all at once.
 
 use super::outage::{FIRST_UNSAFE_INTERVAL, LONGEST_INTERVAL};
-use crate::time::{Span, Time};
+use crate::model::{Span, Time};
 
 /// Enough to show an outage, if they all fail.
 const FIRST: u32 = super::FAILURES_TO_OPEN;

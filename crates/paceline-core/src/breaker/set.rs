@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use foldhash::fast::FixedState;
 
 use super::{Breaker, Down, Failure, Fault, REMEMBERED_FOR, Target};
-use crate::id::Id;
-use crate::time::{Span, Time};
+use crate::model::{Id, Span, Time};
 
 /// Past this many, only stored work makes a breaker, and that is bounded by the jobs in memory.
 const MAX: usize = 10_000;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use toml::Spanned;
+
 /// It never quotes the line, which could hold a secret that was pasted in by mistake.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
@@ -87,4 +89,12 @@ pub(crate) fn closest<'a>(written: &str, names: impl Iterator<Item = &'a str>) -
         .filter(|(likeness, _)| *likeness > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
+}
+
+/// A cause, and where in the file it lies.
+pub type Flaw = (Option<Range<usize>>, String);
+
+/// A value that has no line.
+pub fn unwritten<T>(value: T) -> Spanned<T> {
+    Spanned::new(0..0, value)
 }

@@ -7,7 +7,8 @@ use http::{HeaderName, HeaderValue, Uri};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::values::{Header, Period, Written, deserialize_as_written};
+use super::values::{Header, Period, Written};
+use crate::deserialize_as_written;
 
 deserialize_as_written!(Secret, Key, KeyHeader, AccountFrom);
 
@@ -38,7 +39,7 @@ impl Secret {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct SecretTable {
+pub struct SecretTable {
     env: Option<String>,
     file: Option<PathBuf>,
 }
@@ -110,7 +111,7 @@ impl KeySource {
             KeySource::Command { program, .. } => {
                 // Arguments may be secret, but they are what tells two such keys apart.
                 let name = program.first().map_or("", String::as_str);
-                format!("command:{name}{}", crate::AccountId::of(program.join("\0")))
+                format!("command:{name}{}", crate::model::AccountId::of(program.join("\0")))
             }
             KeySource::OAuth(OAuth { client_id, refresh_token: Some(token), .. }) => {
                 format!("oauth:{client_id}:{}", secret(token))
@@ -135,7 +136,7 @@ impl Key {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct KeyTable {
+pub struct KeyTable {
     env: Option<String>,
     file: Option<PathBuf>,
     command: Option<Vec<String>>,

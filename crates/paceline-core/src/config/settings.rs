@@ -6,16 +6,12 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::jobs::DuplicateCheck;
+use super::duplicate_check::DuplicateCheck;
 use super::keys::{AccountFrom, Key, KeyHeader};
+use super::pattern::Pattern;
 use super::upstream::Upstream;
-use super::values::{
-    Address, Count, ErrorStatus, Header, LaneSettings, Period, Share, Size, Timeout, Written,
-    deserialize_as_written,
-};
-use crate::cost::StatedCost;
-use crate::limit::Limit;
-use crate::rules::{Estimate, Pattern};
+use super::values::{Address, Count, ErrorStatus, Header, LaneSettings, Percent, Period, Size, Timeout};
+use crate::model::{Limit, StatedCost};
 use crate::signal::Dialect;
 
 /// Declares the table, and `over`, which lets each key that is set hide the same key of a preset.
@@ -40,7 +36,7 @@ macro_rules! layered {
     };
 }
 
-pub(super) trait Layer {
+pub(crate) trait Layer {
     fn over(self, below: Self) -> Self;
 }
 
@@ -53,7 +49,7 @@ layered! {
         limits: Vec<Limit>,
         initial_limits: Vec<Limit>,
         concurrency: Count,
-        headroom: Spanned<Share>,
+        headroom: Spanned<Percent>,
         arrival_margin: Period,
         idempotency: Idempotency,
         keys: Vec<Key>,
@@ -87,7 +83,7 @@ layered! {
         attempts: Count,
         base: Period,
         cap: Period,
-        jitter: Share,
+        jitter: Percent,
         statuses: Vec<ErrorStatus>,
     }
 }
@@ -135,13 +131,10 @@ pub struct RouteSettings {
     pub duplicate_check: Option<DuplicateCheck>,
 }
 
-impl Written for Pattern {
-    const EXPECTED: &'static str = "methods and a path, such as \"POST|PUT /orders/{id}/**\"";
-    type Table = serde::de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
+/// A cost that is guessed before a call and settled from its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Estimate {
+    Tokens,
+    Points,
 }
-
-deserialize_as_written!(Pattern);

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::keys::{Secret, SecretTable};
-use super::values::{Written, deserialize_as_written};
+use super::values::Written;
+use crate::deserialize_as_written;
 
 deserialize_as_written!(StoreUrl);
 

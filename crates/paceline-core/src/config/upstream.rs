@@ -6,7 +6,8 @@ use http::Uri;
 use http::uri::Authority;
 use serde::de::IgnoredAny;
 
-use super::values::{Written, deserialize_as_written};
+use super::values::Written;
+use crate::deserialize_as_written;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {

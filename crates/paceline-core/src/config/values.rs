@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use http::HeaderName;
 use serde::Deserialize;
-use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
 
-use crate::calendar::Schedule;
-use crate::cost::{Cost, StatedCost, Unit};
-use crate::limit::{Limit, Rate, Shape};
-use crate::units::{parse_duration, parse_share, split_where};
+use crate::model::{
+    Cost, Limit, Rate, Schedule, Shape, StatedCost, Unit, parse_duration, parse_share, split_where,
+};
 
 /// A value with a short form, as text or a number, and perhaps a long form, as a table.
 ///
 /// An untagged enum would do the same, but it loses the line and the cause of an error.
-pub(super) trait Written: Sized {
+pub trait Written: Sized {
     const EXPECTED: &'static str;
     type Table: de::DeserializeOwned;
 
@@ -30,7 +30,7 @@ pub(super) trait Written: Sized {
     }
 }
 
-pub(super) struct WrittenVisitor<T>(pub PhantomData<T>);
+pub struct WrittenVisitor<T>(pub PhantomData<T>);
 
 impl<'de, T: Written> Visitor<'de> for WrittenVisitor<T> {
     type Value = T;
@@ -52,22 +52,22 @@ impl<'de, T: Written> Visitor<'de> for WrittenVisitor<T> {
     }
 }
 
+#[macro_export]
 macro_rules! deserialize_as_written {
     ($($name:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any($crate::config::values::WrittenVisitor(std::marker::PhantomData))
+                deserializer.deserialize_any($crate::config::WrittenVisitor(std::marker::PhantomData))
             }
         }
     )*};
 }
-pub(super) use deserialize_as_written;
 
 deserialize_as_written!(
     Period,
     Timeout,
     HostName,
-    Share,
+    Percent,
     Size,
     Address,
     Header,
@@ -132,9 +132,9 @@ impl Written for HostName {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Share(pub f64);
+pub struct Percent(pub f64);
 
-impl Written for Share {
+impl Written for Percent {
     const EXPECTED: &'static str = "a share, such as \"5%\"";
     type Table = de::IgnoredAny;
 
@@ -217,7 +217,7 @@ impl Written for WrittenRate {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct LimitTable {
+pub struct LimitTable {
     rate: WrittenRate,
     pace: Option<Pace>,
     burst: Option<Count>,
@@ -309,14 +309,14 @@ impl Written for Count {
 #[derive(Clone, Copy, Debug)]
 pub struct LaneSettings {
     pub weight: Option<Count>,
-    pub reserve: Option<Share>,
+    pub reserve: Option<Percent>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct LaneTable {
+pub struct LaneTable {
     weight: Option<Count>,
-    reserve: Option<Share>,
+    reserve: Option<Percent>,
 }
 
 impl Written for LaneSettings {

@@ -6,12 +6,9 @@ use foldhash::fast::FixedState;
 
 use super::message::{Command, Reply};
 use super::timeline::Timeline;
-use crate::cost::Cost;
-use crate::id::AccountId;
-use crate::ledger::Claim;
-use crate::rules::{Lane, Rules};
+use crate::model::{AccountId, Claim, Cost, Lane, Span, Time};
+use crate::rules::Rules;
 use crate::scheduler::{Bounds, Denial, QueueDepth, Ticket, Waiter};
-use crate::time::{Span, Time};
 
 /// A grant that took this much longer than usual to come is given back: the least arrival margin
 /// would not cover it.

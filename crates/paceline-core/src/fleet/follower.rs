@@ -2,8 +2,8 @@
 
 use super::message::{Command, FollowerUpdate, JoinRequest, LeaderUpdate, Message, Session};
 use super::{FALLBACK_DELAY, NodeId};
+use crate::model::Time;
 use crate::scheduler::Why;
-use crate::time::Time;
 
 #[derive(Debug)]
 pub(super) struct Follower {

@@ -10,9 +10,8 @@ use super::message::{Command, FollowerUpdate, JoinRequest, Message, NodeConfig, 
 use super::roster::{MAX_MEMBERS, Roster};
 use super::server::GrantServer;
 use super::{FleetError, LIVENESS_TIMEOUT, NodeId, SLOT_LEASE};
-use crate::ledger::Portion;
-use crate::rules::LimitSet;
-use crate::time::{Span, Time};
+use crate::limit::Portion;
+use crate::model::{LimitSet, Span, Time};
 
 /// A leader that is left nothing by silent members waits this long for one of them.
 const WAIT_FOR_SHARE_HOLDERS: Span = Span::secs(3);

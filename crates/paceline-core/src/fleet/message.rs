@@ -5,16 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FleetError, NodeId};
-use crate::cost::Cost;
-use crate::id::AccountId;
-use crate::ledger::Claim;
-use crate::rules::LimitSet;
+use super::{FleetError, NodeId, PROTOCOL};
+use crate::model::{AccountId, Claim, Cost, LimitSet, Span, Time};
 use crate::scheduler::{Denial, Why};
 use crate::signal::Reading;
-use crate::time::{Span, Time};
-
-pub(super) const PROTOCOL: u8 = 1;
 
 /// When its `Hello` was sent, on the follower's own clock.
 pub(super) type Session = Time;

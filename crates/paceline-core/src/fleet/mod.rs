@@ -21,11 +21,14 @@ mod timeline;
 pub use self::calls::RemoteGrant;
 pub use self::node::{FleetStatus, Mode, Node};
 pub use self::request::{FleetError, LeaseAction, Save, StoreRequest, StoreResponse};
-use crate::time::Span;
+use crate::model::Span;
 
 /// One run of one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct NodeId(pub u64);
+
+/// The version of the messages between nodes.
+const PROTOCOL: u8 = 1;
 
 /// How often the leader writes to every node.
 const HEARTBEAT_INTERVAL: Span = Span::millis(200);

@@ -15,13 +15,11 @@ use super::message::{Command, NodeConfig, Reply};
 use super::roster::Roster;
 use super::server::GrantServer;
 use super::timeline::Timeline;
-use crate::cost::Cost;
-use crate::id::AccountId;
-use crate::ledger::{Claim, Clearance, Ledger, MayWait, Scopes, refusal_in};
+use crate::ledger::{Clearance, Ledger, MayWait, refusal_in};
+use crate::model::{AccountId, Claim, Cost, LimitSet, Scopes, Span, Time};
 use crate::rules::Rules;
 use crate::scheduler::{Denial, Ticket, Waiter};
 use crate::signal::Reading;
-use crate::time::{Span, Time};
 
 /// How late a silence may be noticed. The leases differ by much more.
 const TIMEOUT_CHECK_INTERVAL: Span = Span::millis(25);
@@ -264,8 +262,7 @@ impl Node {
     fn retune_copy(&mut self, shared_now: Time) {
         // The fleet's limits keep their order, by which the leader names them.
         let fleet = (!self.roster.members.is_empty()).then_some(&self.roster.limit_set);
-        let mut limit_set =
-            crate::rules::LimitSet { groups: BTreeMap::new(), ..self.config.limit_set.clone() };
+        let mut limit_set = LimitSet { groups: BTreeMap::new(), ..self.config.limit_set.clone() };
         fleet.into_iter().chain([&self.config.limit_set]).for_each(|other| limit_set.tighten(other));
         if limit_set != **self.server.local.ledger.limit_set() {
             self.server.local.retune(Arc::new(limit_set), shared_now);

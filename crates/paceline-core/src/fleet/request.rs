@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::NodeId;
-use super::message::PROTOCOL;
+use super::{NodeId, PROTOCOL};
 use crate::ledger::Unreadable;
 
 #[derive(Debug, Default)]

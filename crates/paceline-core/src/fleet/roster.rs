@@ -8,9 +8,8 @@ use std::num::NonZeroU16;
 use serde::{Deserialize, Serialize};
 
 use super::{FleetError, NodeId, SLOT_LEASE};
-use crate::ledger::{Portion, ShareIndex};
-use crate::rules::LimitSet;
-use crate::time::{Span, Time};
+use crate::limit::{Portion, ShareIndex};
+use crate::model::{LimitSet, Span, Time};
 
 const FORMAT: u32 = 1;
 /// Past this, a node that applies is not answered.

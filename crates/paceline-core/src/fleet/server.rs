@@ -9,8 +9,8 @@ use super::NodeId;
 use super::message::{Command, Reply};
 use crate::ledger::{Clearance, Grant, Ledger, MayWait};
 use crate::local::LocalAdmission;
+use crate::model::Time;
 use crate::scheduler::{Answer, Bounds, Denial, Scheduler, Ticket, Waiter};
-use crate::time::Time;
 
 #[derive(Debug)]
 pub(super) struct GrantServer {

@@ -1,6 +1,6 @@
 //! Where this process's clock stands against the ledger's, which all nodes share.
 
-use crate::time::{Span, Time};
+use crate::model::{Span, Time};
 
 /// Clocks drift, so what a message showed is kept for only once or twice this long.
 const REMEMBERED: Span = Span::secs(2);

@@ -8,15 +8,10 @@ use std::collections::HashSet;
 use foldhash::fast::FixedState;
 
 use super::Ledger;
-use super::claim::Scope;
-use super::counter::Counter;
 use super::directory::Directory;
 use super::meter::Meter;
-use super::notice::Event;
-use crate::id::{AccountId, Id};
-use crate::limit::Limit;
-use crate::rules::{Group, LimitSet};
-use crate::time::{Span, Time};
+use crate::limit::{Context, Counter, Event};
+use crate::model::{AccountId, Group, Id, Limit, LimitSet, Scope, Span, Time};
 
 /// A limit that has just appeared in a group, and may be an old one under a new name.
 struct NewLimit<'a> {
@@ -57,7 +52,7 @@ impl Ledger {
     /// Comes between the change of limit set and the retuning of the meters, which drops counts that have
     /// no limit. `old` is not known after a restart.
     pub(super) fn carry_over(&mut self, old: Option<&LimitSet>, now: Time) {
-        let limit_set = std::sync::Arc::clone(&self.common.limit_set);
+        let limit_set = std::sync::Arc::clone(&self.env.limit_set);
         let new_limits = self.new_limits(&limit_set, old);
         let is_left = |scope: &Scope, meter: &Meter| match limit_set.groups.get(&scope.group) {
             Some(group) => meter.counters.iter().any(|counter| !has_limit_for(Some(group), counter)),
@@ -80,7 +75,7 @@ impl Ledger {
             }
             self.move_pause(scope, was, &heirs, now, &mut events);
         }
-        self.tell(Self::account_scope(AccountId::EVERYONE), &mut events);
+        self.tell(Scope::of_account(AccountId::EVERYONE), &mut events);
     }
 
     fn new_limits<'a>(&self, limit_set: &'a LimitSet, old: Option<&LimitSet>) -> Vec<NewLimit<'a>> {
@@ -115,7 +110,7 @@ impl Ledger {
         now: Time,
         events: &mut Vec<Event>,
     ) -> Vec<Scope> {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let (group, mut heirs) = (cx.limit_set.groups.get(&scope.group), Vec::new());
         let counters = self.meters.get(scope, &cx).counters.iter();
         for mut counter in counters.filter(|it| !has_limit_for(group, it)).cloned().collect::<Vec<_>>() {
@@ -154,7 +149,7 @@ impl Ledger {
         now: Time,
         events: &mut Vec<Event>,
     ) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let Some(pause) = self.meters.get(scope, &cx).pause.take().filter(|pause| pause.until > now) else {
             return;
         };
@@ -172,7 +167,7 @@ impl Ledger {
 
     /// The key of the account `old` now goes by the name `new`.
     pub(crate) fn rename_account(&mut self, old: AccountId, new: AccountId, now: Time) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let scopes = self.meters.by_scope.keys().filter(|scope| scope.account == old);
         for scope in scopes.copied().collect::<Vec<_>>() {
             // The old meter stays, to hear of the attempts that are in flight.
@@ -196,7 +191,7 @@ impl Ledger {
 
     /// Tells of the accounts of the pool that have spent nothing, if one that has left it had.
     pub(crate) fn notice_fresh_accounts(&mut self, now: Time) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let (mut fresh, mut has_lost_a_count) = (self.pool.clone(), false);
         for (scope, meter) in &mut self.meters.by_scope {
             fresh.retain(|account| *account != scope.account);
@@ -206,14 +201,14 @@ impl Ledger {
             }
         }
         for account in fresh.into_iter().filter(|_| has_lost_a_count) {
-            self.tell(Self::account_scope(account), &mut vec![Event::FreshAccount]);
+            self.tell(Scope::of_account(account), &mut vec![Event::FreshAccount]);
         }
     }
 }
 
 impl Counter {
     /// What a quick limit has counted is soon gone anyway.
-    fn is_worth_keeping(&mut self, cx: &super::Context<'_>) -> bool {
+    fn is_worth_keeping(&mut self, cx: &Context<'_>) -> bool {
         self.binds() && self.taken(cx) > 0 && self.clear_at(cx.clock) > cx.now + Span::secs(5)
     }
 }

@@ -7,14 +7,12 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-use super::claim::{Claim, Grant, Scope, Stage};
+use super::Ledger;
+use super::grant::{Grant, Stage};
 use super::meter::Meter;
 use super::saved::{FORMAT, Record, Unreadable, write};
-use super::share::{Portion, Share};
-use super::{Context, Ledger};
-use crate::cost::Cost;
-use crate::id::AccountId;
-use crate::time::{Span, Time};
+use crate::limit::{Context, Portion, Share};
+use crate::model::{AccountId, Claim, Cost, Scope, Span, Time};
 
 /// A node that joins gets the whole ledger in one message, which has to arrive within a lease.
 const MAX_SHARED_SCOPES: usize = 20_000;
@@ -65,7 +63,7 @@ impl Meter {
 
 impl Ledger {
     pub(crate) fn enter_fleet(&mut self) {
-        self.max_scopes = MAX_SHARED_SCOPES;
+        self.meters.max = MAX_SHARED_SCOPES;
     }
 
     /// Which member of a fleet last wrote to this ledger, perhaps in an earlier run.
@@ -80,13 +78,13 @@ impl Ledger {
     /// From now on, only `portion` of each limit is granted. With `blind_since`, other nodes may
     /// have had calls in flight at that time that this ledger does not know of.
     pub(crate) fn set_portion(&mut self, portion: Portion, blind_since: Option<Time>, now: Time) {
-        let blind_for = self.common.latency.occupancy().times(2.0).clamp(BLIND_FOR.0, BLIND_FOR.1);
+        let blind_for = self.env.latency.occupancy().times(2.0).clamp(BLIND_FOR.0, BLIND_FOR.1);
         let blind_until = blind_since.map_or(Time::ZERO, |since| since + blind_for);
         let ongoing =
-            self.common.share.as_ref().filter(|old| old.is_partitioned()).map(|old| old.partition_epoch);
+            self.env.share.as_ref().filter(|old| old.is_partitioned()).map(|old| old.partition_epoch);
         let partition_epoch = ongoing.unwrap_or(self.member.unwrap_or(0) ^ now.0);
         let mut share = Share::new(portion, partition_epoch, blind_until, now);
-        match self.common.share.as_deref().filter(|old| !old.is_fallback()) {
+        match self.env.share.as_deref().filter(|old| !old.is_fallback()) {
             _ if share.is_fallback() => self.news = None,
             Some(old) => (share.next_round, share.agreed_round) = (old.next_round, old.agreed_round),
             None => {
@@ -97,7 +95,7 @@ impl Ledger {
         if !share.is_partitioned() {
             self.end_partition(now);
         }
-        self.common.share = Some(Box::new(share));
+        self.env.share = Some(Box::new(share));
     }
 
     fn forget_reservations(&mut self) {
@@ -108,12 +106,12 @@ impl Ledger {
 
     /// For a node that grants nothing for now.
     pub(crate) fn clear_portion(&mut self) {
-        self.common.share = None;
+        self.env.share = None;
         self.news = None;
     }
 
     fn end_partition(&mut self, now: Time) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         for (scope, meter) in &mut self.meters.by_scope {
             if meter.end_partition(&cx) {
                 self.unsaved.push(*scope);
@@ -130,7 +128,7 @@ impl Ledger {
 
     /// Begins the next round, and gives its number and the lines that bring a copy up to date.
     pub(crate) fn take_news(&mut self, now: Time) -> (u64, Vec<u8>) {
-        let (Some(news), Some(share)) = (&mut self.news, &mut self.common.share) else {
+        let (Some(news), Some(share)) = (&mut self.news, &mut self.env.share) else {
             return (0, Vec::new());
         };
         let (round, directory) = (share.next_round, std::mem::take(&mut news.directory));
@@ -142,7 +140,7 @@ impl Ledger {
 
     /// Every node has had this round. Returns the scopes in which calls can now go.
     pub(crate) fn agree(&mut self, round: u64) -> Vec<Scope> {
-        let (Some(news), Some(share)) = (&mut self.news, &mut self.common.share) else { return Vec::new() };
+        let (Some(news), Some(share)) = (&mut self.news, &mut self.env.share) else { return Vec::new() };
         share.agreed_round = share.agreed_round.max(round);
         let agreed = news.reserved_ahead.partition_point(|(reserved_ahead, _)| *reserved_ahead <= round);
         news.reserved_ahead.drain(..agreed).map(|(_, scope)| scope).collect()
@@ -161,7 +159,7 @@ impl Ledger {
     }
 
     fn copy_of<'a>(&self, scopes: impl Iterator<Item = &'a Scope>, directory: bool, now: Time) -> Vec<u8> {
-        let (mut out, cx) = (Vec::new(), self.common.at(now));
+        let (mut out, cx) = (Vec::new(), self.env.at(now));
         write(&mut out, &Record::Format(FORMAT));
         write(&mut out, &Record::Clock(cx.clock));
         write(&mut out, &Record::Halted(self.halted));
@@ -180,25 +178,25 @@ impl Ledger {
         let (halted, mut meters) = (self.halted, Vec::new());
         self.read(lines, |scope, meter| meters.push((scope, meter)))?;
         self.directory_unsaved |= halted != self.halted;
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         for (scope, mut meter) in meters {
             meter.retune(cx.limit_set.groups.get(&scope.group), &cx);
             // A refusal that we have had may not have reached the leader yet.
             let old = self.meters.by_scope.remove(&scope);
             let (ours, writes) = old.map(|old| (old.pause, old.writes)).unwrap_or_default();
             meter.writes = writes;
-            let until = meter.pause.as_ref().map_or(now, |pause| pause.until.max(now));
+            let until = meter.paused_until(now);
             meter.pause = ours.filter(|pause| pause.until > until).or(meter.pause);
             self.meters.by_scope.insert(scope, meter);
             self.unsaved.push(scope);
         }
-        self.sweep_if_due(now);
+        self.meters.sweep_if_due(&self.env.at(now));
         Ok(())
     }
 
     /// Goes on from a copy whose leader has fallen silent.
     pub(crate) fn take_over(&mut self, now: Time) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         for meter in self.meters.by_scope.values_mut() {
             meter.take_over(&cx);
             meter.interrupt_pause();
@@ -208,12 +206,12 @@ impl Ledger {
 
     /// Goes on from `stored`, which was loaded. Returns what this ledger was, to be joined to it.
     pub(crate) fn replace_with(&mut self, mut stored: Self, closed: bool, now: Time) -> Self {
-        stored.common.limit_set = Arc::clone(&self.common.limit_set);
+        stored.env.limit_set = Arc::clone(&self.env.limit_set);
         stored.resume(closed, now);
-        stored.retune(Arc::clone(&self.common.limit_set), now);
+        stored.retune(Arc::clone(&self.env.limit_set), now);
         stored.pool = self.pool.clone();
         stored.member = self.member;
-        stored.max_scopes = self.max_scopes;
+        stored.meters.max = self.meters.max;
         stored.directory_unsaved = true;
         stored.unsaved = stored.meters.by_scope.keys().copied().collect();
         std::mem::replace(self, stored)
@@ -221,7 +219,7 @@ impl Ledger {
 
     /// Takes in the copy of a node that joins.
     pub(crate) fn join_copy(&mut self, lines: &[u8], now: Time) -> Result<(), Unreadable> {
-        let mut other = Self::new(Arc::clone(&self.common.limit_set), self.common.clock);
+        let mut other = Self::new(Arc::clone(&self.env.limit_set), self.env.clock);
         other.load(lines)?;
         self.join(other, now);
         Ok(())
@@ -229,7 +227,7 @@ impl Ledger {
 
     /// Adds what `other` knows to be spent or paused, and this ledger does not.
     pub(crate) fn join(&mut self, other: Self, now: Time) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let (Some(share), Some(news)) = (cx.share, &mut self.news) else { return };
         for (scope, mut theirs) in other.meters.by_scope {
             theirs.retune(cx.limit_set.groups.get(&scope.group), &cx);
@@ -255,7 +253,7 @@ impl Ledger {
         sent: Time,
         heard: bool,
     ) -> Grant {
-        let cx = self.common.at(sent);
+        let cx = self.env.at(sent);
         let scopes = self.scopes(claim, account);
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);

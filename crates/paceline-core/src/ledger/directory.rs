@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::claim::Endpoint;
-use crate::id::Id;
+use crate::model::{Endpoint, Id};
 
 /// Past either bound the entries are dropped, and learned again from the next answers.
 const MAX_ENDPOINTS: usize = 10_000;

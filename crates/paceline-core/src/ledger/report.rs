@@ -1,13 +1,11 @@
 //! The reports that follow a grant: held, written, answered, lost, unsent, finished.
 
-use super::claim::{Grant, Scope, Scopes, Stage};
+use super::grant::{Grant, Stage};
 use super::meter::Meter;
-use super::notice::Event;
-use super::pause::Refusal;
-use super::{Clearance, Context, Ledger, MayWait};
-use crate::cost::{Cost, Unit};
+use super::{Clearance, Ledger, MayWait};
+use crate::limit::{Context, Event, Refusal};
+use crate::model::{Cost, Scope, Scopes, Span, Time, Unit};
 use crate::signal::{Cause, Reach, Reading};
-use crate::time::{Span, Time};
 
 impl Ledger {
     fn update(
@@ -16,7 +14,7 @@ impl Ledger {
         now: Time,
         change: impl FnOnce(&mut Meter, &Context<'_>, &mut Vec<Event>),
     ) {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let meter = self.meters.get(scope, &cx);
         let mut events = Vec::new();
         change(meter, &cx, &mut events);
@@ -89,7 +87,7 @@ impl Ledger {
         });
         grant.stage = Stage::Sent;
         grant.sent = now;
-        grant.margin = self.common.at(now).margin;
+        grant.margin = self.env.at(now).margin;
     }
 
     /// The attempt provably never left, so its cost is refunded.
@@ -148,9 +146,9 @@ impl Ledger {
                 self.pause_unsorted(grant, scope, now);
             }
         } else {
-            self.common.latency.record(now - sent);
+            self.env.latency.record(now - sent);
         }
-        self.common.revise_margin();
+        self.env.revise_margin();
         others.extend(bucket.filter(|bucket| !grant.scopes.contains(bucket)));
         others
     }
@@ -202,7 +200,7 @@ impl Ledger {
         self.directory_unsaved |= is_news;
         self.news.iter_mut().filter(|_| is_news).for_each(|news| news.directory_changed());
         let scope = Scope { account: grant.account, group, part: grant.part };
-        self.has_room_for(scope).then_some(scope)
+        self.meters.has_room_for(scope).then_some(scope)
     }
 
     fn read_quotas(&mut self, grant: &Grant, quota_scope: Scope, reading: &Reading, now: Time) {
@@ -246,7 +244,7 @@ impl Ledger {
             meter.refuse(refusal, cx, events);
         });
         if began && reading.throttle.is_some() {
-            self.common.latency.record_refusal();
+            self.env.latency.record_refusal();
         }
         for scope in grant.scopes.iter().filter(|scope| **scope != paused) {
             self.update(*scope, now, |meter, _, _| meter.lose_probe(grant.sent));
@@ -284,7 +282,7 @@ impl Ledger {
             }
         });
         if matches!(grant.stage, Stage::Heard(_)) && !grant.refused {
-            self.common.latency.record_occupancy(now - grant.sent);
+            self.env.latency.record_occupancy(now - grant.sent);
         }
     }
 }

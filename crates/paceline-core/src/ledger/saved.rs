@@ -8,12 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::claim::Scope;
 use super::directory::Directory;
-use super::latency::Latency;
 use super::meter::Meter;
-use crate::rules::LimitSet;
-use crate::time::{Time, WallClock};
+use crate::limit::Latency;
+use crate::model::{LimitSet, Scope, Time, WallClock};
 
 pub const FORMAT: u32 = 1;
 
@@ -63,7 +61,7 @@ impl Ledger {
     /// Lines to append. They must be written before any grant made since the last save is used.
     pub fn save_changes(&mut self) -> Vec<u8> {
         let mut out = Vec::new();
-        write(&mut out, &Record::Clock(self.common.clock));
+        write(&mut out, &Record::Clock(self.env.clock));
         if self.directory_unsaved {
             write(&mut out, &Record::Halted(self.halted));
             if let Some(member) = &self.member {
@@ -93,7 +91,7 @@ impl Ledger {
 
     /// A whole new file for a clean stop, which gives back what was written ahead.
     pub fn save_closed(&mut self, now: Time) -> Vec<u8> {
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let counters = self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters);
         counters.for_each(|counter| counter.close(&cx));
         let mut out = self.save_all();
@@ -109,10 +107,10 @@ impl Ledger {
     ) -> Result<(Self, Time), Unreadable> {
         let mut ledger = Self::new(limit_set, WallClock::default());
         let closed = ledger.load(saved)?;
-        let now = ledger.common.clock.time(wall);
+        let now = ledger.env.clock.time(wall);
         ledger.resume(closed, now);
         ledger.carry_over(None, now);
-        ledger.retune(Arc::clone(&ledger.common.limit_set), now);
+        ledger.retune(Arc::clone(&ledger.env.limit_set), now);
         Ok((ledger, now))
     }
 
@@ -145,16 +143,16 @@ impl Ledger {
             match serde_json::from_slice(line).map_err(|_| Unreadable::Damaged(index + 1))? {
                 Record::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
                 Record::Format(_) => {}
-                Record::Clock(clock) => self.common.clock = clock,
+                Record::Clock(clock) => self.env.clock = clock,
                 Record::Halted(halted) => self.halted = halted,
                 Record::Directory(directory) => self.directory = directory.into_owned(),
                 Record::Meter(scope, meter) => take(scope, meter.into_owned()),
-                Record::Latency(latency) => self.common.latency = latency.into_owned(),
+                Record::Latency(latency) => self.env.latency = latency.into_owned(),
                 Record::Member(member) => self.member = Some(member),
                 Record::Closed => closed = true,
             }
         }
-        self.common.revise_margin();
+        self.env.revise_margin();
         Ok(closed)
     }
 }

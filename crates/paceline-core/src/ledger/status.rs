@@ -3,14 +3,9 @@
 use serde::Serialize;
 
 use super::Ledger;
-use super::claim::{Scope, WaitReason};
 use super::directory::Directory;
-use crate::cost::Unit;
-use crate::id::AccountId;
-use crate::limit::{Limit, Rate, Shape};
-use crate::rules::LimitSet;
-use crate::time::{Span, Time};
-use crate::units::PerSecond;
+use super::grant::WaitReason;
+use crate::model::{AccountId, Limit, LimitSet, PerSecond, Rate, Scope, Shape, Span, Time, Unit};
 
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -79,7 +74,7 @@ impl Ledger {
 
     /// Such as `the account` or `the route GET /search`. It never holds a caller's text.
     pub fn label(&self, scope: Scope) -> String {
-        match (self.common.limit_set.groups.get(&scope.group), self.directory.name(scope.group)) {
+        match (self.env.limit_set.groups.get(&scope.group), self.directory.name(scope.group)) {
             (Some(group), _) => group.label.clone(),
             (None, Some(name)) => format!("the bucket {name:?}"),
             (None, None) if scope.group == Directory::UNSORTED => "the calls of no known bucket".into(),
@@ -91,7 +86,7 @@ impl Ledger {
     pub fn describe(&self, scope: Scope, reason: WaitReason) -> String {
         let label = self.label(scope);
         let meter = self.meters.by_scope.get(&scope);
-        let group = self.common.limit_set.groups.get(&scope.group);
+        let group = self.env.limit_set.groups.get(&scope.group);
         let learned_rate = || Some(meter?.learner.as_ref()?.rate.as_ref()?.rate);
         match reason {
             WaitReason::Limit(index) => match group.and_then(|group| group.limits.get(index)) {
@@ -112,7 +107,7 @@ impl Ledger {
             WaitReason::Pause if self.halted => "an operator's pause".into(),
             WaitReason::Pause => format!("the pause of {label} after a refusal"),
             WaitReason::Full => {
-                format!("the bound of {} accounts and routes counted at once", self.max_scopes)
+                format!("the bound of {} accounts and routes counted at once", self.meters.max)
             }
             WaitReason::Fleet => "its turn among the gateways that share Redis".into(),
             WaitReason::Store => "a connection to Redis".into(),
@@ -135,7 +130,7 @@ impl Ledger {
 
     fn scope_status(&mut self, scope: Scope, now: Time) -> ScopeStatus {
         let label = self.label(scope);
-        let cx = self.common.at(now);
+        let cx = self.env.at(now);
         let written = cx.limit_set.groups.get(&scope.group).map_or(&[][..], |group| &group.limits);
         let meter = self.meters.get(scope, &cx);
         let limits = meter.counters.iter_mut().zip(written).filter(|(counter, _)| counter.binds());
@@ -174,7 +169,7 @@ impl Ledger {
             account: scope.account.to_string(),
             scope: label,
             in_flight: meter.in_flight,
-            concurrency: meter.concurrency.into_iter().chain(meter.stated_concurrency).min(),
+            concurrency: meter.concurrency.cap(),
             paused_s: meter
                 .pause
                 .as_ref()

@@ -2,10 +2,9 @@
 
 use http::{HeaderMap, Method};
 
-use super::{Estimate, Per, Route, Rules, ScopeKey};
-use crate::cost::{Cost, TooManyUnits, Unit};
-use crate::id::{AccountId, Id};
-use crate::ledger::{Claim, Endpoint};
+use super::{Per, Route, Rules};
+use crate::config::Estimate;
+use crate::model::{AccountId, Claim, Cost, Endpoint, Id, ScopeKey, TooManyUnits, Unit};
 use crate::retry::Safety;
 use crate::signal::RequestFacts;
 

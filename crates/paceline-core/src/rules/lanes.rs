@@ -2,33 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::config::{Flaw, Settings};
-use crate::id::Id;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Lane {
-    pub id: Id,
-    pub weight: u32,
-    /// Ten-thousandths of each long limit that this lane leaves to the others.
-    reserve: u16,
-}
-
-impl Lane {
-    fn new(name: &str, weight: u32, reserve: f64) -> Self {
-        Self { id: Id::of(name), weight, reserve: (reserve * 1e4).round() as u16 }
-    }
-
-    pub fn reserve(self) -> f64 {
-        f64::from(self.reserve) / 1e4
-    }
-
-    /// Of two lanes with one weight, the higher may spend more of a long limit.
-    pub fn outranks(self, other: Self) -> bool {
-        self.weight > other.weight || (self.weight == other.weight && self.reserve < other.reserve)
-    }
-}
+use crate::model::Lane;
 
 #[derive(Clone, Debug)]
 pub struct Lanes {

@@ -2,8 +2,8 @@
 
 mod classify;
 mod lanes;
-mod limit_set;
-mod pattern;
+
+mod preset;
 mod route;
 
 use std::path::PathBuf;
@@ -14,14 +14,11 @@ use http::HeaderName;
 use toml::Spanned;
 
 pub use self::classify::{CallOptions, Classified, ClassifyError, Request};
-pub use self::lanes::{Lane, Lanes};
-pub use self::limit_set::{Group, LimitSet, ScopeKey};
-pub use self::pattern::Pattern;
-pub use self::route::{Estimate, Per, Route};
+pub use self::lanes::Lanes;
+pub use self::preset::{Preset, ReadFile};
+pub use self::route::{Per, Route};
 use crate::config::{Flaw, Key, KeyHeader, Settings, Timeout, Upstream};
-use crate::cost::Unit;
-use crate::id::AccountId;
-use crate::limit::Limit;
+use crate::model::{AccountId, Group, Limit, LimitSet, ScopeKey, Unit};
 use crate::retry::RetryPolicy;
 use crate::scheduler::Bounds;
 use crate::signal::Dialect;
@@ -64,7 +61,7 @@ pub struct Idempotency {
 }
 
 impl Rules {
-    pub(crate) fn compile(settings: &Settings) -> Result<Self, Flaw> {
+    pub fn compile(settings: &Settings) -> Result<Self, Flaw> {
         let anywhere = |message: String| (None, message);
         let or_secs =
             |period: Option<Timeout>, secs| period.map_or(Duration::from_secs(secs), |period| period.0);

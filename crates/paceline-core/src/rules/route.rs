@@ -1,22 +1,10 @@
 //! A route: what is special about the calls that match it.
 
-use serde::Deserialize;
 use toml::Spanned;
 
-use super::lanes::{Lane, Lanes};
-use super::limit_set::{LimitSet, ScopeKey};
-use super::pattern::Pattern;
-use crate::config::{DuplicateCheck, Flaw, RouteSettings};
-use crate::cost::StatedCost;
-use crate::id::Id;
-
-/// A cost that is guessed before a call and settled from its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Estimate {
-    Tokens,
-    Points,
-}
+use super::lanes::Lanes;
+use crate::config::{DuplicateCheck, Estimate, Flaw, Pattern, RouteSettings};
+use crate::model::{Id, Lane, LimitSet, ScopeKey, StatedCost};
 
 /// What a route's limits are counted for each value of.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! How many calls wait in each lane, and which to shed when the queue is full.
 
 use super::{Bounds, Ticket};
-use crate::rules::Lane;
+use crate::model::Lane;
 
 #[derive(Debug, Default)]
 pub(crate) struct QueueDepth {

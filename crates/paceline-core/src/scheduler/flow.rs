@@ -7,9 +7,7 @@ use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
 use super::{Waiter, Why};
-use crate::cost::{Totals, Unit};
-use crate::ledger::Claim;
-use crate::time::Time;
+use crate::model::{Claim, Time, Totals, Unit};
 
 /// Calls that spend no tokens must not wait behind those that do, so the units are part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,11 +6,8 @@
 use smallvec::SmallVec;
 
 use super::few::Few;
-use crate::cost::{Totals, Unit};
-use crate::id::Id;
 use crate::ledger::Obstacle;
-use crate::rules::Lane;
-use crate::time::Time;
+use crate::model::{Id, Lane, Time, Totals, Unit};
 
 /// With more tenants than this, an estimate counts each other tenant as one call.
 const TENANTS_COUNTED: usize = 32;

@@ -9,10 +9,8 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::gate::Gate;
-use crate::id::AccountId;
-use crate::ledger::{Obstacle, Scope};
-use crate::rules::LimitSet;
-use crate::time::Time;
+use crate::ledger::Obstacle;
+use crate::model::{AccountId, LimitSet, Scope, Time};
 
 #[derive(Debug, Default)]
 pub(super) struct Gates {

@@ -22,11 +22,8 @@ pub(crate) use self::depth::QueueDepth;
 use self::flow::{Flow, FlowKey};
 use self::gate::Entry;
 use self::gates::Gates;
-use crate::cost::{Cost, Totals, Unit};
-use crate::id::AccountId;
-use crate::ledger::{Claim, Grant, Ledger, Obstacle, Scope, WaitReason};
-use crate::rules::Lane;
-use crate::time::Time;
+use crate::ledger::{Grant, Ledger, Obstacle, WaitReason};
+use crate::model::{AccountId, Claim, Cost, Lane, Scope, Time, Totals, Unit};
 
 /// How much may wait.
 #[derive(Clone, Copy, Debug)]

@@ -12,9 +12,8 @@ use http::HeaderName;
 
 pub(super) use self::described::{Shortfall, shortfall};
 use self::families::Families;
-use super::read::may_concern_limits;
-use super::response::{self, Response, clipped};
-use super::{Dialect, Quota, Reset};
+use super::response::{Response, clipped, may_concern_limits};
+use super::{Dialect, Quota, Reset, response};
 
 /// The name of a quota that its provider does not name.
 pub(super) const DEFAULT_NAME: &str = "default";

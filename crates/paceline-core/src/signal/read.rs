@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use jiff::Timestamp;
 
-use super::response::Response;
+use super::response::{Response, may_concern_limits};
 use super::{Cause, Dialect, Reading, quotas, verdict, wait};
 
 /// Reads what a response says about limits.
@@ -54,11 +54,6 @@ fn read_response(response: &Response<'_>, dialect: &Dialect) -> Reading {
         reading.wait = wait::with_quotas(reading.wait, verdict.shortfall, &reading.quotas);
     }
     reading
-}
-
-/// A cheap test that every built-in quota or bucket header passes, and few others do.
-pub(super) fn may_concern_limits(header_name: &str) -> bool {
-    header_name.as_bytes().windows(5).any(|word| word == b"limit" || word == b"remai")
 }
 
 #[cfg(test)]

@@ -55,3 +55,8 @@ pub(super) fn clipped(text: &str) -> &str {
     const MAX_BYTES: usize = 64;
     &text[..text.floor_char_boundary(MAX_BYTES)]
 }
+
+/// A cheap test that every built-in quota or bucket header passes, and few others do.
+pub(super) fn may_concern_limits(header_name: &str) -> bool {
+    header_name.as_bytes().windows(5).any(|word| word == b"limit" || word == b"remai")
+}

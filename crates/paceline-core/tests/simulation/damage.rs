@@ -1,7 +1,7 @@
 //! A saved ledger that is damaged and still valid JSON.
 
 use paceline_core::ledger::{Ledger, Unreadable};
-use paceline_core::time::{Span, WallClock};
+use paceline_core::model::{Span, WallClock};
 
 use crate::rig::Rig;
 use crate::setup::classify;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use paceline_core::fleet::Mode;
-use paceline_core::time::Span;
+use paceline_core::model::Span;
 use paceline_stub::{Dialect, Limit};
 
 use crate::fleet_world::{Fleet, Reach, SHARE_FOR};

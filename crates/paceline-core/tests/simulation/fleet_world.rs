@@ -6,10 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use paceline_core::admission::{Admission, AnyGrant};
 use paceline_core::fleet::{FleetStatus, LEASE, LeaseAction, NodeId, Save, StoreRequest, StoreResponse};
 use paceline_core::ledger::Ledger;
+use paceline_core::model::{Span, Time, WallClock};
 use paceline_core::rules::{CallOptions, Classified, Rules};
 use paceline_core::scheduler::Waiter;
 use paceline_core::signal::{self, Reading};
-use paceline_core::time::{Span, Time, WallClock};
 use paceline_stub::{Dialect, Enforcer, Limit};
 
 use crate::setup::{START, classify, rules};

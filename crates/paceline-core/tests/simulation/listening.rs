@@ -1,8 +1,8 @@
 //! Pacing from what the provider's answers say.
 
 use paceline_core::ledger::{Clearance, MayWait};
+use paceline_core::model::Span;
 use paceline_core::rules::CallOptions;
-use paceline_core::time::Span;
 
 use crate::rig::{Rig, lane};
 

@@ -1,9 +1,9 @@
 //! What survives a crash, a clean stop and a reload.
 
 use paceline_core::ledger::{Ledger, Unreadable};
+use paceline_core::model::{Span, WallClock};
 use paceline_core::rules::CallOptions;
 use paceline_core::scheduler::Scheduler;
-use paceline_core::time::{Span, WallClock};
 
 use crate::rig::Rig;
 use crate::setup::rules;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use paceline_core::call::{Attempt, Call, RetryBudget};
+use paceline_core::model::Span;
 use paceline_core::retry::Outcome::{Defer, Retry, Review, Stop, Success};
-use paceline_core::retry::{Ending, RetryPolicy, Safety, Situation, decide};
-use paceline_core::stored::Progress;
-use paceline_core::time::Span;
+use paceline_core::retry::{
+    AttemptFacts, Attempts, Ending, Progress, RetryBudget, RetryPolicy, Safety, Situation, decide,
+};
 
 use crate::rig::reading;
 use crate::setup::{START, rules};
@@ -89,12 +89,12 @@ fn jitter_only_adds_and_never_passes_a_bound() {
 }
 
 fn conclude(
-    call: &mut Call,
+    call: &mut Attempts,
     budget: &mut RetryBudget,
     ending: Ending<'_>,
     at: Span,
 ) -> paceline_core::retry::Outcome {
-    let attempt = Attempt {
+    let attempt = AttemptFacts {
         sent: START + at,
         ending,
         was_redirected: false,
@@ -109,7 +109,7 @@ fn conclude(
 #[test]
 fn a_keyed_write_in_doubt_waits_out_a_conflict_but_not_its_keys_life() {
     let (mut call, mut budget, conflict) =
-        (Call::new(KEYED, None), RetryBudget::default(), reading(409, &[]));
+        (Attempts::new(KEYED, None), RetryBudget::default(), reading(409, &[]));
     assert_eq!(conclude(&mut call, &mut budget, Ending::Unknown, Span::ZERO), Retry);
     assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&conflict), Span::SECOND), Retry);
     assert_eq!(conclude(&mut call, &mut budget, Ending::NotSent, Span::secs(3599)), Review);
@@ -120,14 +120,14 @@ fn a_rejected_repeat_leaves_the_first_attempt_in_doubt() {
     for (safety, status) in [(Safety::Idempotent, 422), (Safety::Idempotent, 404), (KEYED, 400), (KEYED, 412)]
     {
         for first in [Ending::Unknown, Ending::Answered(&reading(502, &[]))] {
-            let (mut call, mut budget) = (Call::new(safety, None), RetryBudget::default());
+            let (mut call, mut budget) = (Attempts::new(safety, None), RetryBudget::default());
             assert_eq!(conclude(&mut call, &mut budget, first, Span::ZERO), Retry);
             let rejection = reading(status, &[]);
             assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&rejection), Span::SECOND), Review);
         }
     }
     for (safety, first) in [(Safety::Read, Ending::Unknown), (Safety::Idempotent, Ending::NotSent)] {
-        let (mut call, mut budget) = (Call::new(safety, None), RetryBudget::default());
+        let (mut call, mut budget) = (Attempts::new(safety, None), RetryBudget::default());
         assert_eq!(conclude(&mut call, &mut budget, first, Span::ZERO), Retry);
         assert_eq!(
             conclude(&mut call, &mut budget, Ending::Answered(&reading(404, &[])), Span::SECOND),
@@ -141,14 +141,14 @@ fn retries_add_little_while_everything_fails_and_are_free_while_half_succeeds() 
     let (failure, success, mut budget) = (reading(503, &[]), reading(200, &[]), RetryBudget::default());
     let mut attempts = 0;
     for _ in 0..1000 {
-        let mut call = Call::new(Safety::Read, None);
+        let mut call = Attempts::new(Safety::Read, None);
         while conclude(&mut call, &mut budget, Ending::Answered(&failure), Span::ZERO) == Retry {}
         attempts += call.attempts();
     }
     assert!((1200..=1220).contains(&attempts), "{attempts}");
 
     for _ in 0..1000 {
-        let mut call = Call::new(Safety::Read, None);
+        let mut call = Attempts::new(Safety::Read, None);
         assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&failure), Span::SECOND), Retry);
         assert_eq!(conclude(&mut call, &mut budget, Ending::Answered(&success), Span::SECOND), Success);
     }
@@ -159,9 +159,9 @@ fn stored_waits(settings: &str, ending: Ending<'_>) -> (Vec<u64>, String) {
     let (policy, day) = (rules(settings).retry, Duration::from_secs(86_400));
     let (mut progress, mut now, mut waits) = (Progress::default(), START, Vec::new());
     loop {
-        let (mut call, end) = Call::new(Safety::Idempotent, None).resume(progress, day, &policy, now);
+        let (mut call, end) = Attempts::new(Safety::Idempotent, None).resume(progress, day, &policy, now);
         assert_eq!(end, None);
-        let attempt = Attempt {
+        let attempt = AttemptFacts {
             sent: now,
             ending,
             was_redirected: false,
@@ -176,7 +176,7 @@ fn stored_waits(settings: &str, ending: Ending<'_>) -> (Vec<u64>, String) {
         }
         waits.push(decision.wait.as_secs());
         now += decision.wait.into();
-        progress = call.progress(paceline_core::AccountId::DEFAULT, || now);
+        progress = call.progress(paceline_core::model::AccountId::DEFAULT, || now);
     }
 }
 

@@ -2,10 +2,10 @@
 
 use http::{HeaderMap, HeaderName};
 use paceline_core::ledger::{Grant, Ledger, ScopeStatus};
+use paceline_core::model::{Span, Time, WallClock};
 use paceline_core::rules::{CallOptions, Rules};
 use paceline_core::scheduler::{Denial, Scheduler, Ticket, Waiter};
 use paceline_core::signal::{self, Reading};
-use paceline_core::time::{Span, Time, WallClock};
 
 use crate::setup::{START, classify, rules};
 

@@ -1,10 +1,9 @@
 //! Who goes next, and who is told to come back.
 
-use paceline_core::cost::{Cost, Unit};
 use paceline_core::ledger::{Clearance, MayWait};
+use paceline_core::model::{Cost, Span, Unit};
 use paceline_core::rules::{CallOptions, Request};
 use paceline_core::scheduler::Denial;
-use paceline_core::time::Span;
 
 use crate::rig::{Rig, lane, reading};
 

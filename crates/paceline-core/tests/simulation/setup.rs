@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::Method;
 use paceline_core::config::Settings;
+use paceline_core::model::Time;
 use paceline_core::rules::{CallOptions, Classified, Request, Rules};
-use paceline_core::time::Time;
 use paceline_stub::Limit;
 
 /// 2026-09-24 07:28:00 UTC.

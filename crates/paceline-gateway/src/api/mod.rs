@@ -11,10 +11,10 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use paceline_core::config::Caller;
 use serde_json::Value;
 
 pub(crate) use self::permits::Permits;
+use crate::config::Caller;
 use crate::listener::CallerBody;
 use crate::problem::{Code, Problem};
 use crate::proxy::ListenerKind;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use paceline::{Completion, Limiter, Outcome, Permit};
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ use tokio::task::AbortHandle;
 
 use super::decide::Question;
 use super::{Context, json_response};
+use crate::config::Caller;
 use crate::problem::{Code, Problem, stamp};
 use crate::proxy::take_options;
 
@@ -82,7 +83,7 @@ pub(super) async fn acquire(
         return Err(Problem::no_room(format!("{MAX_PERMITS} permits are out; report or delete them")));
     }
 
-    let options = take_options(&mut headers)?.0.caller(context.caller.cloned());
+    let options = Caller::apply_to(context.caller.map(Arc::as_ref), take_options(&mut headers)?.0);
     let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
     context.shared.permits.hand_out(permit, PermitInfo { id, caller, limiter: provider.limiter.clone(), ttl })

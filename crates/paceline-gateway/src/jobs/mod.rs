@@ -18,14 +18,16 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use paceline::host::{read_secret, read_url};
-use paceline_core::config::{self, Config, JobSettings};
-use paceline_core::signal::{self, Dialect};
+use paceline_core::signal;
+use paceline_core::signal::Dialect;
 use paceline_jobs::store::{Postgres, PostgresSettings, Sqlite};
 use paceline_jobs::{Bounds, Jobs, StoreError};
 
 pub(crate) use self::intake::Intake;
 pub(crate) use self::sender::JobSender;
 pub(crate) use self::webhook::Webhook;
+use crate::config;
+use crate::config::{Config, JobSettings};
 use crate::problem::{Code, Problem};
 use crate::registry::DataFolder;
 

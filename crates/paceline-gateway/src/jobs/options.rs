@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
 use paceline_jobs::{digest, later};
 
 use crate::problem::{Code, Problem};

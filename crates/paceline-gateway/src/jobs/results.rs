@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use paceline::Outcome;
 use paceline_core::config::URL_COMPONENT;
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
 use paceline_jobs::store::Action;
 use paceline_jobs::{Answer, Job, Jobs, State};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};

@@ -12,8 +12,8 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 use paceline::{Attempt, Failure, Outcome, Report, Transport};
 use paceline_core::fleet::Mode;
+use paceline_core::model::Span;
 use paceline_core::retry::Safety;
-use paceline_core::time::Span;
 use paceline_jobs::{Answer, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later};
 use tower_service::Service;
 

@@ -13,7 +13,6 @@ use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use paceline::BoxError;
 use paceline::host::read_secret;
-use paceline_core::config::{self, Config};
 use paceline_jobs::{Ending, Run, State, Verdict, later};
 use sha2::Sha256;
 use tokio::sync::Semaphore;
@@ -21,6 +20,8 @@ use tokio::time::timeout;
 
 use super::fence::Fence;
 use super::sender::{give_up, without_the_store};
+use crate::config;
+use crate::config::Config;
 use crate::upstream::{Connector, Destination, Pool};
 
 const HOUR: u64 = 3600;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use paceline::Outcome;
-use paceline_core::Id;
+use paceline_core::model::Id;
 use paceline_core::retry::Ending;
 use paceline_core::rules::Lanes;
 

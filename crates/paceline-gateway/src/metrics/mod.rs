@@ -10,7 +10,6 @@ pub(crate) mod spans;
 use std::sync::atomic::Ordering::Relaxed;
 
 use paceline::host::Status;
-use paceline_core::findings::Code;
 use paceline_core::fleet::{FleetStatus, Mode};
 use paceline_jobs::store::Count;
 
@@ -19,6 +18,7 @@ use self::page::{Family, Page};
 pub(crate) use self::scopes::KnownQuotas;
 use crate::registry::Provider;
 use crate::telemetry::ProviderStatus;
+use crate::telemetry::findings::Code;
 
 const QUEUE_DEPTH: Family = ("queue_depth", "Calls waiting for their turn.");
 const WAITING: Family = ("waiting_calls", "Waiting calls, by what holds them.");

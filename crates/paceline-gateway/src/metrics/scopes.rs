@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use paceline_core::AccountId;
 use paceline_core::ledger::{QuotaStatus, ScopeStatus};
+use paceline_core::model::AccountId;
 use paceline_core::rules::Rules;
 use parking_lot::Mutex;
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Uri;
 use http::request::Parts;
+use paceline::host::WhenLost;
 use paceline::{Limiter, Options, Transport};
-use paceline_core::config::{Config, WhenLost};
 
 use super::{Exchange, ListenerKind, Prepared, Upload};
+use crate::config::Config;
 use crate::problem::Problem;
 use crate::registry::{DataFolder, Registry};
 

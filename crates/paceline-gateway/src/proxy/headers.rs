@@ -1,9 +1,10 @@
 //! The headers that stop at the gateway: the caller's `Paceline-*` options, and hop-by-hop fields.
 
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::header;
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use paceline::Options;
-use paceline::host::Progress;
-use paceline_core::units::parse_duration;
+use paceline_core::model::parse_duration;
+use paceline_core::retry::Progress;
 
 use crate::problem::{Code, Problem};
 

@@ -8,14 +8,15 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Response, Uri};
 use paceline::host::Setup;
 use paceline::{Attempt, Failure, Options, Report, Transport};
-use paceline_core::AccountId;
-use paceline_core::config::Caller;
+use paceline_core::model::AccountId;
 
 use super::answer::{Answer, Passed};
 use super::{ListenerKind, Target, Upload, headers, strip_hop_by_hop};
+use crate::config::Caller;
 use crate::problem::{Code, Problem, stamp};
 use crate::registry::Registry;
-use crate::rewrite::{self, Mapping};
+use crate::rewrite;
+use crate::rewrite::Mapping;
 use crate::upstream::{Destination, Download};
 
 /// All that is known of a call before its body is read.
@@ -47,7 +48,7 @@ impl<'a> Prepared<'a> {
 
         let setup = provider.limiter.setup();
         let (options, progress) = headers::take_options(&mut head.headers)?;
-        let mut options = options.caller(caller.cloned());
+        let mut options = Caller::apply_to(caller.map(Arc::as_ref), options);
         if let Some(mut progress) = progress {
             // An account that a caller has made up would come with a fresh budget.
             if let Some((_, account)) = &mut progress.doubt

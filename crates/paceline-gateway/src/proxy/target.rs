@@ -2,10 +2,10 @@
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
-use paceline_core::config::Caller;
 use percent_encoding::percent_decode_str;
 
 use super::ListenerKind;
+use crate::config::Caller;
 use crate::problem::{Code, Problem};
 use crate::registry::{Provider, Registry};
 

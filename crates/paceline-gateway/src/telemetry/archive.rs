@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use paceline_core::findings::History;
+use crate::telemetry::findings::History;
 
 pub(super) fn load(path: &Path) -> History {
     let cause = match std::fs::read(path).map(|saved| History::restore(&saved)) {

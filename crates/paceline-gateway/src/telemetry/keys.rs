@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use paceline_core::AccountId;
-use paceline_core::findings::KeyRecord;
+use paceline_core::model::AccountId;
 use parking_lot::Mutex;
+
+use crate::telemetry::findings::KeyRecord;
 
 const PERIOD_S: u64 = 1800;
 /// Accounts that share a slot seem to have made more attempts, which can hide a finding but never raise one.

@@ -4,6 +4,7 @@
 //! short `series` for plots and a long history, from which the core decides the findings.
 
 mod archive;
+pub mod findings;
 mod keys;
 pub(crate) mod pace;
 mod recorder;
@@ -19,12 +20,12 @@ use std::time::{Duration, SystemTime};
 
 use paceline::Limiter;
 use paceline::host::Status;
-use paceline_core::findings::{self, Evidence, Finding, History};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
+use self::findings::{Evidence, Finding, History};
 pub(crate) use self::recorder::Recorder;
 use self::refusals::Refusal;
 use self::sampler::Sampled;

@@ -1,11 +1,8 @@
 //! Many limits reduced to one number of requests a second, to hold throughput against.
 
 use paceline::host::Status;
-use paceline_core::AccountId;
-use paceline_core::cost::Unit;
 use paceline_core::ledger::ScopeStatus;
-use paceline_core::limit::Rate;
-use paceline_core::time::Span;
+use paceline_core::model::{AccountId, Rate, Span, Unit};
 
 pub(crate) fn configured(scope: &ScopeStatus) -> Option<f64> {
     lowest(limits(scope))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use paceline::host::{Attempted, Observer};
 use paceline::{Error, Report};
 use paceline_core::ledger::{Event, Notice};
-use paceline_core::rules::Lane;
+use paceline_core::model::Lane;
 use tokio::sync::Notify;
 
 use super::keys::KeyCounters;

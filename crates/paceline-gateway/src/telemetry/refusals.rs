@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use paceline::host::Attempted;
-use paceline_core::AccountId;
+use paceline_core::model::{AccountId, Seconds};
 use paceline_core::retry::{Decision, Ending, Outcome};
 use paceline_core::signal::{Cause, Reading};
-use paceline_core::units::Seconds;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;

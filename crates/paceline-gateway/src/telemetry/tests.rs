@@ -1,7 +1,7 @@
 //! The sampler's schedule, in virtual time.
 
 use paceline::host::{Attempted, Observer};
-use paceline_core::AccountId;
+use paceline_core::model::AccountId;
 use paceline_core::retry::Ending;
 use paceline_core::signal::Reading;
 use serde_json::json;

@@ -2,7 +2,8 @@
 
 use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
-use std::thread::{self, ThreadId};
+use std::thread;
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};

@@ -4,11 +4,11 @@ mod chat;
 mod github;
 mod shopify;
 
+use chat::Chat;
 use http::Method;
 use serde_json::json;
 
 use crate::{Arrival, Dialect, Limit, Reply, Verdict};
-use chat::Chat;
 
 pub(crate) enum Operation {
     Echo,

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use paceline_core::admission::AnyGrant;
-use paceline_core::call::Call;
-use paceline_core::cost::Cost;
 use paceline_core::ledger::{Clearance, MayWait};
-use paceline_core::retry::Ending;
+use paceline_core::model::{AccountId, Cost, Id, Time};
+use paceline_core::retry::{Attempts, Ending};
 use paceline_core::signal::Reading;
-use paceline_core::time::Time;
-use paceline_core::{AccountId, Id};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, State};
@@ -54,7 +51,7 @@ pub enum Proceed {
 }
 
 impl Attempt {
-    pub(crate) fn new(engine: Arc<Engine>, grant: AnyGrant, call: &Call) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, grant: AnyGrant, call: &Attempts) -> Self {
         let (account, is_probe, is_early) = (grant.account(), grant.is_probe(), grant.is_early());
         Self {
             engine,

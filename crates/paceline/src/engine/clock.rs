@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use paceline_core::time::{Span, Time, WallClock};
+use paceline_core::model::{Span, Time, WallClock};
 use tokio::time::Instant;
 
 #[derive(Debug)]

@@ -17,17 +17,17 @@ use std::time::SystemTime;
 
 use paceline_core::admission::Admission;
 use paceline_core::breaker::Breakers;
-use paceline_core::call::RetryBudget;
 use paceline_core::ledger::{Event, Ledger, Notice};
+use paceline_core::model::{Span, Time, WallClock};
+use paceline_core::retry::RetryBudget;
 use paceline_core::rules::Rules;
-use paceline_core::time::{Span, Time, WallClock};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 pub use self::attempt::{Attempt, Proceed};
 use self::clock::{Clock, timestamp};
 #[cfg(feature = "redis")]
-pub use self::link::check_redis;
+pub use self::link::{Redis, Topology, WhenLost, check_redis};
 use self::queue::Queue;
 pub(crate) use self::queue::{Rejection, Turn};
 pub use self::setup::Setup;
@@ -46,7 +46,7 @@ pub(crate) struct Start {
     pub seed: Option<u64>,
     pub observer: Option<Arc<dyn Observer>>,
     #[cfg(feature = "redis")]
-    pub redis: Option<paceline_core::config::Redis>,
+    pub redis: Option<crate::engine::Redis>,
 }
 
 pub(crate) struct Engine {
@@ -208,7 +208,7 @@ impl Engine {
         }
     }
 
-    pub fn account_name(&self, account: paceline_core::AccountId) -> String {
+    pub fn account_name(&self, account: paceline_core::model::AccountId) -> String {
         let setup = self.setup();
         let named = setup.rules.accounts.iter().find(|(id, _)| *id == account);
         named.map_or_else(|| account.to_string(), |(_, name)| name.clone())

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use paceline_core::admission::{Admission, AnyGrant};
-use paceline_core::cost::Cost;
-use paceline_core::ledger::Claim;
+use paceline_core::model::{Claim, Cost, Span, Time};
 use paceline_core::scheduler::{Denial, Ticket, Waiter};
-use paceline_core::time::{Span, Time};
 use slab::Slab;
 use tokio::time::timeout_at;
 

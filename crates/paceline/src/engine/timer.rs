@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Weak};
 
-use paceline_core::time::Time;
+use paceline_core::model::Time;
 use tokio::runtime::{self, Handle};
 use tokio::sync::Notify;
 use tokio::time::timeout_at;

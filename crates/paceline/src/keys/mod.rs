@@ -5,10 +5,10 @@ mod source;
 use std::sync::Arc;
 
 use http::HeaderValue;
-use paceline_core::AccountId;
-use paceline_core::config::{self, KeyHeader, KeySource};
+use paceline_core::config;
+use paceline_core::config::{KeyHeader, KeySource};
+use paceline_core::model::{AccountId, Span, Time};
 use paceline_core::rules::Rules;
-use paceline_core::time::{Span, Time};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::watch;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use paceline::Outcome;
-use paceline_core::time::Span;
+use paceline_core::model::Span;
 use paceline_stub::{Dialect, Limit};
 
 use crate::sweep::{ALGORITHMS, limit};

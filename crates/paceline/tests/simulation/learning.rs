@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_core::time::Span;
+use paceline_core::model::Span;
 use paceline_stub::{Dialect, Enforcer, Limit};
 
 use crate::sweep::{ALGORITHMS, Cell};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
-use paceline_core::time::Span;
+use paceline_core::model::Span;
 use paceline_stub::Limit;
 
 use crate::sweep::{ALGORITHMS, limit};

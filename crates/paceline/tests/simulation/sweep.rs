@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_core::time::Span;
+use paceline_core::model::Span;
 use paceline_stub::{Dialect, Limit};
 
 use crate::world::World;

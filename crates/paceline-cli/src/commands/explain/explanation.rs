@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use http::header::CONTENT_ENCODING;
 use jiff::Timestamp;
-use paceline_core::config::Preset;
-use paceline_core::retry::{self, Decision, Ending, Outcome, Safety, Situation};
-use paceline_core::signal::{self, Cause, PastedResponse, Quota, Reading, Reset};
+use paceline_core::retry::{Decision, Ending, Outcome, Safety, Situation};
+use paceline_core::rules::Preset;
+use paceline_core::signal::{Cause, PastedResponse, Quota, Reading, Reset};
+use paceline_core::{retry, signal};
 
 /// As much of a body as the gateway inspects.
 const INSPECTED_BYTES: usize = 64 << 10;

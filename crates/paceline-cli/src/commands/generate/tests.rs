@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use paceline_core::config::Config;
+use paceline_gateway::config::Config;
 use serde_json::{Value, json};
 
 static ROOT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(super::SCHEMA).unwrap());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use http::HeaderName;
-use paceline_core::cost::Unit;
+use paceline_core::model::Unit;
 use serde_json::{Map, json};
 
 use super::batch::{Batch, Filled};

@@ -9,6 +9,7 @@ use jiff::ZonedDateTime;
 use tokio::time::Instant;
 
 use super::record::State;
+use super::tally::Tally;
 
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
 /// A wait longer than this is worth a word, since the run may seem to hang.
@@ -27,33 +28,6 @@ struct Inner {
     /// The end of the longest wait that a row has been given.
     waiting_until: Instant,
     last_line: Instant,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub rows: usize,
-    pub success: usize,
-    pub stop: usize,
-    pub review: usize,
-    /// Those of the above that an earlier start of the run ended.
-    pub earlier: usize,
-}
-
-impl Tally {
-    pub fn left(&self) -> usize {
-        self.rows - self.success - self.stop - self.review
-    }
-}
-
-impl std::fmt::Display for Tally {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} of {} rows succeeded", self.success, self.rows)?;
-        let others = [(self.stop, "failed"), (self.review, "to review"), (self.left(), "left")];
-        others
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
-    }
 }
 
 impl Progress {
@@ -99,7 +73,7 @@ impl Progress {
 
     pub fn deferred(&self, wait: Duration) {
         let mut inner = self.inner.borrow_mut();
-        let wait = Duration::from(paceline_core::time::Span::from(wait));
+        let wait = Duration::from(paceline_core::model::Span::from(wait));
         inner.waiting_until = inner.waiting_until.max(Instant::now() + wait);
     }
 

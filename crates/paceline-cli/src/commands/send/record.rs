@@ -5,16 +5,17 @@
 //! Answers stay in the file, and memory holds only where each row's last line is.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use paceline_core::AccountId;
+use paceline_core::model::AccountId;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Identity, digest};
-use super::progress::Tally;
+use super::tally::Tally;
 
 const VERSION: u32 = 1;
 

@@ -8,11 +8,8 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
-use paceline_core::AccountId;
-use paceline_core::call::Call;
-use paceline_core::retry::{RetryPolicy, Safety};
-use paceline_core::stored::Progress;
-use paceline_core::time::{Span, Time};
+use paceline_core::model::{AccountId, Span, Time};
+use paceline_core::retry::{Attempts, Progress, RetryPolicy, Safety};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -85,7 +82,7 @@ impl Relay {
         let (mut head, body) = request.into_parts();
         let now = Time::ZERO + Span::LONGEST;
         let (call, end) =
-            Call::new(safety, None).resume(row.progress(), Duration::MAX, &RetryPolicy::default(), now);
+            Attempts::new(safety, None).resume(row.progress(), Duration::MAX, &RetryPolicy::default(), now);
         if let Some(end) = end {
             return Ok((Step::without_answer(row.failure(), end.reason.to_string()), true));
         }

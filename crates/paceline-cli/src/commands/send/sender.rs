@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use paceline_core::AccountId;
-use paceline_core::stored::Progress;
+use paceline_core::model::AccountId;
+use paceline_core::retry::Progress;
 use tokio::time::Instant;
 
 use super::record::{Doubt, Entry, Record, State};

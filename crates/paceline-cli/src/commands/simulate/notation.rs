@@ -3,8 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use http::request::Parts;
-use paceline_core::cost::Unit;
-use paceline_core::units::parse_duration;
+use paceline_core::model::{Unit, parse_duration};
 use serde::Deserialize;
 
 use crate::commands::stub::notation::{self, Rate};
@@ -37,7 +36,7 @@ impl TryFrom<String> for Gap {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let rate: paceline_core::limit::Rate = text.parse()?;
+        let rate: paceline_core::model::Rate = text.parse()?;
         match rate.per_second() {
             ..=1e6 => Ok(Self { seconds: rate.per_second().recip() }),
             _ => Err(format!("`{text}` is over a million calls a second; write a lower rate")),

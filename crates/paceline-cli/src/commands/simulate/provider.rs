@@ -7,8 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Response, StatusCode};
-use paceline_core::AccountId;
-use paceline_core::cost::{Cost, Unit};
+use paceline_core::model::{AccountId, Cost, Unit};
 use paceline_stub::Enforcer;
 
 use super::report::LimitUse;

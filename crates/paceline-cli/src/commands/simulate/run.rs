@@ -13,8 +13,7 @@ use http::request::Parts;
 use http_body_util::{BodyExt, Full};
 use paceline::host::Setup;
 use paceline::{Attempt, Limiter, Outcome, Transport};
-use paceline_core::AccountId;
-use paceline_core::cost::Cost;
+use paceline_core::model::{AccountId, Cost};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 

@@ -3,23 +3,20 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use paceline_core::config::{self, Config, ConfigError, Count, Period, Share, from_toml};
-use paceline_core::rules::{Pattern, Rules};
+use paceline_core::config::{ConfigError, Count, Flaw, Pattern, Percent, Period, from_toml};
+use paceline_core::rules::Rules;
+use paceline_gateway::config;
+use paceline_gateway::config::Config;
 use paceline_stub::{Dialect, Limit};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::notation::{Delay, Gap, Start, WrittenDialect, WrittenLimit};
-use super::work::{Work, WorkTable};
+use super::work::{LONGEST_RUN, Work, WorkTable};
 use crate::commands::stub::notation::Algorithm;
 
-/// Work that has not finished by then is reported as unfinished.
-pub const LONGEST_RUN: Duration = Duration::from_secs(366 * 86_400);
 const MAX_WORK_TABLES: usize = 1000;
 const DEFAULT_NETWORK: Delay = Delay::millis(5, 25);
-
-/// A cause, and where in the file it lies.
-pub type Flaw = (Option<Range<usize>>, String);
 
 pub struct Scenario {
     pub name: String,
@@ -86,8 +83,8 @@ struct ProviderTable {
     #[serde(default)]
     latency: Delay,
     network: Option<Delay>,
-    errors: Option<Share>,
-    drops: Option<Share>,
+    errors: Option<Percent>,
+    drops: Option<Percent>,
     #[serde(default)]
     outages: Vec<Spanned<Outage>>,
     neighbour: Option<Gap>,

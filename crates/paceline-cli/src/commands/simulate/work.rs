@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use http::request::Parts;
 use paceline::Options;
-use paceline_core::config::{Count, Period};
-use paceline_core::cost::{Cost, StatedCost};
+use paceline_core::config::{Count, Flaw, Period};
+use paceline_core::model::{Cost, StatedCost};
 use paceline_core::rules::{CallOptions, ClassifyError, Request, Rules};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::notation::{Delay, Gap, RequestLine};
-use super::scenario::{Flaw, LONGEST_RUN};
+
+/// Work that has not finished by then is reported as unfinished.
+pub const LONGEST_RUN: Duration = Duration::from_secs(366 * 86_400);
 
 /// Each open call is a task, so this bounds the simulator's memory.
 pub const MAX_OPEN_CALLS: u32 = 250_000;

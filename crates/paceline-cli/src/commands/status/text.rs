@@ -1,7 +1,7 @@
 //! `/v1/status` as text. Fields are looked up by name, so a gateway of another version is shown too.
 
 use jiff::Timestamp;
-use paceline_core::units::{PerSecond, Roughly};
+use paceline_core::model::{PerSecond, Roughly};
 use serde_json::Value;
 
 const MAX_METERS: usize = 12;

@@ -4,7 +4,7 @@ use super::Leader;
 use crate::fleet::message::{LeaderUpdate, Message};
 use crate::fleet::server::GrantServer;
 use crate::fleet::{HEARTBEAT_INTERVAL, LeaseAction, Save, StoreRequest};
-use crate::time::Time;
+use crate::model::Time;
 
 /// The stored ledger is written anew once its changes are this large, and larger than the ledger.
 const COMPACT_AT: usize = 1 << 20;

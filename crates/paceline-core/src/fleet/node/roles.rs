@@ -14,8 +14,9 @@ use crate::fleet::{
     FALLBACK_DELAY, FleetError, HEARTBEAT_INTERVAL, LIVENESS_TIMEOUT, LeaseAction, NodeId, StoreRequest,
     StoreResponse,
 };
-use crate::ledger::{Ledger, Portion};
-use crate::time::{Span, Time, WallClock};
+use crate::ledger::Ledger;
+use crate::limit::Portion;
+use crate::model::{Span, Time, WallClock};
 
 /// How often a node without a leader asks the store.
 const POLL_INTERVAL: Span = Span::millis(100);

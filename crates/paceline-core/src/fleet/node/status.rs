@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Node, Role};
-use crate::id::AccountId;
-use crate::ledger::{Claim, Ledger, Portion, WaitReason};
-use crate::rules::Lane;
+use super::Node;
+use super::roles::Role;
+use crate::ledger::WaitReason;
+use crate::limit::Portion;
+use crate::model::{AccountId, Claim, Lane, Scope};
 use crate::scheduler::Why;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -78,7 +79,7 @@ impl Node {
 
     /// What a call waits for that no grant server here knows of.
     pub(super) fn reason(&self, claim: &Claim) -> Why {
-        let (ledger, account) = (&self.server.local.ledger, Ledger::account_scope(claim.account));
+        let (ledger, account) = (&self.server.local.ledger, Scope::of_account(claim.account));
         let Role::Follower(follower) = &self.role else { return (account, WaitReason::Store) };
         let scopes = ledger.scopes(claim, claim.account);
         let told = follower.bottlenecks.iter().map(|(why, _)| *why).find(|(scope, _)| scopes.contains(scope));
@@ -91,7 +92,7 @@ impl Node {
             (Role::Leader(_) | Role::Fallback, _) => self.server.local.scheduler.bottlenecks(),
             (Role::Follower(follower), _) => follower.bottlenecks.clone(),
             (_, 0) => Vec::new(),
-            (_, calls) => vec![((Ledger::account_scope(AccountId::DEFAULT), WaitReason::Store), calls)],
+            (_, calls) => vec![((Scope::of_account(AccountId::DEFAULT), WaitReason::Store), calls)],
         }
     }
 }

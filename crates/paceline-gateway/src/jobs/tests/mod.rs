@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use paceline_core::findings::Code;
 use paceline_jobs::State;
 use paceline_jobs::store::{Action, Filter};
 use paceline_stub::{Arrival, Dialect, Limit, Reply, Stub};
 use tokio::time::sleep;
 
 use self::rig::Rig;
+use crate::telemetry::findings::Code;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);

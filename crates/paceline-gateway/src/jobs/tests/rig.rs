@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use paceline_core::config::Config;
-use paceline_core::ledger::Endpoint;
+use paceline_core::model::Endpoint;
 use paceline_jobs::store::{
     Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Sqlite, Step,
 };
@@ -17,6 +16,7 @@ use paceline_stub::{Server, Stub};
 use tempfile::TempDir;
 use tokio::time::{Instant, interval, sleep};
 
+use crate::config::Config;
 use crate::registry::Registry;
 
 pub struct Rig {

@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
 
 use super::error::Error::{self, Malformed};
-use super::head::{self, Section};
+use super::fields::{Section, trailers};
 
 /// For the line that starts a chunk, with its extensions.
 const MAX_SIZE_LINE_BYTES: usize = 4 << 10;
@@ -52,7 +52,7 @@ impl Framing {
                 },
                 Self::Trailers(section) => {
                     let Some(text) = section.take(received)? else { break };
-                    let trailers = head::trailers(&text)?;
+                    let trailers = trailers(&text)?;
                     *self = Self::Ended;
                     return Ok((!trailers.is_empty()).then(|| Frame::trailers(trailers)));
                 }

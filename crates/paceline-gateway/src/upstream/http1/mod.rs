@@ -6,6 +6,7 @@
 mod body;
 mod coding;
 mod error;
+mod fields;
 mod head;
 mod request;
 #[cfg(test)]
@@ -26,7 +27,8 @@ use tokio::task::coop::unconstrained;
 use self::body::Framing;
 use self::coding::Decoder;
 pub(super) use self::error::Error;
-use self::head::{Head, Section};
+use self::fields::Section;
+use self::head::Head;
 use self::request::Writer;
 use crate::proxy::Replay;
 

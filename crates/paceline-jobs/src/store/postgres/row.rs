@@ -1,7 +1,7 @@
 //! Between rows of `jobs` and values.
 
 use jiff::Timestamp;
-use paceline_core::AccountId;
+use paceline_core::model::AccountId;
 use tokio_postgres::Row;
 
 use super::fault::Fault;

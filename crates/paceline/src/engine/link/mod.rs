@@ -2,21 +2,23 @@
 
 mod keys;
 mod servers;
+#[allow(missing_docs, reason = "not a stable API")]
+mod settings;
 
 use std::convert::Infallible;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use paceline_core::config::{Redis, WhenLost};
 use paceline_core::fleet::{FleetError, FleetStatus, Mode, Node, NodeId, StoreRequest};
-use paceline_core::time::{Span, Time};
+use paceline_core::model::{Span, Time};
 use redis::RedisError;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::keys::RedisKeys;
 use self::servers::{Connection, Servers};
+pub use self::settings::{Redis, Topology, WhenLost};
 use super::{Engine, Start};
 use crate::background;
 

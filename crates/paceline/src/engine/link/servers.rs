@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paceline_core::config::{self, Redis, StoreUrl};
+use paceline_core::config::StoreUrl;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -12,6 +12,7 @@ use redis::{
     RedisFuture, RedisResult, TlsCertificates, TlsMode, Value,
 };
 
+use super::settings::{Redis, Topology};
 use crate::keys::{read_secret, read_url};
 
 /// Longer than a wait for messages.
@@ -65,8 +66,8 @@ impl Servers {
 
     fn read(settings: &Redis) -> Result<Self, String> {
         let urls = match &settings.servers {
-            config::Servers::One(url) => std::slice::from_ref(url),
-            config::Servers::Sentinel { sentinels: urls, .. } | config::Servers::Cluster(urls) => urls,
+            Topology::One(url) => std::slice::from_ref(url),
+            Topology::Sentinel { sentinels: urls, .. } | Topology::Cluster(urls) => urls,
         };
         let servers: Vec<_> = urls.iter().map(address).collect::<Result<_, _>>()?;
         let first = servers.first().cloned().ok_or("name a server")?;
@@ -87,9 +88,9 @@ impl Servers {
         };
         let addresses = servers.iter().map(|it| it.addr().to_string()).collect::<Vec<_>>().join(", ");
         match &settings.servers {
-            config::Servers::One(_) => access.one(first),
-            config::Servers::Sentinel { master, .. } => access.sentinel(&servers, &first, master),
-            config::Servers::Cluster(_) => access.cluster(servers),
+            Topology::One(_) => access.one(first),
+            Topology::Sentinel { master, .. } => access.sentinel(&servers, &first, master),
+            Topology::Cluster(_) => access.cluster(servers),
         }
         .map(|deployment| Self { deployment, addresses, master: None })
         .map_err(|error| error.to_string())

@@ -1,9 +1,8 @@
 //! Promises 1 to 3, judged from what crossed the wire.
 
 use paceline::Outcome;
-use paceline_core::limit::{Limit, Shape};
+use paceline_core::model::{Limit, Shape, Span, Time};
 use paceline_core::rules::Rules;
-use paceline_core::time::{Span, Time};
 
 use super::Stage;
 

@@ -15,7 +15,7 @@ use http_body::Frame;
 use paceline::host::{Issued, Issuer};
 use paceline::{Attempt, Failure, Outcome, Transport};
 use paceline_core::config::OAuth;
-use paceline_core::time::{Span, Time};
+use paceline_core::model::{Span, Time};
 use paceline_stub::{Dialect, Enforcer};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};

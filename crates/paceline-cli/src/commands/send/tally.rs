@@ -1,0 +1,28 @@
+//! How many rows have ended in each way.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub rows: usize,
+    pub success: usize,
+    pub stop: usize,
+    pub review: usize,
+    /// Those of the above that an earlier start of the run ended.
+    pub earlier: usize,
+}
+
+impl Tally {
+    pub fn left(&self) -> usize {
+        self.rows - self.success - self.stop - self.review
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {} rows succeeded", self.success, self.rows)?;
+        let others = [(self.stop, "failed"), (self.review, "to review"), (self.left(), "left")];
+        others
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+    }
+}

@@ -1,0 +1,194 @@
+//! Whether a call can go now, and its grant.
+
+use super::Ledger;
+use super::directory::Directory;
+use super::grant::{Blocked, Grant, Obstacle, WaitReason};
+use super::meter::Meter;
+use crate::model::{AccountId, Claim, Cost, Endpoint, LimitSet, Scope, Scopes, Time, Unit};
+
+impl Ledger {
+    /// The scopes that `claim` is charged to when `account` takes it. A named bucket comes last.
+    pub fn scopes(&self, claim: &Claim, account: AccountId) -> Scopes {
+        let mut scopes = Scopes::new();
+        claim.scope_keys.iter().for_each(|key| scopes.push(Scope::of(*key, account)));
+        let quotas = scopes[claim.quotas];
+        self.add_buckets(&mut scopes, claim.endpoint, account, quotas);
+        scopes
+    }
+
+    /// Until its bucket is known, a call keeps the pause of every bucket that it may be in.
+    pub(super) fn add_buckets(
+        &self,
+        scopes: &mut Scopes,
+        endpoint: Endpoint,
+        account: AccountId,
+        quotas: Scope,
+    ) {
+        if self.directory.is_empty() {
+            return;
+        }
+        let known = self.directory.bucket_of(endpoint);
+        let unsorted = Self::unsorted_scope(account, quotas);
+        if known.is_none() && self.meters.by_scope.get(&unsorted).is_some_and(Meter::is_paused) {
+            scopes.push(unsorted);
+        }
+        if let Some(group) = known.or_else(|| self.directory.likely_bucket_of(endpoint)) {
+            scopes.push(Scope { account, group, part: quotas.part });
+        }
+    }
+
+    /// A route whose quotas are its own shares no bucket with other routes.
+    pub(super) fn unsorted_scope(account: AccountId, quotas: Scope) -> Scope {
+        Scope { account, group: Directory::UNSORTED, part: quotas.group.with(quotas.part) }
+    }
+
+    /// The account on which the call can go now, or what it must wait for.
+    pub fn check(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Result<AccountId, Blocked> {
+        self.meters.sweep_if_due(&self.env.at(now));
+        if claim.account != AccountId::POOL {
+            return self.check_account(claim, claim.account, cost, now).map(|()| claim.account);
+        }
+        let mut blocked: Option<Blocked> = None;
+        for account in self.usable_accounts(now) {
+            let Err(next) = self.check_account(claim, account, cost, now) else { return Ok(account) };
+            // Wait at the narrowest obstacle, where the call holds up the fewest others.
+            let breadth = |obstacle: Obstacle| {
+                let Obstacle { scope, unit, reserve } = obstacle;
+                (
+                    scope.account == AccountId::EVERYONE,
+                    scope.group == LimitSet::ACCOUNT,
+                    unit == Unit::REQUESTS,
+                    !reserve,
+                )
+            };
+            blocked = Some(blocked.map_or(next, |first| {
+                let narrowest = if breadth(next.obstacle) < breadth(first.obstacle) { next } else { first };
+                Blocked {
+                    until: first.until.min(next.until),
+                    certain: first.certain && next.certain,
+                    ..narrowest
+                }
+            }));
+        }
+        // With no pool, as after a reload that removed the keys, the default account serves.
+        let Some(mut blocked) = blocked else {
+            return self.check_account(claim, AccountId::DEFAULT, cost, now).map(|()| AccountId::DEFAULT);
+        };
+        blocked.obstacle.scope = blocked.obstacle.scope.pooled();
+        Err(blocked)
+    }
+
+    /// The pool, less its resting accounts. If all rest, all are tried, and callers see why they fail.
+    fn usable_accounts(&self, now: Time) -> smallvec::SmallVec<[AccountId; 8]> {
+        let rests = |account: &AccountId| {
+            self.meters
+                .by_scope
+                .get(&Scope::of_account(*account))
+                .is_some_and(|meter| now < meter.rested_until)
+        };
+        let all_rest = self.pool.iter().all(rests);
+        self.pool.iter().copied().filter(|account| all_rest || !rests(account)).collect()
+    }
+
+    fn check_account(
+        &mut self,
+        claim: &Claim,
+        account: AccountId,
+        cost: &Cost,
+        now: Time,
+    ) -> Result<(), Blocked> {
+        let whole = |scope, reason| Blocked {
+            obstacle: Obstacle { scope, unit: Unit::REQUESTS, reserve: false },
+            until: Time::UNKNOWN,
+            certain: false,
+            reason,
+        };
+        if self.halted {
+            return Err(whole(Scope::of_account(account), WaitReason::Pause));
+        }
+        if self.env.share.as_ref().is_some_and(|share| share.is_nothing()) {
+            return Err(whole(Scope::of_account(account), WaitReason::Share));
+        }
+        let mut longest = None;
+        let mut events = Vec::new();
+        for &scope in &self.scopes(claim, account) {
+            if !self.meters.has_room_for(scope) {
+                return Err(whole(scope, WaitReason::Full));
+            }
+            let cx = self.env.at(now);
+            let meter = self.meters.get(scope, &cx);
+            meter.resume_if_unrefused(&cx, &mut events);
+            let mut wait = meter.wait(cost, claim.lane.reserve(), &cx);
+            if let (None, Some(share)) = (wait, cx.share) {
+                let mut reserved_ahead = false;
+                wait = meter.wait_in_fleet(cost, claim.lane.reserve(), (share, &cx), &mut reserved_ahead);
+                if let (true, Some(news)) = (reserved_ahead, &mut self.news) {
+                    news.reserved_ahead(scope, share.next_round);
+                }
+            }
+            if let Some(wait) = wait.filter(|wait| longest.is_none_or(|(_, longest)| wait.outlasts(&longest)))
+            {
+                longest = Some((scope, wait));
+            }
+            self.tell(scope, &mut events);
+        }
+        longest.map_or(Ok(()), |(scope, wait)| {
+            let obstacle = Obstacle { scope, unit: wait.unit, reserve: wait.reserve };
+            Err(Blocked { obstacle, until: wait.until, certain: wait.certain, reason: wait.reason })
+        })
+    }
+
+    /// Charges a call that [`Ledger::check`] has just allowed. It counts as sent from this moment.
+    pub fn grant(&mut self, claim: &Claim, account: AccountId, cost: &Cost, now: Time) -> Grant {
+        let scopes = self.scopes(claim, account);
+        let cx = self.env.at(now);
+        let (mut probe, mut is_early) = (false, false);
+        for scope in &scopes {
+            let meter = self.meters.get(*scope, &cx);
+            if let Some(share) = &cx.share {
+                meter.charge_in_fleet(cost, share, &cx);
+            }
+            meter.charge(cost, &cx);
+            probe |= meter.pause.is_some();
+            is_early |= meter.note_granted(cost, &cx);
+            // What it may spend was reserved, so the others can hear of it at leisure.
+            if let Some(news) = &mut self.news {
+                news.changed(*scope, false);
+            }
+            if std::mem::take(&mut meter.unsaved) {
+                self.unsaved.push(*scope);
+            }
+        }
+        if let Some(position) =
+            self.pool.iter().position(|member| *member == account && claim.account == AccountId::POOL)
+        {
+            self.pool[position..].rotate_left(1);
+        }
+        Grant { probe, is_early, ..Grant::new(claim, account, scopes, cost, &cx) }
+    }
+
+    /// The earliest that a call could go, where `ahead` says what goes before it in a scope.
+    pub fn earliest(
+        &mut self,
+        claim: &Claim,
+        cost: &Cost,
+        ahead: impl Fn(Scope, Unit) -> u64,
+        now: Time,
+    ) -> Option<(Time, Scope, WaitReason)> {
+        let pooled = claim.account == AccountId::POOL;
+        let accounts = if pooled { self.usable_accounts(now) } else { smallvec::smallvec![claim.account] };
+        let on_account = |account: &AccountId| {
+            let scopes = self.scopes(claim, *account);
+            let cx = self.env.at(now);
+            let in_scope = |scope: Scope| {
+                let sharers = if scope.account == AccountId::EVERYONE { 1 } else { accounts.len() as u64 };
+                let seen_as = if pooled { scope.pooled() } else { scope };
+                let meter = self.meters.by_scope.get_mut(&scope)?;
+                let (time, reason) = meter.earliest(cost, &|unit| ahead(seen_as, unit) / sharers, &cx);
+                Some((time, scope, reason))
+            };
+            scopes.into_iter().filter_map(in_scope).max_by_key(|(time, ..)| *time)
+        };
+        accounts.iter().map(on_account).min_by_key(|latest| latest.map(|(time, ..)| time))?
+    }
+}

@@ -1,0 +1,153 @@
+//! What the ledger answers a claim with: a grant, or what is in the way.
+
+use serde::{Deserialize, Serialize};
+
+use crate::limit::{Context, Margin};
+use crate::model::{AccountId, Claim, Cost, Endpoint, Id, Scope, Scopes, Time, Unit};
+
+/// What keeps a call waiting. Calls that do not spend this unit in this scope are not held by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Obstacle {
+    pub scope: Scope,
+    pub unit: Unit,
+    /// Only lanes that leave a reserve are held.
+    pub reserve: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub obstacle: Obstacle,
+    /// When to ask again, if no report comes first.
+    pub until: Time,
+    /// No report can bring `until` much closer, so a call that cannot wait so long may be told now.
+    pub certain: bool,
+    pub reason: WaitReason,
+}
+
+/// The kind of thing in the way, for messages and status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WaitReason {
+    /// The configured limit at this position in its group.
+    Limit(usize),
+    Concurrency,
+    Pause,
+    /// The quota at this position among those that the provider states.
+    Quota(usize),
+    LearnedRate,
+    LearnedConcurrency,
+    /// The ledger cannot track one more scope.
+    Full,
+    /// Word from the other nodes of a fleet.
+    Fleet,
+    /// The fleet's store, which cannot be reached.
+    Store,
+    /// The part of a limit that may be spent while some nodes are not heard.
+    Share,
+}
+
+impl WaitReason {
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Limit(_) => "limit",
+            Self::Concurrency => "concurrency",
+            Self::Pause => "pause",
+            Self::Quota(_) => "quota",
+            Self::LearnedRate => "learned_rate",
+            Self::LearnedConcurrency => "learned_concurrency",
+            Self::Full => "ledger_full",
+            Self::Fleet => "fleet",
+            Self::Store => "redis",
+            Self::Share => "share",
+        }
+    }
+}
+
+/// Leave to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.
+#[derive(Debug)]
+#[must_use]
+pub struct Grant {
+    pub account: AccountId,
+    pub(super) scopes: Scopes,
+    pub(super) refusals: usize,
+    pub(super) quotas: usize,
+    pub(super) endpoint: Endpoint,
+    /// The value of `per` under which a named bucket is counted.
+    pub(super) part: Id,
+    pub(super) cost: Cost,
+    pub(super) sent: Time,
+    pub(super) margin: Margin,
+    pub(super) stage: Stage,
+    pub(super) probe: bool,
+    pub(super) refused: bool,
+    pub(super) is_early: bool,
+    /// It is held, and has been told when it may be written.
+    pub(super) has_turn: bool,
+    /// The head of a refusal has come and its body has not, so these scopes wait to hear the rest.
+    pub(super) refused_in: Option<Box<Scopes>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Waiting for a connection. Its cost is held, and starts to age only once it is written.
+    Held,
+    Sent,
+    /// Answered at this moment.
+    Heard(Time),
+    /// It will get no answer.
+    Over,
+}
+
+impl Grant {
+    pub(super) fn new(
+        claim: &Claim,
+        account: AccountId,
+        scopes: Scopes,
+        cost: &Cost,
+        cx: &Context<'_>,
+    ) -> Self {
+        Self {
+            account,
+            refusals: claim.refusals,
+            quotas: claim.quotas,
+            endpoint: claim.endpoint,
+            part: claim.scope_keys[claim.quotas].part,
+            scopes,
+            cost: *cost,
+            sent: cx.now,
+            margin: cx.margin,
+            stage: Stage::Sent,
+            probe: false,
+            refused: false,
+            is_early: false,
+            has_turn: false,
+            refused_in: None,
+        }
+    }
+
+    pub fn scopes(&self) -> &[Scope] {
+        &self.scopes
+    }
+
+    /// The scopes that wait for the rest of its refusal.
+    pub(crate) fn refused_in(&self) -> &[Scope] {
+        self.refused_in.as_deref().map_or(&[], |scopes| scopes)
+    }
+
+    pub fn cost(&self) -> Cost {
+        self.cost
+    }
+
+    pub fn sent(&self) -> Time {
+        self.sent
+    }
+
+    /// Whether this attempt finds out if a pause is over.
+    pub fn is_probe(&self) -> bool {
+        self.probe
+    }
+
+    /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
+    pub fn is_early(&self) -> bool {
+        self.is_early
+    }
+}

@@ -1,0 +1,255 @@
+//! All limits of one scope, and when they have room for a call.
+
+mod feedback;
+mod partition;
+mod write_pace;
+
+use serde::{Deserialize, Serialize};
+
+use self::partition::PartitionState;
+use self::write_pace::WritePace;
+pub use self::write_pace::{Clearance, MayWait};
+use super::grant::WaitReason;
+use crate::limit::{
+    AdvertisedQuota, Concurrency, Constraint, Context, Counter, Demand, Learner, Pause, SendLog,
+};
+use crate::model::{Cost, Group, Limit, Span, Time, Totals, Unit};
+
+const HISTORY_SLICE: Span = Span::millis(10);
+/// How long a learned limit outlives its last use.
+const LEARNING_KEPT: Span = Span::secs(7 * 86_400);
+/// A meter that is unused for this long is shrunk, or dropped if it holds nothing.
+pub(crate) const IDLE: Span = Span::secs(600);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Meter {
+    pub counters: Vec<Counter>,
+    #[serde(rename = "gauges")]
+    pub quotas: Vec<AdvertisedQuota>,
+    #[serde(rename = "stated_concurrency")]
+    pub concurrency: Concurrency,
+    pub pause: Option<Box<Pause>>,
+    pub learner: Option<Box<Learner>>,
+    #[serde(rename = "apart")]
+    partition: Option<Box<PartitionState>>,
+    #[serde(skip)]
+    pub writes: WritePace,
+    pub last_used: Time,
+    #[serde(skip)]
+    pub in_flight: u32,
+    /// The cost of the calls in flight that have no answer yet.
+    #[serde(skip)]
+    pub unanswered: Totals,
+    /// Refusals whose body is still being read. It may state the wait, so nothing goes meanwhile.
+    #[serde(skip)]
+    pub unread_refusals: u32,
+    /// Until then, the key pool prefers other accounts.
+    #[serde(skip)]
+    pub rested_until: Time,
+    #[serde(skip)]
+    since_pause: SincePause,
+    /// It has changed in a way that a restart must not forget.
+    #[serde(skip)]
+    pub unsaved: bool,
+}
+
+/// What has happened since the last pause ended. An unstated limit is inferred from it.
+#[derive(Clone, Debug, Default)]
+struct SincePause {
+    began: Time,
+    /// In request units.
+    sent: SendLog,
+    /// The most calls that were in flight when one was accepted.
+    busiest: u32,
+}
+
+/// Why and until when a meter has no room.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub until: Time,
+    pub reason: WaitReason,
+    pub unit: Unit,
+    /// Only lanes that leave a reserve have to wait.
+    pub reserve: bool,
+    /// No answer can shorten it much.
+    pub certain: bool,
+}
+
+impl Wait {
+    pub fn new(until: Time, reason: WaitReason, unit: Unit) -> Self {
+        Self { until, reason, unit, reserve: false, certain: false }
+    }
+
+    /// The later time wins. A known time beats `Time::UNKNOWN`, since the caller can be told of it.
+    pub fn outlasts(&self, other: &Self) -> bool {
+        self.until.0.wrapping_add(1) > other.until.0.wrapping_add(1)
+    }
+}
+
+impl Meter {
+    pub fn new(group: Option<&Group>, cx: &Context<'_>) -> Self {
+        let mut meter = Self { last_used: cx.now, ..Self::default() };
+        meter.retune(group, cx);
+        meter
+    }
+
+    /// Applies the group's limits, keeping what was spent under those that are still there.
+    pub fn retune(&mut self, group: Option<&Group>, cx: &Context<'_>) {
+        self.concurrency.configured = group.and_then(|group| group.concurrency);
+        let limits = group.map_or(&[][..], |group| &group.limits);
+        retune(&mut self.counters, limits, cx);
+        for counters in self.partition.iter_mut().flat_map(|partition| partition.lists()) {
+            retune(counters, limits, cx);
+        }
+    }
+
+    /// Visits every constraint of the scope. A new kind of limit is added here alone.
+    #[inline]
+    fn for_each(&mut self, cost: &Cost, mut visit: impl FnMut(WaitReason, &mut dyn Constraint, &Demand<'_>)) {
+        let demand = &Demand { cost, in_flight: self.in_flight, unanswered: &self.unanswered };
+        if let Some(pause) = &mut self.pause {
+            visit(WaitReason::Pause, &mut **pause, demand);
+        }
+        visit(WaitReason::Concurrency, &mut self.concurrency, demand);
+        if let Some(cap) = self.learner.as_mut().and_then(|learner| learner.cap.as_mut()) {
+            visit(WaitReason::LearnedConcurrency, cap, demand);
+        }
+        if let Some(rate) = self.learner.as_mut().and_then(|learner| learner.rate.as_mut()) {
+            visit(WaitReason::LearnedRate, rate, demand);
+        }
+        for (index, counter) in self.counters.iter_mut().enumerate() {
+            visit(WaitReason::Limit(index), counter, demand);
+        }
+        for (index, quota) in self.quotas.iter_mut().enumerate() {
+            visit(WaitReason::Quota(index), quota, demand);
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some() || self.unread_refusals > 0
+    }
+
+    /// The longest wait that a call faces here, if any.
+    pub fn wait(&mut self, cost: &Cost, reserve: f64, cx: &Context<'_>) -> Option<Wait> {
+        let mut longest: Option<Wait> = None;
+        let mut consider = |wait: Wait| {
+            if wait.until > cx.now && longest.is_none_or(|longest| wait.outlasts(&longest)) {
+                longest = Some(wait);
+            }
+        };
+        if self.unread_refusals > 0 {
+            consider(Wait::new(Time::UNKNOWN, WaitReason::Pause, Unit::REQUESTS));
+        }
+        if cx.now < self.writes.grants_from {
+            consider(Wait::new(self.writes.grants_from, self.spacing(cost, cx).1, Unit::REQUESTS));
+        }
+        self.for_each(cost, |reason, limit, demand| {
+            consider(Wait::new(limit.ready_at(demand, 0.0, cx), reason, limit.unit()));
+        });
+        // The reserve comes second, so that it is blamed only if it alone makes the wait longer.
+        if reserve > 0.0 {
+            self.for_each(cost, |reason, limit, demand| {
+                let until = limit.ready_at(demand, reserve, cx);
+                consider(Wait { reserve: true, ..Wait::new(until, reason, limit.unit()) });
+            });
+        }
+        longest.map(|wait| Wait { certain: self.is_certain(&wait), ..wait })
+    }
+
+    fn is_certain(&self, wait: &Wait) -> bool {
+        wait.until != Time::UNKNOWN
+            && match wait.reason {
+                WaitReason::Pause => self.pause.as_ref().is_some_and(|pause| pause.probe.is_none()),
+                // A call in flight may turn out to cost less than its estimate.
+                WaitReason::Limit(_) => wait.unit == Unit::REQUESTS || self.in_flight == 0,
+                // An answer may show that more is left than we assume.
+                _ => self.unanswered.of(wait.unit) == 0,
+            }
+    }
+
+    /// A lower bound on when a call goes behind others that cost `ahead`, and the limit that sets it.
+    pub fn earliest(
+        &mut self,
+        cost: &Cost,
+        ahead: &dyn Fn(Unit) -> u64,
+        cx: &Context<'_>,
+    ) -> (Time, WaitReason) {
+        let from = self.paused_until(cx.now);
+        let mut latest = (from, WaitReason::Pause);
+        self.for_each(cost, |reason, limit, demand| {
+            let time = limit.earliest(demand, ahead(limit.unit()), from, cx);
+            if time > latest.0 {
+                latest = (time, reason);
+            }
+        });
+        latest
+    }
+
+    /// `now`, unless a pause lasts longer.
+    pub fn paused_until(&self, now: Time) -> Time {
+        self.pause.as_ref().map_or(now, |pause| pause.until.max(now))
+    }
+
+    /// The least time from a call of this cost to the next, and the limit that sets it.
+    pub fn spacing(&mut self, cost: &Cost, cx: &Context<'_>) -> (Span, WaitReason) {
+        let mut widest = (Span::ZERO, WaitReason::LearnedRate);
+        self.for_each(cost, |reason, limit, demand| {
+            let gap = limit.spacing(demand, cx);
+            if gap > widest.0 {
+                widest = (gap, reason);
+            }
+        });
+        widest
+    }
+
+    /// Counts an attempt as sent now.
+    pub fn charge(&mut self, cost: &Cost, cx: &Context<'_>) {
+        let mut must_save = false;
+        self.for_each(cost, |_, limit, demand| must_save |= limit.charge(demand, cx));
+        self.unsaved |= must_save;
+        self.last_used = cx.now;
+        self.in_flight += 1;
+        self.unanswered.add(cost);
+        self.since_pause.sent.record(cx.now, cost.of(Unit::REQUESTS), HISTORY_SLICE);
+        self.since_pause.sent.thin(cx.now);
+    }
+
+    /// Whether a new meter would be as strict, so that dropping this one lets no extra call through.
+    pub fn can_be_dropped(&self, cx: &Context<'_>) -> bool {
+        let learned = self.learner.as_ref().is_some_and(|it| it.rate.is_some() || it.cap.is_some());
+        let shadows = self.partition.iter().flat_map(|partition| &partition.shadow_counters);
+        self.in_flight == 0
+            && self.unread_refusals == 0
+            && cx.now >= self.rested_until
+            && !(learned && cx.now < self.last_used + LEARNING_KEPT)
+            && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)
+            && self.counters.iter().chain(shadows).all(|counter| cx.now >= counter.clear_at(cx.clock))
+            && self.quotas.iter().all(|quota| cx.now >= quota.stale_at() + Span::MINUTE)
+    }
+
+    /// Gives back the memory that only a busy meter needs.
+    pub fn shrink(&mut self, now: Time) {
+        self.all_counters().for_each(|counter| counter.shrink(now));
+        self.quotas.iter_mut().for_each(|quota| quota.shrink(now));
+        self.quotas.shrink_to_fit();
+        if self.pause.is_none() {
+            self.since_pause.sent.clear();
+        }
+    }
+}
+
+fn retune(counters: &mut Vec<Counter>, limits: &[Limit], cx: &Context<'_>) {
+    let mut old = std::mem::replace(counters, limits.iter().map(|limit| Counter::new(limit, cx)).collect());
+    let mut unmatched = Vec::new();
+    for counter in counters {
+        match old.iter().position(|old| counter.inherit(old)) {
+            Some(index) => drop(old.remove(index)),
+            None => unmatched.push(counter),
+        }
+    }
+    for counter in unmatched {
+        let replaced = old.iter_mut().filter(|old| old.unit == counter.unit);
+        counter.start_from(replaced.map(|old| old.taken(cx)).max().unwrap_or(0), cx);
+    }
+}

@@ -1,0 +1,45 @@
+//! A token bucket, kept as the time at which it is full again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Rate, Span, Time};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Bucket {
+    pub full_at: Time,
+    /// A full bucket starts to refill only when the first call arrives, which may be this late.
+    refills_from: Time,
+}
+
+impl Bucket {
+    pub fn room_at(&self, rate: Rate, burst: u64, amount: u64, now: Time) -> Time {
+        let time = self.full_at.max(now) + rate.time_for(amount) - rate.time_for(burst);
+        // A microsecond covers the rounding of the times that were added up.
+        if amount <= burst && time <= self.refills_from.max(now) + Span(1000) { now } else { time }
+    }
+
+    pub fn take(&mut self, rate: Rate, amount: u64, now: Time, arrived: Time) {
+        if self.full_at <= now {
+            self.refills_from = arrived;
+        }
+        self.full_at = self.full_at.max(arrived) + rate.time_for(amount);
+    }
+
+    pub fn give_back(&mut self, rate: Rate, amount: u64) {
+        self.full_at = self.full_at - rate.time_for(amount);
+    }
+
+    /// The call that was expected to arrive by `expected` has been answered at `heard`.
+    pub fn confirm(&mut self, rate: Rate, amount: u64, expected: Time, heard: Time) {
+        // Calls that followed it rely on its own tokens to cover their lateness.
+        let early = (expected - heard).min(rate.time_for(amount));
+        if self.refills_from == expected {
+            self.refills_from = expected - early;
+            self.full_at = self.full_at - early;
+        }
+    }
+
+    pub fn taken(&self, rate: Rate, now: Time) -> u64 {
+        ((self.full_at - self.refills_from.max(now)).as_secs_f64() * rate.per_second()).round() as u64
+    }
+}

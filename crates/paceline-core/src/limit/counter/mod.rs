@@ -1,0 +1,409 @@
+//! One configured limit, and what has been spent under it.
+
+mod bucket;
+mod fleet;
+mod period;
+mod window;
+
+use serde::{Deserialize, Serialize};
+
+use self::bucket::Bucket;
+use self::fleet::Reservation;
+pub(crate) use self::fleet::ReservationState;
+use self::period::Period;
+use self::window::Window;
+use super::latency::{Margin, Pace};
+use super::reserve::{next_release, still_reserved};
+use super::{Constraint, Context, Demand};
+use crate::model::{Limit, Rate, Schedule, Shape, Span, Time, Unit, WallClock};
+use crate::signal::Quota;
+
+/// A pace that looks further ahead than this could outlast a restart, so it is saved.
+const FAST_PACE: Span = Span::SECOND;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Counter {
+    pub unit: Unit,
+    pub rate: Rate,
+    count: Count,
+    pace: Option<Pace>,
+    #[serde(rename = "standing")]
+    authority: Authority,
+    /// Granted, and still waiting for a connection.
+    #[serde(deserialize_with = "crate::saved_number::count")]
+    held: u64,
+    /// How much more may be spent before the saved copy would say too little.
+    #[serde(deserialize_with = "crate::saved_number::count")]
+    prepaid: u64,
+    #[serde(default, skip_serializing_if = "Reservation::is_none")]
+    #[serde(rename = "promise")]
+    reservation: Reservation,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Count {
+    Window(Window),
+    Bucket { burst: u64, bucket: Bucket },
+    Calendar { schedule: Box<Schedule>, period: Period },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Authority {
+    Ceiling,
+    /// From `initial_limits`: answers may change it.
+    Provisional,
+    /// The provider states this quota itself, so the first guess no longer holds anything back.
+    Superseded,
+}
+
+impl Constraint for Counter {
+    fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    fn ready_at(&mut self, demand: &Demand<'_>, reserve: f64, cx: &Context<'_>) -> Time {
+        let amount = demand.cost.of(self.unit);
+        if amount > 0 && self.binds() { self.free_at(amount, reserve, cx) } else { cx.now }
+    }
+
+    fn earliest(&mut self, demand: &Demand<'_>, ahead: u64, from: Time, cx: &Context<'_>) -> Time {
+        let amount = demand.cost.of(self.unit);
+        if amount == 0 || !self.binds() {
+            return from;
+        }
+        let time = self.room_at(self.held + ahead + amount.min(self.capacity()), cx);
+        self.pace.map_or(time, |pace| time.max(pace.next.max(from) + self.rate.time_for(ahead)))
+    }
+
+    fn spacing(&self, demand: &Demand<'_>, cx: &Context<'_>) -> Span {
+        if self.is_paced() { self.gap(demand.cost.of(self.unit), cx.margin) } else { Span::ZERO }
+    }
+
+    fn charge(&mut self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {
+        let amount = demand.cost.of(self.unit);
+        amount > 0 && self.spend(amount, cx)
+    }
+}
+
+impl Counter {
+    pub fn new(limit: &Limit, cx: &Context<'_>) -> Self {
+        let limit = limit.less(cx.limit_set.headroom);
+        let (count, even) = match &limit.shape {
+            Shape::Even => (Count::Window(Window::default()), true),
+            Shape::Free => (Count::Window(Window::default()), false),
+            Shape::Bucket { burst } => (Count::Bucket { burst: *burst, bucket: Bucket::default() }, false),
+            Shape::Calendar { schedule, even } => {
+                (Count::Calendar { schedule: Box::new(schedule.clone()), period: Period::default() }, *even)
+            }
+        };
+        let authority = if limit.provisional { Authority::Provisional } else { Authority::Ceiling };
+        let pace = even.then(Pace::default);
+        let reservation = Reservation::default();
+        Self {
+            unit: limit.unit(),
+            rate: limit.rate,
+            count,
+            pace,
+            authority,
+            held: 0,
+            prepaid: 0,
+            reservation,
+        }
+    }
+
+    pub fn binds(&self) -> bool {
+        self.authority != Authority::Superseded
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.authority == Authority::Provisional
+    }
+
+    pub fn is_paced(&self) -> bool {
+        self.binds() && self.pace.is_some()
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.count, Count::Bucket { .. })
+    }
+
+    pub fn capacity(&self) -> u64 {
+        match self.count {
+            Count::Bucket { burst, .. } => burst,
+            _ => self.rate.count,
+        }
+    }
+
+    /// The span that the arrival margin is a part of.
+    fn window(&self) -> Span {
+        match self.count {
+            Count::Bucket { burst, .. } => self.rate.time_for(burst),
+            _ => self.rate.period,
+        }
+    }
+
+    /// When one call of `amount` may go, leaving the share `reserve` unspent.
+    fn free_at(&mut self, amount: u64, reserve: f64, cx: &Context<'_>) -> Time {
+        let amount = (amount + self.reserved(reserve, cx)).min(self.capacity());
+        if self.held > 0 && self.held + amount > self.capacity() {
+            return Time::UNKNOWN;
+        }
+        let mut time = self.room_at(amount + self.held, cx);
+        if let (Count::Calendar { period, .. }, true) = (&self.count, reserve > 0.0 && time > cx.now) {
+            let reserved = self.rate.count as f64 * reserve;
+            time = time.min(next_release(period.ends(cx.clock), self.rate.period, reserved, cx.now));
+        }
+        self.pace.map_or(time, |pace| time.max(pace.next))
+    }
+
+    fn reserved(&mut self, reserve: f64, cx: &Context<'_>) -> u64 {
+        if reserve == 0.0 || self.window() <= Span::MINUTE {
+            return 0;
+        }
+        let kept = match &mut self.count {
+            Count::Calendar { schedule, period } => {
+                period.spent(schedule, cx.clock, cx.now);
+                still_reserved(period.ends(cx.clock) - cx.now, self.rate.period)
+            }
+            _ => 1.0,
+        };
+        (self.capacity() as f64 * reserve * kept).round() as u64
+    }
+
+    fn room_at(&mut self, amount: u64, cx: &Context<'_>) -> Time {
+        match &mut self.count {
+            Count::Window(window) => window.room_at(self.rate, amount, cx.now),
+            Count::Bucket { burst, bucket } => bucket.room_at(self.rate, *burst, amount, cx.now),
+            Count::Calendar { schedule, period } => {
+                match (period.spent(schedule, cx.clock, cx.now).min(self.rate.count) + amount)
+                    .saturating_sub(1)
+                    / self.rate.count
+                {
+                    0 => cx.now,
+                    periods => period.next_opens(cx.clock) + self.rate.period.times((periods - 1) as f64),
+                }
+            }
+        }
+    }
+
+    /// Spends `amount` for an attempt that is sent now. Returns whether the ledger must be saved first.
+    pub fn spend(&mut self, amount: u64, cx: &Context<'_>) -> bool {
+        self.add(amount, cx.now + cx.margin.within(self.window()), cx);
+        let gap = self.gap(amount, cx.margin);
+        if let Some(pace) = &mut self.pace {
+            pace.advance(cx.now, gap);
+        }
+        self.draw(amount) || self.pace.is_some_and(|pace| pace.next > cx.now + FAST_PACE)
+    }
+
+    fn gap(&self, amount: u64, margin: Margin) -> Span {
+        Rate { period: margin.paced(self.rate.period), ..self.rate }.time_for(amount)
+    }
+
+    /// Writing ahead in blocks: one save covers this call and the rest of a block.
+    fn draw(&mut self, amount: u64) -> bool {
+        if self.is_fast() {
+            return false;
+        }
+        let left = self.prepaid.checked_sub(amount);
+        self.prepaid = left.unwrap_or((self.capacity() / 100).max(1).saturating_sub(amount));
+        left.is_none()
+    }
+
+    /// A fast limit is never saved for its own sake: after a crash it resumes at its pace.
+    fn is_fast(&self) -> bool {
+        self.window() <= Span::MINUTE
+            && match self.count {
+                Count::Bucket { .. } => self.rate.time_for(1) <= FAST_PACE,
+                _ => self.pace.is_some(),
+            }
+    }
+
+    fn add(&mut self, amount: u64, arrived: Time, cx: &Context<'_>) {
+        match &mut self.count {
+            Count::Window(window) => window.add(self.rate.period, arrived, amount),
+            Count::Bucket { bucket, .. } => bucket.take(self.rate, amount, cx.now, arrived),
+            Count::Calendar { schedule, period } => period.add(schedule, cx.clock, amount, cx.now, arrived),
+        }
+    }
+
+    fn remove(&mut self, amount: u64, sent: Time, arrived: Time, clock: WallClock) {
+        match &mut self.count {
+            Count::Window(window) => window.remove(self.rate.period, arrived, amount),
+            Count::Bucket { bucket, .. } => bucket.give_back(self.rate, amount),
+            Count::Calendar { schedule, period } => period.remove(schedule, clock, amount, sent),
+        }
+    }
+
+    /// The attempt charged at `sent` is not written yet, so its cost must not start to age.
+    pub fn hold(&mut self, amount: u64, sent: Time, margin: Margin, clock: WallClock) {
+        self.remove(amount, sent, sent + margin.within(self.window()), clock);
+        self.held += amount;
+    }
+
+    /// A held attempt is written now.
+    pub fn release(&mut self, amount: u64, cx: &Context<'_>) {
+        self.held = self.held.saturating_sub(amount);
+        self.add(amount, cx.now + cx.margin.within(self.window()), cx);
+    }
+
+    /// A held attempt will never be written.
+    pub fn refund(&mut self, amount: u64, sent: Time, margin: Margin) {
+        self.held = self.held.saturating_sub(amount);
+        let gap = self.gap(amount, margin);
+        // Rewinding past a later call would bunch the next one with it.
+        if let Some(pace) = self.pace.as_mut().filter(|pace| pace.next <= sent + gap) {
+            pace.rewind(gap);
+        }
+    }
+
+    /// The answer shows when the attempt had arrived at the latest.
+    pub fn confirm(&mut self, amount: u64, sent: Time, margin: Margin, heard: Time) {
+        let (expected, arrived) =
+            (sent + margin.within(self.window()), margin.arrived(self.window(), sent, heard));
+        match &mut self.count {
+            Count::Window(window) if arrived != expected => {
+                window.remove(self.rate.period, expected, amount);
+                window.add(self.rate.period, arrived, amount);
+            }
+            Count::Bucket { bucket, .. } => bucket.confirm(self.rate, amount, expected, heard),
+            _ => {}
+        }
+    }
+
+    /// Replaces an estimate by the real cost. Returns whether the ledger must be saved.
+    pub fn settle(
+        &mut self,
+        charged: u64,
+        real: u64,
+        times: (Time, Time),
+        margin: Margin,
+        cx: &Context<'_>,
+    ) -> bool {
+        if real > charged {
+            return self.spend(real - charged, cx);
+        }
+        let (sent, heard) = times;
+        self.remove(charged - real, sent, margin.arrived(self.window(), sent, heard), cx.clock);
+        let gap = self.gap(charged - real, margin);
+        if let Some(pace) = &mut self.pace {
+            pace.rewind(gap);
+        }
+        false
+    }
+
+    /// Lets what the provider states replace a first guess. Returns whether anything changed.
+    pub fn revise(&mut self, quota: &Quota) -> bool {
+        let Some(limit) = quota.limit.filter(|limit| self.is_provisional() && (1e-6..=1e15).contains(limit))
+        else {
+            return false;
+        };
+        let before = (self.rate, self.authority);
+        let (own, window) = (self.window(), quota.window.map(Span::from));
+        let reset = quota.reset.map(|reset| Span::from(reset.after));
+        match (&mut self.count, window, reset) {
+            _ if quota.refill.is_some() => self.authority = Authority::Superseded,
+            // A rate alone, as Amazon states it.
+            (Count::Bucket { .. }, Some(window), _) if quota.remaining.is_none() => {
+                self.rate = Rate::new(limit, window)
+            }
+            // A capacity alone, as Shopify states it: larger plans drain faster in proportion.
+            (Count::Bucket { burst, .. }, None, None) if limit >= 1.0 && limit as u64 != *burst => {
+                self.rate = Rate::new(limit.floor(), own);
+                *burst = limit as u64;
+            }
+            (_, Some(window), _) if window == self.rate.period => self.authority = Authority::Superseded,
+            (_, None, Some(reset)) if reset <= own + Span::SECOND => self.authority = Authority::Superseded,
+            (Count::Window(_), None, None) if limit as u64 > self.rate.count => {
+                self.rate.count = limit as u64
+            }
+            _ => {}
+        }
+        before != (self.rate, self.authority)
+    }
+
+    /// Takes over what was spent under the same limit before a reload or restart, if `old` is that.
+    pub fn inherit(&mut self, old: &Self) -> bool {
+        let same = self.unit == old.unit
+            && match (&self.count, &old.count) {
+                (Count::Window(_), Count::Window(_)) => self.rate.period == old.rate.period,
+                (Count::Calendar { .. }, Count::Calendar { .. }) => self.rate.period == old.rate.period,
+                (Count::Bucket { .. }, Count::Bucket { .. }) => true,
+                _ => false,
+            };
+        if !same {
+            return false;
+        }
+        if self.is_provisional() && old.authority != Authority::Ceiling {
+            *self = old.clone();
+            return true;
+        }
+        match (&mut self.count, &old.count) {
+            (Count::Bucket { bucket, .. }, Count::Bucket { bucket: kept, .. }) => *bucket = kept.clone(),
+            (Count::Calendar { period, .. }, Count::Calendar { period: kept, .. }) => *period = kept.clone(),
+            (count, kept) => *count = kept.clone(),
+        }
+        self.pace = self.pace.map(|pace| old.pace.unwrap_or(pace));
+        self.held = old.held;
+        self.reservation = old.reservation;
+        true
+    }
+
+    /// Starts a limit that replaces one of another period or kind from what that one had counted.
+    pub fn start_from(&mut self, taken: u64, cx: &Context<'_>) {
+        if self.window() > Span::MINUTE && taken > 0 {
+            self.add(taken.min(self.capacity()), cx.now, cx);
+        }
+    }
+
+    /// Assumes the worst of the time between the last save and a crash that was noticed at `restart`.
+    pub fn recover(&mut self, restart: Time, cx: &Context<'_>) {
+        let unsaved = std::mem::take(&mut self.prepaid) + std::mem::take(&mut self.held);
+        if unsaved > 0 {
+            self.add(unsaved, restart, cx);
+        }
+        let gap = self.rate.time_for(1);
+        if let Some(pace) = self.pace.as_mut().filter(|_| gap <= FAST_PACE) {
+            pace.next = pace.next.max(restart + gap);
+        }
+        let (fast, fill) = (self.is_fast(), self.window());
+        if let (Count::Bucket { bucket, .. }, true) = (&mut self.count, fast) {
+            bucket.full_at = bucket.full_at.max(restart + fill);
+        }
+    }
+
+    /// For a clean stop, after which the saved copy is exact. A held attempt may still be written.
+    pub fn close(&mut self, cx: &Context<'_>) {
+        self.prepaid = 0;
+        if self.held > 0 {
+            self.release(self.held, cx);
+        }
+    }
+
+    pub fn taken(&mut self, cx: &Context<'_>) -> u64 {
+        self.held
+            + match &mut self.count {
+                Count::Window(window) => window.taken(cx.now),
+                Count::Bucket { bucket, .. } => bucket.taken(self.rate, cx.now),
+                Count::Calendar { schedule, period } => period.spent(schedule, cx.clock, cx.now),
+            }
+    }
+
+    /// When everything that is spent now has come back.
+    pub fn clear_at(&self, clock: WallClock) -> Time {
+        let time = match &self.count {
+            Count::Window(window) => window.empty_at(),
+            Count::Bucket { bucket, .. } => bucket.full_at,
+            Count::Calendar { period, .. } => period.next_opens(clock),
+        };
+        self.pace.map_or(time, |pace| time.max(pace.next))
+    }
+
+    pub fn shrink(&mut self, now: Time) {
+        if let Count::Window(window) = &mut self.count {
+            window.shrink(now);
+        }
+    }
+}

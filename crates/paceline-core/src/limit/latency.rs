@@ -1,0 +1,134 @@
+//! How much response times vary, and so how late a request may arrive.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Span, Time};
+
+/// Timers wake late. A pace may make up this much, or lateness would be lost throughput.
+pub(crate) const CATCH_UP: Span = Span::millis(3);
+
+pub(crate) const MIN_MARGIN: Span = Span::millis(25);
+const MAX_MARGIN: Span = Span::secs(30);
+
+/// Until this many answers have come, their spread says nothing.
+const WARM_UP: u32 = 4;
+const MEMORY: u32 = 64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Latency {
+    samples: u32,
+    mean: f64,
+    deviation: f64,
+    /// From a grant to the end of its response.
+    occupancy: f64,
+    /// Widens the margin after a refusal, and fades.
+    caution: f64,
+}
+
+/// The arrival margin, as it stood when an attempt was sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Margin {
+    spread: Span,
+    /// No usual answer takes longer.
+    slowest: Span,
+    /// The user set it, so no window bounds it.
+    stated: bool,
+}
+
+impl Latency {
+    pub fn record(&mut self, response_time: Span) {
+        self.samples = self.samples.saturating_add(1);
+        let weight = 1.0 / f64::from(self.samples.min(MEMORY));
+        let error = response_time.as_secs_f64() - self.mean;
+        if self.samples > 1 {
+            self.deviation += (error.abs() - self.deviation) * weight;
+        }
+        // Early answers come over cold connections, so they are forgotten faster.
+        self.mean += error * if self.samples > 2 { weight.max(0.1) } else { weight };
+        self.caution *= 1.0 - 1.0 / f64::from(4 * MEMORY);
+    }
+
+    pub fn record_occupancy(&mut self, occupied: Span) {
+        self.occupancy += (occupied.as_secs_f64() - self.occupancy) / f64::from(self.samples.clamp(1, 8));
+    }
+
+    pub fn record_refusal(&mut self) {
+        self.caution = (self.caution + 0.5).min(3.0);
+    }
+
+    fn mean(&self) -> Span {
+        Span::from_secs_f64(self.mean)
+    }
+
+    /// How long to wait for an answer that others depend on, before sending another call.
+    pub fn answer_timeout(&self) -> Span {
+        self.mean().times(2.0) + Span::SECOND
+    }
+
+    pub fn occupancy(&self) -> Span {
+        Span::from_secs_f64(self.occupancy)
+    }
+
+    pub fn margin(&self, stated: Option<Span>) -> Margin {
+        if let Some(spread) = stated {
+            return Margin { spread, slowest: spread, stated: true };
+        }
+        // Four mean deviations span an even spread of delays, as in TCP's timeout (RFC 6298).
+        // A few samples understate it, so it starts wider.
+        let doubt = 1.0 + self.caution + 8.0 / f64::from(self.samples.max(1));
+        let spread = Span::from_secs_f64(4.0 * self.deviation * doubt);
+        Margin {
+            spread: if self.samples < WARM_UP { Span::LONGEST } else { spread },
+            slowest: if self.samples == 0 { MIN_MARGIN } else { self.mean() + spread + CATCH_UP },
+            stated: false,
+        }
+    }
+}
+
+impl Margin {
+    /// How much later than the quickest a request may arrive, for a limit over `window`.
+    pub fn within(self, window: Span) -> Span {
+        if self.stated { self.spread } else { self.spread.min(Self::most(window)).max(MIN_MARGIN) }
+    }
+
+    fn most(window: Span) -> Span {
+        Span(window.0 / 10).min(MAX_MARGIN)
+    }
+
+    /// The time over which a window's calls are spread. Arrivals that are bunched by up to the
+    /// margin then stay within even a weighted counter. Delays cannot differ by more than they last.
+    pub fn paced(self, window: Span) -> Span {
+        window + self.within(window).min(self.slowest).max(Span(window.0 / 200))
+    }
+
+    /// When an attempt had surely arrived, as far as its spacing from others is concerned.
+    pub fn arrived(self, window: Span, sent: Time, heard: Time) -> Time {
+        // An answer that is later than usual may have been held up on its way there.
+        let overdue = if self.stated { Span::ZERO } else { (heard - sent) - self.slowest };
+        let margin = self.within(window);
+        let margin = if overdue > Span::ZERO {
+            (margin + margin + overdue).min(Self::most(window)).max(margin)
+        } else {
+            margin
+        };
+        heard.min(sent + margin)
+    }
+}
+
+/// Spaces calls evenly.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Pace {
+    pub next: Time,
+}
+
+impl Pace {
+    /// Advances from the planned time, not from `now`, which is later by the timer's lateness.
+    pub fn advance(&mut self, now: Time, gap: Span) {
+        self.next = self.next.max(now - CATCH_UP) + gap;
+    }
+
+    pub fn rewind(&mut self, gap: Span) {
+        self.next = self.next - gap;
+    }
+}

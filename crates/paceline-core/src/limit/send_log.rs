@@ -1,0 +1,84 @@
+//! A running total of what was sent, which can be asked about any past span.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Span, Time};
+
+const THINNED_AT: usize = 32;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SendLog {
+    /// Moments of sending, each with the total before it.
+    marks: VecDeque<(Time, u64)>,
+    #[serde(deserialize_with = "crate::saved_number::count")]
+    total: u64,
+}
+
+impl SendLog {
+    /// Sends within `slice` of a mark share it.
+    pub fn record(&mut self, now: Time, amount: u64, slice: Span) {
+        if self.marks.back().is_none_or(|(time, _)| now > *time + slice) {
+            self.marks.push_back((now, self.total));
+        }
+        self.total += amount;
+    }
+
+    /// What was sent at marks from `time` on.
+    pub fn since(&self, time: Time) -> u64 {
+        let index = self.marks.partition_point(|(mark, _)| *mark < time);
+        self.marks.get(index).map_or(0, |(_, before)| self.total.saturating_sub(*before))
+    }
+
+    /// The latest mark that has more than `amount` sent from it on.
+    pub fn last_with_over(&self, amount: u64) -> Option<Time> {
+        let index = self.marks.partition_point(|(_, before)| self.total.saturating_sub(*before) > amount);
+        Some(self.marks.get(index.checked_sub(1)?)?.0)
+    }
+
+    /// Each mark, with what was sent from it on.
+    pub fn tails(&self) -> impl Iterator<Item = (Time, u64)> {
+        self.marks.iter().map(|(time, before)| (*time, self.total.saturating_sub(*before)))
+    }
+
+    pub fn forget_before(&mut self, time: Time, max_marks: usize) {
+        while self.marks.len() > max_marks || self.marks.front().is_some_and(|(mark, _)| *mark < time) {
+            self.marks.pop_front();
+        }
+    }
+
+    /// Once it is full, drops the quarter of its marks that say least, so that the recent past and
+    /// the starts of bursts stay sharp.
+    pub fn thin(&mut self, now: Time) {
+        if self.marks.len() < THINNED_AT {
+            return;
+        }
+        let marks = self.marks.make_contiguous();
+        // Of each two neighbours, one may go. The first mark stays.
+        let mut losses: [(f32, usize); THINNED_AT / 2 - 1] = std::array::from_fn(|pair| {
+            let loss = |index: usize| {
+                let (earlier, mark) = (marks[index - 1], marks[index]);
+                let (gap, age) = ((mark.0 - earlier.0).0 as f32, (now - mark.0).0 as f32 + 1.0);
+                (
+                    gap / age
+                        + mark.1.saturating_sub(earlier.1) as f32
+                            / (self.total.saturating_sub(mark.1) + 1) as f32,
+                    index,
+                )
+            };
+            std::cmp::min_by(loss(2 * pair + 1), loss(2 * pair + 2), |a, b| a.0.total_cmp(&b.0))
+        });
+        losses.select_nth_unstable_by(THINNED_AT / 4, |a, b| a.0.total_cmp(&b.0));
+        let mut dropped = losses[..THINNED_AT / 4].iter().fold(0_u64, |bits, (_, index)| bits | 1 << index);
+        self.marks.retain(|_| {
+            let keep = dropped & 1 == 0;
+            dropped >>= 1;
+            keep
+        });
+    }
+
+    pub fn clear(&mut self) {
+        self.marks = VecDeque::new();
+    }
+}

@@ -1,0 +1,166 @@
+//! What a call spends: a number of requests, and amounts in other units.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Id;
+
+/// Something that a limit counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Unit(u32);
+
+impl Unit {
+    pub const REQUESTS: Self = Self::named("requests");
+    pub const TOKENS: Self = Self::named("tokens");
+    pub const INPUT_TOKENS: Self = Self::named("input-tokens");
+    pub const OUTPUT_TOKENS: Self = Self::named("output-tokens");
+    pub const POINTS: Self = Self::named("points");
+    /// How providers state a cap on calls in flight. It is never paced as a rate.
+    pub const IN_FLIGHT: Self = Self::named("concurrent-requests");
+
+    /// `name` must be in the form that [`Unit::normal_name`] gives.
+    pub const fn named(name: &str) -> Self {
+        Self(Id::of(name).low_bits())
+    }
+
+    /// Makes `Input_Tokens` and `input-tokens` one unit.
+    pub fn normal_name(name: &str) -> String {
+        name.trim().to_ascii_lowercase().replace('_', "-")
+    }
+}
+
+/// Room for the three kinds of token and one unit of the user's own.
+const OTHER_UNITS: usize = 4;
+
+/// A cost vector. It is small and `Copy`, since every waiting call holds one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Amounts", try_from = "Amounts")]
+pub struct Cost {
+    requests: u32,
+    len: u8,
+    others: [(Unit, u32); OTHER_UNITS],
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a call can be counted in at most {OTHER_UNITS} units besides requests; name fewer")]
+pub struct TooManyUnits;
+
+impl Cost {
+    pub const ONE_REQUEST: Self = Self { requests: 1, len: 0, others: [(Unit::REQUESTS, 0); OTHER_UNITS] };
+
+    pub fn of(&self, unit: Unit) -> u64 {
+        if unit == Unit::REQUESTS {
+            return self.requests.into();
+        }
+        self.get(unit).unwrap_or(0)
+    }
+
+    /// `None` where the cost does not mention `unit`, which is not the same as a stated zero.
+    pub fn get(&self, unit: Unit) -> Option<u64> {
+        self.iter().find(|(named, _)| *named == unit).map(|(_, amount)| amount)
+    }
+
+    /// Requests come first.
+    pub fn iter(&self) -> impl Iterator<Item = (Unit, u64)> {
+        let others = self.others[..usize::from(self.len)].iter().copied();
+        std::iter::once((Unit::REQUESTS, self.requests)).chain(others).map(|(unit, n)| (unit, u64::from(n)))
+    }
+
+    pub fn set(&mut self, unit: Unit, amount: u64) -> Result<(), TooManyUnits> {
+        let amount = u32::try_from(amount).unwrap_or(u32::MAX);
+        if unit == Unit::REQUESTS {
+            self.requests = amount;
+            return Ok(());
+        }
+        let len = usize::from(self.len);
+        let index = self.others[..len].iter().position(|(named, _)| *named == unit).unwrap_or(len);
+        *self.others.get_mut(index).ok_or(TooManyUnits)? = (unit, amount);
+        self.len += u8::from(index == len);
+        Ok(())
+    }
+}
+
+type Amounts = smallvec::SmallVec<[(Unit, u64); 1 + OTHER_UNITS]>;
+
+impl From<Cost> for Amounts {
+    fn from(cost: Cost) -> Self {
+        cost.iter().collect()
+    }
+}
+
+impl TryFrom<Amounts> for Cost {
+    type Error = TooManyUnits;
+
+    fn try_from(amounts: Amounts) -> Result<Self, TooManyUnits> {
+        let mut cost = Self::ONE_REQUEST;
+        amounts.into_iter().try_for_each(|(unit, amount)| cost.set(unit, amount))?;
+        Ok(cost)
+    }
+}
+
+/// The amounts that a caller or a route states. Units that it leaves out keep their usual cost.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StatedCost(pub Vec<(Unit, u64)>);
+
+impl FromStr for StatedCost {
+    type Err = String;
+
+    /// Reads `5`, `tokens=1200` or `2, tokens=1200`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let part = |part: &str| {
+            let (unit, amount) = part.split_once('=').unwrap_or(("requests", part));
+            let unit = Unit::normal_name(unit);
+            let amount: u32 = amount.trim().parse().ok().filter(|_| !unit.is_empty())?;
+            Some((Unit::named(&unit), u64::from(amount)))
+        };
+        text.split([',', ';'])
+            .map(part)
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or_else(|| format!("write whole numbers up to {}, such as `5` or `tokens=1200`", u32::MAX))
+    }
+}
+
+/// Running totals in any number of units.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals(smallvec::SmallVec<[(Unit, u64); 1]>);
+
+impl Totals {
+    pub fn of(&self, unit: Unit) -> u64 {
+        self.0.iter().find(|(named, _)| *named == unit).map_or(0, |(_, total)| *total)
+    }
+
+    pub fn add(&mut self, cost: &Cost) {
+        self.add_each(cost.iter());
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.add_each(other.0.iter().copied());
+    }
+
+    pub fn remove(&mut self, cost: &Cost) {
+        self.remove_each(|unit| cost.of(unit));
+    }
+
+    pub fn remove_all(&mut self, other: &Self) {
+        self.remove_each(|unit| other.of(unit));
+    }
+
+    fn add_each(&mut self, amounts: impl Iterator<Item = (Unit, u64)>) {
+        for (unit, amount) in amounts {
+            match self.0.iter_mut().find(|(named, _)| *named == unit) {
+                Some((_, total)) => *total += amount,
+                None => self.0.push((unit, amount)),
+            }
+        }
+    }
+
+    fn remove_each(&mut self, amount: impl Fn(Unit) -> u64) {
+        self.0.iter_mut().for_each(|(unit, total)| *total = total.saturating_sub(amount(*unit)));
+        if self.0.len() > 1 {
+            // Callers choose the units, so spent ones must not pile up.
+            self.0.retain(|(_, total)| *total > 0);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The gateway's configuration file: its own settings, and a table for each provider.
+
+mod access;
+mod jobs;
+mod postgres;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use paceline::host::Redis;
+use paceline_core::config::{
+    Address, ConfigError, Flaw, HostName, Secret, Settings, Timeout, Upstream, from_toml, unwritten,
+};
+use paceline_core::rules::{ReadFile, Rules};
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use self::access::{Caller, Tls};
+use self::access::{CallerTable, check_admin_exposure, check_exposure};
+pub use self::jobs::{JobSettings, Webhook};
+pub use self::postgres::Postgres;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// `None` where the file does not say, and the default port is taken only if it is free.
+    pub admin: Option<SocketAddr>,
+    pub data: Option<PathBuf>,
+    pub redis: Option<Redis>,
+    pub postgres: Option<Postgres>,
+    pub allowed_hosts: Vec<String>,
+    pub callers: Vec<Caller>,
+    pub admin_token: Option<Secret>,
+    pub tls: Option<Tls>,
+    pub caller_timeout: Duration,
+    pub providers: Vec<Provider>,
+    pub jobs: JobSettings,
+    pub webhooks: BTreeMap<String, Webhook>,
+    /// The only provider is served at the root path, with no name before it.
+    pub at_root: bool,
+}
+
+/// The gateway's own settings as flags and variables give them. Each stands in for a key that the file lacks.
+#[derive(Clone, Default)]
+pub struct Given {
+    pub listen: Option<Address>,
+    pub admin: Option<Address>,
+    pub allowed_hosts: Vec<HostName>,
+    /// Of one caller, named `default`, who may use everything.
+    pub token: Option<Secret>,
+    pub admin_token: Option<Secret>,
+    pub tls: Option<Tls>,
+    pub redis: Option<Redis>,
+    pub postgres: Option<Postgres>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Provider {
+    pub name: String,
+    pub upstream: Upstream,
+    pub listen: Option<SocketAddr>,
+    pub rules: Rules,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    listen: Option<Spanned<Address>>,
+    admin: Option<Spanned<Address>>,
+    data: Option<PathBuf>,
+    redis: Option<Redis>,
+    postgres: Option<Postgres>,
+    #[serde(default)]
+    allowed_hosts: Vec<HostName>,
+    #[serde(default)]
+    callers: BTreeMap<String, CallerTable>,
+    admin_token: Option<Secret>,
+    tls: Option<Tls>,
+    caller_timeout: Option<Timeout>,
+    #[serde(default)]
+    providers: BTreeMap<Spanned<String>, Settings>,
+    #[serde(default)]
+    jobs: JobSettings,
+    #[serde(default)]
+    webhooks: BTreeMap<String, Webhook>,
+}
+
+impl File {
+    fn or(mut self, given: Given) -> Self {
+        self.listen = self.listen.or(given.listen.map(unwritten));
+        self.admin = self.admin.or(given.admin.map(unwritten));
+        self.admin_token = self.admin_token.or(given.admin_token);
+        self.tls = self.tls.or(given.tls);
+        self.redis = self.redis.or(given.redis);
+        self.postgres = self.postgres.or(given.postgres);
+        if self.allowed_hosts.is_empty() {
+            self.allowed_hosts = given.allowed_hosts;
+        }
+        if self.callers.is_empty() {
+            self.callers.extend(given.token.map(|token| ("default".into(), token.into())));
+        }
+        self
+    }
+}
+
+impl Config {
+    pub const DEFAULT_LISTEN: SocketAddr = loopback(8429);
+    pub const DEFAULT_ADMIN: SocketAddr = loopback(8430);
+
+    /// Longer than common clients keep an idle connection, so that they close it first and never send
+    /// a write into one that is closing.
+    const DEFAULT_CALLER_TIMEOUT: Duration = Duration::from_secs(120);
+
+    pub fn parse(text: &str, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        Self::parse_with(text, Given::default(), read_file)
+    }
+
+    pub fn parse_with(text: &str, given: Given, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        Self::check(from_toml::<File>(text)?.or(given), read_file)
+            .map_err(|(span, message)| ConfigError::at(text, span.filter(|span| !span.is_empty()), message))
+    }
+
+    /// One provider at the root path, as the command line describes it.
+    pub fn single(settings: Settings, given: Given, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
+        let providers = BTreeMap::from([(unwritten("default".into()), settings)]);
+        let file = File { providers, ..File::default() }.or(given);
+        let config = Self::check(file, read_file).map_err(|(_, message)| ConfigError::new(message))?;
+        Ok(Self { at_root: true, ..config })
+    }
+
+    /// Of every listener.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    fn check(file: File, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
+        if file.providers.is_empty() {
+            let remedy = "add a table such as [providers.shop] with upstream = \"https://api.example.com\"";
+            return Err((None, format!("no provider is configured; {remedy}")));
+        }
+        let guarded = !file.callers.is_empty() || !file.allowed_hosts.is_empty();
+        let mut taken =
+            vec![file.listen.as_ref().map_or(Self::DEFAULT_LISTEN, |address| address.get_ref().0)];
+        if let Some(admin) = &file.admin {
+            check_admin_exposure(admin.get_ref().0, file.admin_token.is_some(), admin.span())?;
+            take_port(&mut taken, admin.get_ref().0, admin.span())?;
+        }
+        let mut providers = Vec::new();
+        for (name, settings) in file.providers {
+            let span = settings.listen.as_ref().map_or(name.span(), Spanned::span);
+            let provider = Provider::check(&name, settings, read_file)?;
+            if let Some(address) = provider.listen {
+                check_exposure(address, guarded, span.clone())?;
+                take_port(&mut taken, address, span)?;
+            }
+            providers.push(provider);
+        }
+        if let Some(listen) = &file.listen {
+            check_exposure(listen.get_ref().0, guarded, listen.span())?;
+        }
+        let callers = file.callers.into_iter().map(|(name, table)| Caller::check(name, table, &providers));
+        Ok(Self {
+            listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
+            admin: file.admin.map(|address| address.into_inner().0),
+            data: file.data,
+            redis: file.redis,
+            postgres: file.postgres,
+            allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),
+            callers: callers.collect::<Result<_, _>>()?,
+            admin_token: file.admin_token,
+            tls: file.tls,
+            caller_timeout: file.caller_timeout.map_or(Self::DEFAULT_CALLER_TIMEOUT, |timeout| timeout.0),
+            providers,
+            jobs: file.jobs,
+            webhooks: file.webhooks,
+            at_root: false,
+        })
+    }
+}
+
+const fn loopback(port: u16) -> SocketAddr {
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), port)
+}
+
+fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr, span: Range<usize>) -> Result<(), Flaw> {
+    if address.port() != 0 && taken.contains(&address) {
+        return Err((Some(span), format!("the gateway already listens on {address}; choose another port")));
+    }
+    taken.push(address);
+    Ok(())
+}
+
+impl Provider {
+    fn check(name: &Spanned<String>, settings: Settings, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
+        let here = |message: String| (Some(name.span()), message);
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !name.get_ref().starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.get_ref().bytes().all(is_plain)
+        {
+            return Err(here(
+                "a provider's name is part of a URL; use letters, digits, `-`, `_` and `.`".into(),
+            ));
+        }
+        let settings = settings.with_preset(read_file)?;
+        let rules =
+            Rules::compile(&settings).map_err(|(span, message)| (span.or(Some(name.span())), message))?;
+        let upstream = settings.upstream.ok_or_else(|| {
+            here(format!(
+                "the provider `{name}` has no upstream; give one, such as \"https://api.example.com\""
+            ))
+        })?;
+        Ok(Self {
+            name: name.get_ref().clone(),
+            upstream,
+            listen: settings.listen.map(|address| address.into_inner().0),
+            rules,
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! Findings: what an operator should change, decided from roll-ups and the ledger's state.
+//!
+//! The host feeds a [`History`] with samples, and asks [`find`] what they show.
+
+mod bottleneck;
+mod forecast;
+mod history;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod trends;
+
+use paceline_core::breaker::DownStatus;
+use paceline_core::ledger::ScopeStatus;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::history::{History, Hour, UnreadableRollups};
+pub use self::keys::KeyRecord;
+
+/// What happened since the sample before, and how things stand at its end.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sample<'a> {
+    /// Seconds since the Unix epoch.
+    pub at: u64,
+    pub span_s: f64,
+    /// Calls that asked for a turn.
+    pub calls: u64,
+    /// The sum of the waits that ended.
+    pub waited_s: f64,
+    pub refused: u64,
+    /// The kind of wait reason that holds the most calls, and its description.
+    pub waiting_for: Option<(&'a str, &'a str)>,
+    pub scopes: &'a [ScopeStatus],
+}
+
+/// Something worth an operator's attention.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Finding {
+    /// Stable, for programs.
+    #[schema(value_type = String)]
+    pub code: Code,
+    /// What was seen.
+    pub summary: String,
+    /// What to change.
+    pub advice: String,
+}
+
+/// Alerts depend on these names, so none is ever renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum Code {
+    ProviderDown,
+    JobsInReview,
+    JobsStopped,
+    KeyRefused,
+    QuotaRunningOut,
+    SharedKey,
+    UnusedQuota,
+    ConcurrencyBound,
+    WaitRising,
+    HourlySpike,
+}
+
+impl Code {
+    pub const ALL: [Self; 10] = [
+        Self::ProviderDown,
+        Self::JobsInReview,
+        Self::JobsStopped,
+        Self::KeyRefused,
+        Self::QuotaRunningOut,
+        Self::SharedKey,
+        Self::UnusedQuota,
+        Self::ConcurrencyBound,
+        Self::WaitRising,
+        Self::HourlySpike,
+    ];
+}
+
+impl From<Code> for &str {
+    fn from(code: Code) -> Self {
+        match code {
+            Code::ProviderDown => "provider_down",
+            Code::JobsInReview => "jobs_in_review",
+            Code::JobsStopped => "jobs_stopped",
+            Code::KeyRefused => "key_refused",
+            Code::QuotaRunningOut => "quota_running_out",
+            Code::SharedKey => "shared_key",
+            Code::UnusedQuota => "unused_quota",
+            Code::ConcurrencyBound => "concurrency_bound",
+            Code::WaitRising => "wait_rising",
+            Code::HourlySpike => "hourly_spike",
+        }
+    }
+}
+
+/// All that is known of one provider.
+#[derive(Clone, Copy)]
+pub struct Evidence<'a> {
+    /// Seconds since the Unix epoch.
+    pub now: u64,
+    pub history: &'a History,
+    pub scopes: &'a [ScopeStatus],
+    /// The accounts that were refused of late.
+    pub keys: &'a [KeyRecord],
+    pub down: Option<&'a DownStatus>,
+    pub jobs_in_review: u64,
+    pub jobs_stopped: u64,
+}
+
+/// With thousands of accounts, the worst few of a kind say enough.
+const MAX_OF_A_KIND: usize = 3;
+
+/// The most pressing first.
+pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
+    let Evidence { now, history, scopes, keys, down, jobs_in_review, jobs_stopped } = evidence;
+    let mut found = Vec::from_iter(down.map(outage));
+    found.extend(review(jobs_in_review));
+    found.extend(stopped(jobs_stopped));
+    found.extend(worst(keys.iter().filter_map(keys::refused)));
+    found.extend(worst(history.forecasts.running_out(scopes, now)));
+    found.extend(worst(scopes.iter().flat_map(keys::shared)));
+    found.extend(history.bottlenecks.find(now));
+    found.extend(trends::wait_rising(history.hours(), now));
+    found.extend(trends::hourly_spike(history.hours(), now));
+    found
+}
+
+/// Each finding comes with a measure of how bad it is.
+fn worst(candidates: impl Iterator<Item = (f64, Finding)>) -> impl Iterator<Item = Finding> {
+    let mut all: Vec<_> = candidates.collect();
+    all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    all.into_iter().take(MAX_OF_A_KIND).map(|(_, finding)| finding)
+}
+
+fn outage(down: &DownStatus) -> Finding {
+    let subject = match (down.endpoints, down.hosts) {
+        (Some(1), _) => "While others answer, one endpoint is".to_owned(),
+        (Some(endpoints), _) => format!("While others answer, {endpoints} endpoints are"),
+        (None, None) => "The provider is".to_owned(),
+        (None, Some(1)) => "One customer's host is".to_owned(),
+        (None, Some(hosts)) => format!("{hosts} customers' hosts are"),
+    };
+    Finding {
+        code: Code::ProviderDown,
+        summary: format!("{subject} down since {}: {}.", down.since.strftime("%F %T UTC"), down.reason),
+        advice: "Check the provider's status, and the way to it. Jobs wait, and go on by themselves when it \
+                 answers. Held calls are still sent."
+            .into(),
+    }
+}
+
+fn stopped(jobs: u64) -> Option<Finding> {
+    let subject = match jobs {
+        0 => return None,
+        1 => "1 job has".to_owned(),
+        _ => format!("{jobs} jobs have"),
+    };
+    Some(Finding {
+        code: Code::JobsStopped,
+        summary: format!("{subject} stopped, and will not be sent."),
+        advice: "`paceline jobs list --state stopped` says why. Mend the cause, and send them again with \
+                 `paceline jobs retry --state stopped`. One whose credentials were erased needs a new id."
+            .into(),
+    })
+}
+
+fn review(jobs: u64) -> Option<Finding> {
+    let subject = match jobs {
+        0 => return None,
+        1 => "1 job waits".to_owned(),
+        _ => format!("{jobs} jobs wait"),
+    };
+    Some(Finding {
+        code: Code::JobsInReview,
+        summary: format!("{subject} for review: the write may or may not have happened."),
+        advice: "Check at the provider, then resolve or retry each. Where a repeat is safe, set \
+                 `idempotency` or a route's `idempotent`, and Paceline retries by itself."
+            .into(),
+    })
+}
+
+/// Such as `the account acme` or `the route GET /search (account acme)`.
+fn place(scope: &ScopeStatus) -> String {
+    match (scope.account_id, scope.whole_account) {
+        (paceline_core::model::AccountId::DEFAULT, _) => scope.scope.clone(),
+        (paceline_core::model::AccountId::EVERYONE, true) => scope.account.clone(),
+        (_, true) => format!("the account {}", scope.account),
+        (_, false) => format!("{} ({})", scope.scope, scope.account),
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
