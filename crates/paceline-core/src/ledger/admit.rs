@@ -16,7 +16,7 @@ impl Ledger {
         scopes
     }
 
-    /// Until its bucket is known, a call keeps the pause of every bucket that it may be in.
+    /// A call whose bucket is not known might be in a paused one, so it waits in the "unsorted" scope.
     pub(super) fn add_buckets(
         &self,
         scopes: &mut Scopes,
@@ -151,7 +151,7 @@ impl Ledger {
             meter.charge(cost, &cx);
             probe |= meter.pause.is_some();
             is_early |= meter.note_granted(cost, &cx);
-            // What it may spend was reserved, so the others can hear of it at leisure.
+            // Not urgent: the followers have acknowledged a reservation that covers this call.
             if let Some(news) = &mut self.news {
                 news.changed(*scope, false);
             }

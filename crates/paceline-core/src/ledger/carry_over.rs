@@ -49,8 +49,8 @@ fn has_limit_for(group: Option<&Group>, counter: &Counter) -> bool {
 }
 
 impl Ledger {
-    /// Comes between the change of limit set and the retuning of the meters, which drops counts that have
-    /// no limit. `old` is not known after a restart.
+    /// Call this after the limit set has changed, and before the meters are retuned, which drops the counts
+    /// of limits that are gone. `old` is not known after a restart.
     pub(super) fn carry_over(&mut self, old: Option<&LimitSet>, now: Time) {
         let limit_set = std::sync::Arc::clone(&self.env.limit_set);
         let new_limits = self.new_limits(&limit_set, old);
@@ -189,7 +189,7 @@ impl Ledger {
         }
     }
 
-    /// Tells of the accounts of the pool that have spent nothing, if one that has left it had.
+    /// Warns of unused keys if a key that is no longer configured had spent something: they may be one key.
     pub(crate) fn notice_fresh_accounts(&mut self, now: Time) {
         let cx = self.env.at(now);
         let (mut fresh, mut has_lost_a_count) = (self.pool.clone(), false);
@@ -217,7 +217,7 @@ fn label(group: Option<&Group>) -> String {
     group.map_or("a former route", |group| &group.label).into()
 }
 
-/// Many accounts have the same to say.
+/// Many accounts give rise to the same event.
 fn tell_once(events: &mut Vec<Event>, event: Event) {
     if !events.contains(&event) {
         events.push(event);

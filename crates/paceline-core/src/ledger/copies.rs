@@ -80,10 +80,9 @@ impl Ledger {
     pub(crate) fn set_portion(&mut self, portion: Portion, blind_since: Option<Time>, now: Time) {
         let blind_for = self.env.latency.occupancy().times(2.0).clamp(BLIND_FOR.0, BLIND_FOR.1);
         let blind_until = blind_since.map_or(Time::ZERO, |since| since + blind_for);
-        let ongoing =
-            self.env.share.as_ref().filter(|old| old.is_partitioned()).map(|old| old.partition_epoch);
-        let partition_epoch = ongoing.unwrap_or(self.member.unwrap_or(0) ^ now.0);
-        let mut share = Share::new(portion, partition_epoch, blind_until, now);
+        let ongoing = self.env.share.as_ref().filter(|old| old.is_partitioned()).map(|old| old.epoch);
+        let epoch = ongoing.unwrap_or(self.member.unwrap_or(0) ^ now.0);
+        let mut share = Share::new(portion, epoch, blind_until, now);
         match self.env.share.as_deref().filter(|old| !old.is_fallback()) {
             _ if share.is_fallback() => self.news = None,
             Some(old) => (share.next_round, share.agreed_round) = (old.next_round, old.agreed_round),

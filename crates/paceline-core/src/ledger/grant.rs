@@ -37,7 +37,7 @@ pub enum WaitReason {
     LearnedConcurrency,
     /// The ledger cannot track one more scope.
     Full,
-    /// Word from the other nodes of a fleet.
+    /// An acknowledgement from the followers, or a reply from the leader.
     Fleet,
     /// The fleet's store, which cannot be reached.
     Store,
@@ -62,7 +62,7 @@ impl WaitReason {
     }
 }
 
-/// Leave to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.
+/// Permission to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.
 #[derive(Debug)]
 #[must_use]
 pub struct Grant {
@@ -80,9 +80,9 @@ pub struct Grant {
     pub(super) probe: bool,
     pub(super) refused: bool,
     pub(super) is_early: bool,
-    /// It is held, and has been told when it may be written.
+    /// It is held, and has been given a time at which to be written.
     pub(super) has_turn: bool,
-    /// The head of a refusal has come and its body has not, so these scopes wait to hear the rest.
+    /// The scopes that wait while the body of its refusal is read.
     pub(super) refused_in: Option<Box<Scopes>>,
 }
 
@@ -146,7 +146,7 @@ impl Grant {
         self.probe
     }
 
-    /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
+    /// Whether it would follow a held attempt too closely, and so must ask before it is written.
     pub fn is_early(&self) -> bool {
         self.is_early
     }

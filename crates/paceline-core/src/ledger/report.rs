@@ -106,8 +106,7 @@ impl Ledger {
         grant.stage = Stage::Over;
     }
 
-    /// The response has come, as far as it is read. Returns the scopes that this concerns besides the
-    /// grant's own.
+    /// Takes in an answer. Returns the scopes that it affects besides those of the grant.
     pub fn answered(&mut self, grant: &mut Grant, reading: &Reading, now: Time) -> Scopes {
         let mut others = self.stop_reading(grant, now);
         if grant.stage != Stage::Sent {
@@ -153,7 +152,7 @@ impl Ledger {
         others
     }
 
-    /// Holds the calls that a refusal's head speaks of, until its body has been read.
+    /// Only the head of a refusal has come. Its scopes wait until the body has been read.
     fn start_reading(&mut self, grant: &mut Grant, head: &Reading, now: Time) {
         let bucket = self.named_bucket(grant, head);
         let mut scopes = Scopes::from_slice(&[refused_scope(grant, head, bucket)]);
@@ -191,7 +190,7 @@ impl Ledger {
             unexplained: false,
         };
         let unsorted = Self::unsorted_scope(grant.account, grant.scopes[grant.quotas]);
-        // The bucket's own pause has been told of.
+        // No notice, since the bucket's own pause gave one.
         self.update(unsorted, now, |meter, cx, _| meter.refuse(refusal, cx, &mut Vec::new()));
     }
 
@@ -223,7 +222,8 @@ impl Ledger {
         self.update(quota_scope, now, |meter, cx, events| {
             meter.read_quotas(&reading.quotas, (&grant.cost, grant.sent), place, cx, events);
         });
-        // A route's first guess gives way to what its answers state, wherever that is counted.
+        // A route's `initial_limits` give way to the quotas in its answers, even if another scope tracks
+        // those.
         self.update(grant.scopes[grant.refusals], now, |meter, _, _| meter.revise_counters(&reading.quotas));
     }
 
@@ -304,7 +304,7 @@ fn refused_scope(grant: &Grant, reading: &Reading, bucket: Option<Scope>) -> Sco
     }
 }
 
-/// How far the answer asks callers to hold off, if it does. An outage with a stated length does too.
+/// Which calls the answer asks us to pause, if any. A 503 or 529 that states a wait counts as a refusal.
 pub(crate) fn refusal_in(reading: &Reading) -> Option<Reach> {
     match reading.throttle {
         Some(throttle) if throttle.cause == Cause::Incurable => None,

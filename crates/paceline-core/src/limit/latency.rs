@@ -31,7 +31,7 @@ pub(crate) struct Margin {
     spread: Span,
     /// No usual answer takes longer.
     slowest: Span,
-    /// The user set it, so no window bounds it.
+    /// The user set it, so it is not capped to a part of the window.
     stated: bool,
 }
 
@@ -60,7 +60,7 @@ impl Latency {
         Span::from_secs_f64(self.mean)
     }
 
-    /// How long to wait for an answer that others depend on, before sending another call.
+    /// How long other calls wait for an answer that they depend on.
     pub fn answer_timeout(&self) -> Span {
         self.mean().times(2.0) + Span::SECOND
     }
@@ -95,13 +95,13 @@ impl Margin {
         Span(window.0 / 10).min(MAX_MARGIN)
     }
 
-    /// The time over which a window's calls are spread. Arrivals that are bunched by up to the
-    /// margin then stay within even a weighted counter. Delays cannot differ by more than they last.
+    /// The time over which a window's calls are spread: the window plus the spread of delays. Then even a
+    /// provider with a weighted counter refuses none of them.
     pub fn paced(self, window: Span) -> Span {
         window + self.within(window).min(self.slowest).max(Span(window.0 / 200))
     }
 
-    /// When an attempt had surely arrived, as far as its spacing from others is concerned.
+    /// The latest time at which an attempt can have arrived, for spacing it from others.
     pub fn arrived(self, window: Span, sent: Time, heard: Time) -> Time {
         // An answer that is later than usual may have been held up on its way there.
         let overdue = if self.stated { Span::ZERO } else { (heard - sent) - self.slowest };

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Span, Time};
 
-/// A node that would have to count each call more often than this has no share to speak of.
+/// A share smaller than one part in this many counts as none.
 const MAX_SCALE: f64 = 10_000.0;
 
 /// One of `of` equal parts of every limit.
@@ -45,23 +45,23 @@ impl Portion {
 #[derive(Debug)]
 pub(crate) struct Share {
     pub portion: Portion,
-    /// How many times each call counts: once for us, and the rest for what others may be sending.
+    /// How many times each call counts: 3 with a share of a third.
     pub scale: f64,
     pub since: Time,
-    /// Names this stretch of spending apart, among those of all nodes.
-    pub partition_epoch: u64,
-    /// Until then, calls in flight that we do not know of may fill a cap.
+    /// Identifies this partition among those of all nodes.
+    pub epoch: u64,
+    /// Until then, a cap on calls in flight may be filled by calls of other nodes that we do not know of.
     pub blind_until: Time,
-    /// The round of the next copy that the others will get, and the last one that they all have.
+    /// The leader numbers its updates in rounds: the next, and the last that all followers acknowledged.
     pub next_round: u64,
     pub agreed_round: u64,
 }
 
 impl Share {
-    pub fn new(portion: Portion, partition_epoch: u64, blind_until: Time, now: Time) -> Self {
+    pub fn new(portion: Portion, epoch: u64, blind_until: Time, now: Time) -> Self {
         // Rounded, so that a third counts exactly three times.
         let scale = ((1.0 / portion.fraction()).min(MAX_SCALE) * 1e6).round() / 1e6;
-        Self { portion, scale, since: now, partition_epoch, blind_until, next_round: 1, agreed_round: 0 }
+        Self { portion, scale, since: now, epoch, blind_until, next_round: 1, agreed_round: 0 }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -76,7 +76,7 @@ impl Share {
         matches!(self.portion, Portion::Only(_))
     }
 
-    /// Others may be spending without our knowing, and we without theirs.
+    /// Some nodes cannot be reached, and may be spending their shares.
     pub fn is_partitioned(&self) -> bool {
         self.is_fallback() || !self.is_whole()
     }

@@ -56,7 +56,8 @@ impl Meter {
         }
     }
 
-    /// A bare rate that a known token bucket keeps to already. Pacing it again would forbid the burst.
+    /// Whether the quota only states a rate that a configured bucket already keeps to. Pacing by it would
+    /// forbid the burst.
     fn is_bucket_rate(&self, unit: Unit, quota: &Quota) -> bool {
         let (Some(limit), Some(window), None) = (quota.limit, quota.window, quota.remaining) else {
             return false;
@@ -86,7 +87,7 @@ impl Meter {
         let before = self.pause.as_ref().map(|pause| (pause.until, pause.episode.failed_probes));
         match &mut self.pause {
             Some(pause) => pause.refused_again(refusal, cx.limit_set, cx.now),
-            // A straggler from before the last pause, which has been dealt with.
+            // It was sent before the last pause ended, so that pause covered it.
             None if refusal.sent < self.since_pause.began && refusal.wait.is_none() => return,
             None => {
                 let refusal = Refusal {
@@ -97,7 +98,7 @@ impl Meter {
             }
         }
         let Some(pause) = &self.pause else { return };
-        // The rest of a batch moves the end by a few milliseconds, which is not worth telling.
+        // Other calls that were in flight move the end by a few milliseconds, which is not worth a notice.
         if before.is_none_or(|(until, probes)| {
             probes < pause.episode.failed_probes || pause.until > until + Span::SECOND
         }) {
@@ -166,7 +167,7 @@ impl Meter {
         self.unsaved = true;
     }
 
-    /// For a meter that was saved or copied: its probe, and what led up to its pause, are gone.
+    /// Keeps the end of a pause, and forgets its probe and its evidence, which another process gathered.
     pub fn interrupt_pause(&mut self) {
         if let Some(pause) = &mut self.pause {
             pause.probe = None;

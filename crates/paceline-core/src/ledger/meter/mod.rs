@@ -218,7 +218,7 @@ impl Meter {
     /// Whether a new meter would be as strict, so that dropping this one lets no extra call through.
     pub fn can_be_dropped(&self, cx: &Context<'_>) -> bool {
         let learned = self.learner.as_ref().is_some_and(|it| it.rate.is_some() || it.cap.is_some());
-        let shadows = self.partition.iter().flat_map(|partition| &partition.shadow_counters);
+        let shadows = self.partition.iter().flat_map(|partition| &partition.shadows);
         self.in_flight == 0
             && self.unread_refusals == 0
             && cx.now >= self.rested_until

@@ -1,4 +1,10 @@
-//! A meter in a fleet whose nodes may not all hear one another.
+//! A meter during a partition, when some nodes of a fleet cannot reach the others.
+//!
+//! Each side must spend only its share. So with a share of a third, every call is charged three times to a
+//! *shadow* of each counter, and the shadow decides when calls go. The real counter keeps the true count.
+//!
+//! Afterwards the sides add up what they spent. Each time of spending apart is an *epoch* with counts of its
+//! own, so an epoch that both sides know of is never added twice.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,41 +13,37 @@ use crate::ledger::grant::{Grant, WaitReason};
 use crate::limit::{Context, Counter, ReservationState, Share};
 use crate::model::{Cost, Time, Unit};
 
-/// Past this the oldest is dropped, and may then be counted twice.
+/// Past this many, the oldest epoch is forgotten, and may then be counted twice.
 const MAX_EPOCHS: usize = 256;
 
-/// Counts that are kept beside a meter's own until the fleet is whole again.
+/// Dropped once all nodes reach each other again.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PartitionState {
-    /// None, or one for each counter. A call counts here for the nodes that are not heard as well.
-    /// So each node runs out when it has spent its part of what was left, and the true counts stay true.
+    /// One for each counter, or none while this node may spend the whole limit.
     #[serde(rename = "twins")]
-    pub shadow_counters: Vec<Counter>,
-    /// What the meter's counts hold of each stretch that some node spent apart. By these, two ledgers
-    /// that meet find what the other lacks, however often they have met or forked before.
+    pub shadows: Vec<Counter>,
+    /// For each epoch, how much of each counter was spent in it.
     #[serde(rename = "tallies")]
-    epoch_counts: Vec<(u64, Vec<Counter>)>,
-    /// The fractions of a unit that the shadow counters have yet to be charged.
+    epochs: Vec<(u64, Vec<Counter>)>,
+    /// The fraction of a unit that each shadow has yet to be charged.
     #[serde(skip)]
     owed: Vec<f64>,
 }
 
 impl PartitionState {
     pub fn lists(&mut self) -> impl Iterator<Item = &mut Vec<Counter>> {
-        let shadow_counters =
-            Some(&mut self.shadow_counters).filter(|shadow_counters| !shadow_counters.is_empty());
-        shadow_counters.into_iter().chain(self.epoch_counts.iter_mut().map(|(_, epoch_count)| epoch_count))
+        let shadows = Some(&mut self.shadows).filter(|shadows| !shadows.is_empty());
+        shadows.into_iter().chain(self.epochs.iter_mut().map(|(_, counts)| counts))
     }
 
-    fn epoch_count(&mut self, partition_epoch: u64, counters: &[Counter]) -> &mut [Counter] {
-        let index =
-            self.epoch_counts.iter().rposition(|(known, _)| *known == partition_epoch).unwrap_or_else(|| {
-                self.epoch_counts.drain(..self.epoch_counts.len().saturating_sub(MAX_EPOCHS - 1));
-                self.epoch_counts.push((partition_epoch, counters.iter().map(Counter::emptied).collect()));
-                self.epoch_counts.len() - 1
-            });
-        &mut self.epoch_counts[index].1
+    fn counts_of(&mut self, epoch: u64, counters: &[Counter]) -> &mut [Counter] {
+        let index = self.epochs.iter().rposition(|(known, _)| *known == epoch).unwrap_or_else(|| {
+            self.epochs.drain(..self.epochs.len().saturating_sub(MAX_EPOCHS - 1));
+            self.epochs.push((epoch, counters.iter().map(Counter::emptied).collect()));
+            self.epochs.len() - 1
+        });
+        &mut self.epochs[index].1
     }
 }
 
@@ -51,15 +53,14 @@ impl Meter {
             return;
         }
         let partition = self.partition.get_or_insert_default();
-        if partition.shadow_counters.is_empty() && !share.is_whole() {
-            partition.shadow_counters =
-                self.counters.iter_mut().map(|counter| counter.divided(share, cx)).collect();
+        if partition.shadows.is_empty() && !share.is_whole() {
+            partition.shadows = self.counters.iter_mut().map(|counter| counter.divided(share, cx)).collect();
         }
         partition.owed.resize(self.counters.len(), 0.0);
     }
 
-    /// What a call that [`Meter::wait`] lets go must wait for, for the sake of the other nodes.
-    /// Sets `reserved_ahead` if they have to be told something first.
+    /// The fleet's further checks on a call that [`Meter::wait`] lets go. Sets `reserved_ahead` if it made a
+    /// reservation that the followers must acknowledge.
     pub fn wait_in_fleet(
         &mut self,
         cost: &Cost,
@@ -78,47 +79,44 @@ impl Meter {
 
         self.start_partition(share, cx);
         let mut uncovered = None;
-        for (index, counter) in self.counters.iter_mut().enumerate() {
+        for (index, mut counter) in self.counters.iter_mut().enumerate() {
             let (unit, mut amount) = (counter.unit, cost.of(counter.unit));
             if amount == 0 || !counter.binds() {
                 continue;
             }
-            let shadow =
-                self.partition.as_mut().and_then(|partition| partition.shadow_counters.get_mut(index));
-            let in_force = shadow.map_or(Ok(counter), |shadow| {
+            let shadow = self.partition.as_mut().and_then(|partition| partition.shadows.get_mut(index));
+            if let Some(shadow) = shadow {
                 amount = share.scaled(amount);
-                let mut ready_at = |reserve| shadow.ready_in_share(amount, reserve, share, cx);
-                match (ready_at(0.0), ready_at(reserve)) {
-                    (_, until) if until <= cx.now => Ok(shadow),
-                    (others, until) => {
-                        Err(Wait { reserve: until > others, ..Wait::new(until, WaitReason::Share, unit) })
-                    }
+                let for_others = shadow.ready_in_share(amount, 0.0, share, cx);
+                let until = shadow.ready_in_share(amount, reserve, share, cx);
+                if until > cx.now {
+                    return Some(Wait {
+                        reserve: until > for_others,
+                        ..Wait::new(until, WaitReason::Share, unit)
+                    });
                 }
-            });
-            match in_force {
-                Err(wait) => return Some(wait),
-                Ok(_) if share.is_fallback() => {}
-                Ok(counter) => {
-                    let cover = counter.reserve_ahead(amount, share);
-                    *reserved_ahead |= cover == ReservationState::Wanted;
-                    uncovered = uncovered.or((cover != ReservationState::Agreed).then_some(unit));
-                }
+                counter = shadow;
+            }
+            if !share.is_fallback() {
+                let state = counter.reserve_ahead(amount, share);
+                *reserved_ahead |= state == ReservationState::Wanted;
+                uncovered = uncovered.or((state != ReservationState::Agreed).then_some(unit));
             }
         }
         uncovered.map(|unit| Wait::new(Time::UNKNOWN, WaitReason::Fleet, unit))
     }
 
-    /// Comes before [`Meter::charge`], since shadow counters begin from the counts as they stand.
+    /// Call this before [`Meter::charge`], since a new shadow starts from the count before this call.
     pub fn charge_in_fleet(&mut self, cost: &Cost, share: &Share, cx: &Context<'_>) {
         self.start_partition(share, cx);
         self.counters.iter_mut().for_each(|counter| counter.draw_on_reservation(cost.of(counter.unit)));
         let Some(partition) = &mut self.partition else { return };
-        for counter in partition.epoch_count(share.partition_epoch, &self.counters) {
+        for counter in partition.counts_of(share.epoch, &self.counters) {
             if cost.of(counter.unit) > 0 {
                 counter.spend(cost.of(counter.unit), cx);
             }
         }
-        for (shadow, owed) in partition.shadow_counters.iter_mut().zip(&mut partition.owed) {
+        for (shadow, owed) in partition.shadows.iter_mut().zip(&mut partition.owed) {
             let amount = cost.of(shadow.unit);
             if amount > 0 {
                 let scaled = *owed + amount as f64 * share.scale;
@@ -130,13 +128,9 @@ impl Meter {
 
     pub fn settle_in_partition(&mut self, grant: &Grant, real: &Cost, heard: Time, cx: &Context<'_>) {
         let (Some(partition), Some(share)) = (&mut self.partition, cx.share) else { return };
-        let epoch_count = partition
-            .epoch_counts
-            .iter_mut()
-            .filter(|(partition_epoch, _)| *partition_epoch == share.partition_epoch);
-        let epoch_count = epoch_count.flat_map(|(_, epoch_count)| epoch_count).map(|counter| (counter, 1.0));
-        for (counter, scale) in
-            epoch_count.chain(partition.shadow_counters.iter_mut().map(|shadow| (shadow, share.scale)))
+        let counts = partition.epochs.iter_mut().filter(|(epoch, _)| *epoch == share.epoch);
+        let counts = counts.flat_map(|(_, counts)| counts).map(|counter| (counter, 1.0));
+        for (counter, scale) in counts.chain(partition.shadows.iter_mut().map(|shadow| (shadow, share.scale)))
         {
             let [charged, real] =
                 [&grant.cost, real].map(|cost| (cost.of(counter.unit) as f64 * scale) as u64);
@@ -146,26 +140,23 @@ impl Meter {
         }
     }
 
-    /// Goes on from a copy, by assuming that its leader spent all that it might have.
+    /// Makes a copy safe to grant from, by assuming that its leader spent all that it had reserved.
     pub fn take_over(&mut self, cx: &Context<'_>) {
-        let mut shadow_counters =
-            self.partition.iter_mut().flat_map(|partition| &mut partition.shadow_counters);
+        let mut shadows = self.partition.iter_mut().flat_map(|partition| &mut partition.shadows);
         for counter in &mut self.counters {
-            let shadow = shadow_counters.next();
-            let reserved_ahead = counter.take_reservation();
-            let reserved_ahead = shadow.map_or(reserved_ahead, |shadow| {
-                let reserved_ahead = reserved_ahead.max(shadow.take_reservation());
-                shadow.assume_sent(reserved_ahead, cx);
+            let mut reserved = counter.take_reservation();
+            if let Some(shadow) = shadows.next() {
+                reserved = reserved.max(shadow.take_reservation());
+                shadow.assume_sent(reserved, cx);
                 shadow.recover(cx.now, cx);
-                reserved_ahead
-            });
-            counter.assume_sent(reserved_ahead, cx);
+            }
+            counter.assume_sent(reserved, cx);
             counter.recover(cx.now, cx);
         }
         self.quotas.iter_mut().for_each(|advertised| advertised.recover(cx.now));
     }
 
-    /// Takes in what another node knows of this scope, under the same limits.
+    /// Merges in another node's meter for the same scope and limits.
     pub fn join(&mut self, mut other: Self, share: &Share, cx: &Context<'_>) {
         self.start_partition(share, cx);
         other.start_partition(share, cx);
@@ -174,11 +165,11 @@ impl Meter {
         catch_up(&mut self.counters, &mut ours, &mut theirs, cx);
         catch_up(&mut other.counters, &mut theirs, &mut ours, cx);
         cover(&mut self.counters, &mut other.counters, cx);
-        cover_buckets(&mut self.counters, &mut theirs.shadow_counters, cx);
-        // Each side was left a part of what its own shadow counters had free, so the fuller is safe for both.
-        cover(&mut ours.shadow_counters, &mut theirs.shadow_counters, cx);
-        for (partition_epoch, epoch_count) in &mut theirs.epoch_counts {
-            cover(ours.epoch_count(*partition_epoch, &self.counters), epoch_count, cx);
+        cover_buckets(&mut self.counters, &mut theirs.shadows, cx);
+        // Each side got its share of what its own shadows had free, so the fuller shadow is safe for both.
+        cover(&mut ours.shadows, &mut theirs.shadows, cx);
+        for (epoch, counts) in &mut theirs.epochs {
+            cover(ours.counts_of(*epoch, &self.counters), counts, cx);
         }
         self.partition = Some(ours).filter(|_| share.is_partitioned() && !self.counters.is_empty());
 
@@ -192,12 +183,11 @@ impl Meter {
         self.concurrency.stated = self.concurrency.stated.or(other.concurrency.stated);
     }
 
-    /// The fleet is whole again. Returns whether anything changes.
+    /// Returns whether anything changed.
     pub fn end_partition(&mut self, cx: &Context<'_>) -> bool {
-        self.partition
-            .take()
-            .map(|mut partition| cover_buckets(&mut self.counters, &mut partition.shadow_counters, cx))
-            .is_some()
+        let Some(mut partition) = self.partition.take() else { return false };
+        cover_buckets(&mut self.counters, &mut partition.shadows, cx);
+        true
     }
 
     pub fn all_counters(&mut self) -> impl Iterator<Item = &mut Counter> {
@@ -207,23 +197,19 @@ impl Meter {
     }
 }
 
-/// Adds to `counters`, which hold what `known` lists, what else `other` lists.
+/// Adds to `counters` what the epochs of `other` hold beyond those of `known`.
 fn catch_up(
     counters: &mut [Counter],
     known: &mut PartitionState,
     other: &mut PartitionState,
     cx: &Context<'_>,
 ) {
-    for (partition_epoch, epoch_count) in &mut other.epoch_counts {
-        let mut known = known
-            .epoch_counts
-            .iter_mut()
-            .filter(|(id, _)| id == partition_epoch)
-            .flat_map(|(_, epoch_count)| epoch_count);
+    for (epoch, counts) in &mut other.epochs {
+        let mut known = known.epochs.iter_mut().filter(|(id, _)| id == epoch).flat_map(|(_, counts)| counts);
         counters
             .iter_mut()
-            .zip(epoch_count)
-            .for_each(|(counter, epoch_count)| counter.catch_up(epoch_count, known.next(), cx));
+            .zip(counts)
+            .for_each(|(counter, counts)| counter.catch_up(counts, known.next(), cx));
     }
 }
 
@@ -231,8 +217,9 @@ fn cover(counters: &mut [Counter], others: &mut [Counter], cx: &Context<'_>) {
     counters.iter_mut().zip(others).for_each(|(counter, other)| counter.cover(other, cx));
 }
 
-/// Nodes that are apart each see a bucket refill for them alone, so only their shadow counters show how low it may be.
-fn cover_buckets(counters: &mut [Counter], shadow_counters: &mut [Counter], cx: &Context<'_>) {
-    let buckets = counters.iter_mut().zip(shadow_counters).filter(|(counter, _)| counter.is_bucket());
+/// Each side of a partition credits itself with a bucket's whole refill, so only the shadow shows how low the
+/// bucket may really be.
+fn cover_buckets(counters: &mut [Counter], shadows: &mut [Counter], cx: &Context<'_>) {
+    let buckets = counters.iter_mut().zip(shadows).filter(|(counter, _)| counter.is_bucket());
     buckets.for_each(|(counter, shadow)| counter.cover(shadow, cx));
 }

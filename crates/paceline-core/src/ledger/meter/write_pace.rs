@@ -11,11 +11,11 @@ use crate::model::{Cost, Span, Time};
 /// where an urgent call can pass it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MayWait {
-    /// Its code cannot wait.
+    /// Its transport cannot wait at all.
     Never,
-    /// Nothing but the pace holds it, so a wait only carries on the delay of those before it.
+    /// It was not held up itself, so a long wait would only pass on the delay of earlier attempts.
     Briefly,
-    /// It has waited for a connection or a commit, which it would lose.
+    /// It has a connection or a commit ready, which going back in line would waste.
     Long,
 }
 
@@ -42,7 +42,7 @@ pub enum Clearance {
 /// When one scope takes its next write.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WritePace {
-    /// The latest grant counts as written at once, unless it is held.
+    /// When the last grant was made. It counts as written then, unless it is held.
     granted: Time,
     after_granted: Time,
     after_held: Pace,
@@ -86,7 +86,7 @@ impl Meter {
 
     pub fn note_written(&mut self, cost: &Cost, cx: &Context<'_>) {
         let gap = self.spacing(cost, cx).0;
-        // Another node's writes are heard of only afterwards. If they ran ahead, grants make up for it.
+        // A follower reports its writes only afterwards. If they ran ahead of the pace, later grants wait.
         self.writes.grants_from =
             self.writes.grants_from.max(self.writes.after_held.next - MayWait::Briefly.span());
         self.writes.after_held.advance(cx.now, gap);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Span, Time};
 
-/// The neighbour may speed up by this share, and vary by this many standard deviations.
+/// The other user may speed up by this share, and vary by this many standard deviations.
 const SPEED_UP: f64 = 0.3;
 const DEVIATIONS: f64 = 1.5;
 
@@ -46,9 +46,9 @@ impl ExternalUsage {
     }
 }
 
-/// How close to a reset the safety margin for a neighbour of `rate` has shrunk to `spare` units.
+/// How close to a reset the safety margin for another user of `rate` has shrunk to `spare` units.
 pub(crate) fn margin_fits(spare: f64, rate: f64) -> Span {
-    // Solves SPEED_UP * x + DEVIATIONS * sqrt(x) = spare, where x is the neighbour's expected use.
+    // Solves SPEED_UP * x + DEVIATIONS * sqrt(x) = spare, where x is the other user's expected use.
     let root =
         ((DEVIATIONS * DEVIATIONS + 4.0 * SPEED_UP * spare.max(0.0)).sqrt() - DEVIATIONS) / (2.0 * SPEED_UP);
     Span::from_secs_f64(root * root / rate)

@@ -29,7 +29,8 @@ use crate::signal::Quota;
 const SLICES: u64 = 256;
 /// Enough for answers that take 30 windows.
 const MAX_MARKS: usize = 8192;
-/// Calls kept back to notice a refill that comes before the stated reset.
+/// Reset probes are calls that the remainder covers, held back to find the moment of the refill. This many go
+/// before the stated reset, in case the refill comes early.
 const EARLY_RESET_PROBES: f64 = 4.0;
 /// The share of a token bucket kept back under steady demand, which covers costs and users that we misjudge.
 const BUCKET_RESERVE: f64 = 0.05;
@@ -132,7 +133,7 @@ impl AdvertisedQuota {
 
     /// Units a second that another user of the quota is seen to spend.
     pub fn external_rate(&self) -> f64 {
-        // A neighbour that could fill the quota alone must not shut us out.
+        // Another user that could fill the quota alone must not shut us out.
         let most = self.limit.map_or(f64::MAX, |limit| 0.7 * limit / self.span().as_secs_f64());
         self.external.rate(self.span()).min(most)
     }
@@ -222,7 +223,7 @@ impl AdvertisedQuota {
         }
     }
 
-    /// A refusal shows that reasoning from anything but the remainder was wrong.
+    /// After a refusal, only the stated remainder is trusted for one window.
     pub fn refused(&mut self, now: Time) {
         self.gradual_refill.refused();
         if self.level.is_some() {
@@ -238,7 +239,7 @@ impl AdvertisedQuota {
         self.shared_until = restart + self.span();
     }
 
-    /// After this, it says nothing that a new answer would not.
+    /// After this time, what is known of the quota is out of date.
     pub fn stale_at(&self) -> Time {
         self.level.map_or(self.last_seen + self.span(), |level| level.reset.latest)
     }

@@ -34,7 +34,7 @@ impl AdvertisedQuota {
             self.ran_out = Some(cx.now);
         }
 
-        // Estimated costs and a bucket's refill would both pass for a neighbour.
+        // Estimated costs and a bucket's refill would both pass for another user.
         if self.unit == Unit::REQUESTS && self.refill.is_none() {
             let in_sight = !refilled && before.is_some_and(|before| before.remaining > 0.0);
             let watched = if in_sight { cx.now - previous_sample } else { Span::ZERO };
@@ -151,7 +151,7 @@ impl AdvertisedQuota {
         if unexplained > 0.0 {
             self.shared_until = cx.now + span;
         }
-        // At first the strangers may be our own earlier run, which spends no more.
+        // At first the unexplained calls may be our own earlier run, which spends no more.
         if self.unit == Unit::REQUESTS
             && self.stated_window.is_some()
             && sent > self.first_seen + span + slack

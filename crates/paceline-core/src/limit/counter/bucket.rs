@@ -31,7 +31,7 @@ impl Bucket {
 
     /// The call that was expected to arrive by `expected` has been answered at `heard`.
     pub fn confirm(&mut self, rate: Rate, amount: u64, expected: Time, heard: Time) {
-        // Calls that followed it rely on its own tokens to cover their lateness.
+        // Later calls may also be late, so no more time is given back than this call took.
         let early = (expected - heard).min(rate.time_for(amount));
         if self.refills_from == expected {
             self.refills_from = expected - early;

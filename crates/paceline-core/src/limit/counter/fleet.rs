@@ -1,4 +1,4 @@
-//! A counter in a fleet: what is reserved ahead of being spent, and how it is divided and joined.
+//! A counter in a fleet: reservations, shadows for a partition, and merging.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,13 +13,13 @@ const SHORTEST_TURN: Span = Span::millis(2);
 /// Nodes that cannot agree on an arrival margin keep at least this one.
 const MIN_SLACK: Span = Span::millis(40);
 
-/// How much the leader may spend beyond what the others' copies show. A node that loses the leader
-/// counts it as spent.
+/// How much the leader may spend beyond what the followers' copies show. It spends none of it until they have
+/// acknowledged it, and a node that loses the leader counts all of it as spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Reservation {
     amount: u64,
-    /// The round of copies that first showed it.
+    /// The round in which the followers were first sent it.
     #[serde(skip)]
     round: u64,
 }
@@ -30,18 +30,18 @@ impl Reservation {
     }
 }
 
-/// Whether the others know that an amount may be spent.
+/// Whether the followers have acknowledged a reservation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReservationState {
     Agreed,
     Awaited,
-    /// They have to be told.
+    /// It has just been made, and has to be sent.
     Wanted,
 }
 
 impl Counter {
     pub fn reserve_ahead(&mut self, amount: u64, share: &Share) -> ReservationState {
-        // A quick pace is its own bound on what is spent while a copy grows old.
+        // A fast limit needs none: its pace already bounds what a stale copy can miss.
         if self.unit == Unit::REQUESTS && self.is_fast() && self.rate.time_for(1) <= FAST_PACE {
             ReservationState::Agreed
         } else if self.reservation.amount < amount {
@@ -107,7 +107,8 @@ impl Counter {
         Span(self.window().0 / 20).max(MIN_SLACK) + cx.limit_set.arrival_margin.unwrap_or_default()
     }
 
-    /// The length of the turns in which nodes send, so that together they keep an even pace.
+    /// In a partition the nodes send in turns, so that together they keep an even pace. This is the length of
+    /// one turn.
     fn turn(&self, share: &Share, cx: &Context<'_>) -> Option<Span> {
         let turn = Span((self.window() + self.slack(cx)).0 / self.capacity().max(1));
         let is_even = if self.is_bucket() { self.is_too_small_for(share) } else { self.pace.is_some() };
@@ -120,7 +121,7 @@ impl Counter {
             return if scaled > self.capacity() { Time::UNKNOWN } else { self.free_at(scaled, reserve, cx) };
         }
         match self.turn(share, cx) {
-            // No count can hold a part of one call, so it has to leave at the start of a turn.
+            // The limit is smaller than the number of nodes, so the call leaves at the start of our turn.
             Some(turn) => {
                 let lateness = Span(turn.0 / 2).min(Span(self.slack(cx).0 / 3));
                 share.next_turn(turn, self.pace.map_or(Time::ZERO, |pace| pace.next).max(cx.now - lateness))
@@ -140,10 +141,10 @@ impl Counter {
         }
     }
 
-    /// Adds what `epoch_count` has counted beyond `known`, an earlier state of it.
-    pub fn catch_up(&mut self, epoch_count: &mut Self, known: Option<&mut Self>, cx: &Context<'_>) {
-        let amount = epoch_count.taken(cx).saturating_sub(known.map_or(0, |known| known.taken(cx)));
-        match (&mut self.count, &epoch_count.count) {
+    /// Adds what `counts` has counted beyond `known`, an earlier state of it.
+    pub fn catch_up(&mut self, counts: &mut Self, known: Option<&mut Self>, cx: &Context<'_>) {
+        let amount = counts.taken(cx).saturating_sub(known.map_or(0, |known| known.taken(cx)));
+        match (&mut self.count, &counts.count) {
             (Count::Window(window), Count::Window(more)) => {
                 window.absorb_last(self.rate.period, more, amount)
             }
@@ -158,7 +159,7 @@ impl Counter {
         self.keep_pace_of(other);
     }
 
-    /// Comes to say that at least as much is spent as `other` says.
+    /// Raises this count to at least that of `other`.
     pub fn cover(&mut self, other: &mut Self, cx: &Context<'_>) {
         let more = other.taken(cx).saturating_sub(self.taken(cx));
         match (&mut self.count, &other.count) {

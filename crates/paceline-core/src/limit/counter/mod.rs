@@ -32,7 +32,7 @@ pub(crate) struct Counter {
     /// Granted, and still waiting for a connection.
     #[serde(deserialize_with = "crate::saved_number::count")]
     held: u64,
-    /// How much more may be spent before the saved copy would say too little.
+    /// What the last save covers beyond the count. A crash counts it as spent.
     #[serde(deserialize_with = "crate::saved_number::count")]
     prepaid: u64,
     #[serde(default, skip_serializing_if = "Reservation::is_none")]
@@ -136,7 +136,7 @@ impl Counter {
         }
     }
 
-    /// The span that the arrival margin is a part of.
+    /// The limit's window, or the time that its bucket takes to fill.
     fn window(&self) -> Span {
         match self.count {
             Count::Bucket { burst, .. } => self.rate.time_for(burst),
@@ -202,7 +202,7 @@ impl Counter {
         Rate { period: margin.paced(self.rate.period), ..self.rate }.time_for(amount)
     }
 
-    /// Writing ahead in blocks: one save covers this call and the rest of a block.
+    /// Returns whether a save is needed. One save covers 1% of the limit, so most calls need none.
     fn draw(&mut self, amount: u64) -> bool {
         if self.is_fast() {
             return false;
@@ -212,7 +212,7 @@ impl Counter {
         left.is_none()
     }
 
-    /// A fast limit is never saved for its own sake: after a crash it resumes at its pace.
+    /// A fast limit needs no saving: resuming at its pace after a crash is enough.
     fn is_fast(&self) -> bool {
         self.window() <= Span::MINUTE
             && match self.count {
@@ -237,7 +237,7 @@ impl Counter {
         }
     }
 
-    /// The attempt charged at `sent` is not written yet, so its cost must not start to age.
+    /// The attempt that was charged at `sent` has not left. Its cost stays taken until it does.
     pub fn hold(&mut self, amount: u64, sent: Time, margin: Margin, clock: WallClock) {
         self.remove(amount, sent, sent + margin.within(self.window()), clock);
         self.held += amount;
@@ -259,7 +259,7 @@ impl Counter {
         }
     }
 
-    /// The answer shows when the attempt had arrived at the latest.
+    /// Corrects the assumed arrival of an attempt: it cannot be later than its answer.
     pub fn confirm(&mut self, amount: u64, sent: Time, margin: Margin, heard: Time) {
         let (expected, arrived) =
             (sent + margin.within(self.window()), margin.arrived(self.window(), sent, heard));
@@ -324,7 +324,7 @@ impl Counter {
         before != (self.rate, self.authority)
     }
 
-    /// Takes over what was spent under the same limit before a reload or restart, if `old` is that.
+    /// After a reload or restart: takes over the count of `old`. Returns false if that is another limit.
     pub fn inherit(&mut self, old: &Self) -> bool {
         let same = self.unit == old.unit
             && match (&self.count, &old.count) {
@@ -351,14 +351,14 @@ impl Counter {
         true
     }
 
-    /// Starts a limit that replaces one of another period or kind from what that one had counted.
+    /// For a limit that replaces one of another period or kind: starts from what that one had counted.
     pub fn start_from(&mut self, taken: u64, cx: &Context<'_>) {
         if self.window() > Span::MINUTE && taken > 0 {
             self.add(taken.min(self.capacity()), cx.now, cx);
         }
     }
 
-    /// Assumes the worst of the time between the last save and a crash that was noticed at `restart`.
+    /// After a crash: assumes that all which the last save allowed was spent.
     pub fn recover(&mut self, restart: Time, cx: &Context<'_>) {
         let unsaved = std::mem::take(&mut self.prepaid) + std::mem::take(&mut self.held);
         if unsaved > 0 {

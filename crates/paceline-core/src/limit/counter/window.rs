@@ -67,7 +67,7 @@ impl Window {
         }
     }
 
-    /// Becomes, at every moment to come, as full as the fuller of the two.
+    /// Merges two windows, so that at every future moment this one is as full as the fuller of them.
     pub fn cover(&mut self, period: Span, other: &Self) {
         let ours = std::mem::take(self).releases.into_iter().map(|(time, amount)| (time, [amount, 0]));
         let mut both: Vec<_> =

@@ -23,7 +23,7 @@ const STREAK_FOR_A_TINY_LIMIT: u32 = 3;
 pub(crate) struct Learner {
     pub rate: Option<RateSearch>,
     pub cap: Option<CapSearch>,
-    /// How many more accepted calls make the last episode a thing of the past.
+    /// After this many more accepted calls, a new episode no longer counts as a repeat.
     suspicion: u64,
     /// How many episodes have followed one another so closely.
     streak: u32,
@@ -144,9 +144,9 @@ impl Learner {
     }
 }
 
-/// The full window ended when the probe passed, and we do not know when it began. Of all the
-/// moments that it might have, take the one that flatters the provider most: an estimate that is
-/// too high is corrected by the next refusal, and one that is too low wastes the allowance for long.
+/// Estimates the rate from one episode. The provider's window ended when the probe passed, but its start is
+/// unknown, so take the start that gives the highest rate. The next refusal corrects an estimate that is too
+/// high, while one that is too low wastes the allowance for long.
 fn bracket(after: &Evidence<'_>) -> Bracket {
     let episode = after.episode;
     let accepted = |sent: u64| sent.saturating_sub(episode.refused_amount);
