@@ -13,6 +13,8 @@
 
 
 
+
+
 use libfuzzer_sys::fuzz_mutator;
 use libfuzzer_sys::fuzz_target;
 use paceline_core::rules::Rules;
@@ -20,6 +22,8 @@ use paceline_core::signal::Reading;
 use paceline_fuzz::make_calls;
 use paceline_fuzz::new_ledger;
 use paceline_gateway::config::Config;
+
+
 
 
 

@@ -38,7 +38,7 @@ pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: 
         }
     }
     ledger.status(10, now);
-    Ledger::restore(&ledger.save_closed(now), rules.limit_set.clone(), NOW).unwrap();
+    let whole = ledger.whole(); let saved = [whole.head.encode(), ledger.snapshot(&whole.scopes).encode()].concat(); Ledger::restore(&saved, rules.limit_set.clone(), NOW).unwrap();
 }
 
 const EDGES: &str = "0 1 -1 99 0.0000000001 1e308 -1e308 4294967295 9223372036854775807 -9223372036854775808 \

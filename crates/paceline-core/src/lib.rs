@@ -19,6 +19,7 @@ mod local;
 pub mod model;
 pub mod retry;
 pub mod rules;
-mod saved_number;
+
 pub mod scheduler;
 pub mod signal;
+pub mod snapshot;

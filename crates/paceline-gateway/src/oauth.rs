@@ -3,8 +3,7 @@
 mod answer;
 
 use std::io;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -90,8 +89,8 @@ impl TokenClient {
             .map_err(describe)?;
         if let Some(next) = answer.refresh_token().filter(|next| next.secret() != current.secret()) {
             self.rotated.lock().insert(name.clone(), next.secret().clone());
-            if let Some(Err(error)) =
-                self.folder.as_ref().map(|folder| save(&folder.join(name), next.secret()))
+            if let Some(folder) = &self.folder
+                && let Err(error) = save(folder.join(name), next.secret().clone()).await
             {
                 tracing::error!(%error, "cannot save a rotated refresh token; a restart will need a new one");
             }
@@ -157,16 +156,9 @@ fn describe(error: RequestTokenError<io::Error, BasicErrorResponse>) -> String {
 }
 
 /// The old token is dead already, so the new one is on the disk before anything relies on it.
-fn save(path: &Path, refresh_token: &str) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    // A temporary file is readable by its owner alone.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(&Saved { format: FORMAT, refresh_token: refresh_token.into() })?)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    // The new name is on the disk only once its folder is.
-    std::fs::File::open(folder)?.sync_all()
+async fn save(path: PathBuf, refresh_token: String) -> io::Result<()> {
+    let text = serde_json::to_vec(&Saved { format: FORMAT, refresh_token })?;
+    tokio::task::spawn_blocking(move || paceline::host::replace_file(&path, &text)).await?
 }
 
 impl<'c> AsyncHttpClient<'c> for TokenClient {

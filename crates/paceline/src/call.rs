@@ -134,10 +134,15 @@ impl Call {
         Some(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
     }
 
-    /// Waits out any backoff, and then for a turn.
-    pub async fn admit(&mut self) -> Result<Attempt, Error> {
+    /// Waits out any backoff, and then for a turn, unless the call has been `granted` one.
+    pub async fn admit(&mut self, mut granted: Option<Attempt>) -> Result<Attempt, Error> {
         loop {
-            let mut attempt = self.wait_for_grant().await?;
+            let mut attempt = match granted.take() {
+                Some(attempt) => attempt,
+                None => self.wait_for_grant().await?,
+            };
+            // A grant is not used before a restart would know of it.
+            self.engine.saved().await;
             if !attempt.is_stale() {
                 return Ok(attempt);
             }

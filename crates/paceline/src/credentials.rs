@@ -48,8 +48,8 @@ impl Call {
                 Box::pin(self.wait_out_outage()).await?;
             }
             let mut attempt = match self.admit_at_once() {
-                Some(attempt) => attempt,
-                None => Box::pin(self.admit()).await?,
+                Some(attempt) if self.engine.is_saved() => attempt,
+                granted => Box::pin(self.admit(granted)).await?,
             };
             if !self.setup.rules.keys.is_empty() {
                 let Some(with_key) = Box::pin(self.add_key(attempt, headers)).await? else { continue };

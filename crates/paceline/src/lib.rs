@@ -92,6 +92,7 @@
 
 #![warn(missing_docs)]
 
+mod atomic_file;
 mod background;
 mod blocking;
 mod body;
@@ -114,6 +115,7 @@ mod permit;
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 mod redirects;
 mod report;
+mod saving;
 mod send;
 mod usage;
 
@@ -129,12 +131,12 @@ pub use permit::{Completion, Permit};
 pub use report::{Outcome, Report};
 pub use send::Transport;
 
-
 /// What Paceline's own gateway needs to run a limiter from its configuration. Not a stable API.
 #[doc(hidden)]
 pub mod host {
     pub use paceline_core::retry::Progress;
 
+    pub use crate::atomic_file::replace as replace_file;
     pub use crate::engine::{Bottleneck, Proceed, Setup, Status};
     #[cfg(feature = "redis")]
     pub use crate::engine::{Redis, Topology, WhenLost, check_redis};

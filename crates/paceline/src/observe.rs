@@ -14,8 +14,8 @@ pub trait Observer: Send + Sync {
     /// An attempt has ended.
     fn attempted(&self, attempt: &Attempted<'_>);
 
-    /// The ledger has found something out about the scope with this label.
-    fn noticed(&self, notice: &Notice, label: &str);
+    /// The ledger has found something out about a scope.
+    fn noticed(&self, notice: &Notice);
 }
 
 /// One attempt, as an [`Observer`] sees it.

@@ -85,6 +85,10 @@ impl Limiter {
             };
             let reading = call.read(answer.status, &answer.headers, &text);
             let decision = call.answered(&mut attempt, &reading, transport.can_repeat());
+            if reading.throttle.is_some() {
+                // The caller may rely on the pause from here on, even if the process is killed.
+                call.engine.saved().await;
+            }
             match decision.outcome {
                 retry::Outcome::Retry => {}
                 retry::Outcome::Defer => {

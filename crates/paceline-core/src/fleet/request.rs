@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{NodeId, PROTOCOL};
-use crate::ledger::Unreadable;
+use crate::snapshot::Unreadable;
 
 #[derive(Debug, Default)]
 pub struct StoreRequest {

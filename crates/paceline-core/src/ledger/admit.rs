@@ -122,8 +122,9 @@ impl Ledger {
             if let (None, Some(share)) = (wait, cx.share) {
                 let mut reserved_ahead = false;
                 wait = meter.wait_in_fleet(cost, claim.lane.reserve(), (share, &cx), &mut reserved_ahead);
-                if let (true, Some(news)) = (reserved_ahead, &mut self.news) {
-                    news.reserved_ahead(scope, share.next_round);
+                if let (true, Some(unshared)) = (reserved_ahead, &mut self.unshared) {
+                    unshared.add(scope, true);
+                    self.awaiting_round.push_back((share.next_round, scope));
                 }
             }
             if let Some(wait) = wait.filter(|wait| longest.is_none_or(|(_, longest)| wait.outlasts(&longest)))
@@ -152,13 +153,15 @@ impl Ledger {
             probe |= meter.pause.is_some();
             is_early |= meter.note_granted(cost, &cx);
             // Not urgent: the followers have acknowledged a reservation that covers this call.
-            if let Some(news) = &mut self.news {
-                news.changed(*scope, false);
+            if let Some(unshared) = &mut self.unshared {
+                unshared.add(*scope, false);
             }
             if std::mem::take(&mut meter.unsaved) {
-                self.unsaved.push(*scope);
+                self.unsaved.add(*scope, true);
             }
         }
+        // A crash from now on must not pass for a clean stop.
+        self.unsaved.is_urgent |= !self.is_open;
         if let Some(position) =
             self.pool.iter().position(|member| *member == account && claim.account == AccountId::POOL)
         {

@@ -61,6 +61,7 @@ impl Ledger {
         let left = self.meters.by_scope.iter().filter(|(scope, meter)| is_left(scope, meter));
         let mut events = Vec::new();
         for scope in left.map(|(scope, _)| *scope).collect::<Vec<_>>() {
+            self.unsaved.add(scope, true);
             let was = old.and_then(|old| old.groups.get(&scope.group));
             let mut heirs = self.move_counts(scope, was, &new_limits, now, &mut events);
             if limit_set.groups.contains_key(&scope.group) {
@@ -125,6 +126,7 @@ impl Ledger {
                     same.absorb(&mut counter, &cx);
                 }
                 heirs.push(heir);
+                self.unsaved.add(heir, true);
                 tell_once(
                     events,
                     Event::CountMoved { limit, from: from.clone(), to: new.group.label.clone() },
@@ -137,7 +139,7 @@ impl Ledger {
                 tell_once(events, Event::CountDropped { limit, from });
             }
         }
-        self.unsaved.extend(&heirs);
+
         heirs
     }
 
@@ -157,6 +159,7 @@ impl Ledger {
             tell_once(events, Event::PauseDropped { from: label(was) });
         }
         for &heir in heirs {
+            self.unsaved.add(heir, true);
             let meter = self.meters.get(heir, &cx);
             if meter.pause.as_ref().is_none_or(|own| own.until < pause.until) {
                 meter.pause = Some(pause.clone());
@@ -170,6 +173,8 @@ impl Ledger {
         let cx = self.env.at(now);
         let scopes = self.meters.by_scope.keys().filter(|scope| scope.account == old);
         for scope in scopes.copied().collect::<Vec<_>>() {
+            self.unsaved.add(scope, true);
+            self.unsaved.add(Scope { account: new, ..scope }, true);
             // The old meter stays, to hear of the attempts that are in flight.
             let meter = self.meters.get(scope, &cx);
             let mut counters = meter.counters.clone();

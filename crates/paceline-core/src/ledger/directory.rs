@@ -2,25 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Endpoint, Id};
+use crate::snapshot;
 
 /// Past either bound the entries are dropped, and learned again from the next answers.
 const MAX_ENDPOINTS: usize = 10_000;
 const MAX_BUCKETS: usize = 1000;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Directory {
-    /// By first segment. `None` where its endpoints are in different buckets.
-    families: BTreeMap<Id, Option<Id>>,
-    /// Asked only where the family does not settle it.
-    endpoints: BTreeMap<Id, Id>,
-    names: BTreeMap<Id, String>,
-    /// For a family with several buckets: the one that most new endpoints were in, and its lead
-    /// (the Boyer-Moore vote).
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    majorities: BTreeMap<Id, (Id, u8)>,
+/// An endpoint's family settles its bucket where it can. Otherwise a majority vote (Boyer-Moore) guesses it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Directory(snapshot::Directory);
+
+/// What the directory has learned.
+#[derive(Clone, Copy)]
+pub(super) enum Learned {
+    Endpoint(Endpoint),
+    /// It was full, and has started afresh.
+    Everything,
 }
 
 impl Directory {
@@ -28,44 +26,79 @@ impl Directory {
     pub const UNSORTED: Id = Id::of("unsorted");
 
     pub fn bucket_of(&self, endpoint: Endpoint) -> Option<Id> {
-        self.families.get(&endpoint.family)?.or_else(|| self.endpoints.get(&endpoint.exact).copied())
+        self.0.families.get(&endpoint.family)?.or_else(|| self.0.endpoints.get(&endpoint.exact).copied())
     }
 
     /// A guess, for an endpoint whose bucket is not known.
     pub fn likely_bucket_of(&self, endpoint: Endpoint) -> Option<Id> {
-        self.majorities.get(&endpoint.family).filter(|(_, lead)| *lead > 1).map(|(bucket, _)| *bucket)
+        self.0.majorities.get(&endpoint.family).filter(|(_, lead)| *lead > 1).map(|(bucket, _)| *bucket)
     }
 
-    /// Returns the bucket's group, and whether that is news.
-    pub fn learn(&mut self, endpoint: Endpoint, name: &str) -> (Id, bool) {
+    /// Returns the bucket's group, and what has changed.
+    pub fn learn(&mut self, endpoint: Endpoint, name: &str) -> (Id, Option<Learned>) {
         let bucket = Id::of("bucket").and(name);
         if self.bucket_of(endpoint) == Some(bucket) {
-            return (bucket, false);
+            return (bucket, None);
         }
-        if self.families.len() + self.endpoints.len() >= MAX_ENDPOINTS || self.names.len() >= MAX_BUCKETS {
+        let mut learned = Learned::Endpoint(endpoint);
+        if self.0.families.len() + self.0.endpoints.len() >= MAX_ENDPOINTS
+            || self.0.names.len() >= MAX_BUCKETS
+        {
             *self = Self::default();
+            learned = Learned::Everything;
         }
-        self.names.entry(bucket).or_insert_with(|| name.to_owned());
-        let family = self.families.entry(endpoint.family).or_insert(Some(bucket));
+        self.0.names.entry(bucket).or_insert_with(|| name.to_owned());
+        let family = self.0.families.entry(endpoint.family).or_insert(Some(bucket));
         if *family != Some(bucket) {
             if let Some(first) = family.take() {
-                self.majorities.insert(endpoint.family, (first, 2));
+                self.0.majorities.insert(endpoint.family, (first, 2));
             }
-            let (leader, lead) = self.majorities.entry(endpoint.family).or_insert((bucket, 0));
+            let (leader, lead) = self.0.majorities.entry(endpoint.family).or_insert((bucket, 0));
             if *lead == 0 {
                 *leader = bucket;
             }
             *lead = if *leader == bucket { lead.saturating_add(1) } else { *lead - 1 };
         }
-        self.endpoints.insert(endpoint.exact, bucket);
-        (bucket, true)
+        self.0.endpoints.insert(endpoint.exact, bucket);
+        (bucket, Some(learned))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.names.is_empty()
+        self.0.names.is_empty()
     }
 
     pub fn name(&self, bucket: Id) -> Option<&str> {
-        self.names.get(&bucket).map(String::as_str)
+        self.0.names.get(&bucket).map(String::as_str)
     }
+
+    /// The entries for these endpoints, or with `None` all.
+    pub fn snapshot(&self, endpoints: Option<&[Endpoint]>) -> snapshot::Directory {
+        let Some(endpoints) = endpoints else { return self.0.clone() };
+        let mut part = snapshot::Directory { is_partial: true, ..Default::default() };
+        for endpoint in endpoints {
+            copy(&self.0.families, &mut part.families, endpoint.family);
+            copy(&self.0.majorities, &mut part.majorities, endpoint.family);
+            copy(&self.0.endpoints, &mut part.endpoints, endpoint.exact);
+            copy(
+                &self.0.names,
+                &mut part.names,
+                self.0.endpoints.get(&endpoint.exact).copied().unwrap_or_default(),
+            );
+        }
+        part
+    }
+
+    pub fn restore(&mut self, saved: snapshot::Directory) {
+        if !saved.is_partial {
+            *self = Self::default();
+        }
+        self.0.families.extend(saved.families);
+        self.0.majorities.extend(saved.majorities);
+        self.0.endpoints.extend(saved.endpoints);
+        self.0.names.extend(saved.names);
+    }
+}
+
+fn copy<T: Clone>(from: &BTreeMap<Id, T>, to: &mut BTreeMap<Id, T>, key: Id) {
+    to.extend(from.get(&key).map(|value| (key, value.clone())));
 }

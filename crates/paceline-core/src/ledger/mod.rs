@@ -6,6 +6,7 @@
 
 mod admit;
 mod carry_over;
+mod changes;
 mod copies;
 mod directory;
 mod grant;
@@ -16,15 +17,16 @@ mod saved;
 mod status;
 mod writes;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use self::copies::News;
-use self::directory::Directory;
+use self::changes::Changes;
+use self::directory::{Directory, Learned};
 pub use self::grant::{Blocked, Grant, Obstacle, WaitReason};
 pub use self::meter::{Clearance, MayWait};
 use self::meters::Meters;
 pub(crate) use self::report::refusal_in;
-pub use self::saved::{FORMAT, Unreadable};
+pub use self::saved::Unsaved;
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
 use crate::limit::{Environment, ProviderClock};
 pub use crate::limit::{Event, Notice};
@@ -45,14 +47,16 @@ pub struct Ledger {
     halted: bool,
 
     notices: Vec<Notice>,
-    /// Scopes whose saved copy says too little.
-    unsaved: Vec<Scope>,
-    /// So does the saved copy of the directory, or of another part that is not a meter.
-    directory_unsaved: bool,
-
+    /// What the saved copy lacks.
+    unsaved: Changes,
+    /// The saved copy does not end with a clean stop.
+    is_open: bool,
+    /// This node's id in its fleet, perhaps from an earlier run.
     member: Option<u64>,
-    /// Only for the leader of a fleet.
-    news: Option<Box<News>>,
+    /// What the followers' copies lack. Only a leader has it.
+    unshared: Option<Changes>,
+    /// Scopes whose calls wait until the followers have acknowledged this round.
+    awaiting_round: VecDeque<(u64, Scope)>,
 }
 
 impl Ledger {
@@ -66,11 +70,12 @@ impl Ledger {
             halted: false,
 
             notices: Vec::new(),
-            unsaved: Vec::new(),
-            directory_unsaved: false,
+            unsaved: Changes::default(),
+            is_open: false,
 
             member: None,
-            news: None,
+            unshared: None,
+            awaiting_round: VecDeque::new(),
         }
     }
 
@@ -110,8 +115,9 @@ impl Ledger {
     /// Holds every call, or lets them go again.
     pub fn set_halted(&mut self, halted: bool) {
         self.halted = halted;
-        if let Some(news) = &mut self.news {
-            news.press();
+        self.unsaved.is_urgent = true;
+        if let Some(unshared) = &mut self.unshared {
+            unshared.is_urgent = true;
         }
     }
 
@@ -124,10 +130,26 @@ impl Ledger {
         self.meters.get(Scope::of_account(account), &self.env.at(now)).rested_until = until;
     }
 
+    /// Notes a change to a meter. If it `must_save`, the followers are also told without delay.
+    fn note_change(&mut self, scope: Scope, must_save: bool) {
+        if must_save {
+            self.unsaved.add(scope, true);
+        }
+        if let Some(unshared) = &mut self.unshared {
+            unshared.add(scope, must_save);
+        }
+    }
+
+    fn note_learned(&mut self, learned: Learned) {
+        self.unsaved.add_learned(learned);
+        if let Some(unshared) = &mut self.unshared {
+            unshared.add_learned(learned);
+        }
+    }
+
     fn tell(&mut self, scope: Scope, events: &mut Vec<Event>) {
-        if !events.is_empty() {
-            let room = MAX_NOTICES.saturating_sub(self.notices.len());
-            self.notices.extend(events.drain(..).take(room).map(|event| Notice { scope, event }));
+        for event in events.drain(..).take(MAX_NOTICES.saturating_sub(self.notices.len())) {
+            self.notices.push(Notice { scope, label: self.label(scope), event });
         }
     }
 

@@ -18,12 +18,8 @@ impl Ledger {
         let meter = self.meters.get(scope, &cx);
         let mut events = Vec::new();
         change(meter, &cx, &mut events);
-        if let Some(news) = &mut self.news {
-            news.changed(scope, meter.unsaved);
-        }
-        if std::mem::take(&mut meter.unsaved) {
-            self.unsaved.push(scope);
-        }
+        let must_save = std::mem::take(&mut meter.unsaved);
+        self.note_change(scope, must_save);
         self.tell(scope, &mut events);
     }
 
@@ -195,9 +191,10 @@ impl Ledger {
     }
 
     fn named_bucket(&mut self, grant: &Grant, reading: &Reading) -> Option<Scope> {
-        let (group, is_news) = self.directory.learn(grant.endpoint, reading.bucket.as_deref()?);
-        self.directory_unsaved |= is_news;
-        self.news.iter_mut().filter(|_| is_news).for_each(|news| news.directory_changed());
+        let (group, learned) = self.directory.learn(grant.endpoint, reading.bucket.as_deref()?);
+        if let Some(learned) = learned {
+            self.note_learned(learned);
+        }
         let scope = Scope { account: grant.account, group, part: grant.part };
         self.meters.has_room_for(scope).then_some(scope)
     }

@@ -1,102 +1,96 @@
-//! The ledger as text that outlives the process: JSON Lines, in which a later line replaces an
-//! earlier one. Fields may be added with defaults; any other change needs a new format number.
+//! Saving a ledger, and going on from what was saved. Whoever drives it does the writing.
 
-use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::Ledger;
-use super::directory::Directory;
+use super::changes::Changes;
+use super::directory::Learned;
 use super::meter::Meter;
 use crate::limit::Latency;
 use crate::model::{LimitSet, Scope, Time, WallClock};
+use crate::snapshot;
+use crate::snapshot::{Record, Snapshot, Unreadable};
 
-pub const FORMAT: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Record<'a> {
-    Format(u32),
-    Clock(WallClock),
-    Halted(bool),
-    Directory(Cow<'a, Directory>),
-    Meter(Scope, Cow<'a, Meter>),
-    /// Only in the copies that a fleet's nodes send one another.
-    Latency(Cow<'a, Latency>),
-    /// The name of this node in its fleet, whose share the next run takes.
-    Member(u64),
-    /// The last line of a clean stop: the lines above are exact.
-    Closed,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
-    #[error("it is in format {0}, and this Paceline reads up to {FORMAT}; upgrade Paceline")]
-    Newer(u32),
-    #[error("line {0} is damaged; restore the file, or remove it to start with fresh counts")]
-    Damaged(usize),
-}
-
-pub(super) fn write(out: &mut Vec<u8>, line: &Record<'_>) {
-    // Serialising plain data into memory cannot fail.
-    if serde_json::to_writer(&mut *out, line).is_ok() {
-        out.push(b'\n');
-    }
+/// What to write: `head`, and then [`Ledger::snapshot`] of the scopes, in as many parts as suits the writer.
+pub struct Unsaved {
+    pub head: Snapshot,
+    pub scopes: Vec<Scope>,
 }
 
 impl Ledger {
-    /// Whether something was granted or learned that the saved copy does not cover.
+    /// Whether something was granted or learned that the saved copy does not cover. No grant may be used until
+    /// it does.
     pub fn needs_saving(&self) -> bool {
-        !self.unsaved.is_empty() || self.directory_unsaved
+        self.unsaved.is_urgent
+    }
+
+    /// False only if the saved copy ends with a clean stop, or there is none.
+    pub fn is_open(&self) -> bool {
+        self.is_open
     }
 
     /// For a ledger that is kept in memory alone.
     pub fn skip_saving(&mut self) {
-        self.unsaved.clear();
-        self.directory_unsaved = false;
+        self.unsaved = Changes::default();
+        self.is_open = true;
     }
 
-    /// Lines to append. They must be written before any grant made since the last save is used.
-    pub fn save_changes(&mut self) -> Vec<u8> {
-        let mut out = Vec::new();
-        write(&mut out, &Record::Clock(self.env.clock));
-        if self.directory_unsaved {
-            write(&mut out, &Record::Halted(self.halted));
-            if let Some(member) = &self.member {
-                write(&mut out, &Record::Member(*member));
-            }
-            write(&mut out, &Record::Directory(Cow::Borrowed(&self.directory)));
+    /// What to append, if anything.
+    pub fn take_unsaved(&mut self) -> Option<Unsaved> {
+        if !self.needs_saving() {
+            return None;
         }
-        self.unsaved.dedup();
-        for (scope, meter) in
-            self.unsaved.iter().filter_map(|scope| self.meters.by_scope.get_key_value(scope))
-        {
-            write(&mut out, &Record::Meter(*scope, Cow::Borrowed(meter)));
+        let changes = std::mem::take(&mut self.unsaved);
+        self.is_open = true;
+        Some(
+            self.unsaved_with(
+                changes.directory_record(&self.directory),
+                changes.scopes.into_iter().collect(),
+            ),
+        )
+    }
+
+    /// These could not be written after all.
+    pub fn put_back(&mut self, scopes: &[Scope]) {
+        self.unsaved.scopes.extend(scopes);
+        self.unsaved.add_learned(Learned::Everything);
+    }
+
+    /// What a new file has to hold.
+    pub fn whole(&self) -> Unsaved {
+        let directory = Record::Directory(self.directory.snapshot(None));
+        self.unsaved_with(Some(directory), self.meters.by_scope.keys().copied().collect())
+    }
+
+    /// For a clean stop: gives back what was saved ahead. Returns what to write before
+    /// [`Snapshot::closing`], unless the saved copy is exact already.
+    pub fn close(&mut self, now: Time) -> Option<Unsaved> {
+        if !std::mem::take(&mut self.is_open) && !self.needs_saving() {
+            return None;
         }
-        self.skip_saving();
-        out
-    }
-
-    /// A whole new file.
-    pub fn save_all(&mut self) -> Vec<u8> {
-        let mut out = Vec::new();
-        write(&mut out, &Record::Format(FORMAT));
-        self.directory_unsaved = true;
-        self.unsaved = self.meters.by_scope.keys().copied().collect();
-        out.extend(self.save_changes());
-        out
-    }
-
-    /// A whole new file for a clean stop, which gives back what was written ahead.
-    pub fn save_closed(&mut self, now: Time) -> Vec<u8> {
         let cx = self.env.at(now);
-        let counters = self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters);
-        counters.for_each(|counter| counter.close(&cx));
-        let mut out = self.save_all();
-        write(&mut out, &Record::Closed);
-        out
+        for counter in self.meters.by_scope.values_mut().flat_map(|meter| &mut meter.counters) {
+            counter.close(&cx);
+        }
+        self.unsaved = Changes::default();
+        Some(self.whole())
+    }
+
+    fn unsaved_with(&self, directory: Option<Record>, scopes: Vec<Scope>) -> Unsaved {
+        let head = [Record::Clock(self.env.clock), Record::Halted(self.halted)].into_iter();
+        Unsaved {
+            head: Snapshot(head.chain(self.member.map(Record::Member)).chain(directory).collect()),
+            scopes,
+        }
+    }
+
+    pub fn snapshot(&self, scopes: &[Scope]) -> Snapshot {
+        let meters = scopes.iter().filter_map(|scope| self.meters.by_scope.get_key_value(scope));
+        Snapshot(meters.map(|(scope, meter)| Record::Meter(*scope, meter.snapshot())).collect())
     }
 
     /// Reads a saved ledger. Also returns where `wall`, the present, falls on its timeline.
@@ -106,53 +100,42 @@ impl Ledger {
         wall: Timestamp,
     ) -> Result<(Self, Time), Unreadable> {
         let mut ledger = Self::new(limit_set, WallClock::default());
-        let closed = ledger.load(saved)?;
+        ledger.load(saved)?;
         let now = ledger.env.clock.time(wall);
-        ledger.resume(closed, now);
+        if ledger.is_open {
+            ledger.take_over(now);
+        }
         ledger.carry_over(None, now);
         ledger.retune(Arc::clone(&ledger.env.limit_set), now);
         Ok((ledger, now))
     }
 
-    /// Goes on from what was loaded. Unless it was `closed`, more may have been spent.
-    pub(super) fn resume(&mut self, closed: bool, now: Time) {
-        if !closed {
-            self.take_over(now);
-        }
-        self.meters.by_scope.values_mut().for_each(Meter::interrupt_pause);
+    /// Fills an empty ledger.
+    pub(crate) fn load(&mut self, lines: &[u8]) -> Result<(), Unreadable> {
+        (self.meters.by_scope, self.is_open) = self.read(lines)?;
+        Ok(())
     }
 
-    /// Fills an empty ledger. Returns whether the lines end with a clean stop.
-    pub(crate) fn load(&mut self, lines: &[u8]) -> Result<bool, Unreadable> {
-        let mut meters = std::mem::take(&mut self.meters.by_scope);
-        let closed = self.read(lines, |scope, meter| drop(meters.insert(scope, meter)));
-        self.meters.by_scope = meters;
-        closed
-    }
-
+    /// Takes in all but the meters. Returns those, and whether the lines lack the mark of a clean stop.
     pub(super) fn read(
         &mut self,
         lines: &[u8],
-        mut take: impl FnMut(Scope, Meter),
-    ) -> Result<bool, Unreadable> {
-        let mut closed = false;
-        // A line without its end was cut short by a crash, so nothing was sent on the strength of it.
-        let lines = lines.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
-        for (index, line) in lines.enumerate() {
-            closed = false;
-            match serde_json::from_slice(line).map_err(|_| Unreadable::Damaged(index + 1))? {
-                Record::Format(format) if format > FORMAT => return Err(Unreadable::Newer(format)),
+    ) -> Result<(HashMap<Scope, Meter, FixedState>, bool), Unreadable> {
+        let (mut meters, mut is_open) = (HashMap::default(), true);
+        for record in snapshot::decode(lines) {
+            is_open = true;
+            match record? {
                 Record::Format(_) => {}
                 Record::Clock(clock) => self.env.clock = clock,
                 Record::Halted(halted) => self.halted = halted,
-                Record::Directory(directory) => self.directory = directory.into_owned(),
-                Record::Meter(scope, meter) => take(scope, meter.into_owned()),
-                Record::Latency(latency) => self.env.latency = latency.into_owned(),
+                Record::Directory(directory) => self.directory.restore(directory),
+                Record::Meter(scope, meter) => drop(meters.insert(scope, Meter::restore(meter))),
+                Record::Latency(latency) => self.env.latency = Latency::restore(latency),
                 Record::Member(member) => self.member = Some(member),
-                Record::Closed => closed = true,
+                Record::Closed => is_open = false,
             }
         }
         self.env.revise_margin();
-        Ok(closed)
+        Ok((meters, is_open))
     }
 }

@@ -1,14 +1,10 @@
 //! A cap on calls in flight.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Constraint, Context, Demand};
 use crate::model::Time;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Concurrency {
-    #[serde(skip)]
     pub configured: Option<u32>,
     /// From the provider's answers.
     pub stated: Option<u32>,

@@ -1,8 +1,7 @@
 //! How much response times vary, and so how late a request may arrive.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Span, Time};
+use crate::snapshot;
 
 /// Timers wake late. A pace may make up this much, or lateness would be lost throughput.
 pub(crate) const CATCH_UP: Span = Span::millis(3);
@@ -14,7 +13,7 @@ const MAX_MARGIN: Span = Span::secs(30);
 const WARM_UP: u32 = 4;
 const MEMORY: u32 = 64;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Latency {
     samples: u32,
     mean: f64,
@@ -83,6 +82,16 @@ impl Latency {
             stated: false,
         }
     }
+
+    pub fn snapshot(&self) -> snapshot::Latency {
+        let Self { samples, mean, deviation, occupancy, caution } = *self;
+        snapshot::Latency { samples, mean, deviation, occupancy, caution }
+    }
+
+    pub fn restore(saved: snapshot::Latency) -> Self {
+        let snapshot::Latency { samples, mean, deviation, occupancy, caution } = saved;
+        Self { samples, mean, deviation, occupancy, caution }
+    }
 }
 
 impl Margin {
@@ -116,8 +125,7 @@ impl Margin {
 }
 
 /// Spaces calls evenly.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pace {
     pub next: Time,
 }

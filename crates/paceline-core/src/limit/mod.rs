@@ -28,7 +28,7 @@ pub(crate) use self::latency::{CATCH_UP, Latency, MIN_MARGIN, Margin, Pace};
 pub(crate) use self::learner::{Evidence, Learner};
 pub use self::notice::{Event, Notice};
 pub(crate) use self::pause::{Pause, Refusal};
-pub(crate) use self::reset::{ProviderClock, TimeRange};
+pub(crate) use self::reset::ProviderClock;
 pub(crate) use self::send_log::SendLog;
 pub(crate) use self::share::Share;
 pub use self::share::{Portion, ShareIndex};

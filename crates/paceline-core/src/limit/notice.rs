@@ -7,6 +7,8 @@ use crate::model::{PerSecond, Rate, Scope, Seconds, Span};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
     pub scope: Scope,
+    /// The scope in words.
+    pub label: String,
     pub event: Event,
 }
 

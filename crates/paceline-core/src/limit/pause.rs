@@ -1,9 +1,8 @@
 //! The pause that follows a refusal. It ends with one probe, and records what it saw on the way.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Constraint, Context, Demand};
 use crate::model::{LimitSet, Span, Time};
+use crate::snapshot;
 
 /// Without a stated wait, a pause starts this short and doubles.
 const FIRST: Span = Span::millis(250);
@@ -11,28 +10,24 @@ const FIRST: Span = Span::millis(250);
 const DOUBLES_UNTIL: Span = Span::secs(16);
 const LONGEST_UNSTATED: Span = Span::secs(600);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Pause {
     pub until: Time,
     /// When the call that tests the end of the pause was sent.
     pub probe: Option<Time>,
     /// The probe has been granted and not written yet, so its silence says nothing.
-    #[serde(skip)]
     pub probe_is_held: bool,
     pub episode: Episode,
 }
 
 /// The evidence about the provider's limit, from the first refusal to the probe that passes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Episode {
     /// When the first refused call was sent.
     pub began: Time,
-    #[serde(deserialize_with = "crate::saved_number::small_count")]
     pub refusals: u32,
     /// Request units that were sent and not accepted.
-    #[serde(deserialize_with = "crate::saved_number::count")]
     pub refused_amount: u64,
-    #[serde(deserialize_with = "crate::saved_number::small_count")]
     pub failed_probes: u32,
     /// The provider is known to have had no room until then.
     pub closed_until: Time,
@@ -79,7 +74,7 @@ impl Pause {
 
     pub fn refused_again(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
         if self.probe.is_some_and(|probe| refusal.sent >= probe) {
-            self.episode.failed_probes += 1;
+            self.episode.failed_probes = self.episode.failed_probes.saturating_add(1);
             self.episode.refused_alone |= refusal.others_in_flight == 0;
             self.probe = None;
             return self.lengthen(refusal, limit_set, now);
@@ -126,6 +121,21 @@ impl Pause {
             Some(sent) => sent + self.episode.refusal_time.times(3.0).max(FIRST),
             None => self.until,
         }
+    }
+
+    pub fn snapshot(&self) -> snapshot::Pause {
+        let Episode { began, failed_probes, refusal_time, .. } = self.episode;
+        snapshot::Pause {
+            until: self.until,
+            episode: snapshot::Episode { began, failed_probes, refusal_time, retired: () },
+        }
+    }
+
+    /// The evidence is gone, so nothing is learned from this episode.
+    pub fn restore(saved: snapshot::Pause) -> Self {
+        let snapshot::Episode { began, failed_probes, refusal_time, .. } = saved.episode;
+        let episode = Episode { began, failed_probes, refusal_time, ..Episode::default() };
+        Self { until: saved.until, probe: None, probe_is_held: false, episode }
     }
 }
 

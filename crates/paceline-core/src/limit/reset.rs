@@ -1,31 +1,10 @@
 //! Narrows a reset that is stated in whole seconds, on a clock that is not ours.
 
-use serde::{Deserialize, Serialize};
-
-use crate::model::{Span, Time};
+use crate::model::{Span, Time, TimeRange};
 use crate::signal::Reset;
 
-/// A moment that is known to lie in this range.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct TimeRange {
-    pub earliest: Time,
-    pub latest: Time,
-}
-
-impl TimeRange {
-    pub fn intersection(self, other: Self) -> Option<Self> {
-        let both =
-            Self { earliest: self.earliest.max(other.earliest), latest: self.latest.min(other.latest) };
-        (both.earliest <= both.latest).then_some(both)
-    }
-
-    pub fn width(self) -> Span {
-        self.latest - self.earliest
-    }
-}
-
 /// Where the provider's clock stands against our timeline, narrowed by every `Date` it sends.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ProviderClock {
     /// A reading of the provider's clock, and when on our timeline it showed that.
     known: Option<(Time, TimeRange)>,

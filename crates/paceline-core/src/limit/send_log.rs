@@ -2,17 +2,16 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Span, Time};
+use crate::snapshot;
+use crate::snapshot::MAX_COUNT;
 
 const THINNED_AT: usize = 32;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct SendLog {
     /// Moments of sending, each with the total before it.
     marks: VecDeque<(Time, u64)>,
-    #[serde(deserialize_with = "crate::saved_number::count")]
     total: u64,
 }
 
@@ -80,5 +79,13 @@ impl SendLog {
 
     pub fn clear(&mut self) {
         self.marks = VecDeque::new();
+    }
+
+    pub fn snapshot(&self) -> snapshot::SendLog {
+        snapshot::SendLog { marks: self.marks.clone().into(), total: self.total }
+    }
+
+    pub fn restore(saved: snapshot::SendLog) -> Self {
+        Self { marks: saved.marks.into(), total: saved.total.min(MAX_COUNT) }
     }
 }

@@ -10,6 +10,12 @@ use crate::model::Id;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Unit(u32);
 
+impl Default for Unit {
+    fn default() -> Self {
+        Self::REQUESTS
+    }
+}
+
 impl Unit {
     pub const REQUESTS: Self = Self::named("requests");
     pub const TOKENS: Self = Self::named("tokens");

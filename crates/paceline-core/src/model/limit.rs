@@ -3,17 +3,21 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Every, Schedule, Span, Unit, parse_duration, seconds_in};
 
 /// So many units in so much time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
-    #[serde(deserialize_with = "crate::saved_number::divisor")]
+    #[serde(deserialize_with = "divisor")]
     pub count: u64,
     pub period: Span,
+}
+
+/// A stored count may be damaged. It is divided by, and added to.
+fn divisor<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<u64, D::Error> {
+    Ok(std::num::NonZeroU64::deserialize(stored)?.get().min(1 << 52))
 }
 
 impl Rate {

@@ -109,6 +109,25 @@ impl Sub for Span {
     }
 }
 
+/// A moment that is known to lie in this range.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TimeRange {
+    pub earliest: Time,
+    pub latest: Time,
+}
+
+impl TimeRange {
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        let both =
+            Self { earliest: self.earliest.max(other.earliest), latest: self.latest.min(other.latest) };
+        (both.earliest <= both.latest).then_some(both)
+    }
+
+    pub fn width(self) -> Span {
+        self.latest - self.earliest
+    }
+}
+
 /// How far the calendar is ahead of the timeline. It changes when the system clock is set or the
 /// machine sleeps; only calendar quotas follow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

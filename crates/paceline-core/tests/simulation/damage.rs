@@ -1,10 +1,11 @@
 //! A saved ledger that is damaged and still valid JSON.
 
-use paceline_core::ledger::{Ledger, Unreadable};
+use paceline_core::ledger::Ledger;
 use paceline_core::model::{Span, WallClock};
+use paceline_core::snapshot::Unreadable;
 
 use crate::rig::Rig;
-use crate::setup::classify;
+use crate::setup::{Save, classify};
 
 const LIMITS: &str = "['90/day', { rate = '9/s', burst = 90 }, { rate = '90/day', resets = '00:00 UTC' }]";
 const EDGES: [&str; 5] = ["0", "-1", "99", "4294967295", "18446744073709551615"];

@@ -8,7 +8,7 @@ use paceline_stub::{Dialect, Limit};
 
 use crate::fleet_world::{Fleet, Reach, SHARE_FOR};
 use crate::rig::lane;
-use crate::setup::{ALGORITHMS, limit};
+use crate::setup::{ALGORITHMS, Save, limit};
 
 const FIFTY_A_SECOND: &str = "limits = ['100/2s']";
 

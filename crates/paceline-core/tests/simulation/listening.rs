@@ -5,6 +5,7 @@ use paceline_core::model::Span;
 use paceline_core::rules::CallOptions;
 
 use crate::rig::{Rig, lane};
+use crate::setup::Save;
 
 fn quota<'a>(limit: &'a str, remaining: &'a str, reset: &'a str) -> [(&'a str, &'a str); 3] {
     [("x-ratelimit-limit", limit), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", reset)]

@@ -1,12 +1,13 @@
 //! What survives a crash, a clean stop and a reload.
 
-use paceline_core::ledger::{Ledger, Unreadable};
+use paceline_core::ledger::Ledger;
 use paceline_core::model::{Span, WallClock};
 use paceline_core::rules::CallOptions;
 use paceline_core::scheduler::Scheduler;
+use paceline_core::snapshot::Unreadable;
 
 use crate::rig::Rig;
-use crate::setup::rules;
+use crate::setup::{Save, rules};
 
 /// Sends as many of `calls` as can go now, saving as a real driver does. Returns how many went.
 fn spend(rig: &mut Rig, file: &mut Vec<u8>, calls: usize) -> usize {

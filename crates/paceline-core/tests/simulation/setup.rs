@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use http::Method;
 use paceline_core::config::Settings;
+use paceline_core::ledger::{Ledger, Unsaved};
 use paceline_core::model::Time;
 use paceline_core::rules::{CallOptions, Classified, Request, Rules};
+use paceline_core::snapshot::Snapshot;
 use paceline_stub::Limit;
 
 /// 2026-09-24 07:28:00 UTC.
@@ -29,4 +31,31 @@ pub fn limit(algorithm: &str, count: u64, window: Duration) -> Limit {
         "weighted" => Limit::weighted(count, window),
         _ => Limit::bucket(count, window, count),
     }
+}
+
+/// What a driver writes to a ledger's file.
+pub trait Save {
+    fn save_all(&mut self) -> Vec<u8>;
+    fn save_changes(&mut self) -> Vec<u8>;
+    fn save_closed(&mut self, now: Time) -> Vec<u8>;
+}
+
+impl Save for Ledger {
+    fn save_all(&mut self) -> Vec<u8> {
+        self.skip_saving();
+        [Snapshot::opening().encode(), lines(self, self.whole())].concat()
+    }
+
+    fn save_changes(&mut self) -> Vec<u8> {
+        self.take_unsaved().map(|unsaved| lines(self, unsaved)).unwrap_or_default()
+    }
+
+    fn save_closed(&mut self, now: Time) -> Vec<u8> {
+        self.close(now);
+        [Snapshot::opening().encode(), lines(self, self.whole()), Snapshot::closing().encode()].concat()
+    }
+}
+
+fn lines(ledger: &Ledger, unsaved: Unsaved) -> Vec<u8> {
+    [unsaved.head.encode(), ledger.snapshot(&unsaved.scopes).encode()].concat()
 }

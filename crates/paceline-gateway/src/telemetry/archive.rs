@@ -1,6 +1,6 @@
 //! The roll-ups' file. Trouble with it costs a finding at most, so it never stops the gateway.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use crate::telemetry::findings::History;
@@ -25,16 +25,7 @@ pub(super) fn load(path: &Path) -> History {
 }
 
 pub(super) fn save(path: &Path, text: &str) {
-    let replace = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    if let Err(error) = replace() {
+    if let Err(error) = paceline::host::replace_file(path, text.as_bytes()) {
         tracing::warn!(
             "cannot save {}: {error}; check the data folder's space and permissions",
             path.display()

@@ -69,7 +69,7 @@ impl Observer for Recorder {
         self.mark_active();
     }
 
-    fn noticed(&self, notice: &Notice, _label: &str) {
+    fn noticed(&self, notice: &Notice) {
         if matches!(notice.event, Event::Paused { .. }) {
             self.counters.pauses.fetch_add(1, Relaxed);
         }

@@ -7,10 +7,10 @@ mod link;
 mod queue;
 mod setup;
 mod status;
-mod store;
+
 mod timer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -32,9 +32,9 @@ use self::queue::Queue;
 pub(crate) use self::queue::{Rejection, Turn};
 pub use self::setup::Setup;
 pub use self::status::{Bottleneck, Status};
-use self::store::Store;
 use crate::builder::BuildError;
 use crate::observe::Observer;
+use crate::saving::{LedgerFile, Saver};
 
 const FIRST_GUESS_OF_POINTS: u64 = 50;
 
@@ -54,7 +54,8 @@ pub(crate) struct Engine {
     pub clock: Clock,
     pub observer: Option<Arc<dyn Observer>>,
     setup: RwLock<Arc<Setup>>,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    saver: Option<Arc<Saver>>,
     /// What calls that are settled in points have cost of late.
     recent_points: AtomicU64,
     /// Wakes the stored calls that wait at a breaker.
@@ -67,7 +68,7 @@ pub(crate) struct State {
     pub breakers: Breakers,
     pub random: fastrand::Rng,
     queue: Queue,
-    store: Option<Store>,
+
     #[cfg(feature = "redis")]
     link: Option<link::Link>,
     next_clock_check: Time,
@@ -100,37 +101,38 @@ impl Engine {
     ) -> Result<Arc<Self>, BuildError> {
         let wall = timestamp(start.wall.unwrap_or_else(SystemTime::now));
         let limit_set = Arc::clone(&setup.rules.limit_set);
-        let mut ledger = Ledger::new(Arc::clone(&limit_set), WallClock::default());
-        let (mut now, mut store) = (Time::since_epoch(wall), None);
+        let (mut ledger, mut now) =
+            (Ledger::new(Arc::clone(&limit_set), WallClock::default()), Time::since_epoch(wall));
+        let mut file = None;
         if let Some(path) = &start.state_file {
             let unusable =
                 |cause: &dyn std::fmt::Display| BuildError(format!("cannot use {}: {cause}", path.display()));
-            let (mut opened, saved) = Store::open(path).map_err(|error| unusable(&error))?;
+            let (opened, saved) = LedgerFile::open(path).map_err(|error| unusable(&error))?;
             if let Some(saved) = saved {
                 (ledger, now) = Ledger::restore(&saved, limit_set, wall).map_err(|error| unusable(&error))?;
+                warn_of_loss(path, &saved, &ledger);
             }
-            opened.replace(&ledger.save_all()).map_err(|error| unusable(&error))?;
-            store = Some(opened);
+            file = Some(opened);
         }
         let mut admission = admit(ledger, &setup.rules);
         admission.notice_fresh_accounts(&setup.rules, now);
-        let state = State {
+        let state = Arc::new(Mutex::new(State {
             admission,
             budget: RetryBudget::default(),
             breakers: Breakers::default(),
             random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             queue: Queue::default(),
-            store,
             #[cfg(feature = "redis")]
             link: None,
             next_clock_check: now,
-        };
+        }));
         Ok(Arc::new(Self {
             name: start.name,
             observer: start.observer,
             clock: Clock::new(now, start.wall.is_none()),
             setup: RwLock::new(Arc::new(setup)),
-            state: Mutex::new(state),
+            saver: file.map(|file| Saver::new(file, Arc::clone(&state) as _)),
+            state,
             recent_points: AtomicU64::new(FIRST_GUESS_OF_POINTS),
             breaker_changed: Notify::new(),
         }))
@@ -159,44 +161,47 @@ impl Engine {
         self.recent_points.store(points.max(usual - usual.div_ceil(8)).max(1), Ordering::Relaxed);
     }
 
-    /// The only way to the state. Afterwards, waiters that can go are granted and what must be
-    /// saved is saved, both before the lock is let go, so no grant is used ahead of its record.
+    /// Changes the state, and then does all that may follow from a change.
     pub fn with<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        let mut guard = self.state.lock();
-        let (state, now) = (&mut *guard, self.clock.now());
-        if now >= state.next_clock_check {
-            state.next_clock_check = now + Span::SECOND;
-            if let Some(wall) = &self.clock.wall() {
-                state.admission.set_system_clock(*wall);
-            }
-        }
-        let result = change(state, now);
-        state.queue.deliver(&mut state.admission, now);
-        #[cfg(feature = "redis")]
-        if let (Some(link), Some(node)) = (&mut state.link, state.admission.node()) {
-            link.attend(node, &self.name);
-        }
-        let ledger = state.admission.ledger();
-        if ledger.needs_saving() {
-            match &mut state.store {
-                Some(store) => store.save(ledger),
-                None => ledger.skip_saving(),
-            }
-        }
-        let notices = ledger.take_notices();
-        if !notices.is_empty() {
-            let labels: Vec<_> = notices.iter().map(|notice| ledger.label(notice.scope)).collect();
-            drop(guard);
-            notices.iter().zip(labels).for_each(|(notice, label)| self.log(notice, &label));
+        let mut state = self.state.lock();
+        let now = self.clock.now();
+        state.follow_system_clock(&self.clock, now);
+        let result = change(&mut state, now);
+        state.wake_waiters(&self.name, now);
+        // Before the lock is let go, so that whoever got a grant sees that it has to wait for the save.
+        self.request_save(state.admission.ledger());
+        let notices = state.admission.ledger().take_notices();
+        drop(state);
+        for notice in notices {
+            self.log(&notice);
         }
         result
     }
 
-    fn log(&self, notice: &Notice, label: &str) {
-        if let Some(observer) = &self.observer {
-            observer.noticed(notice, label);
+    fn request_save(&self, ledger: &mut Ledger) {
+        match &self.saver {
+            _ if !ledger.needs_saving() => {}
+            Some(saver) => saver.request(),
+            None => ledger.skip_saving(),
         }
-        let Notice { scope, event } = notice;
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saver.as_ref().is_none_or(|saver| saver.is_saved())
+    }
+
+    /// Waits until a killed process would forget nothing that has happened so far.
+    pub async fn saved(&self) {
+        if let Some(saver) = self.saver.as_ref().filter(|saver| !saver.is_saved()) {
+            Box::pin(saver.saved()).await;
+        }
+    }
+
+    fn log(&self, notice: &Notice) {
+        if let Some(observer) = &self.observer {
+            observer.noticed(notice);
+        }
+        let Notice { scope, label, event } = notice;
         let (provider, account) = (&self.name, self.account_name(scope.account));
         match event {
             Event::CountMoved { .. } => tracing::info!(provider, "{event}"),
@@ -225,45 +230,73 @@ impl Engine {
             for (account, _) in &setup.rules.accounts {
                 state.admission.rest(*account, setup.keys.rested_until(*account), now);
             }
-            state.save_all();
             *self.setup.write() = Arc::new(setup);
         });
     }
 
     pub fn set_halted(&self, halted: bool) {
-        self.with(|state, now| {
-            state.admission.set_halted(halted, now);
-            state.save_all();
-        });
+        self.with(|state, now| state.admission.set_halted(halted, now));
     }
 
+    /// Leaves the fleet, and saves the exact counts. It blocks.
     pub fn close(&self) {
         #[cfg(feature = "redis")]
-        self.with(|state, now| Some(state.link.as_mut()?.leave(state.admission.node()?, now)))
-            .into_iter()
-            .for_each(|wait| wait());
-        let State { admission, store, .. } = &mut *self.state.lock();
-        let now = admission.ledger_time(self.clock.now());
-        // The store stays, so a call that still slips through makes the file say "crashed" again.
-        if let Some(Err(error)) =
-            store.as_mut().map(|store| store.replace(&admission.ledger().save_closed(now)))
+        if let Some(wait) =
+            self.with(|state, now| Some(state.link.as_mut()?.leave(state.admission.node()?, now)))
         {
-            tracing::error!(provider = self.name, %error, "cannot save counts");
+            wait();
+        }
+        if let Some(saver) = &self.saver {
+            saver.close(self.with(|state, now| state.admission.ledger_time(now)));
         }
     }
 }
 
 impl State {
-    fn save_all(&mut self) {
-        if let Some(store) = &mut self.store {
-            store.save_whole(self.admission.ledger());
+    fn follow_system_clock(&mut self, clock: &Clock, now: Time) {
+        if now >= self.next_clock_check {
+            self.next_clock_check = now + Span::SECOND;
+            if let Some(wall) = clock.wall() {
+                self.admission.set_system_clock(wall);
+            }
         }
+    }
+
+    /// Hands out the grants that are due, and lets the task at Redis know if it has something to send.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn wake_waiters(&mut self, provider: &str, now: Time) {
+        self.queue.deliver(&mut self.admission, now);
+        #[cfg(feature = "redis")]
+        if let (Some(link), Some(node)) = (&mut self.link, self.admission.node()) {
+            link.attend(node, provider);
+        }
+    }
+}
+
+impl AsMut<Ledger> for State {
+    fn as_mut(&mut self) -> &mut Ledger {
+        self.admission.ledger()
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
         self.close();
-        self.state.get_mut().queue.timers.wake_by(Time::ZERO);
+        if let Some(saver) = &self.saver {
+            saver.release();
+        }
+        self.state.lock().queue.timers.wake_by(Time::ZERO);
+    }
+}
+
+/// A file that was cut at the end of a line looks like one that a crash left, so both are told of.
+fn warn_of_loss(path: &Path, saved: &[u8], ledger: &Ledger) {
+    let file = path.display();
+    if !saved.ends_with(b"\n") {
+        tracing::warn!(
+            "{file} is damaged: it is empty or cut short, so some counts may start afresh; restore it if you can"
+        );
+    } else if ledger.is_open() {
+        tracing::warn!("{file} was not closed by a clean stop; going on from the last counts in it");
     }
 }

@@ -142,7 +142,7 @@ impl Observer for Events {
 
     fn attempted(&self, _: &Attempted<'_>) {}
 
-    fn noticed(&self, notice: &Notice, _: &str) {
+    fn noticed(&self, notice: &Notice) {
         self.0.lock().push(notice.event.clone());
     }
 }

@@ -1,4 +1,4 @@
-//! What the leader requests: grants to those who asked, and each round's news to all and to the store.
+//! What the leader requests: grants to those who asked, and each round's changes to all and to the store.
 
 use super::Leader;
 use crate::fleet::message::{LeaderUpdate, Message};
@@ -20,13 +20,13 @@ pub(super) struct Log {
 }
 
 impl Leader {
-    fn has_news(&self, server: &GrantServer) -> bool {
-        self.roster_round.is_none() || server.local.ledger.has_pressing_news()
+    fn has_urgent_changes(&self, server: &GrantServer) -> bool {
+        self.roster_round.is_none() || server.local.ledger.has_urgent_changes()
     }
 
     pub fn next_request(&self, server: &GrantServer) -> Time {
         let mut channels = self.peers.values().filter_map(|peer| peer.session.as_ref());
-        let has_messages = self.has_news(server)
+        let has_messages = self.has_urgent_changes(server)
             || !self.loose.is_empty()
             || channels.any(|channel| channel.sent == 0 || !channel.replies.is_empty());
         if has_messages { Time::ZERO } else { self.next_heartbeat }
@@ -36,12 +36,12 @@ impl Leader {
     pub fn request(&mut self, server: &mut GrantServer, now: Time) -> (StoreRequest, usize) {
         let mut request = StoreRequest { lease_action: LeaseAction::Renew, ..StoreRequest::default() };
         let is_heartbeat = now >= self.next_heartbeat;
-        let mut news = None;
-        if is_heartbeat || self.has_news(server) {
+        let mut changes = None;
+        if is_heartbeat || self.has_urgent_changes(server) {
             let lines;
-            (self.round, lines) = server.local.ledger.take_news(now);
+            (self.round, lines) = server.local.ledger.next_round(now);
             request.ledger = self.save(&lines, server, now);
-            news = Some(lines);
+            changes = Some(lines);
         }
         let is_new_roster = self.roster_round.is_none();
         if is_new_roster || matches!(request.ledger, Save::Replace(_)) {
@@ -59,8 +59,8 @@ impl Leader {
             let (roster, copy) = match channel.sent {
                 0 if whole_copies >= WHOLE_COPIES_AT_ONCE => continue,
                 0 => (Some(self.roster.write()), server.local.ledger.whole_copy(now)),
-                _ if news.is_none() && channel.replies.is_empty() => continue,
-                _ => (request.roster.clone().filter(|_| is_new_roster), news.clone().unwrap_or_default()),
+                _ if changes.is_none() && channel.replies.is_empty() => continue,
+                _ => (request.roster.clone().filter(|_| is_new_roster), changes.clone().unwrap_or_default()),
             };
             whole_copies += if channel.sent == 0 { copy.len() } else { 0 };
             replies += channel.replies.len();

@@ -234,10 +234,10 @@ impl Node {
     fn become_leader(&mut self, response: StoreResponse, now: Time) -> Result<(), FleetError> {
         let roster = response.roster.as_deref().map(Roster::read).transpose()?;
         let mut stored = Ledger::new(Arc::clone(self.server.local.ledger.limit_set()), WallClock::default());
-        let closed = response.ledger.as_deref().map(|lines| stored.load(lines)).transpose()?;
+        let has_ledger = response.ledger.as_deref().map(|lines| stored.load(lines)).transpose()?.is_some();
 
         self.disconnect(now);
-        if closed.is_some() && !self.election.has_fleet_time {
+        if has_ledger && !self.election.has_fleet_time {
             self.set_timeline(stored.clock(), response.time, now);
         }
         let shared_now = self.timeline.shared(now);
@@ -245,13 +245,10 @@ impl Node {
             self.roster = roster;
         }
         self.retune_copy(shared_now);
-        let own = match closed {
-            Some(closed) => Some(self.ledger().replace_with(stored, closed, shared_now)),
-            None => {
-                self.trust_ledger(shared_now);
-                None
-            }
-        };
+        let own = has_ledger.then(|| self.ledger().replace_with(stored, shared_now));
+        if own.is_none() {
+            self.trust_ledger(shared_now);
+        }
         self.enrol();
         let valid_until = self.timeline.shared(self.election.requested.0) + LIVENESS_TIMEOUT;
         let (config, roster) = (self.config.clone(), self.roster.clone());

@@ -1,8 +1,8 @@
 //! What a meter makes of the provider's answers: quotas, refusals, and the end of a pause.
 
 use super::Meter;
-use crate::limit::{AdvertisedQuota, Context, Event, Evidence, Pause, QuotaSample, Refusal, TimeRange};
-use crate::model::{Cost, Rate, Span, Time, Unit};
+use crate::limit::{AdvertisedQuota, Context, Event, Evidence, Pause, QuotaSample, Refusal};
+use crate::model::{Cost, Rate, Span, Time, TimeRange, Unit};
 use crate::signal::{Quota, Reset};
 
 const MAX_QUOTAS: usize = 16;

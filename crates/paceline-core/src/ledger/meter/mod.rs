@@ -4,8 +4,6 @@ mod feedback;
 mod partition;
 mod write_pace;
 
-use serde::{Deserialize, Serialize};
-
 use self::partition::PartitionState;
 use self::write_pace::WritePace;
 pub use self::write_pace::{Clearance, MayWait};
@@ -14,6 +12,7 @@ use crate::limit::{
     AdvertisedQuota, Concurrency, Constraint, Context, Counter, Demand, Learner, Pause, SendLog,
 };
 use crate::model::{Cost, Group, Limit, Span, Time, Totals, Unit};
+use crate::snapshot;
 
 const HISTORY_SLICE: Span = Span::millis(10);
 /// How long a learned limit outlives its last use.
@@ -21,36 +20,25 @@ const LEARNING_KEPT: Span = Span::secs(7 * 86_400);
 /// A meter that is unused for this long is shrunk, or dropped if it holds nothing.
 pub(crate) const IDLE: Span = Span::secs(600);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Meter {
     pub counters: Vec<Counter>,
-    #[serde(rename = "gauges")]
     pub quotas: Vec<AdvertisedQuota>,
-    #[serde(rename = "stated_concurrency")]
     pub concurrency: Concurrency,
     pub pause: Option<Box<Pause>>,
     pub learner: Option<Box<Learner>>,
-    #[serde(rename = "apart")]
     partition: Option<Box<PartitionState>>,
-    #[serde(skip)]
     pub writes: WritePace,
     pub last_used: Time,
-    #[serde(skip)]
     pub in_flight: u32,
     /// The cost of the calls in flight that have no answer yet.
-    #[serde(skip)]
     pub unanswered: Totals,
     /// Refusals whose body is still being read. It may state the wait, so nothing goes meanwhile.
-    #[serde(skip)]
     pub unread_refusals: u32,
     /// Until then, the key pool prefers other accounts.
-    #[serde(skip)]
     pub rested_until: Time,
-    #[serde(skip)]
     since_pause: SincePause,
     /// It has changed in a way that a restart must not forget.
-    #[serde(skip)]
     pub unsaved: bool,
 }
 
@@ -235,6 +223,31 @@ impl Meter {
         self.quotas.shrink_to_fit();
         if self.pause.is_none() {
             self.since_pause.sent.clear();
+        }
+    }
+
+    pub fn snapshot(&self) -> snapshot::Meter {
+        snapshot::Meter {
+            counters: self.counters.iter().map(Counter::snapshot).collect(),
+            quotas: self.quotas.iter().map(AdvertisedQuota::snapshot).collect(),
+            pause: self.pause.as_deref().map(Pause::snapshot),
+            learned: self.learner.as_ref().map(|learner| Box::new(learner.snapshot())),
+            stated_concurrency: self.concurrency.stated,
+            partition: self.partition.as_deref().map(PartitionState::snapshot),
+            last_used: self.last_used,
+        }
+    }
+
+    pub fn restore(saved: snapshot::Meter) -> Self {
+        Self {
+            counters: saved.counters.into_iter().map(Counter::restore).collect(),
+            quotas: saved.quotas.into_iter().map(AdvertisedQuota::restore).collect(),
+            pause: saved.pause.map(Pause::restore).map(Box::new),
+            learner: saved.learned.map(|learned| Box::new(Learner::restore(*learned))),
+            concurrency: Concurrency { configured: None, stated: saved.stated_concurrency },
+            partition: saved.partition.map(PartitionState::restore).map(Box::new),
+            last_used: saved.last_used,
+            ..Self::default()
         }
     }
 }

@@ -6,28 +6,23 @@
 //! Afterwards the sides add up what they spent. Each time of spending apart is an *epoch* with counts of its
 //! own, so an epoch that both sides know of is never added twice.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Meter, Wait};
 use crate::ledger::grant::{Grant, WaitReason};
 use crate::limit::{Context, Counter, ReservationState, Share};
 use crate::model::{Cost, Time, Unit};
+use crate::snapshot;
 
 /// Past this many, the oldest epoch is forgotten, and may then be counted twice.
 const MAX_EPOCHS: usize = 256;
 
 /// Dropped once all nodes reach each other again.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct PartitionState {
     /// One for each counter, or none while this node may spend the whole limit.
-    #[serde(rename = "twins")]
     pub shadows: Vec<Counter>,
     /// For each epoch, how much of each counter was spent in it.
-    #[serde(rename = "tallies")]
     epochs: Vec<(u64, Vec<Counter>)>,
     /// The fraction of a unit that each shadow has yet to be charged.
-    #[serde(skip)]
     owed: Vec<f64>,
 }
 
@@ -44,6 +39,18 @@ impl PartitionState {
             self.epochs.len() - 1
         });
         &mut self.epochs[index].1
+    }
+
+    pub fn snapshot(&self) -> snapshot::Partition {
+        let all = |counters: &[Counter]| counters.iter().map(Counter::snapshot).collect();
+        let epochs = self.epochs.iter().map(|(epoch, counts)| (*epoch, all(counts))).collect();
+        snapshot::Partition { shadows: all(&self.shadows), epochs }
+    }
+
+    pub fn restore(saved: snapshot::Partition) -> Self {
+        let all = |counters: Vec<_>| counters.into_iter().map(Counter::restore).collect();
+        let epochs = saved.epochs.into_iter().map(|(epoch, counts)| (epoch, all(counts))).collect();
+        Self { shadows: all(saved.shadows), epochs, owed: Vec::new() }
     }
 }
 

@@ -1,14 +1,13 @@
 //! Notices another user of the same quota, and says how much to leave for it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Span, Time};
+use crate::snapshot;
 
 /// The other user may speed up by this share, and vary by this many standard deviations.
 const SPEED_UP: f64 = 0.3;
 const DEVIATIONS: f64 = 1.5;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ExternalUsage {
     /// What is left, plus all that we have spent. Only a refill raises it and only others lower it.
     level: Option<f64>,
@@ -43,6 +42,16 @@ impl ExternalUsage {
         // A short look at a long window says little.
         let rate = (self.spent / self.watched.max(window / 10.0)).max(self.window_rate);
         if rate * window < 0.5 { 0.0 } else { rate }
+    }
+
+    pub fn snapshot(&self) -> snapshot::ExternalUsage {
+        let Self { spent, watched, window_rate, .. } = *self;
+        snapshot::ExternalUsage { spent, watched, window_rate, retired: () }
+    }
+
+    pub fn restore(saved: snapshot::ExternalUsage) -> Self {
+        let snapshot::ExternalUsage { spent, watched, window_rate, .. } = saved;
+        Self { spent, watched, window_rate, ..Self::default() }
     }
 }
 

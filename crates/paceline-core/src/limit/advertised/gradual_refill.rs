@@ -1,20 +1,21 @@
 //! Whether a quota comes back bit by bit before its stated reset, as a bucket's or a weighted
 //! counter's does. Waiting for the reset of such a quota would waste up to half of it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::Span;
 
 /// After this many refusals in a row, the quota is taken not to trickle after all.
 const GIVE_UP: u32 = 3;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct GradualRefill {
     likely: bool,
     refusals: u32,
 }
 
 impl GradualRefill {
+    pub fn new(likely: bool) -> Self {
+        Self { likely, refusals: 0 }
+    }
     pub fn is_likely(&self) -> bool {
         self.likely && self.refusals < GIVE_UP
     }

@@ -13,18 +13,16 @@ mod gradual_refill;
 mod observe;
 mod reset_phase;
 
-use serde::{Deserialize, Serialize};
-
 use self::external::{ExternalUsage, margin_fits};
 use self::gradual_refill::GradualRefill;
 use self::reset_phase::ResetPhase;
 use super::latency::Pace;
 use super::reserve::{next_release, still_reserved};
-use super::reset::TimeRange;
 use super::send_log::SendLog;
 use super::{Constraint, Context, Demand};
-use crate::model::{Rate, Span, Time, Unit};
+use crate::model::{Rate, Span, Time, TimeRange, Unit};
 use crate::signal::Quota;
+use crate::snapshot;
 
 const SLICES: u64 = 256;
 /// Enough for answers that take 30 windows.
@@ -35,7 +33,7 @@ const EARLY_RESET_PROBES: f64 = 4.0;
 /// The share of a token bucket kept back under steady demand, which covers costs and users that we misjudge.
 const BUCKET_RESERVE: f64 = 0.05;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct AdvertisedQuota {
     pub name: Box<str>,
     pub unit: Unit,
@@ -44,10 +42,8 @@ pub(crate) struct AdvertisedQuota {
     /// The longest reset seen. It stands in for the window once a full refill has confirmed it.
     longest_reset: Span,
     refills_fully: bool,
-    #[serde(rename = "trickle")]
     gradual_refill: GradualRefill,
-    /// Two windows teach it again.
-    #[serde(skip)]
+
     reset_phase: ResetPhase,
     /// Units a second, for a token bucket.
     pub refill: Option<f64>,
@@ -60,15 +56,14 @@ pub(crate) struct AdvertisedQuota {
     /// Until then, the window holds calls that are not ours.
     shared_until: Time,
     answered: f64,
-    #[serde(rename = "neighbour")]
     external: ExternalUsage,
     history: SendLog,
     pace: Pace,
-    saved_remaining: f64,
+    saved_remaining: Option<f64>,
 }
 
 /// The remainder that we go by.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Remainder {
     pub remaining: f64,
     heard: Time,
@@ -95,23 +90,11 @@ impl AdvertisedQuota {
             name: sample.quota.name.as_str().into(),
             unit,
             limit: sample.quota.limit,
-            stated_window: None,
-            longest_reset: Span::ZERO,
-            refills_fully: false,
-            gradual_refill: GradualRefill::default(),
-            reset_phase: ResetPhase::default(),
-            refill: None,
-            level: None,
             first_seen: now,
             last_seen: now,
             last_sent: sample.sent,
-            ran_out: None,
-            shared_until: Time::ZERO,
-            answered: 0.0,
-            external: ExternalUsage::default(),
             history,
-            pace: Pace::default(),
-            saved_remaining: f64::MAX,
+            ..Self::default()
         }
     }
 
@@ -252,6 +235,61 @@ impl AdvertisedQuota {
         }
         if self.level.is_some() || now > self.last_sent + self.span() + Span::MINUTE {
             self.history.clear();
+        }
+    }
+
+    pub fn snapshot(&self) -> snapshot::Quota {
+        let remainder = |Remainder { remaining, heard, reset, .. }| snapshot::Remainder {
+            remaining,
+            heard,
+            reset,
+            retired: (),
+        };
+        snapshot::Quota {
+            name: self.name.clone(),
+            unit: self.unit,
+            limit: self.limit,
+            stated_window: self.stated_window,
+            longest_reset: self.longest_reset,
+            refills_fully: self.refills_fully,
+            refills_gradually: self.gradual_refill.is_likely(),
+            refill: self.refill,
+            remainder: self.level.map(remainder),
+            last_seen: self.last_seen,
+            last_sent: self.last_sent,
+            shared_until: self.shared_until,
+            external: self.external.snapshot(),
+            sent: self.history.snapshot(),
+            pace: self.pace.next,
+            retired: (),
+        }
+    }
+
+    pub fn restore(saved: snapshot::Quota) -> Self {
+        let remainder = |snapshot::Remainder { remaining, heard, reset, .. }| Remainder {
+            remaining,
+            heard,
+            reset,
+            refilled: Time::ZERO,
+        };
+        Self {
+            name: saved.name,
+            unit: saved.unit,
+            limit: saved.limit,
+            stated_window: saved.stated_window,
+            longest_reset: saved.longest_reset,
+            refills_fully: saved.refills_fully,
+            gradual_refill: GradualRefill::new(saved.refills_gradually),
+            refill: saved.refill,
+            level: saved.remainder.map(remainder),
+            first_seen: saved.last_seen,
+            last_seen: saved.last_seen,
+            last_sent: saved.last_sent,
+            shared_until: saved.shared_until,
+            external: ExternalUsage::restore(saved.external),
+            history: SendLog::restore(saved.sent),
+            pace: Pace { next: saved.pace },
+            ..Self::default()
         }
     }
 }

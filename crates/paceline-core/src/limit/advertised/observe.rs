@@ -2,8 +2,7 @@
 
 use super::{AdvertisedQuota, QuotaSample, Remainder};
 use crate::limit::Context;
-use crate::limit::reset::TimeRange;
-use crate::model::{Span, Time, Unit};
+use crate::model::{Span, Time, TimeRange, Unit};
 
 impl AdvertisedQuota {
     /// Merges an answer in. Returns whether the ledger should be saved.
@@ -44,11 +43,12 @@ impl AdvertisedQuota {
         self.detect_external_usage(remaining, sent, cx);
 
         let block = (self.limit.unwrap_or(0.0) / 100.0).max(1.0);
-        let outdated = (self.saved_remaining - level.remaining).abs() >= block.min(level.remaining.max(1.0));
+        let outdated = (self.saved_remaining.unwrap_or(f64::MAX) - level.remaining).abs()
+            >= block.min(level.remaining.max(1.0));
         let worth_saving =
             level.reset.latest - cx.now > Span::MINUTE || level.remaining < 1.0 && self.span() > Span::SECOND;
         if outdated && worth_saving {
-            self.saved_remaining = level.remaining;
+            self.saved_remaining = Some(level.remaining);
         }
         outdated && worth_saving
     }

@@ -2,8 +2,7 @@
 //!
 //! It only times calls that have credit, so a wrong guess costs a wait and never a refusal.
 
-use crate::limit::reset::TimeRange;
-use crate::model::{Span, Time};
+use crate::model::{Span, Time, TimeRange};
 
 /// All moments are those of sending: a call sent at `latest` finds the quota refilled.
 #[derive(Clone, Debug, Default)]

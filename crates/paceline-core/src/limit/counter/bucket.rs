@@ -1,14 +1,12 @@
 //! A token bucket, kept as the time at which it is full again.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Rate, Span, Time};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Bucket {
     pub full_at: Time,
     /// A full bucket starts to refill only when the first call arrives, which may be this late.
-    refills_from: Time,
+    pub refills_from: Time,
 }
 
 impl Bucket {

@@ -1,7 +1,5 @@
 //! A counter in a fleet: reservations, shadows for a partition, and merging.
 
-use serde::{Deserialize, Serialize};
-
 use super::{Count, Counter, FAST_PACE};
 use crate::limit::Context;
 use crate::limit::latency::Pace;
@@ -15,19 +13,11 @@ const MIN_SLACK: Span = Span::millis(40);
 
 /// How much the leader may spend beyond what the followers' copies show. It spends none of it until they have
 /// acknowledged it, and a node that loses the leader counts all of it as spent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Reservation {
-    amount: u64,
+    pub amount: u64,
     /// The round in which the followers were first sent it.
-    #[serde(skip)]
-    round: u64,
-}
-
-impl Reservation {
-    pub fn is_none(&self) -> bool {
-        self.amount == 0
-    }
+    pub round: u64,
 }
 
 /// Whether the followers have acknowledged a reservation.

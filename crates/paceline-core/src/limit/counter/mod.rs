@@ -5,8 +5,6 @@ mod fleet;
 mod period;
 mod window;
 
-use serde::{Deserialize, Serialize};
-
 use self::bucket::Bucket;
 use self::fleet::Reservation;
 pub(crate) use self::fleet::ReservationState;
@@ -17,45 +15,31 @@ use super::reserve::{next_release, still_reserved};
 use super::{Constraint, Context, Demand};
 use crate::model::{Limit, Rate, Schedule, Shape, Span, Time, Unit, WallClock};
 use crate::signal::Quota;
+use crate::snapshot;
+use crate::snapshot::{Authority, MAX_COUNT};
 
 /// A pace that looks further ahead than this could outlast a restart, so it is saved.
 const FAST_PACE: Span = Span::SECOND;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Counter {
     pub unit: Unit,
     pub rate: Rate,
     count: Count,
     pace: Option<Pace>,
-    #[serde(rename = "standing")]
     authority: Authority,
     /// Granted, and still waiting for a connection.
-    #[serde(deserialize_with = "crate::saved_number::count")]
     held: u64,
     /// What the last save covers beyond the count. A crash counts it as spent.
-    #[serde(deserialize_with = "crate::saved_number::count")]
     prepaid: u64,
-    #[serde(default, skip_serializing_if = "Reservation::is_none")]
-    #[serde(rename = "promise")]
     reservation: Reservation,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 enum Count {
     Window(Window),
     Bucket { burst: u64, bucket: Bucket },
     Calendar { schedule: Box<Schedule>, period: Period },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Authority {
-    Ceiling,
-    /// From `initial_limits`: answers may change it.
-    Provisional,
-    /// The provider states this quota itself, so the first guess no longer holds anything back.
-    Superseded,
 }
 
 impl Constraint for Counter {
@@ -404,6 +388,52 @@ impl Counter {
     pub fn shrink(&mut self, now: Time) {
         if let Count::Window(window) = &mut self.count {
             window.shrink(now);
+        }
+    }
+
+    pub fn snapshot(&self) -> snapshot::Counter {
+        let count = match self.count.clone() {
+            Count::Window(Window { releases, taken }) => {
+                snapshot::Count::Window { releases: releases.into(), taken }
+            }
+            Count::Bucket { burst, bucket: Bucket { full_at, refills_from } } => {
+                snapshot::Count::Bucket { burst, bucket: snapshot::Bucket { full_at, refills_from } }
+            }
+            Count::Calendar { schedule, period: Period { ends, spent, carried } } => {
+                snapshot::Count::Calendar { schedule, period: snapshot::Period { ends, spent, carried } }
+            }
+        };
+        let Self { unit, rate, authority, held, prepaid, .. } = *self;
+        let (pace, reserved) = (self.pace.map(|pace| pace.next), self.reservation.amount);
+        snapshot::Counter { unit, rate, count, pace, authority, held, prepaid, reserved }
+    }
+
+    pub fn restore(saved: snapshot::Counter) -> Self {
+        let sane = |count: u64| count.min(MAX_COUNT);
+        let count = match saved.count {
+            snapshot::Count::Window { releases, taken } => {
+                let releases = releases.into_iter().map(|(time, amount)| (time, sane(amount))).collect();
+                Count::Window(Window { releases, taken: sane(taken) })
+            }
+            snapshot::Count::Bucket { burst, bucket: snapshot::Bucket { full_at, refills_from } } => {
+                Count::Bucket { burst, bucket: Bucket { full_at, refills_from } }
+            }
+            snapshot::Count::Calendar { schedule, period: snapshot::Period { ends, spent, carried } } => {
+                Count::Calendar {
+                    schedule,
+                    period: Period { ends, spent: sane(spent), carried: sane(carried) },
+                }
+            }
+        };
+        Self {
+            unit: saved.unit,
+            rate: saved.rate,
+            count,
+            pace: saved.pace.map(|next| Pace { next }),
+            authority: saved.authority,
+            held: sane(saved.held),
+            prepaid: sane(saved.prepaid),
+            reservation: Reservation { amount: saved.reserved, round: 0 },
         }
     }
 }

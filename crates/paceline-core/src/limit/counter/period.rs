@@ -1,21 +1,17 @@
 //! The count of a calendar quota.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Schedule, Span, Time, WallClock};
 
 /// The provider's clock may differ from ours by this much, so a period opens this late, and calls
 /// this close to its end are counted in the next as well.
 const CLOCK_DOUBT: Span = Span::SECOND;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Period {
     /// On the calendar, as nanoseconds since the Unix epoch, so that it follows a clock that is set.
-    ends: Time,
-    #[serde(deserialize_with = "crate::saved_number::count")]
-    spent: u64,
-    #[serde(deserialize_with = "crate::saved_number::count")]
-    carried: u64,
+    pub ends: Time,
+    pub spent: u64,
+    pub carried: u64,
 }
 
 impl Period {

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Rate, Span, Time};
 
 /// Places that come free within the same thousandth of a period are counted together, and come
@@ -13,13 +11,11 @@ const SLICES: u64 = 1024;
 /// What an idle window is reduced to.
 const IDLE_SLICES: usize = 12;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Window {
     /// When places come free, and how many, in order of time.
-    #[serde(deserialize_with = "crate::saved_number::timed_counts")]
-    releases: VecDeque<(Time, u64)>,
-    #[serde(deserialize_with = "crate::saved_number::count")]
-    taken: u64,
+    pub releases: VecDeque<(Time, u64)>,
+    pub taken: u64,
 }
 
 impl Window {

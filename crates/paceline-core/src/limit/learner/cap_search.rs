@@ -1,17 +1,16 @@
 //! Finds a cap on calls in flight that the provider does not state.
 
-use serde::{Deserialize, Serialize};
-
 use super::rate_search::SearchStep;
 use crate::limit::{Constraint, Context, Demand};
 use crate::model::Time;
+use crate::snapshot;
 
 /// Rounds of `cap` calls before one more is tried. It doubles each time the cap holds.
 const FIRST_CALM: u32 = 4;
 const CONFIRMED_CALM: u32 = 64;
 const LONGEST_CALM: u32 = 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct CapSearch {
     pub cap: u32,
     /// The last cap that lasted a calm spell.
@@ -75,6 +74,14 @@ impl CapSearch {
         self.accepted = 0;
         self.at_cap = 0;
         SearchStep::Raised
+    }
+
+    pub fn snapshot(&self) -> snapshot::LearnedCap {
+        snapshot::LearnedCap { cap: self.cap, proven: self.proven, retired: () }
+    }
+
+    pub fn restore(saved: snapshot::LearnedCap) -> Self {
+        Self { proven: saved.proven, calm: CONFIRMED_CALM, ..Self::begin(saved.cap) }
     }
 }
 

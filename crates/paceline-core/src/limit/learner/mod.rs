@@ -3,8 +3,6 @@
 mod cap_search;
 mod rate_search;
 
-use serde::{Deserialize, Serialize};
-
 use self::cap_search::CapSearch;
 use self::rate_search::{Bracket, RateSearch, SearchStep};
 use super::latency::Margin;
@@ -12,6 +10,7 @@ use super::notice::Event;
 use super::pause::Episode;
 use super::send_log::SendLog;
 use crate::model::{Rate, Span, Time};
+use crate::snapshot;
 
 /// One episode is believed only with this many accepted calls behind it.
 const ENOUGH_ACCEPTED: u64 = 10;
@@ -19,7 +18,7 @@ const ENOUGH_ACCEPTED: u64 = 10;
 const SOON_AFTER: u64 = 100;
 const STREAK_FOR_A_TINY_LIMIT: u32 = 3;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Learner {
     pub rate: Option<RateSearch>,
     pub cap: Option<CapSearch>,
@@ -141,6 +140,16 @@ impl Learner {
 
     pub fn is_blank(&self) -> bool {
         self.rate.is_none() && self.cap.is_none() && self.suspicion == 0
+    }
+
+    pub fn snapshot(&self) -> snapshot::Learned {
+        let cap = self.cap.as_ref().map(CapSearch::snapshot);
+        snapshot::Learned { rate: self.rate.as_ref().map(RateSearch::snapshot), cap, retired: () }
+    }
+
+    pub fn restore(saved: snapshot::Learned) -> Self {
+        let cap = saved.cap.map(CapSearch::restore);
+        Self { rate: saved.rate.map(RateSearch::restore), cap, ..Self::default() }
     }
 }
 

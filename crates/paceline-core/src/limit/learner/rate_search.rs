@@ -3,11 +3,11 @@
 //! A refusal brackets the limit. The pace then halves the bracket each time it has lasted a whole
 //! window, settles just under the ceiling, and tests that ceiling more and more rarely.
 
-use serde::{Deserialize, Serialize};
-
 use crate::limit::latency::{CATCH_UP, Pace};
 use crate::limit::{Constraint, Context, Demand};
 use crate::model::{Span, Time, Unit};
+use crate::snapshot;
+use crate::snapshot::MAX_COUNT;
 
 /// A bracket this narrow is not worth another refusal.
 const CLOSE_ENOUGH: f64 = 1.04;
@@ -38,7 +38,7 @@ pub(crate) struct Bracket {
     pub refusals: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct RateSearch {
     pub rate: f64,
     pub pace: Pace,
@@ -51,18 +51,14 @@ pub(crate) struct RateSearch {
     confirmed: bool,
     /// Blips never take the rate far below this.
     anchor: f64,
-    #[serde(deserialize_with = "crate::saved_number::count")]
     window_count: u64,
     window: Option<Span>,
     floor_is_proven: bool,
     changed: Time,
     /// Since the last change: units accepted, and units that this pace held back.
-    #[serde(deserialize_with = "crate::saved_number::count")]
     accepted: u64,
-    #[serde(deserialize_with = "crate::saved_number::count")]
     held_back: u64,
     step: f64,
-    #[serde(rename = "patience")]
     retest_backoff: u32,
     /// Units to be accepted before the ceiling is tested.
     calm_left: u64,
@@ -207,6 +203,37 @@ impl RateSearch {
         self.changed = now;
         self.accepted = 0;
         self.held_back = 0;
+    }
+
+    pub fn snapshot(&self) -> snapshot::LearnedRate {
+        snapshot::LearnedRate {
+            rate: self.rate,
+            pace: self.pace.next,
+            believed: self.believed,
+            floor: self.floor,
+            floor_is_proven: self.floor_is_proven,
+            ceiling: self.ceiling,
+            confirmed: self.confirmed,
+            window_count: self.window_count,
+            window: self.window,
+            calm_left: self.calm_left,
+            retired: (),
+        }
+    }
+
+    pub fn restore(saved: snapshot::LearnedRate) -> Self {
+        Self {
+            pace: Pace { next: saved.pace },
+            believed: saved.believed,
+            floor: saved.floor,
+            floor_is_proven: saved.floor_is_proven,
+            ceiling: saved.ceiling,
+            confirmed: saved.confirmed,
+            window: saved.window,
+            calm_left: saved.calm_left,
+            step: if saved.confirmed { first_step(saved.window_count) } else { 1.0 },
+            ..Self::at(saved.rate, saved.window_count.min(MAX_COUNT), Time::ZERO)
+        }
     }
 }
 

@@ -1,0 +1,122 @@
+//! A ledger's file, which only ever ends with a whole line or one that is cut short.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use paceline_core::snapshot::Snapshot;
+use tempfile::NamedTempFile;
+
+/// The file is compacted once it has grown by this much, and has doubled.
+const MIN_GROWTH: u64 = 1 << 20;
+
+pub(crate) struct LedgerFile {
+    pub path: PathBuf,
+    /// Keeps other processes out. `None` once it is released, and then nothing more is written.
+    lock: Option<File>,
+    /// Opened by the first append, so that an idle provider costs no write.
+    handle: Option<Arc<File>>,
+    /// Up to the end of the last whole line.
+    length: u64,
+    compact_at: u64,
+}
+
+impl LedgerFile {
+    /// Also returns what the file holds, if it exists.
+    pub fn open(path: &Path) -> io::Result<(Self, Option<Vec<u8>>)> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let lock = private().open(path.with_added_extension("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => {
+                io::Error::other("another Paceline is using it; give each its own data folder")
+            }
+            TryLockError::Error(error) => error,
+        })?;
+        let saved = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            saved => Some(saved?),
+        };
+        let last_line_end = saved.as_ref().and_then(|saved| saved.iter().rposition(|byte| *byte == b'\n'));
+        let length = last_line_end.map_or(0, |end| end as u64 + 1);
+        Ok((
+            Self { path: path.into(), lock: Some(lock), handle: None, length, compact_at: MIN_GROWTH },
+            saved,
+        ))
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    pub fn release(&mut self) {
+        self.lock = None;
+        self.handle = None;
+    }
+
+    pub fn handle(&self) -> Option<Arc<File>> {
+        self.handle.clone()
+    }
+
+    pub fn append(&mut self, lines: &[u8]) -> io::Result<()> {
+        if !self.is_ours() {
+            return Ok(());
+        }
+        if self.length == 0 {
+            self.write(&Snapshot::opening().encode())?;
+        }
+        self.write(lines)
+    }
+
+    /// A write that fails may leave half a line, so the file is opened anew, and cut back, before the next.
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let handle = match self.handle.take() {
+            Some(handle) => handle,
+            None => {
+                let file = private().append(true).open(&self.path)?;
+                file.set_len(self.length)?;
+                Arc::new(file)
+            }
+        };
+        (&*handle).write_all(lines)?;
+        self.length += lines.len() as u64;
+        self.handle = Some(handle);
+        Ok(())
+    }
+
+    /// The present length, if a compaction is due. One that fails is tried again only after as much growth.
+    pub fn start_compaction(&mut self) -> Option<u64> {
+        if self.length < self.compact_at || self.handle.is_none() {
+            return None;
+        }
+        self.compact_at = 2 * self.length;
+        Some(self.length)
+    }
+
+    /// Puts `draft` in the file's place, with the lines that were appended from `offset` on.
+    pub fn replace_with(&mut self, mut draft: NamedTempFile, offset: Option<u64>) -> io::Result<()> {
+        if !self.is_ours() {
+            return Ok(());
+        }
+        let compacted = draft.stream_position()?;
+        if let Some(offset) = offset {
+            let mut old = File::open(&self.path)?;
+            old.seek(SeekFrom::Start(offset))?;
+            io::copy(&mut old.take(self.length - offset), draft.as_file_mut())?;
+        }
+        let length = draft.stream_position()?;
+        self.handle = Some(Arc::new(draft.persist(&self.path)?));
+        self.length = length;
+        self.compact_at = compacted + compacted.max(MIN_GROWTH);
+        Ok(())
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).write(true);
+    options
+}
