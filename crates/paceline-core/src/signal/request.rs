@@ -1,29 +1,35 @@
 //! What a JSON request body says about the call's cost and safety.
 
 mod graphql;
+mod json;
 mod tokens;
 
 use serde_json::Value;
 
-/// A parsed request body. Its size is proportional to the body's, which the caller bounds.
+/// A request body, read on demand. It takes the memory of the body, which the caller bounds.
 #[derive(Clone, Debug)]
 pub struct RequestFacts {
-    /// `None` for a body that is not JSON.
-    json: Option<Value>,
-    body_len: usize,
+    /// Empty for a body that is not JSON.
+    json: Box<str>,
+    input_tokens: u64,
 }
 
 impl RequestFacts {
     /// Never fails: a body that is not JSON has no fields, and is estimated by its length.
     pub fn parse(json_body: &[u8]) -> Self {
-        let unmarked = json_body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json_body);
-        Self { json: serde_json::from_slice(unmarked).ok(), body_len: json_body.len() }
+        let text = str::from_utf8(json_body).unwrap_or_default();
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        match tokens::of_request(text) {
+            Ok(input_tokens) => Self { json: text.trim_start().into(), input_tokens },
+            Err(_) => Self { json: Box::default(), input_tokens: tokens::of_ascii(json_body.len()) },
+        }
     }
 
     /// A string, number or boolean, by its name or by a path such as `metadata.user` or `items.0.id`.
     pub fn field(&self, name_or_dotted_path: &str) -> Option<String> {
-        match self.member(name_or_dotted_path)? {
-            Value::String(text) => Some(text.clone()),
+        let [value] = self.scalars([name_or_dotted_path]);
+        match value? {
+            Value::String(text) => Some(text),
             scalar @ (Value::Number(_) | Value::Bool(_)) => Some(scalar.to_string()),
             _ => None,
         }
@@ -31,40 +37,47 @@ impl RequestFacts {
 
     /// An estimate of a language model's input, good enough to hold until the usage is reported.
     pub fn input_tokens(&self) -> u64 {
-        self.json.as_ref().map_or_else(|| tokens::of_ascii(self.body_len), tokens::of_request)
+        self.input_tokens
     }
 
     /// The most output that the request allows, over all the answers that it asks for.
     pub fn max_output_tokens(&self) -> Option<u64> {
-        let first_of = |paths: &[&str]| paths.iter().find_map(|path| self.member(path)?.as_u64());
-        let each = first_of(&[
+        let [each @ .., n, candidates, snake_case_candidates] = self.scalars([
             "max_completion_tokens",
             "max_output_tokens",
             "max_tokens",
             "generationConfig.maxOutputTokens",
             "generation_config.max_output_tokens",
-        ])?;
-        let answers =
-            first_of(&["n", "generationConfig.candidateCount", "generation_config.candidate_count"]);
-        Some(each.saturating_mul(answers.unwrap_or(1).max(1)))
+            "n",
+            "generationConfig.candidateCount",
+            "generation_config.candidate_count",
+        ]);
+        let first_of = |values: &[Option<Value>]| values.iter().flatten().find_map(Value::as_u64);
+        let answers = first_of(&[n, candidates, snake_case_candidates]).unwrap_or(1).max(1);
+        Some(first_of(&each)?.saturating_mul(answers))
     }
 
     /// True only if everything that this GraphQL request will run is surely a query.
     pub fn is_graphql_read(&self) -> bool {
-        match &self.json {
-            Some(Value::Array(batch)) => !batch.is_empty() && batch.iter().all(graphql::is_read),
-            Some(request) => graphql::is_read(request),
-            None => false,
+        if !self.json.starts_with('[') {
+            return graphql::is_read(&self.json);
         }
+        let mut all_read = None;
+        json::for_each_child(&self.json, |_, request| {
+            all_read = Some(all_read != Some(false) && graphql::is_read(request));
+        });
+        all_read == Some(true)
     }
 
-    fn member(&self, path: &str) -> Option<&Value> {
-        let root = self.json.as_ref()?;
-        root.get(path).or_else(|| {
-            path.split('.').try_fold(root, |value, step| match value {
-                Value::Array(items) => items.get(step.parse::<usize>().ok()?),
-                _ => value.get(step),
-            })
+    /// Takes several paths at once, since each search reads the whole body.
+    fn scalars<const N: usize>(&self, paths: [&str; N]) -> [Option<Value>; N] {
+        let by_name = json::get(&self.json, paths);
+        let by_first_step = json::get(&self.json, paths.map(|path| path.split('.').next().unwrap_or(path)));
+        std::array::from_fn(|i| {
+            let mut later_steps = paths[i].split('.').skip(1);
+            let by_path =
+                || later_steps.try_fold(by_first_step[i]?, |value, step| json::get(value, [step])[0]);
+            json::scalar(by_name[i].or_else(by_path)?)
         })
     }
 }

@@ -2,20 +2,23 @@
 
 use serde_json::Value;
 
-/// With any of these the server may run a stored document in place of the text that we can see.
-const STORED_DOCUMENT_POINTERS: &[&str] =
-    &["/id", "/documentId", "/doc_id", "/queryId", "/extensions/persistedQuery"];
+use super::json;
 
-pub(super) fn is_read(request: &Value) -> bool {
-    let is_stored =
-        STORED_DOCUMENT_POINTERS.iter().any(|at| request.pointer(at).is_some_and(|id| !id.is_null()));
-    let chosen = match request.get("operationName") {
-        None | Some(Value::Null) => None,
-        Some(Value::String(name)) => Some(name.as_str()).filter(|name| !name.is_empty()),
-        Some(_) => return false,
+pub(super) fn is_read(request: &str) -> bool {
+    let [query, operation, extensions, ids @ ..] =
+        json::get(request, ["query", "operationName", "extensions", "id", "documentId", "doc_id", "queryId"]);
+    let persisted = json::get(extensions.unwrap_or_default(), ["persistedQuery"]);
+    // With any of these the server may run a stored document in place of the text that we can see.
+    if ids.iter().chain(&persisted).flatten().any(|id| *id != "null") {
+        return false;
+    }
+    let chosen = match json::scalar(operation.unwrap_or("null")) {
+        Some(Value::Null) => None,
+        Some(Value::String(name)) => Some(name).filter(|name| !name.is_empty()),
+        _ => return false,
     };
-    let document = request.get("query").and_then(Value::as_str);
-    !is_stored && document.and_then(|document| runs_only_queries(document, chosen)).unwrap_or(false)
+    let Some(Value::String(document)) = query.and_then(json::scalar) else { return false };
+    runs_only_queries(&document, chosen.as_deref()).unwrap_or(false)
 }
 
 /// `None` where the document is malformed.

@@ -123,3 +123,37 @@ fn a_stored_document_is_never_known_to_be_a_read() {
     assert!(!facts(json!({ "extensions": { "persistedQuery": { "sha256Hash": "ab" } } })).is_graphql_read());
     assert!(!facts(json!({ "query": "{ a }", "documentId": "ab" })).is_graphql_read());
 }
+
+#[test]
+fn the_last_of_duplicate_members_wins_however_it_is_spelled() {
+    let parse = |body: &str| RequestFacts::parse(body.as_bytes());
+    for (body, tokens) in [
+        (r#"{"input": [1, 2, 3], "\u0069nput": [1]}"#, 1),
+        (r#"{"input": {"a": [1, 2, 3], "b": 1, "a": null}}"#, 3),
+        (r#"{"input": {"data": "abcd", "type": "image"}}"#, 1000),
+        (r#"{"input": {"type": "image", "type": "text"}}"#, 2),
+        (r#"{"input": {"type": ["image"]}}"#, 3),
+        (r#"{"type": "image", "input": 1}"#, 1),
+        (r#"[{"input": 1}]"#, 0),
+    ] {
+        assert_eq!(parse(body).input_tokens(), tokens, "{body}");
+    }
+    let facts = parse("\u{feff} {\"a\": {\"b\": 1}, \"a\": {\"c\": 1.50}, \"n\": 1, \"\\u006e\": 2}");
+    assert_eq!(
+        ["a.b", "a.c", "n"].map(|path| facts.field(path)),
+        [None, Some("1.5".into()), Some("2".into())]
+    );
+    assert!(!parse(r#"{"query": "{ a }", "qu\u0065ry": "mutation { b }"}"#).is_graphql_read());
+    assert!(parse(r#" [{"id": 1, "query": "{ a }", "id": null}]"#).is_graphql_read());
+}
+
+#[test]
+fn a_flaw_in_any_member_makes_the_whole_body_not_json() {
+    let too_deep = "[".repeat(200) + &"]".repeat(200);
+    for flaw in [&*too_deep, "1e999", r#""\ud800""#, "1} {"] {
+        let body = format!(r#"{{"query": "{{ a }}", "other": {flaw}}}"#);
+        let facts = RequestFacts::parse(body.as_bytes());
+        assert_eq!(facts.input_tokens(), body.len().div_ceil(4) as u64);
+        assert!(facts.field("query").is_none() && !facts.is_graphql_read(), "{flaw}");
+    }
+}

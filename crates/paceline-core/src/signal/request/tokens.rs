@@ -1,6 +1,13 @@
 //! Estimates a prompt's tokens without a tokeniser, since each model has its own.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::json::Name;
 
 /// The usual figure for English text and for code.
 const ASCII_BYTES_PER_TOKEN: usize = 4;
@@ -35,37 +42,103 @@ const ATTACHMENT_MEMBERS: &[&str] = &["inlineData", "inline_data", "fileData", "
 /// Earlier reasoning, handed back in encrypted form.
 const OPAQUE_MEMBERS: &[&str] = &["signature", "encrypted_content", "thoughtSignature", "thought_signature"];
 
-pub(super) fn of_request(request: &Value) -> u64 {
-    PROMPT_MEMBERS.iter().filter_map(|name| request.get(name)).map(of_value).sum()
+/// Fails unless all of the text is JSON.
+pub(super) fn of_request(text: &str) -> serde_json::Result<u64> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    let estimate = Estimator { is_request: true }.deserialize(&mut json)?;
+    json.end()?;
+    Ok(if text.trim_start().starts_with('{') { estimate.tokens } else { 0 })
 }
 
 pub(super) fn of_ascii(bytes: usize) -> u64 {
     bytes.div_ceil(ASCII_BYTES_PER_TOKEN) as u64
 }
 
-/// The recursion is bounded by serde_json, which refuses more than 128 levels.
-fn of_value(value: &Value) -> u64 {
-    match value {
-        Value::Null => 0,
-        // A prompt may be given as token numbers.
-        Value::Bool(_) | Value::Number(_) => 1,
-        Value::String(text) => of_text(text),
-        Value::Array(items) => items.iter().map(of_value).sum(),
-        Value::Object(members) => of_object(members),
+struct Estimate {
+    tokens: u64,
+    /// The value is one of [`ATTACHMENT_TYPES`].
+    is_attachment_type: bool,
+}
+
+fn tokens<E>(tokens: u64) -> Result<Estimate, E> {
+    Ok(Estimate { tokens, is_attachment_type: false })
+}
+
+/// Counts a value as it is read. The recursion is bounded by serde_json, which refuses more than 128 levels.
+struct Estimator {
+    is_request: bool,
+}
+
+const NESTED: Estimator = Estimator { is_request: false };
+
+impl<'a> DeserializeSeed<'a> for Estimator {
+    type Value = Estimate;
+
+    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<Estimate, D::Error> {
+        json.deserialize_any(self)
     }
 }
 
-fn of_object(members: &Map<String, Value>) -> u64 {
-    if members.get("type").and_then(Value::as_str).is_some_and(|kind| ATTACHMENT_TYPES.contains(&kind)) {
-        return TOKENS_PER_ATTACHMENT;
+impl<'a> Visitor<'a> for Estimator {
+    type Value = Estimate;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
     }
-    let of_member = |(name, value): (&String, &Value)| match name.as_str() {
-        name if ATTACHMENT_MEMBERS.contains(&name) => TOKENS_PER_ATTACHMENT,
-        name if OPAQUE_MEMBERS.contains(&name) => 0,
-        // The one stands for the markup around a message, or the name of a tool's parameter.
-        _ => 1 + of_value(value),
-    };
-    members.iter().map(of_member).sum()
+
+    fn visit_unit<E>(self) -> Result<Estimate, E> {
+        tokens(0)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Estimate, E> {
+        tokens(1)
+    }
+
+    /// A prompt may be given as token numbers.
+    fn visit_u64<E>(self, _: u64) -> Result<Estimate, E> {
+        tokens(1)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Estimate, E> {
+        tokens(1)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Estimate, E> {
+        tokens(1)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Estimate, E> {
+        Ok(Estimate { tokens: of_text(text), is_attachment_type: ATTACHMENT_TYPES.contains(&text) })
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Estimate, A::Error> {
+        let mut sum = 0;
+        while let Some(item) = items.next_element_seed(NESTED)? {
+            sum += item.tokens;
+        }
+        tokens(sum)
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Estimate, A::Error> {
+        // Of duplicate members only the last counts. A name's hash takes less room than the name.
+        let mut by_name = BTreeMap::new();
+        let mut is_attachment = false;
+        while let Some(Name(name)) = members.next_key()? {
+            let value = members.next_value_seed(NESTED)?;
+            let count = match &*name {
+                name if self.is_request && PROMPT_MEMBERS.contains(&name) => value.tokens,
+                name if self.is_request || OPAQUE_MEMBERS.contains(&name) => continue,
+                name if ATTACHMENT_MEMBERS.contains(&name) => TOKENS_PER_ATTACHMENT,
+                // The one stands for the markup around a message, or the name of a tool's parameter.
+                _ => 1 + value.tokens,
+            };
+            if name == "type" {
+                is_attachment = value.is_attachment_type;
+            }
+            by_name.insert(FixedState::default().hash_one(&name), count);
+        }
+        tokens(if is_attachment { TOKENS_PER_ATTACHMENT } else { by_name.values().sum() })
+    }
 }
 
 fn of_text(text: &str) -> u64 {
