@@ -55,3 +55,40 @@ fn a_damaged_file_is_refused_and_left_as_it_is() {
     assert!(Sqlite::open(home.path()).err().unwrap().to_string().contains("not a database"));
     assert_eq!(std::fs::read_to_string(home.path().join("jobs.sqlite")).unwrap(), content);
 }
+
+#[tokio::test]
+async fn a_file_that_was_emptied_cut_or_zeroed_is_refused_by_name() {
+    let harms: [fn(&mut Vec<u8>); 8] = [
+        |file| file.clear(),
+        |file| file.truncate(1),
+        |file| file.truncate(4096),
+        |file| file.truncate(file.len() / 2),
+        |file| file.truncate(file.len() - 512),
+        |file| file.truncate(file.len() - 1),
+        |file| file.fill(0),
+        |file| file[4096..].fill(0),
+    ];
+    for (number, harm) in harms.iter().enumerate() {
+        let home = TempDir::new().unwrap();
+        home.open().await.add(job("a")).await;
+        let path = home.path().join("jobs.sqlite");
+        let mut file = std::fs::read(&path).unwrap();
+        harm(&mut file);
+        std::fs::write(&path, file).unwrap();
+        // A supervisor's restart must not get past it either.
+        for _ in 0..2 {
+            let refusal = Sqlite::open(home.path()).err().map(|it| it.to_string()).unwrap_or_default();
+            let parts = [home.path().to_str().unwrap(), "jobs.sqlite is damaged", "backup"];
+            assert!(parts.iter().all(|part| refusal.contains(part)), "{number}: {refusal}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_first_start_that_was_cut_short_is_finished_by_the_next() {
+    for sql in ["", "PRAGMA journal_mode = WAL"] {
+        let home = holding(sql);
+        std::fs::write(home.path().join("lock"), "").unwrap();
+        home.open().await.add(job("a")).await;
+    }
+}

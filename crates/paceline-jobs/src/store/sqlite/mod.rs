@@ -1,5 +1,6 @@
 //! The embedded store. One process holds it at a time, so its leases lapse only when it is next opened.
 
+mod fault;
 mod open;
 mod read;
 mod row;
@@ -33,7 +34,7 @@ impl Sqlite {
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
         let open = || {
             let lock = open::lock(folder)?;
-            let (writer, reader) = open::connect(folder)?;
+            let (writer, reader) = open::connect(folder, &lock)?;
             Ok(Self {
                 reader: Worker::reader(reader)?,
                 writer: Worker::writer(writer)?,
@@ -41,7 +42,7 @@ impl Sqlite {
                 _lock: lock,
             })
         };
-        open().map_err(|cause: open::Cause| {
+        open().map_err(|cause: StoreError| {
             StoreError::Failed(format!("cannot use the job store in {}: {cause}", folder.display()))
         })
     }

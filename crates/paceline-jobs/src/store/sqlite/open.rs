@@ -6,7 +6,8 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-pub(super) type Cause = Box<dyn std::error::Error>;
+use super::fault::damaged;
+use crate::store::StoreError;
 
 /// The format is the number of these that have been applied. None is ever edited once released.
 const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
@@ -21,31 +22,43 @@ const WRITER_SETTINGS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -2048;";
 
-pub(super) fn lock(folder: &Path) -> Result<File, Cause> {
+pub(super) fn lock(folder: &Path) -> Result<File, StoreError> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = private_file(&folder.join("lock"))?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => {
-            Err("another Paceline is using it; stop that one, or give each its own `data` folder".into())
-        }
+        Err(TryLockError::WouldBlock) => Err(StoreError::Failed(
+            "another Paceline is using it; stop that one, or give each its own `data` folder".into(),
+        )),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }
 }
 
 /// The connections for writing and for reading.
-pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Cause> {
+pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connection), StoreError> {
     let path = folder.join("jobs.sqlite");
+    let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
+    // SQLite takes an empty file for a new database, so the lock file's length says that there was one.
+    let existed = lock.metadata()?.len() > 0;
+    // This comes first, since SQLite deletes the log of an empty database.
+    if existed && size("jobs.sqlite") == 0 {
+        return Err(damaged("it is empty or missing"));
+    }
     // SQLite gives its log the permissions of this file.
     private_file(&path)?;
     let mut writer = Connection::open(&path)?;
     let format: u32 = writer.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let page_size: u32 = writer.pragma_query_value(None, "page_size", |row| row.get(0))?;
+    // SQLite notices missing pages, but not part of one. A log may still hold what a checkpoint left unwritten.
+    let ends_mid_page = !size("jobs.sqlite").is_multiple_of(page_size.into()) && size("jobs.sqlite-wal") == 0;
+    if (existed && format == 0) || (format > 0 && ends_mid_page) {
+        return Err(damaged("part of it is missing"));
+    }
     let Some(pending) = MIGRATIONS.get(format as usize..) else {
         let known = MIGRATIONS.len();
-        return Err(format!(
+        return Err(StoreError::Failed(format!(
             "its format is {format}, and this Paceline reads up to {known}; upgrade Paceline"
-        )
-        .into());
+        )));
     };
     writer.execute_batch(WRITER_SETTINGS)?;
     writer.set_prepared_statement_cache_capacity(64);
@@ -61,6 +74,7 @@ pub(super) fn connect(folder: &Path) -> Result<(Connection, Connection), Cause> 
         [],
     )?;
     transaction.commit()?;
+    lock.set_len(1)?;
 
     let reader = Connection::open(&path)?;
     reader.pragma_update(None, "query_only", true)?;

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::store::StoreError;
@@ -111,25 +111,8 @@ fn commit(db: &Connection, mut tasks: Vec<Box<dyn Task>>) {
         // A job that does not fit on the disk must not fail the small change beside it.
         return tasks.into_iter().for_each(|task| commit(db, vec![task]));
     }
-    let committed = committed.map_err(describe);
+    let committed = committed.map_err(StoreError::from);
     tasks.into_iter().for_each(|task| task.reply(committed.clone()));
-}
-
-fn describe(error: rusqlite::Error) -> StoreError {
-    match error.sqlite_error() {
-        // A quota or a limit on a file's size shows as a failed write.
-        Some(cause)
-            if cause.code == ErrorCode::DiskFull
-                || cause.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_WRITE =>
-        {
-            StoreError::Full(format!(
-                "the job store cannot be written ({error}); free some space on its disk"
-            ))
-        }
-        _ => {
-            StoreError::Failed(format!("the job store failed ({error}); check the disk of the `data` folder"))
-        }
-    }
 }
 
 fn stopped() -> StoreError {
