@@ -1,8 +1,13 @@
 //! Who can reach the shared store and read it: passwords, TLS and encryption keys.
 
+use std::io::{Read, Write};
+use std::sync::Arc;
+
 use paceline_jobs::State;
 use paceline_jobs::store::{Action, PostgresSettings};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::postgres::{KEY, LONG, SHORT, open};
 use crate::server::{Database, Server};
@@ -147,4 +152,105 @@ async fn each_sslmode_checks_what_it_promises_and_a_password_is_never_quoted() {
     let insisting =
         PostgresSettings { url: format!("{}?sslmode=require", plain.url), ..plain.settings(LONG) };
     assert!(open(&insisting).await.err().unwrap().contains("does not support TLS"));
+}
+
+/// Opens the store on a server with this certificate. A case is a host, an `sslmode`, the CA file's content,
+/// and part of the refusal if one is expected.
+async fn expect_tls(settings: &str, certificate: &str, key: &str, cases: &[(&str, &str, &str, &str)]) {
+    let files = [("server.crt", certificate), ("server.key", key)];
+    let server = Server::start(&format!("ssl = on\nfsync = off\n{settings}"), &files);
+    let (home, ca_file) = (server.database(), tempfile::NamedTempFile::new().unwrap());
+    for &(host, mode, roots, refusal) in cases {
+        std::fs::write(&ca_file, roots).unwrap();
+        let settings = PostgresSettings {
+            url: format!("{}?hostaddr=127.0.0.1&sslmode={mode}", home.url.replace("127.0.0.1", host)),
+            ca_file: (!roots.is_empty()).then(|| ca_file.path().into()),
+            ..home.settings(LONG)
+        };
+        match open(&settings).await {
+            Ok(store) => assert!(refusal.is_empty() && store.0.summary().await.is_ok(), "{host} {mode}"),
+            Err(error) => assert!(!refusal.is_empty() && error.contains(refusal), "{host} {mode}: {error}"),
+        }
+    }
+}
+
+/// The fixtures are for `CN=localhost`, from `openssl ca` without extensions, since rcgen makes only v3.
+#[tokio::test]
+async fn a_version_1_certificate_is_accepted_unless_its_issuer_must_be_checked() {
+    let (certificate, issuer) = (include_str!("version-1.crt"), include_str!("version-1-ca.crt"));
+    let cases = [
+        ("localhost", "prefer", "", ""),
+        ("localhost", "require", "", ""),
+        ("localhost", "verify-full", certificate, ""),
+        ("127.0.0.1", "verify-full", certificate, "subjectAltName"),
+        ("localhost", "verify-ca", issuer, "X.509 v1"),
+    ];
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let settings = format!("ssl_max_protocol_version = '{version}'");
+        expect_tls(&settings, certificate, include_str!("version-1.key"), &cases).await;
+    }
+}
+
+/// As `openssl req -x509` makes it: an authority, with `localhost` as its common name.
+fn self_signed(alt_names: &[&str], years: [i32; 2]) -> (String, String) {
+    let names: Vec<_> = alt_names.iter().map(ToString::to_string).collect();
+    let (mut params, key) = (CertificateParams::new(names).unwrap(), KeyPair::generate().unwrap());
+    params.distinguished_name.push(DnType::CommonName, "localhost");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    [params.not_before, params.not_after] = years.map(|year| rcgen::date_time_ymd(year, 1, 1));
+    (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_is_its_own_root_for_its_names_and_dates() {
+    let ((ours, key), (lookalike, _)) = (self_signed(&[], [2020, 3000]), self_signed(&[], [2020, 3000]));
+    let cases = [
+        ("localhost", "verify-full", &*ours, ""),
+        ("127.0.0.1", "verify-ca", &ours, ""),
+        ("127.0.0.1", "verify-full", &ours, "subjectAltName"),
+        ("localhost", "verify-ca", &lookalike, "self-signed"),
+        ("localhost", "verify-full", "", "self-signed"),
+    ];
+    expect_tls("", &ours, &key, &cases).await;
+
+    let (ours, key) = self_signed(&["127.0.0.1"], [2020, 3000]);
+    let cases =
+        [("127.0.0.1", "verify-full", &*ours, ""), ("localhost", "verify-full", &ours, "subjectAltName")];
+    expect_tls("", &ours, &key, &cases).await;
+
+    for (years, refusal) in [([2020, 2021], "renew"), ([2999, 3000], "NotValidYet")] {
+        let (ours, key) = self_signed(&[], years);
+        expect_tls("", &ours, &key, &[("localhost", "verify-ca", &ours, refusal)]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_with_a_trusted_certificate_and_not_its_key_is_refused() {
+    let ((certificate, _), (_, other_key)) = (self_signed(&[], [2020, 3000]), self_signed(&[], [2020, 3000]));
+    let ca_file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&ca_file, &certificate).unwrap();
+    for version in [&rustls::version::TLS12, &rustls::version::TLS13] {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let key =
+            provider.key_provider.load_private_key(PemObject::from_pem_slice(other_key.as_bytes()).unwrap());
+        let chain = vec![PemObject::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key.unwrap()))));
+        // PostgreSQL itself does not start with a key that is not its certificate's.
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("postgres://u@{}/jobs?sslmode=verify-ca", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            socket.read_exact(&mut [0; 8]).unwrap();
+            socket.write_all(b"S").unwrap();
+            rustls::ServerConnection::new(Arc::new(config)).unwrap().complete_io(&mut socket)
+        });
+        let home = Database { name: "jobs".into(), url };
+        let settings = PostgresSettings { ca_file: Some(ca_file.path().into()), ..home.settings(LONG) };
+        let refusal = open(&settings).await.err().unwrap();
+        assert!(refusal.contains("BadSignature"), "{refusal}");
+    }
 }

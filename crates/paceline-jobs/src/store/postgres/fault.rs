@@ -5,6 +5,7 @@ use std::io;
 
 use tokio_postgres::error::{DbError, Severity};
 
+use super::tls;
 use crate::store::StoreError;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,10 +62,8 @@ impl From<tokio_postgres::Error> for Fault {
         }
         let words = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
         match error.source().and_then(|source| source.downcast_ref::<io::Error>()) {
-            Some(io) if io.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()) => {
-                Self::Refused(format!(
-                    "{words}; check the URL's host and `sslmode`, and give a private CA as `postgres.ca_file`"
-                ))
+            Some(io) if let Some(cause) = io.get_ref().and_then(|inner| inner.downcast_ref()) => {
+                Self::Refused(format!("{words}; {}", tls::remedy(cause)))
             }
             None if !error.is_closed() => Self::Refused(format!("{words}; check the `postgres` setting")),
             _ => Self::Cut(words),

@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use webpki::Error::UnsupportedCertVersion;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::{rfc4519::COMMON_NAME, rfc5280::ID_CE_SUBJECT_ALT_NAME};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Trust {
@@ -42,22 +46,86 @@ pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect, String> {
     Ok(MakeRustlsConnect::new(config))
 }
 
-fn read_roots(path: &Path) -> Result<RootCertStore, String> {
-    let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let place = format!("PostgreSQL's CA file {}", path.display());
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates.map_err(|error| format!("cannot read {place}: {error}"))?);
-    match roots.is_empty() {
-        true => Err(format!("{place} holds no certificate; give one in PEM form")),
-        false => Ok(roots),
+/// What to do about a handshake that failed.
+pub(super) fn remedy(error: &Error) -> &'static str {
+    use CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext, Other};
+    match error {
+        Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "renew the server's certificate",
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "add the URL's host to the certificate's subjectAltName, or use `sslmode=verify-ca`"
+        }
+        Error::InvalidCertificate(Other(other))
+            if other.0.downcast_ref() == Some(&UnsupportedCertVersion) =>
+        {
+            "the issuer of an X.509 v1 certificate cannot be checked, so reissue it as v3 with a \
+             subjectAltName, or give the server's own certificate as `postgres.ca_file`"
+        }
+        _ => {
+            "check the URL's host and `sslmode`, and give a private CA, or the server's self-signed \
+             certificate, as `postgres.ca_file`"
+        }
     }
+}
+
+fn read_roots(path: &Path) -> Result<Roots, String> {
+    let place = format!("PostgreSQL's CA file {}", path.display());
+    let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let certificates = certificates.map_err(|error| format!("cannot read {place}: {error}"))?;
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(certificates.iter().cloned());
+    if store.is_empty() {
+        return Err(format!("{place} holds no certificate; give one in PEM form"));
+    }
+    Ok(Roots { certificates, store })
+}
+
+#[derive(Debug)]
+struct Roots {
+    certificates: Vec<CertificateDer<'static>>,
+    store: RootCertStore,
 }
 
 #[derive(Debug)]
 struct Verifier {
-    roots: Option<RootCertStore>,
+    roots: Option<Roots>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    /// A server may present a root itself, which webpki refuses. That is safe, since whoever has a root's
+    /// key could issue any certificate.
+    fn verify_root(
+        &self,
+        root: &CertificateDer<'_>,
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let fields = Certificate::from_der(root).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate;
+        if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
+            return Err(CertificateError::NotValidYet.into());
+        }
+        if now.as_secs() > fields.validity.not_after.to_unix_duration().as_secs() {
+            return Err(CertificateError::Expired.into());
+        }
+        if !self.checks_name {
+            return Ok(());
+        }
+        if fields.extensions.iter().flatten().any(|it| it.extn_id == ID_CE_SUBJECT_ALT_NAME) {
+            return verify_server_name(&ParsedCertificate::try_from(root)?, name);
+        }
+        // PostgreSQL's manual makes a certificate with only a common name, and libpq accepts that.
+        match fields.subject.0.iter().flat_map(|part| part.0.iter()).find(|it| it.oid == COMMON_NAME) {
+            Some(common) if common.value.value().eq_ignore_ascii_case(name.to_str().as_bytes()) => Ok(()),
+            _ => Err(CertificateError::NotValidForName.into()),
+        }
+    }
+}
+
+/// Reads the certificate as a trust anchor, since webpki reads X.509 v1 in no other way.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let anchor = webpki::anchor_from_trusted_cert(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(webpki::spki_for_anchor(&anchor))
 }
 
 impl ServerCertVerifier for Verifier {
@@ -69,11 +137,16 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
+        let Some(Roots { certificates, store }) = &self.roots else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        if certificates.contains(certificate) {
+            self.verify_root(certificate, name, now)?;
+        } else {
             let parsed = ParsedCertificate::try_from(certificate)?;
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
-                roots,
+                store,
                 intermediates,
                 now,
                 self.algorithms.all,
@@ -91,7 +164,16 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme does not name its curve, so it can stand for several algorithms.
+        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        for algorithm in schemes.flat_map(|(_, algorithms)| *algorithms) {
+            if key.verify_signature(*algorithm, message, signature.signature()).is_ok() {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
+        }
+        Err(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -100,7 +182,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
