@@ -92,3 +92,39 @@ async fn a_first_start_that_was_cut_short_is_finished_by_the_next() {
         home.open().await.add(job("a")).await;
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_store_opens_on_a_full_disk_and_works_once_there_is_room() {
+    use std::process::Command;
+
+    use paceline_jobs::store::StoreError;
+
+    // A limit on the size of files binds a whole process, so the test runs in one of its own.
+    if std::env::var_os("IS_ALONE").is_none() {
+        let name = "sqlite::a_store_opens_on_a_full_disk_and_works_once_there_is_room";
+        let mut alone = Command::new("env");
+        alone.args(["--ignore-signal=XFSZ", "IS_ALONE=1"]).arg(std::env::current_exe().unwrap());
+        let output = alone.args(["--exact", name]).output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        assert!(report.contains("1 passed"), "{report}");
+        return;
+    }
+    let limit_files = |bytes: &str| {
+        let args = [format!("--pid={}", std::process::id()), format!("--fsize={bytes}:")];
+        assert!(Command::new("prlimit").args(args).status().unwrap().success());
+    };
+    for bytes in ["0", "1000", "5000", "20000"] {
+        let home = TempDir::new().unwrap();
+        // The first start, and then a restart.
+        for (id, stored) in [("first", 1), ("second", 2)] {
+            limit_files(bytes);
+            let store = home.open().await;
+            let refusal = store.0.insert(job(id), u64::MAX, crate::at(0)).await;
+            assert!(matches!(refusal, Err(StoreError::Full(_))), "{bytes}: {refusal:?}");
+            limit_files("unlimited");
+            store.add(job(id)).await;
+            assert_eq!(store.0.summary().await.unwrap()[0].jobs, stored);
+        }
+    }
+}

@@ -8,10 +8,13 @@ mod worker;
 mod write;
 
 use std::fs::File;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 
 use self::worker::Worker;
 use super::mailbox::Mailbox;
@@ -21,29 +24,51 @@ use super::{
 use crate::job::{Answer, Flow, Job, NewJob};
 
 pub struct Sqlite {
+    folder: PathBuf,
+    /// Empty until the disk has had room to open the store.
+    workers: OnceCell<Workers>,
+    notifications: Mailbox,
+}
+
+struct Workers {
     /// Apart from the writer, so that a long listing delays no acknowledgement.
     reader: Worker,
     writer: Worker,
-    notifications: Mailbox,
     /// Last, so that it is let go only when both connections have closed.
     _lock: File,
 }
 
 impl Sqlite {
-    /// Opens or makes the store in `folder`, and brings its format up to date.
+    /// Opens or makes the store in `folder`, and brings its format up to date. Even reading needs some
+    /// room, so on a full disk each method tries again, and gives [`StoreError::Full`] until it can.
     pub fn open(folder: &Path) -> Result<Self, StoreError> {
-        let open = || {
+        let workers = match Workers::start(folder) {
+            Ok(workers) => OnceCell::from(workers),
+            Err(StoreError::Full(_)) => OnceCell::new(),
+            Err(error) => return Err(error),
+        };
+        Ok(Self { folder: folder.into(), workers, notifications: Mailbox::default() })
+    }
+
+    async fn workers(&self) -> Result<&Workers, StoreError> {
+        let start = async || {
+            let folder = self.folder.clone();
+            spawn_blocking(move || Workers::start(&folder)).await.map_err(io::Error::from)?
+        };
+        self.workers.get_or_try_init(start).await
+    }
+}
+
+impl Workers {
+    fn start(folder: &Path) -> Result<Self, StoreError> {
+        let start = || {
             let lock = open::lock(folder)?;
             let (writer, reader) = open::connect(folder, &lock)?;
-            Ok(Self {
-                reader: Worker::reader(reader)?,
-                writer: Worker::writer(writer)?,
-                notifications: Mailbox::default(),
-                _lock: lock,
-            })
+            Ok(Self { reader: Worker::reader(reader)?, writer: Worker::writer(writer)?, _lock: lock })
         };
-        open().map_err(|cause: StoreError| {
-            StoreError::Failed(format!("cannot use the job store in {}: {cause}", folder.display()))
+        start().map_err(|error| match error {
+            StoreError::Full(_) => error,
+            _ => StoreError::Failed(format!("cannot use the job store in {}: {error}", folder.display())),
         })
     }
 }
@@ -51,14 +76,15 @@ impl Sqlite {
 #[async_trait]
 impl Store for Sqlite {
     async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
-        let inserted = self.writer.run(move |db| write::submit(db, &job, max_bytes, now)).await?;
+        let writer = &self.workers().await?.writer;
+        let inserted = writer.run(move |db| write::submit(db, &job, max_bytes, now)).await?;
         let (inserted, notifications) = inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes))?;
         self.notifications.post(notifications);
         Ok(inserted)
     }
 
     async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
-        self.writer.run(move |db| write::claim(db, flow, room, now)).await
+        self.workers().await?.writer.run(move |db| write::claim(db, flow, room, now)).await
     }
 
     async fn record(
@@ -67,31 +93,31 @@ impl Store for Sqlite {
         step: Step,
         now: Timestamp,
     ) -> Result<Option<Vec<Flow>>, StoreError> {
-        self.writer.run(move |db| write::record(db, lease, &step, now)).await
+        self.workers().await?.writer.run(move |db| write::record(db, lease, &step, now)).await
     }
 
     async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
-        self.writer.run(move |db| write::change(db, &jobs, action, now)).await
+        self.workers().await?.writer.run(move |db| write::change(db, &jobs, action, now)).await
     }
 
     async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError> {
-        self.writer.run(move |db| write::purge(db, time)).await
+        self.workers().await?.writer.run(move |db| write::purge(db, time)).await
     }
 
     async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
-        self.reader.run(move |db| read::list(db, &filter, limit)).await
+        self.workers().await?.reader.run(move |db| read::list(db, &filter, limit)).await
     }
 
     async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {
-        self.reader.run(move |db| read::answer(db, job)).await
+        self.workers().await?.reader.run(move |db| read::answer(db, job)).await
     }
 
     async fn summary(&self) -> Result<Vec<Count>, StoreError> {
-        self.reader.run(read::summary).await
+        self.workers().await?.reader.run(read::summary).await
     }
 
     async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
-        self.reader.run(read::flows).await
+        self.workers().await?.reader.run(read::flows).await
     }
 
     async fn notifications(&self) -> Vec<Notification> {
