@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::ValueEnum;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::model::parse_duration;
 use paceline_stub::{Dialect, Enforcer, Limit};
 
 #[path = "../../crates/paceline-cli/src/commands/stub"]
@@ -15,7 +16,7 @@ mod stub {
     pub mod script;
 }
 
-use stub::notation::{Algorithm, duration, rate};
+use stub::notation::{Algorithm, rate};
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     paceline_fuzz::mutate(data, size, most, seed)
@@ -23,7 +24,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
 
 fuzz_target!(|text: &str| {
     let _ = stub::script::parse(text);
-    if let Ok(penalty) = duration(text) {
+    if let Ok(penalty) = parse_duration(text) {
         enforce(Limit::fixed(1, Duration::from_secs(1)).penalty(penalty));
     }
     if let Ok(rate) = rate(text) {

@@ -3,18 +3,18 @@
 pub(super) mod notation;
 mod script;
 
-use std::io;
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderName;
-use notation::{Algorithm, Rate};
+use paceline_core::model::parse_duration;
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
+use notation::{Algorithm, Rate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +39,7 @@ pub struct Args {
     concurrency: Option<u64>,
 
     /// Refuse every call for this long once a limit is broken
-    #[arg(long, value_name = "DURATION", value_parser = notation::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     penalty: Option<Duration>,
 
     /// How limits and refusals are worded: silent, retry-after, ietf, ietf12, ietf07, ietf06, legacy, github,
@@ -48,7 +48,7 @@ pub struct Args {
     dialect: Dialect,
 
     /// How long an accepted call takes
-    #[arg(long, value_name = "DURATION", value_parser = notation::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     latency: Option<Duration>,
 
     /// Let every Nth accepted call take effect, then hang up on it

@@ -33,7 +33,7 @@ pub(crate) fn split_where(text: &str, ends: impl Fn(char) -> bool) -> (&str, &st
 }
 
 /// A month, which only a calendar quota can measure exactly, is otherwise its longest: 31 days.
-pub(crate) fn seconds_in(unit: &str) -> Option<f64> {
+pub fn seconds_in(unit: &str) -> Option<f64> {
     Some(match unit.to_ascii_lowercase().as_str() {
         "ms" | "millisecond" | "milliseconds" => 0.001,
         "s" | "sec" | "secs" | "second" | "seconds" => 1.0,

@@ -1,9 +1,8 @@
-//! Rates and durations as the stub reads them.
-//!
-//! The limiter's parser is not reused: a misreading that both shared would pass every test.
+//! Rates as the stub reads them.
 
 use std::time::Duration;
 
+use paceline_core::model::{parse_duration, seconds_in};
 use paceline_stub::Limit;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize)]
@@ -54,32 +53,14 @@ pub fn rate(text: &str) -> Result<Rate, String> {
     let read = || {
         let (rate, unit) = text.split_once(':').unwrap_or((text, "requests"));
         let (count, window) = rate.split_once('/')?;
-        let window = seconds_in(window).map(Duration::from_secs_f64).or_else(|| duration(window).ok())?;
+        let window =
+            seconds_in(window).map(Duration::from_secs_f64).or_else(|| parse_duration(window).ok())?;
         let is_word = !unit.is_empty() && unit.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         let rate = Rate { count: count.parse().ok()?, window, unit: unit.to_owned() };
         (is_word && !window.is_zero()).then_some(rate)
     };
     read()
         .ok_or_else(|| format!("`{text}` is not a rate; write one such as 10/s, 100/2s or 90000/min:tokens"))
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let read = || {
-        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
-        Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds_in(unit)?).ok()
-    };
-    read().ok_or_else(|| format!("`{text}` is not a duration; write one such as 250ms, 1.5s, 2min or 1h"))
-}
-
-fn seconds_in(unit: &str) -> Option<f64> {
-    Some(match unit {
-        "ms" => 0.001,
-        "s" | "sec" | "second" => 1.0,
-        "m" | "min" | "minute" => 60.0,
-        "h" | "hour" => 3600.0,
-        "d" | "day" => 86_400.0,
-        _ => return None,
-    })
 }
 
 #[cfg(test)]
@@ -90,6 +71,9 @@ mod tests {
     fn a_rate_has_a_count_a_window_and_perhaps_a_unit() {
         let cases = [
             ("10/s", 10, 1000, "requests"),
+            ("2/m", 2, 60_000, "requests"),
+            ("2/.5second", 2, 500, "requests"),
+            ("2/365d", 2, 31_536_000_000, "requests"),
             ("5/100ms", 5, 100, "requests"),
             ("9/1.5min:tokens", 9, 90_000, "tokens"),
         ];
@@ -104,7 +88,8 @@ mod tests {
     #[test]
     fn nonsense_is_refused_with_an_example() {
         let huge = format!("1/{}d", "9".repeat(400));
-        for text in ["", "10", "-1/s", "1/0s", "1/-2s", "1/NaNs", "1/2", "1/week", "1/é", "1/s:", &huge] {
+        for text in ["", "10", "-1/s", "1/0s", "1/-2s", "1/NaNs", "1/2", "1/fortnight", "1/é", "1/s:", &huge]
+        {
             assert!(rate(text).unwrap_err().contains("such as 10/s"), "{text}");
         }
     }

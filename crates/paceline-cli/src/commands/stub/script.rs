@@ -7,11 +7,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
+use paceline_core::model::parse_duration;
 use paceline_stub::Reply;
 use serde::Deserialize;
 use serde_json::Value;
-
-use super::notation;
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_HEADERS: usize = 1000;
@@ -100,7 +99,7 @@ impl Line {
 }
 
 fn duration(text: Option<&str>) -> Result<Duration, String> {
-    text.map_or(Ok(Duration::ZERO), notation::duration)
+    text.map_or(Ok(Duration::ZERO), parse_duration)
 }
 
 #[cfg(test)]
