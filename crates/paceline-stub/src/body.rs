@@ -12,10 +12,11 @@ use http_body::{Body, Frame, SizeHint};
 use tokio::sync::oneshot;
 use tokio::time::{Sleep, sleep};
 
-use crate::call::Flight;
-
 /// Lets the head, and whatever TLS still buffers, reach the socket before a cut.
 const LINGER: Duration = Duration::from_millis(20);
+
+/// Holds a call's place in flight until it is dropped.
+pub(crate) type FlightGuard = Box<dyn Send + Sync>;
 
 /// The stub ended a call without an answer, or partway through its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,7 +27,7 @@ pub struct HangUp;
 /// The body of a stub's answer. The call is in flight until this ends or is dropped.
 pub struct ReplyBody {
     content: Content,
-    flight: Option<Flight>,
+    flight: Option<FlightGuard>,
     pause: Option<Pin<Box<Sleep>>>,
     /// Resolves when the connection has let go of every chunk.
     written: Option<oneshot::Receiver<()>>,
@@ -55,7 +56,7 @@ impl Content {
 }
 
 impl ReplyBody {
-    pub(crate) fn new(content: Content, flight: Option<Flight>) -> Self {
+    pub(crate) fn new(content: Content, flight: Option<FlightGuard>) -> Self {
         let mut body = Self { content, flight, pause: None, written: None };
         body.land_if_ended();
         body

@@ -1,10 +1,10 @@
 //! The description of a stub.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
-use crate::rules::{Rules, Scope};
+use crate::rules::Scope;
+use crate::stub::{Settings, State};
 use crate::{Arrival, Dialect, Limit, Reply, Stub};
 
 /// Describes a [`Stub`]. With nothing set, it accepts every call at once and echoes it.
@@ -12,26 +12,20 @@ use crate::{Arrival, Dialect, Limit, Reply, Stub};
 #[must_use]
 pub struct Builder {
     settings: Settings,
-    rules: Rules,
-    script: VecDeque<Reply>,
+    state: State,
 }
 
-/// What never changes once a stub is built.
-#[derive(Default)]
-pub(crate) struct Settings {
-    pub(crate) dialect: Dialect,
-    pub(crate) latency: Duration,
-    pub(crate) drop_every: u64,
-    pub(crate) idempotency_header: Option<String>,
-    pub(crate) responder: Option<Responder>,
+impl Stub {
+    /// Starts to describe a stub.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
-
-type Responder = Box<dyn Fn(&Arrival) -> Reply + Send + Sync>;
 
 impl Builder {
     /// Adds a limit on all calls. A call passes all the limits that cover it together, or none.
     pub fn limit(mut self, limit: Limit) -> Self {
-        self.rules.add(Scope::All, limit);
+        self.state.rules.add(Scope::All, limit);
         self
     }
 
@@ -39,7 +33,7 @@ impl Builder {
     ///
     /// Calls without the header share one count, and so do all values after the first 100,000.
     pub fn limit_per_header(mut self, header_name: &str, limit: Limit) -> Self {
-        self.rules.add(Scope::PerHeader(header_name.to_owned()), limit);
+        self.state.rules.add(Scope::PerHeader(header_name.to_owned()), limit);
         self
     }
 
@@ -47,7 +41,7 @@ impl Builder {
     ///
     /// [`Dialect::Github`] gives the prefix's first segment as the resource.
     pub fn limit_on(mut self, path_prefix: &str, limit: Limit) -> Self {
-        self.rules.add(Scope::PathPrefix(path_prefix.to_owned()), limit);
+        self.state.rules.add(Scope::PathPrefix(path_prefix.to_owned()), limit);
         self
     }
 
@@ -87,7 +81,7 @@ impl Builder {
     ///
     /// Limits come first, so that a script cannot hide a breach: a refused call uses up no reply.
     pub fn script(mut self, replies: impl IntoIterator<Item = Reply>) -> Self {
-        self.script.extend(replies);
+        self.state.script.extend(replies);
         self
     }
 
@@ -101,7 +95,7 @@ impl Builder {
 
     /// Makes the stub. Its time zero is now.
     pub fn build(self) -> Stub {
-        Stub::new(self.settings, self.rules, self.script)
+        Stub::new(self.settings, self.state)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The path of one call: record it, judge it, do its work, answer it.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 
 use bytes::{Buf, BufMut, Bytes};
 use http::header::HOST;
@@ -10,6 +11,7 @@ use http_body::Body;
 use http_body_util::BodyExt;
 
 use crate::api::Operation;
+use crate::body::FlightGuard;
 use crate::idempotency::Key;
 use crate::record::EntryId;
 use crate::rules::Charged;
@@ -23,8 +25,18 @@ pub(crate) struct Connection {
     pub(crate) scheme: &'static str,
 }
 
-impl Connection {
-    pub(crate) const IN_PROCESS: Self = Self { number: 0, scheme: "http" };
+impl<B: Body + Send + 'static> tower_service::Service<Request<B>> for Stub {
+    type Response = Response<ReplyBody>;
+    type Error = HangUp;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, HangUp>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), HangUp>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        Box::pin(serve(self.clone(), request, Connection { number: 0, scheme: "http" }))
+    }
 }
 
 pub(crate) async fn serve<B: Body>(
@@ -57,7 +69,8 @@ pub(crate) async fn serve<B: Body>(
             if dropped {
                 reply = Reply::hang_up().after(reply.delay());
             }
-            call.answer(reply.slower_by(call.stub.settings().latency), quota_fields, Some(flight)).await
+            call.answer(reply.slower_by(call.stub.settings().latency), quota_fields, Some(Box::new(flight)))
+                .await
         }
     }
 }
@@ -141,7 +154,7 @@ impl Call {
         &self,
         reply: Reply,
         mut fields: HeaderMap,
-        flight: Option<Flight>,
+        flight: Option<FlightGuard>,
     ) -> Result<Response<ReplyBody>, HangUp> {
         fields.extend(dialect::date(self.stub.wall_clock(self.stub.now().saturating_add(reply.delay()))));
         let response = reply.deliver(fields, flight).await?;
@@ -151,7 +164,7 @@ impl Call {
 }
 
 /// An accepted call's place in flight, which it gives up however it ends.
-pub(crate) struct Flight {
+struct Flight {
     stub: Stub,
     charged: Charged,
 }

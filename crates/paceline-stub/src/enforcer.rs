@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::counter::{self, Counter, Nanos};
 use crate::limit::Limit;
-use crate::verdict::{Standing, Verdict};
+use crate::verdict::{Policy, Standing, Verdict};
 
 /// A provider's limits as a plain model, for simulations that keep their own time.
 ///
@@ -90,22 +90,7 @@ pub(crate) fn judge(
         let meter = &mut meters[index];
         meter.settle(cost_of(meter), accepted)
     });
-    Verdict::new(accepted, standings.collect())
-}
-
-/// A limit with the names that answers call it by.
-#[derive(Debug)]
-pub(crate) struct Policy {
-    pub(crate) limit: Limit,
-    pub(crate) name: String,
-    /// GitHub's word for the group of paths that a limit covers.
-    pub(crate) resource: Option<String>,
-}
-
-impl Policy {
-    pub(crate) fn new(position: usize, limit: Limit, resource: Option<String>) -> Arc<Self> {
-        Arc::new(Self { limit, name: format!("limit-{}", position + 1), resource })
-    }
+    Verdict { accepted, standings: standings.collect() }
 }
 
 /// One running count of a limit, with its penalty.

@@ -6,8 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::body::{Content, Ending, HangUp, ReplyBody};
-use crate::call::Flight;
+use crate::body::{Content, Ending, FlightGuard, HangUp, ReplyBody};
 
 /// An answer to give, or a way to give none.
 ///
@@ -144,7 +143,7 @@ impl Reply {
     pub(crate) async fn deliver(
         self,
         mut fields: HeaderMap,
-        flight: Option<Flight>,
+        flight: Option<FlightGuard>,
     ) -> Result<Response<ReplyBody>, HangUp> {
         // Even a sleep of zero would wait for the timer's next millisecond.
         if !self.delay.is_zero() {

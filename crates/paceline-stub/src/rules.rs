@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::enforcer::{self, Meter, Policy};
+use crate::enforcer::{self, Meter};
+use crate::verdict::Policy;
 use crate::{Arrival, Limit, Verdict};
 
 /// Values past this many share one count: forgetting a value instead would grant it a fresh budget.

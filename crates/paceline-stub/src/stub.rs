@@ -2,21 +2,15 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use http::{Request, Response};
-use http_body::Body;
 use tokio::time::Instant;
 
-use crate::builder::Settings;
-use crate::call::{self, Connection};
 use crate::idempotency::Keys;
 use crate::record::Record;
 use crate::rules::Rules;
-use crate::{Arrival, Builder, HangUp, Reply, ReplyBody, api};
+use crate::{Arrival, Dialect, Reply, api};
 
 /// A provider that enforces limits and records what arrives. Clones are the same provider.
 ///
@@ -33,6 +27,19 @@ struct Shared {
     state: Mutex<State>,
 }
 
+/// What never changes once a stub is built.
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub(crate) dialect: Dialect,
+    pub(crate) latency: Duration,
+    pub(crate) drop_every: u64,
+    pub(crate) idempotency_header: Option<String>,
+    pub(crate) responder: Option<Responder>,
+}
+
+type Responder = Box<dyn Fn(&Arrival) -> Reply + Send + Sync>;
+
+#[derive(Default)]
 pub(crate) struct State {
     pub(crate) rules: Rules,
     pub(crate) script: VecDeque<Reply>,
@@ -41,19 +48,14 @@ pub(crate) struct State {
 }
 
 impl Stub {
-    /// Starts to describe a stub.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    pub(crate) fn new(settings: Settings, rules: Rules, script: VecDeque<Reply>) -> Self {
-        let prices_bodies = rules.limits().any(|limit| api::is_priced_by_body(settings.dialect, limit));
+    pub(crate) fn new(settings: Settings, state: State) -> Self {
+        let prices_bodies = state.rules.limits().any(|limit| api::is_priced_by_body(settings.dialect, limit));
         Self(Arc::new(Shared {
             settings,
             prices_bodies,
             began: Instant::now(),
             began_wall_clock: SystemTime::now(),
-            state: Mutex::new(State { rules, script, keys: Keys::default(), record: Record::default() }),
+            state: Mutex::new(state),
         }))
     }
 
@@ -102,20 +104,6 @@ impl Stub {
     /// Derived from tokio's clock, so that `Date` and absolute resets follow paused time too.
     pub(crate) fn wall_clock(&self, at: Duration) -> SystemTime {
         self.0.began_wall_clock.checked_add(at).unwrap_or(self.0.began_wall_clock)
-    }
-}
-
-impl<B: Body + Send + 'static> tower_service::Service<Request<B>> for Stub {
-    type Response = Response<ReplyBody>;
-    type Error = HangUp;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, HangUp>> + Send>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), HangUp>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        Box::pin(call::serve(self.clone(), request, Connection::IN_PROCESS))
     }
 }
 

@@ -2,19 +2,14 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, Response};
-
-use crate::dialect::{self, Dialect};
-use crate::enforcer::Policy;
 use crate::limit::Limit;
 
 /// Whether a call was accepted, and how each limit stood once it had been counted.
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    accepted: bool,
+    pub(crate) accepted: bool,
     pub(crate) standings: Vec<Standing>,
 }
 
@@ -31,45 +26,25 @@ pub(crate) struct Standing {
     pub(crate) wait: Duration,
 }
 
-impl Verdict {
-    pub(crate) fn new(accepted: bool, standings: Vec<Standing>) -> Self {
-        Self { accepted, standings }
-    }
+/// A limit with the names that answers call it by.
+#[derive(Debug)]
+pub(crate) struct Policy {
+    pub(crate) limit: Limit,
+    pub(crate) name: String,
+    /// GitHub's word for the group of paths that a limit covers.
+    pub(crate) resource: Option<String>,
+}
 
+impl Policy {
+    pub(crate) fn new(position: usize, limit: Limit, resource: Option<String>) -> Arc<Self> {
+        Arc::new(Self { limit, name: format!("limit-{}", position + 1), resource })
+    }
+}
+
+impl Verdict {
     /// Whether every limit admitted the call.
     pub fn accepted(&self) -> bool {
         self.accepted
-    }
-
-    /// The fields, `Date` among them, that a provider of this dialect would send.
-    ///
-    /// `wall_clock` is the provider's time at the arrival. Times are rounded up. The reset is the window's
-    /// end for fixed, anchored and weighted limits, the oldest entry's expiry for a sliding one, and the
-    /// time of a full refill for a bucket.
-    pub fn headers(&self, dialect: Dialect, wall_clock: SystemTime) -> HeaderMap {
-        dialect::headers(self, dialect, wall_clock)
-    }
-
-    /// The whole answer to a refused call, for dialects that speak through the status or the body.
-    /// It is `None` for an accepted call.
-    pub fn refusal(&self, dialect: Dialect, wall_clock: SystemTime) -> Option<Response<Bytes>> {
-        let cause = self.cause()?;
-        Some(dialect::refusal(self, cause, dialect, self.headers(dialect, wall_clock)))
-    }
-
-    /// The whole answer, accepted or refused. An accepted call's has a body only where the dialect
-    /// states its quota there.
-    pub fn response(&self, dialect: Dialect, wall_clock: SystemTime) -> Response<Bytes> {
-        self.refusal(dialect, wall_clock).unwrap_or_else(|| {
-            let mut response = Response::new(Bytes::new());
-            *response.headers_mut() = self.headers(dialect, wall_clock);
-            if dialect == Dialect::ShopifyGraphql {
-                let cost = dialect::query_cost(self, self.tightest().map_or(1, |standing| standing.cost));
-                *response.body_mut() =
-                    serde_json::json!({ "extensions": { "cost": cost } }).to_string().into();
-            }
-            response
-        })
     }
 
     /// The time until a refused call would be accepted, if nothing else arrived.

@@ -1,44 +1,13 @@
 //! The header fields of each dialect.
 
 use std::fmt::Display;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-
-use super::clock::{self, decimal_seconds, go_duration, millis, rfc3339, seconds};
-use super::{Dialect, ietf};
+use super::clock::{decimal_seconds, go_duration, millis, rfc3339, seconds};
+use super::{Dialect, Fields, ietf};
 use crate::verdict::{Standing, Verdict};
 
-pub(crate) fn headers(verdict: &Verdict, dialect: Dialect, wall_clock: SystemTime) -> HeaderMap {
-    let now = clock::since_epoch(wall_clock);
-    let mut fields = Fields(date(wall_clock));
-    describe_quotas(&mut fields, verdict, dialect, now);
-    if let Some(cause) = verdict.cause() {
-        describe_refusal(&mut fields, cause, verdict.wait(), dialect);
-    }
-    fields.0
-}
-
-/// `Date` alone.
-pub(crate) fn date(wall_clock: SystemTime) -> HeaderMap {
-    let mut fields = Fields(HeaderMap::new());
-    fields.set("date", clock::http_date(clock::since_epoch(wall_clock)));
-    fields.0
-}
-
-pub(super) struct Fields(HeaderMap);
-
-impl Fields {
-    /// Leaves out a field that HTTP cannot carry, which only an odd unit name can cause.
-    pub(super) fn set(&mut self, name: &str, value: impl Display) {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.to_string()))
-        {
-            self.0.insert(name, value);
-        }
-    }
-}
-
-fn describe_quotas(fields: &mut Fields, verdict: &Verdict, dialect: Dialect, now: Duration) {
+pub(super) fn describe_quotas(fields: &mut Fields, verdict: &Verdict, dialect: Dialect, now: Duration) {
     match (dialect, verdict.tightest()) {
         (Dialect::Ietf, _) => ietf::named_lists(fields, verdict, "r", "t"),
         (Dialect::Ietf12, _) => ietf::named_lists(fields, verdict, "a", "w"),
@@ -61,7 +30,7 @@ fn describe_quotas(fields: &mut Fields, verdict: &Verdict, dialect: Dialect, now
     }
 }
 
-fn describe_refusal(fields: &mut Fields, cause: &Standing, wait: Duration, dialect: Dialect) {
+pub(super) fn describe_refusal(fields: &mut Fields, cause: &Standing, wait: Duration, dialect: Dialect) {
     match dialect {
         Dialect::Silent | Dialect::ShopifyGraphql | Dialect::Problem => {}
         Dialect::Aws => fields.set("x-amzn-errortype", "ThrottlingException"),

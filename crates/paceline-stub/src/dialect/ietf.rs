@@ -1,7 +1,7 @@
 //! The generations of draft-ietf-httpapi-ratelimit-headers.
 
+use super::Fields;
 use super::clock::seconds;
-use super::headers::Fields;
 use crate::limit::{Algorithm, Limit};
 use crate::verdict::{Standing, Verdict};
 

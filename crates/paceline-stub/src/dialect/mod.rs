@@ -5,10 +5,15 @@ mod headers;
 mod ietf;
 mod refusal;
 
+use std::fmt::Display;
 use std::str::FromStr;
+use std::time::SystemTime;
 
-pub(crate) use headers::{date, headers};
-pub(crate) use refusal::{query_cost, refusal};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+
+use crate::verdict::Verdict;
+pub(crate) use refusal::query_cost;
 
 /// How a provider words its limits and its refusals.
 ///
@@ -80,3 +85,59 @@ impl FromStr for Dialect {
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("there is no dialect `{0}`; use one of {names}", names = NAMES.map(|(name, _)| name).join(", "))]
 pub struct UnknownDialect(String);
+
+impl Verdict {
+    /// The fields, `Date` among them, that a provider of this dialect would send.
+    ///
+    /// `wall_clock` is the provider's time at the arrival. Times are rounded up. The reset is the window's
+    /// end for fixed, anchored and weighted limits, the oldest entry's expiry for a sliding one, and the
+    /// time of a full refill for a bucket.
+    pub fn headers(&self, dialect: Dialect, wall_clock: SystemTime) -> HeaderMap {
+        let mut fields = Fields(date(wall_clock));
+        headers::describe_quotas(&mut fields, self, dialect, clock::since_epoch(wall_clock));
+        if let Some(cause) = self.cause() {
+            headers::describe_refusal(&mut fields, cause, self.wait(), dialect);
+        }
+        fields.0
+    }
+
+    /// The whole answer to a refused call, for dialects that speak through the status or the body.
+    /// It is `None` for an accepted call.
+    pub fn refusal(&self, dialect: Dialect, wall_clock: SystemTime) -> Option<Response<Bytes>> {
+        Some(refusal::response(self, self.cause()?, dialect, self.headers(dialect, wall_clock)))
+    }
+
+    /// The whole answer, accepted or refused. An accepted call's has a body only where the dialect
+    /// states its quota there.
+    pub fn response(&self, dialect: Dialect, wall_clock: SystemTime) -> Response<Bytes> {
+        self.refusal(dialect, wall_clock).unwrap_or_else(|| {
+            let mut response = Response::new(Bytes::new());
+            *response.headers_mut() = self.headers(dialect, wall_clock);
+            if dialect == Dialect::ShopifyGraphql {
+                let cost = query_cost(self, self.tightest().map_or(1, |standing| standing.cost));
+                *response.body_mut() =
+                    serde_json::json!({ "extensions": { "cost": cost } }).to_string().into();
+            }
+            response
+        })
+    }
+}
+
+/// `Date` alone.
+pub(crate) fn date(wall_clock: SystemTime) -> HeaderMap {
+    let mut fields = Fields(HeaderMap::new());
+    fields.set("date", clock::http_date(clock::since_epoch(wall_clock)));
+    fields.0
+}
+
+struct Fields(HeaderMap);
+
+impl Fields {
+    /// Leaves out a field that HTTP cannot carry, which only an odd unit name can cause.
+    fn set(&mut self, name: &str, value: impl Display) {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.to_string()))
+        {
+            self.0.insert(name, value);
+        }
+    }
+}

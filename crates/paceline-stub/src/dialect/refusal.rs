@@ -11,7 +11,7 @@ use super::Dialect;
 use super::clock::{go_duration, millis, seconds};
 use crate::verdict::{Standing, Verdict};
 
-pub(crate) fn refusal(
+pub(super) fn response(
     verdict: &Verdict,
     cause: &Standing,
     dialect: Dialect,
