@@ -49,7 +49,7 @@ pub(crate) async fn serve<B: Body>(
         return report.deliver(HeaderMap::new(), None).await;
     }
     let mut call = Call::arrive(stub, &head, connection);
-    let on_arrival = (!call.stub.prices_bodies()).then(|| call.judge(&Operation::Echo));
+    let on_arrival = if call.stub.prices_bodies() { None } else { Some(call.judge(&Operation::Echo)) };
     let body = match read(body).await {
         Ok(body) => body,
         Err(Unread::Cut) => return Err(HangUp),
@@ -64,7 +64,7 @@ pub(crate) async fn serve<B: Body>(
     let operation = Operation::of(call.stub.settings().dialect, &call.arrival, || origin(&head, connection));
     match on_arrival.unwrap_or_else(|| call.judge(&operation)) {
         Judgement::Refused(reply) => call.answer(reply, HeaderMap::new(), None).await,
-        Judgement::Accepted(Admission { verdict, quota_fields, flight, scripted, dropped }) => {
+        Judgement::Accepted { verdict, quota_fields, flight, scripted, dropped } => {
             let mut reply = call.work(scripted, || operation.answer(&call.arrival, &verdict));
             if dropped {
                 reply = Reply::hang_up().after(reply.delay());
@@ -83,16 +83,14 @@ struct Call {
 
 enum Judgement {
     Refused(Reply),
-    Accepted(Admission),
-}
-
-/// All that depends on the order of accepted calls, settled in one step.
-struct Admission {
-    verdict: Verdict,
-    quota_fields: HeaderMap,
-    flight: Flight,
-    scripted: Option<Reply>,
-    dropped: bool,
+    /// With all that depends on the order of accepted calls, settled in one step.
+    Accepted {
+        verdict: Verdict,
+        quota_fields: HeaderMap,
+        flight: Flight,
+        scripted: Option<Reply>,
+        dropped: bool,
+    },
 }
 
 impl Call {
@@ -116,13 +114,13 @@ impl Call {
             return Judgement::Refused(Reply::from_response(refusal));
         }
         state.record.totals.accept();
-        Judgement::Accepted(Admission {
+        Judgement::Accepted {
             quota_fields: verdict.headers(settings.dialect, wall_clock),
             verdict,
             flight: Flight { stub: self.stub.clone(), charged },
             scripted: state.script.pop_front(),
             dropped: state.record.totals.accepted.is_multiple_of(settings.drop_every),
-        })
+        }
     }
 
     /// Lets the call take effect, unless its key shows that it already has.

@@ -26,8 +26,8 @@ pub(crate) fn for_limit(limit: &Limit) -> Box<dyn Counter> {
     let window = limit.window.as_nanos();
     let capacity = u128::from(limit.capacity);
     match limit.algorithm {
-        Algorithm::Fixed => Box::new(Fixed { window, ..Fixed::default() }),
-        Algorithm::Anchored => Box::new(Anchored { window, ..Anchored::default() }),
+        Algorithm::Fixed => Box::new(Fixed { window, aligned: true, ..Fixed::default() }),
+        Algorithm::Anchored => Box::new(Fixed { window, ..Fixed::default() }),
         Algorithm::Sliding => Box::new(Sliding { window, capacity, ..Sliding::default() }),
         Algorithm::Weighted => Box::new(Weighted { window, ..Weighted::default() }),
         Algorithm::Bucket => {
@@ -39,48 +39,21 @@ pub(crate) fn for_limit(limit: &Limit) -> Box<dyn Counter> {
 
 #[derive(Debug, Default)]
 struct Fixed {
-    window: Nanos,
-    now: Nanos,
-    used: u64,
-}
-
-impl Counter for Fixed {
-    fn advance(&mut self, now: Nanos) {
-        if now / self.window != self.now / self.window {
-            self.used = 0;
-        }
-        self.now = now;
-    }
-
-    fn used(&self) -> u64 {
-        self.used
-    }
-
-    fn charge(&mut self, cost: u64) {
-        self.used = self.used.saturating_add(cost);
-    }
-
-    fn reset(&self) -> Nanos {
-        self.window - self.now % self.window
-    }
-
-    fn time_until(&self, _: u64) -> Nanos {
-        self.reset()
-    }
-}
-
-#[derive(Debug, Default)]
-struct Anchored {
+    /// Windows follow one another from time zero. Otherwise each opens at its first request.
+    aligned: bool,
     window: Nanos,
     now: Nanos,
     closes: Option<Nanos>,
     used: u64,
 }
 
-impl Counter for Anchored {
+impl Counter for Fixed {
     fn advance(&mut self, now: Nanos) {
         if self.closes.take_if(|closes| *closes <= now).is_some() {
             self.used = 0;
+        }
+        if self.aligned {
+            self.closes = Some(now - now % self.window + self.window);
         }
         self.now = now;
     }
@@ -173,10 +146,10 @@ impl Weighted {
 
 impl Counter for Weighted {
     fn advance(&mut self, now: Nanos) {
-        match now / self.window - self.now / self.window {
-            0 => {}
-            1 => (self.previous, self.current) = (self.current, 0),
-            _ => (self.previous, self.current) = (0, 0),
+        let windows_passed = now / self.window - self.now / self.window;
+        if windows_passed > 0 {
+            self.previous = if windows_passed == 1 { self.current } else { 0 };
+            self.current = 0;
         }
         self.now = now;
     }

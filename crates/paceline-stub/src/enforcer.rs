@@ -66,9 +66,11 @@ impl Enforcer {
 
     /// As [`Enforcer::finish`], for a call that [`Enforcer::arrive_at`] accepted.
     pub fn finish_at(&mut self, positions: &[usize]) {
-        positions
-            .iter()
-            .for_each(|position| self.meters.get_mut(*position).into_iter().for_each(Meter::finish));
+        for &position in positions {
+            if let Some(meter) = self.meters.get_mut(position) {
+                meter.finish();
+            }
+        }
     }
 }
 

@@ -65,7 +65,9 @@ impl Rules {
     }
 
     pub(crate) fn finish(&mut self, charged: &Charged) {
-        charged.0.iter().for_each(|&index| self.meters[index].finish());
+        for &index in &charged.0 {
+            self.meters[index].finish();
+        }
     }
 }
 

@@ -103,7 +103,9 @@ fn a_stated_wait_is_enough_and_a_millisecond_less_is_not() {
         let mut refusals = 0;
         let replay = |history: &[(Duration, u64)], at, cost| {
             let mut enforcer = Enforcer::new([limit.clone()]);
-            history.iter().for_each(|&(at, cost)| drop(enforcer.arrive(at, cost)));
+            for &(at, cost) in history {
+                enforcer.arrive(at, cost);
+            }
             enforcer.arrive(at, cost)
         };
         for _ in 0..150 {

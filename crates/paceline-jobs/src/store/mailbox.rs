@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_mailbox_says_that_notifications_was_missed() {
+    fn a_full_mailbox_says_that_notifications_were_missed() {
         let mailbox = Mailbox::default();
         mailbox.post((0..10_000).map(Notification::Settled));
         let notifications = mailbox.take();

@@ -165,6 +165,18 @@ pub enum Step {
     End(Ending),
 }
 
+impl Step {
+    /// The job's state, progress and reason after it.
+    fn outcome(&self) -> (State, Progress, Option<&str>) {
+        match self {
+            Self::Sending(progress) => (State::Sending, *progress, None),
+            Self::Unsent(progress) => (State::Waiting, *progress, None),
+            Self::Wait { progress, reason, .. } => (State::Waiting, *progress, reason.as_deref()),
+            Self::End(ending) => (ending.state, ending.progress, ending.reason.as_deref()),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Sends a job that is in review, has stopped or was cancelled again, with fresh attempts and no deadline.

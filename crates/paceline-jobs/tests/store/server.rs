@@ -62,7 +62,9 @@ impl Server {
         succeed(server.command(&program("initdb")).args(options.split(' ')));
         let usual = "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nshared_buffers = '32MB'";
         server.write("data/postgresql.conf", &format!("{usual}\n{settings}\n"));
-        files.iter().for_each(|(name, content)| server.write(&format!("data/{name}"), content));
+        for (name, content) in files {
+            server.write(&format!("data/{name}"), content);
+        }
         for _ in 0..20 {
             // Below the ports that the system hands out, so that it is still free after a stop.
             server.port = fastrand::u16(20_000..32_000);

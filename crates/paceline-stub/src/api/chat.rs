@@ -75,7 +75,9 @@ impl Chat {
         // An event with no choices breaks callers that did not ask for one, so theirs rides on the last.
         events
             .push(event(delta(json!({}), Some(finish_reason)), (!self.usage_in_own_event).then_some(&usage)));
-        events.extend(self.usage_in_own_event.then(|| event(json!([]), Some(&usage))));
+        if self.usage_in_own_event {
+            events.push(event(json!([]), Some(&usage)));
+        }
         events.push("data: [DONE]\n\n".to_owned());
         event_stream(events)
     }

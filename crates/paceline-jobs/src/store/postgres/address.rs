@@ -53,8 +53,10 @@ fn parse(url: &str, mut ca_file: Option<PathBuf>) -> Result<(Config, Trust), &'s
         match pair.split_once('=') {
             Some(("sslmode", value)) => mode = Some(value),
             Some(("sslrootcert", value)) => {
-                let path = (value != "system").then(|| percent_decode_str(value).decode_utf8_lossy());
-                (ca_file, names_roots) = (ca_file.or(path.map(|path| path.into_owned().into())), true);
+                names_roots = true;
+                if ca_file.is_none() && value != "system" {
+                    ca_file = Some(percent_decode_str(value).decode_utf8_lossy().into_owned().into());
+                }
             }
             _ => others.push(pair),
         }

@@ -120,7 +120,9 @@ impl Node {
     }
 
     async fn session(&self) -> Result<Pooled<'_>, Fault> {
-        self.unready.lock().clone().map_or(Ok(()), Err)?;
+        if let Some(fault) = self.unready.lock().clone() {
+            return Err(fault);
+        }
         self.pool.take().await
     }
 }

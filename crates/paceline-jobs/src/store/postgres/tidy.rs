@@ -33,7 +33,7 @@ pub(super) async fn purge(db: &mut Session, time: Timestamp) -> Result<Option<Ti
 
 pub(super) async fn keep_tidy(node: Arc<Node>) {
     loop {
-        // The keeper reports a server that is away.
+        // The heartbeat reports a server that is away.
         if let Err(fault @ Fault::Refused(_)) = tidy(&node).await {
             tracing::error!("{fault}");
         }
@@ -74,7 +74,8 @@ async fn reseal_all(node: &Node, retired: &str) -> Result<(), Fault> {
     loop {
         let mut db = node.session().await?;
         let Some(stored) = db.query(next, &[&retired, &seq, &kind]).await?.pop() else { break };
-        (seq, kind) = (stored.try_get("seq")?, stored.try_get("kind")?);
+        seq = stored.try_get("seq")?;
+        kind = stored.try_get("kind")?;
         let label = Label { kind: &kind, caller: stored.try_get("caller")?, id: stored.try_get("id")? };
         let old: &[u8] = stored.try_get("content")?;
         let Ok(content) = node.keys.open(label, retired, old) else {

@@ -11,7 +11,7 @@ use super::payload::Payload;
 use super::session::{Session, Values};
 use super::{Node, read, row};
 use crate::event;
-use crate::job::{Ending, Flow, NewJob, Progress, Request, State};
+use crate::job::{Ending, Flow, NewJob, Request};
 use crate::store::{Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Step};
 
 const INSERT: &str = "WITH place AS (
@@ -211,72 +211,57 @@ pub(super) async fn record(
 ) -> Result<Option<Vec<Flow>>, Fault> {
     let Some((number, leased_job)) = node.leases.next_step(lease) else { return Ok(None) };
     let asked = Moment::now();
-    let advance = |state, progress| Advance {
-        lease,
-        number,
-        state,
-        progress,
-        reason: None,
-        not_before: None,
-        due: None,
-    };
     let notifications = match step {
-        Step::Sending(progress) => advance(State::Sending, *progress).run(node, now).await?,
-        Step::Unsent(progress) => advance(State::Waiting, *progress).run(node, now).await?,
-        Step::Wait { progress, not_before, binds, reason } => {
-            let not_before = not_before.map(Timestamp::as_millisecond);
-            let (due, reason) = (Some(not_before.filter(|_| *binds).unwrap_or(0)), reason.as_deref());
-            Advance { not_before, due, reason, ..advance(State::Waiting, *progress) }.run(node, now).await?
-        }
         Step::End(ending) => end(node, lease, &leased_job, ending, now).await?,
+        _ => advance(node, lease, number, step, now).await?,
     };
     match (step, &notifications) {
         (Step::Sending(_) | Step::Unsent(_), Some(_)) => node.leases.renewed(lease, asked),
         _ => node.leases.remove(lease),
     }
     node.outbox.post(notifications.iter().flatten().copied());
-    Ok(notifications
-        .map(|notifications| if matches!(step, Step::End(_)) { flows(&notifications) } else { Vec::new() }))
+    Ok(notifications.map(|posted| if matches!(step, Step::End(_)) { flows(&posted) } else { Vec::new() }))
 }
 
-/// A step after which the job is still active.
-struct Advance<'a> {
+/// Records a step after which the job is still active.
+async fn advance(
+    node: &Node,
     lease: Lease,
     number: i64,
-    state: State,
-    progress: Progress,
-    reason: Option<&'a str>,
-    not_before: Option<i64>,
-    /// Gives up the lease.
-    due: Option<i64>,
-}
-
-impl Advance<'_> {
-    async fn run(self, node: &Node, now: Timestamp) -> Result<Option<Vec<Notification>>, Fault> {
-        let (attempts, doubt_since, doubt_account) = row::progress_columns(self.progress);
-        let values: Values<'_> = &[
-            &self.lease.job,
-            &self.lease.fence,
-            &self.number,
-            &self.state.as_str(),
-            &attempts,
-            &doubt_since,
-            &doubt_account,
-            &self.reason.map(storable),
-            &now.as_millisecond(),
-            &self.not_before,
-            &self.due,
-            &node.leases.length_ms(),
-            &self.progress.trying_since.map(Timestamp::as_millisecond),
-        ];
-        let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
-        let due = row::due(&job)?;
-        // It may be in another flow than the dispatcher took it from.
-        if job.try_get("has_moved")? {
-            node.inbox.post(due);
+    step: &Step,
+    now: Timestamp,
+) -> Result<Option<Vec<Notification>>, Fault> {
+    let (state, progress, reason) = step.outcome();
+    let (attempts, doubt_since, doubt_account) = row::progress_columns(progress);
+    // Only a wait sets `due`, which gives up the lease.
+    let (not_before, due) = match step {
+        Step::Wait { not_before, binds, .. } => {
+            (*not_before, Some(not_before.filter(|_| *binds).map_or(0, Timestamp::as_millisecond)))
         }
-        Ok(Some(Vec::from_iter(due)))
+        _ => (None, None),
+    };
+    let values: Values<'_> = &[
+        &lease.job,
+        &lease.fence,
+        &number,
+        &state.as_str(),
+        &attempts,
+        &doubt_since,
+        &doubt_account,
+        &reason.map(storable),
+        &now.as_millisecond(),
+        &not_before.map(Timestamp::as_millisecond),
+        &due,
+        &node.leases.length_ms(),
+        &progress.trying_since.map(Timestamp::as_millisecond),
+    ];
+    let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
+    let due = row::due(&job)?;
+    // It may be in another flow than the dispatcher took it from.
+    if job.try_get("has_moved")? {
+        node.inbox.post(due);
     }
+    Ok(Some(Vec::from_iter(due)))
 }
 
 async fn end(
@@ -337,12 +322,8 @@ pub(super) async fn conclude(
 }
 
 pub(super) fn flows(notifications: &[Notification]) -> Vec<Flow> {
-    notifications
-        .iter()
-        .filter_map(
-            |notifications| if let Notification::Due(flow, _) = notifications { Some(*flow) } else { None },
-        )
-        .collect()
+    let flow = |it: &Notification| if let Notification::Due(flow, _) = it { Some(*flow) } else { None };
+    notifications.iter().filter_map(flow).collect()
 }
 
 /// PostgreSQL's text holds no NUL, and a reason can quote a provider.

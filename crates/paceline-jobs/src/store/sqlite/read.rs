@@ -5,7 +5,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter};
 
-use super::row::{self, Headers, Millis, select_jobs};
+use super::row::{self, Millis, select_jobs};
 use crate::job::{Answer, Flow, Job};
 use crate::store::{Count, Filter};
 
@@ -48,7 +48,7 @@ pub(super) fn answer(db: &Connection, seq: i64) -> Result<Option<Answer>> {
     let answer = select.query_row([seq], |row| {
         Ok(Answer {
             status: StatusCode::from_u16(row.get(0)?).unwrap_or(StatusCode::BAD_GATEWAY),
-            headers: row.get::<_, Headers<_>>(1)?.0,
+            headers: row::headers(row, 1)?,
             body: row.get::<_, Option<Vec<u8>>>(2)?.map(Bytes::from),
         })
     });

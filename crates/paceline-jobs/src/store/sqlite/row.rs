@@ -65,6 +65,10 @@ pub(super) fn time(row: &Row<'_>, column: usize) -> Result<Option<Timestamp>> {
     Ok(row.get::<_, Option<Millis>>(column)?.map(|time| time.0))
 }
 
+pub(super) fn headers(row: &Row<'_>, column: usize) -> Result<HeaderMap> {
+    Ok(fields::read(row.get_ref(column)?.as_blob()?).ok_or(FromSqlError::InvalidType)?)
+}
+
 pub(super) struct Millis(pub Timestamp);
 
 impl ToSql for Millis {
@@ -89,19 +93,5 @@ impl ToSql for State {
 impl FromSql for State {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)
-    }
-}
-
-pub(super) struct Headers<T>(pub T);
-
-impl ToSql for Headers<&HeaderMap> {
-    fn to_sql(&self, to: Assign) -> Result<()> {
-        fields::write(self.0).to_sql(to)
-    }
-}
-
-impl FromSql for Headers<HeaderMap> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        fields::read(value.as_blob()?).map(Self).ok_or(FromSqlError::InvalidType)
     }
 }

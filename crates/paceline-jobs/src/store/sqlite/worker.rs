@@ -50,7 +50,11 @@ impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Task for Pending
 
 impl Worker {
     pub fn reader(db: Connection) -> std::io::Result<Self> {
-        Self::start("jobs-reader", move |tasks| tasks.iter().for_each(|task| commit(&db, vec![task])))
+        Self::start("jobs-reader", move |tasks| {
+            for task in tasks {
+                commit(&db, vec![task]);
+            }
+        })
     }
 
     pub fn writer(db: Connection) -> std::io::Result<Self> {
@@ -109,10 +113,15 @@ fn commit(db: &Connection, mut tasks: Vec<Box<dyn Task>>) {
     });
     if committed.is_err() && tasks.len() > 1 {
         // A job that does not fit on the disk must not fail the small change beside it.
-        return tasks.into_iter().for_each(|task| commit(db, vec![task]));
+        for task in tasks {
+            commit(db, vec![task]);
+        }
+        return;
     }
     let committed = committed.map_err(StoreError::from);
-    tasks.into_iter().for_each(|task| task.reply(committed.clone()));
+    for task in tasks {
+        task.reply(committed.clone());
+    }
 }
 
 fn stopped() -> StoreError {

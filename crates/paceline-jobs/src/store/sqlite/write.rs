@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 
 use super::read;
-use super::row::{self, Headers, Millis};
+use super::row::{self, Millis};
 use crate::event;
-use crate::job::{Flow, Job, NewJob, Progress, Request, State};
+use crate::job::{Flow, Job, NewJob, Request};
 use crate::store::{
-    Action, Changes, Claimed, Claims, Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Room, Step,
+    Action, Changes, Claimed, Claims, Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Room, Step, fields,
 };
 
 const BEHIND: &str = "an earlier job with the same Paceline-Order has not ended";
@@ -117,14 +117,11 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     )?;
     let seq = db.last_insert_rowid();
     let (Request { upstream, target, at_root, headers, body }, credentials) = job.split_request();
-    let request = params![seq, upstream, target, at_root, Headers(headers), &body[..]];
+    let request = params![seq, upstream, target, at_root, fields::write(headers), &body[..]];
     execute(db, "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?)", request)?;
     if let Some(Request { target, headers, body, .. }) = &credentials {
-        execute(
-            db,
-            "INSERT INTO credentials VALUES (?, ?, ?, ?)",
-            params![seq, target, Headers(headers), &body[..]],
-        )?;
+        let credentials = params![seq, target, fields::write(headers), &body[..]];
+        execute(db, "INSERT INTO credentials VALUES (?, ?, ?, ?)", credentials)?;
     }
     Ok(seq)
 }
@@ -169,8 +166,8 @@ fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
     select.query_row([seq], |row| {
         let request = |first| -> Result<Option<Request>> {
             let Some(target) = row.get(first)? else { return Ok(None) };
-            let (headers, body) =
-                (row.get::<_, Headers<_>>(first + 1)?.0, row.get::<_, Vec<u8>>(first + 2)?.into());
+            let headers = row::headers(row, first + 1)?;
+            let body = row.get::<_, Vec<u8>>(first + 2)?.into();
             Ok(Some(Request { upstream: row.get(7)?, at_root: row.get(8)?, target, headers, body }))
         };
         Ok(Claimed {
@@ -190,34 +187,26 @@ pub(super) fn record(
     step: &Step,
     now: Timestamp,
 ) -> Result<Option<Vec<Flow>>> {
-    let advance = |state: State, progress: Progress, reason: Option<&str>| {
-        let (doubt_since, doubt_account) = row::doubt(progress);
-        let changed = execute(
-            db,
-            "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
-                reason = ?, not_before = NULL, updated_at = ?
-             WHERE seq = ? AND fence = ? AND leased = 1",
-            params![
-                state,
-                progress.attempts,
-                doubt_since,
-                doubt_account,
-                progress.trying_since.map(Millis),
-                reason,
-                Millis(now),
-                lease.job,
-                lease.fence
-            ],
-        );
-        changed.map(|rows| rows == 1)
-    };
-    let is_good = match step {
-        Step::Sending(progress) => advance(State::Sending, *progress, None),
-        Step::Unsent(progress) => advance(State::Waiting, *progress, None),
-        Step::Wait { progress, reason, .. } => advance(State::Waiting, *progress, reason.as_deref()),
-        Step::End(ending) => advance(ending.state, ending.progress, ending.reason.as_deref()),
-    };
-    if !is_good? {
+    let (state, progress, reason) = step.outcome();
+    let (doubt_since, doubt_account) = row::doubt(progress);
+    let changed = execute(
+        db,
+        "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
+            reason = ?, not_before = NULL, updated_at = ?
+         WHERE seq = ? AND fence = ? AND leased = 1",
+        params![
+            state,
+            progress.attempts,
+            doubt_since,
+            doubt_account,
+            progress.trying_since.map(Millis),
+            reason,
+            Millis(now),
+            lease.job,
+            lease.fence
+        ],
+    )?;
+    if changed == 0 {
         return Ok(None);
     }
     match step {
@@ -235,7 +224,7 @@ pub(super) fn record(
         }
         Step::End(ending) => {
             if let Some(answer) = &ending.answer {
-                let (status, headers) = (answer.status.as_u16(), Headers(&answer.headers));
+                let (status, headers) = (answer.status.as_u16(), fields::write(&answer.headers));
                 let values = params![lease.job, status, headers, answer.body.as_deref()];
                 execute(db, "INSERT INTO answers VALUES (?, ?, ?, ?)", values)?;
                 execute(db, "UPDATE jobs SET status = ? WHERE seq = ?", params![status, lease.job])?;
