@@ -71,8 +71,17 @@ impl RequestFacts {
 
     /// Takes several paths at once, since each search reads the whole body.
     fn scalars<const N: usize>(&self, paths: [&str; N]) -> [Option<Value>; N] {
-        let by_name = json::get(&self.json, paths);
-        let by_first_step = json::get(&self.json, paths.map(|path| path.split('.').next().unwrap_or(path)));
+        let first_steps = paths.map(|path| path.split('.').next().unwrap_or(path));
+        let (mut by_name, mut by_first_step) = ([None; N], [None; N]);
+        json::for_each_child(&self.json, |key, child| {
+            for i in 0..N {
+                if key.is(paths[i]) {
+                    by_name[i] = Some(child);
+                } else if key.is(first_steps[i]) {
+                    by_first_step[i] = Some(child);
+                }
+            }
+        });
         std::array::from_fn(|i| {
             let mut later_steps = paths[i].split('.').skip(1);
             let by_path =

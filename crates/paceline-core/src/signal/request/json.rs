@@ -16,15 +16,22 @@ pub(super) enum Key<'a> {
     Index(usize),
 }
 
+impl Key<'_> {
+    pub fn is(&self, wanted: &str) -> bool {
+        match *self {
+            Self::Name(name) => name == wanted,
+            Self::Index(index) => wanted.parse() == Ok(index),
+        }
+    }
+}
+
 /// An object's members by name, or an array's items by index, in one pass. Of duplicates, the last wins.
 pub(super) fn get<'a, const N: usize>(json: &'a str, keys: [&str; N]) -> [Option<&'a str>; N] {
     let mut found = [None; N];
     for_each_child(json, |key, child| {
         for (wanted, found) in keys.iter().zip(&mut found) {
-            match key {
-                Key::Name(name) if name == *wanted => *found = Some(child),
-                Key::Index(index) if wanted.parse() == Ok(index) => *found = Some(child),
-                _ => {}
+            if key.is(wanted) {
+                *found = Some(child);
             }
         }
     });
