@@ -128,3 +128,18 @@ async fn a_store_opens_on_a_full_disk_and_works_once_there_is_room() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_checkpoint_that_stopped_within_a_page_loses_nothing() {
+    let (running, crashed) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    running.open().await.add(job("a")).await;
+    // This connection's change stays in the log, since it is never closed or checkpointed before the copy.
+    let db = rusqlite::Connection::open(running.path().join("jobs.sqlite")).unwrap();
+    db.execute_batch("CREATE TABLE grown (x)").unwrap();
+    for name in ["lock", "jobs.sqlite", "jobs.sqlite-wal"] {
+        std::fs::copy(running.path().join(name), crashed.path().join(name)).unwrap();
+    }
+    let file = std::fs::File::options().write(true).open(crashed.path().join("jobs.sqlite")).unwrap();
+    file.set_len(file.metadata().unwrap().len() + 100).unwrap();
+    crashed.open().await.claim_only("a").await;
+}

@@ -49,10 +49,15 @@ pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connect
     let mut writer = Connection::open(&path)?;
     let format: u32 = writer.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let page_size: u32 = writer.pragma_query_value(None, "page_size", |row| row.get(0))?;
-    // SQLite notices missing pages, but not part of one. A log may still hold what a checkpoint left unwritten.
-    let ends_mid_page = !size("jobs.sqlite").is_multiple_of(page_size.into()) && size("jobs.sqlite-wal") == 0;
-    if (existed && format == 0) || (format > 0 && ends_mid_page) {
+    // SQLite notices missing pages, but not part of one.
+    let ends_mid_page = format > 0 && !size("jobs.sqlite").is_multiple_of(page_size.into());
+    if (existed && format == 0) || (ends_mid_page && size("jobs.sqlite-wal") == 0) {
         return Err(damaged("part of it is missing"));
+    }
+    if ends_mid_page {
+        // A checkpoint that ran out of room leaves it so too, and then the log has the rest.
+        let path = path.display();
+        tracing::warn!("{path} was cut short; unless its disk was full, restore its folder from a backup");
     }
     let Some(pending) = MIGRATIONS.get(format as usize..) else {
         let known = MIGRATIONS.len();
