@@ -15,6 +15,8 @@
 
 
 
+
+
 use libfuzzer_sys::fuzz_mutator;
 use libfuzzer_sys::fuzz_target;
 use paceline_core::rules::Rules;
@@ -22,6 +24,8 @@ use paceline_core::signal::Reading;
 use paceline_fuzz::make_calls;
 use paceline_fuzz::new_ledger;
 use paceline_gateway::config::Config;
+
+
 
 
 

@@ -163,8 +163,10 @@ async fn sizing() {
         let builder = Limiter::builder().name("api").redis(setting);
         let builder = if limit.is_empty() { builder } else { builder.limit(limit) };
         let limiters: Vec<_> = (0..100).map(|_| builder.clone().build().unwrap()).collect();
-        let is_whole =
-            |it: &Limiter| it.status().fleet.is_some_and(|fleet| (fleet.members, fleet.silent) == (100, 0));
+        let is_whole = |it: &Limiter| {
+            let fleet = &serde_json::json!(it.status())["fleet"];
+            fleet["members"] == 100 && fleet["silent"] == 0
+        };
         until("the fleet", async || limiters.iter().all(is_whole)).await;
 
         let (calls, mut callers) = (Arc::new(AtomicU64::new(0)), JoinSet::new());

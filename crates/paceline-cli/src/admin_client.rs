@@ -75,7 +75,7 @@ impl Admin {
         let exchange = async {
             let (head, body) = client.request(request).await?.into_parts();
             let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
-            Ok::<_, paceline::BoxError>((head.status, body))
+            Ok::<_, paceline_engine::BoxError>((head.status, body))
         };
         let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
         let (status, body) = answer.map_err(|error| {

@@ -11,7 +11,7 @@ use http_body_util::Full;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use paceline::host::read_secret;
+use paceline_engine::read_secret;
 
 use crate::variables;
 

@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use paceline::host::Topology;
 use paceline_core::config::{Address, Count, Key, KeySource, Secret, Settings, StoreUrl, Upstream};
 use paceline_core::model::Rate;
+use paceline_engine::Topology;
 use paceline_gateway::DataFolder;
 use paceline_gateway::config::{Config, Given};
 

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use paceline::host::Redis;
 use paceline_core::config::{Secret, StoreUrl};
+use paceline_engine::Redis;
 use paceline_gateway::config::{Given, Postgres, Tls};
 
 pub const TOKEN: &str = "PACELINE_TOKEN";

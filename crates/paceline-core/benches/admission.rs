@@ -51,7 +51,10 @@ impl Load {
             .rules
             .classify(
                 request,
-                CallOptions { account: Some(&self.accounts[account]), ..CallOptions::default() },
+                &CallOptions {
+                    account: Some(self.accounts[account].clone().into()),
+                    ..CallOptions::default()
+                },
                 0,
             )
             .unwrap();

@@ -7,8 +7,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::header::{HOST, ORIGIN};
 use http::{HeaderMap, HeaderName};
-use paceline::host::read_secret;
 use paceline_core::config::{KeyHeader, Secret};
+use paceline_engine::read_secret;
 use sha2::{Digest, Sha256};
 
 use crate::config::{Caller, Config};

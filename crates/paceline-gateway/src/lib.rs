@@ -1,7 +1,7 @@
 //! Paceline's HTTP gateway. It serves the `paceline` command and promises no stable API.
 //!
 //! A request is checked (`auth`), mapped to a provider (`proxy`), and handed to that provider's
-//! [`paceline::Limiter`], which calls back into the connection pool (`upstream`) for each attempt.
+//! [`paceline_engine::Engine`], which calls back into the connection pool (`upstream`) for each attempt.
 
 mod admin;
 mod api;
@@ -24,7 +24,7 @@ pub mod telemetry;
 mod tls;
 mod upstream;
 
-pub use proxy::{Embedded, Outbound};
+pub use proxy::Embedded;
 pub use registry::{DataFolder, check};
 pub use server::{Gateway, StartError};
 pub use tls::client_tls;

@@ -15,9 +15,9 @@ use oauth2::{
     AsyncHttpClient, AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RefreshToken,
     RequestTokenError, Scope, StandardRevocableToken, TokenResponse, TokenUrl,
 };
-use paceline::host::{Issued, Issuer, read_secret};
 use paceline_core::config::{ClientAuth, OAuth};
 use paceline_core::model::AccountId;
+use paceline_engine::{Issued, Issuer, read_secret};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -158,7 +158,7 @@ fn describe(error: RequestTokenError<io::Error, BasicErrorResponse>) -> String {
 /// The old token is dead already, so the new one is on the disk before anything relies on it.
 async fn save(path: PathBuf, refresh_token: String) -> io::Result<()> {
     let text = serde_json::to_vec(&Saved { format: FORMAT, refresh_token })?;
-    tokio::task::spawn_blocking(move || paceline::host::replace_file(&path, &text)).await?
+    tokio::task::spawn_blocking(move || paceline_engine::atomic_file::replace(&path, &text)).await?
 }
 
 impl<'c> AsyncHttpClient<'c> for TokenClient {
@@ -170,11 +170,9 @@ impl<'c> AsyncHttpClient<'c> for TokenClient {
     }
 }
 
+#[async_trait::async_trait]
 impl Issuer for TokenClient {
-    fn issue<'a>(
-        &'a self,
-        client: &'a OAuth,
-    ) -> Pin<Box<dyn Future<Output = Result<Issued, String>> + Send + 'a>> {
-        Box::pin(self.fetch(client))
+    async fn issue(&self, client: &OAuth) -> Result<Issued, String> {
+        self.fetch(client).await
     }
 }

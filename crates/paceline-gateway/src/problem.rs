@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use paceline::{ErrorKind, Outcome, Report};
+use paceline_core::retry::Outcome;
+use paceline_engine::{CallError, ErrorKind, Report};
 use serde_json::{Value, json};
 
 use crate::upstream::UpstreamError;
@@ -131,10 +132,9 @@ impl Problem {
         problem
     }
 
-    pub fn of_error(error: &paceline::Error, review_status: Option<u16>) -> Self {
-        let upstream =
-            std::error::Error::source(error).and_then(|source| source.downcast_ref::<UpstreamError>());
-        let code = match error.kind() {
+    pub fn of_error(error: &CallError, review_status: Option<u16>) -> Self {
+        let upstream = error.source.as_ref().and_then(|source| source.downcast_ref::<UpstreamError>());
+        let code = match error.kind {
             ErrorKind::InvalidOptions => Code::BadHeader,
             ErrorKind::ImpossibleCost => Code::ImpossibleCost,
             ErrorKind::WaitTooLong => Code::WaitTooLong,
@@ -142,15 +142,15 @@ impl Problem {
             ErrorKind::KeyUnavailable => Code::KeyUnavailable,
             ErrorKind::Timeout => Code::UpstreamTimeout,
             _ if upstream.is_some_and(UpstreamError::is_timeout) => Code::UpstreamTimeout,
-            _ if error.may_have_been_sent() => Code::UpstreamFailed,
+            _ if error.may_have_been_sent => Code::UpstreamFailed,
             _ => Code::UpstreamUnreachable,
         };
-        let mut problem = Self::new(code, error.to_string());
+        let mut problem = Self::new(code, &error.message);
         let details = &mut *problem.0;
         details.proxy_error = upstream.map_or(details.proxy_error, |upstream| upstream.kind);
-        details.report = Some(error.report().clone());
-        details.answer = error.response().cloned();
-        if error.report().outcome() == Outcome::Review {
+        details.report = Some(error.report.clone());
+        details.answer = error.response.clone();
+        if error.report.outcome == Outcome::Review {
             details.code = Code::NeedsReview;
             details.status = review_status.unwrap_or(details.status.max(502));
         }
@@ -179,7 +179,7 @@ impl Problem {
         let Details { code, status, proxy_error, detail, report, put_off_for, answer } = *self.0;
         let needs_token = code == Code::Unauthorized;
         let outcome = if put_off_for.is_some() { Outcome::Defer } else { Outcome::Stop };
-        let outcome = report.as_ref().map_or(outcome, Report::outcome).as_str();
+        let outcome = report.as_ref().map_or(outcome, |report| report.outcome).as_str();
         let (code, _, title, _) = code.facts();
         let message = format!("Paceline: {detail}");
         // SDKs look for their own provider's shape of error, and show nothing if it is missing.
@@ -209,7 +209,7 @@ impl Problem {
                 headers.keys().filter(|name| name.as_str().starts_with("content-")).cloned().collect();
             describing.into_iter().for_each(|name| drop(headers.remove(name)));
         }
-        if let Some(wait) = report.as_ref().and_then(Report::retry_after).or(put_off_for) {
+        if let Some(wait) = report.as_ref().and_then(|report| report.retry_after).or(put_off_for) {
             body["retryAfter"] = whole_seconds(wait).into();
             headers.insert(RETRY_AFTER, whole_seconds(wait).into());
         }
@@ -248,12 +248,15 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
         1 => HeaderValue::from_static("1"),
         _ => number.into(),
     };
-    headers.insert(OUTCOME, HeaderValue::from_static(report.map_or(Outcome::Stop, Report::outcome).as_str()));
-    headers.insert(ATTEMPTS, number(report.map_or(0, Report::attempts).into()));
-    headers.insert(WAITED, number(report.map_or(0, |report| report.waited().as_millis() as u64)));
-    if let Some(report) = report.filter(|report| report.is_stored()) {
+    headers.insert(
+        OUTCOME,
+        HeaderValue::from_static(report.map_or(Outcome::Stop, |report| report.outcome).as_str()),
+    );
+    headers.insert(ATTEMPTS, number(report.map_or(0, |report| report.progress.attempts).into()));
+    headers.insert(WAITED, number(report.map_or(0, |report| report.waited.as_millis() as u64)));
+    if let Some(report) = report.filter(|report| report.is_stored) {
         headers
-            .extend(HeaderValue::try_from(report.progress().to_string()).ok().map(|value| (PROGRESS, value)));
+            .extend(HeaderValue::try_from(report.progress.to_string()).ok().map(|value| (PROGRESS, value)));
     }
     if report.is_some_and(Report::discourages_retry) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));

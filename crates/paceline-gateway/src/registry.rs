@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
-use paceline::Limiter;
-use paceline::host::{Redis, Setup, WhenLost};
 use paceline_core::config::{KeySource, Upstream};
 use paceline_core::model::AccountId;
+use paceline_engine::{Engine, Redis, Setup, Start, WhenLost};
 
 use crate::auth::Auth;
 use crate::config;
@@ -43,7 +42,7 @@ pub(crate) struct Provider {
     pub upstream: Upstream,
     /// The `Host` of every request, unless each customer has its own.
     pub origin: Option<(http::uri::Authority, HeaderValue)>,
-    pub limiter: Limiter,
+    pub engine: Arc<Engine>,
     pub telemetry: Arc<Telemetry>,
     pub pool: Arc<Pool>,
 }
@@ -51,13 +50,13 @@ pub(crate) struct Provider {
 /// A registry for which nothing can fail any more, and for which nothing running has been changed yet.
 pub(crate) struct Prepared {
     registry: Registry,
-    changes: Vec<(Limiter, Setup)>,
+    changes: Vec<(Arc<Engine>, Setup)>,
 }
 
 /// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
 pub fn check(config: &Config) -> Result<(), String> {
     crate::jobs::JobService::check(config)?;
-    config.redis.as_ref().map(paceline::host::check_redis).transpose()?;
+    config.redis.as_ref().map(paceline_engine::check_redis).transpose()?;
     Registry::prepare(&Config { redis: None, ..config.clone() }, None, None).map(drop)
 }
 
@@ -67,7 +66,7 @@ impl Registry {
         data: Option<&DataFolder>,
         running: Option<&Self>,
     ) -> Result<Prepared, String> {
-        config.redis.as_ref().map(paceline::host::check_redis).transpose()?;
+        config.redis.as_ref().map(paceline_engine::check_redis).transpose()?;
         let auth = Auth::new(config)?;
         let tls = config.tls.as_ref().map(crate::tls::acceptor).transpose()?;
         let connection_settings = Arc::new(ConnectionSettings { tls, timeout: config.caller_timeout });
@@ -132,7 +131,7 @@ impl Registry {
     /// For the bodies of waiting calls, and as much again for those in flight.
     pub fn body_budget(&self) -> usize {
         let each = self.providers.iter().map(|provider| {
-            let rules = &provider.limiter.setup().rules;
+            let rules = &provider.engine.setup().rules;
             rules.queue.bytes.saturating_add(rules.queue.bytes.max(256 << 20))
         });
         each.fold(0, usize::saturating_add)
@@ -158,50 +157,52 @@ impl Prepared {
         let stem = format!("{name}-{:08x}", u64::from(AccountId::of(upstream.host())) >> 32);
         let issuer = TokenClient::new(Arc::clone(&pool), data.map(|data| data.path.join("tokens")));
         let setup = || {
-            let previous = running.map(|running| running.limiter.setup());
+            let previous = running.map(|running| running.engine.setup());
             Setup::new(rules.clone(), Some(Arc::new(issuer.clone())), previous.as_deref())
-                .map_err(|error| error.to_string())
         };
         let recorder = Arc::new(Recorder::new(name));
         let redis = redis.map(|it| Redis { when_lost: it.when_lost.or(Some(WhenLost::Share)), ..it.clone() });
-        let builder = || {
-            Limiter::builder().name(name).observer(Arc::clone(&recorder) as _).redis_settings(redis.clone())
+        let start = Start {
+            name: name.clone(),
+            observer: Some(Arc::clone(&recorder) as _),
+            redis,
+            ..Start::default()
         };
         let mut rollups = data.map(|data| data.path.join("rollups").join(format!("{stem}.json")));
-        let limiter = match (running, data) {
+        let engine = match (running, data) {
             (Some(running), _) => {
-                self.changes.push((running.limiter.clone(), setup()?));
-                Ok(running.limiter.clone())
+                self.changes.push((running.engine.clone(), setup()?));
+                Ok(running.engine.clone())
             }
             (None, Some(data)) => {
                 let file = data.path.join("ledgers").join(format!("{stem}.jsonl"));
-                match builder().state_file(file).build_with(setup()?) {
+                match Engine::start(setup()?, Start { state_file: Some(file), ..start.clone() }) {
                     Err(error) if !data.chosen => {
                         tracing::warn!(provider = name, "counts will not survive a restart: {error}");
                         rollups = None;
-                        builder().build_with(setup()?)
+                        Engine::start(setup()?, start)
                     }
                     built => built,
                 }
             }
-            (None, None) => builder().build_with(setup()?),
+            (None, None) => Engine::start(setup()?, start),
         };
-        let limiter = limiter.map_err(|error| error.to_string())?;
+        let engine = engine?;
         let kept = running.map(|running| Arc::clone(&running.telemetry));
         self.registry.providers.push(Provider {
             name: name.clone(),
             origin: crate::upstream::origin(upstream, ""),
             upstream: upstream.clone(),
-            telemetry: kept.unwrap_or_else(|| Telemetry::new(recorder, limiter.clone(), rollups)),
-            limiter,
+            telemetry: kept.unwrap_or_else(|| Telemetry::new(recorder, engine.clone(), rollups)),
+            engine,
             pool,
         });
         Ok(())
     }
 
     pub fn commit(self) -> Registry {
-        for (limiter, setup) in self.changes {
-            limiter.reconfigure(setup);
+        for (engine, setup) in self.changes {
+            engine.reconfigure(setup);
         }
         self.registry.providers.iter().for_each(|provider| provider.telemetry.activate());
         self.registry

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-use paceline::host::Redis;
+use paceline_engine::Redis;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -153,7 +153,7 @@ impl Gateway {
         self.connections.close();
         let in_time = async {
             tokio::time::sleep(DRAIN_QUEUE).await;
-            registry.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
+            registry.providers.iter().for_each(|provider| provider.engine.stop_waiting());
             tokio::time::sleep(DRAIN - DRAIN_QUEUE).await;
         };
         tokio::select! {
@@ -161,7 +161,7 @@ impl Gateway {
             () = in_time => tracing::warn!(connections = self.connections.len(), "stopping with calls still in flight"),
             () = hurry => {}
         }
-        registry.providers.iter().for_each(|provider| provider.limiter.close());
+        registry.providers.iter().for_each(|provider| provider.engine.close());
         registry.providers.iter().for_each(|provider| provider.telemetry.close());
         spans::flush();
     }

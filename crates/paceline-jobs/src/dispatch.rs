@@ -8,14 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use paceline_core::model::AccountId;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
 use crate::handle::Jobs;
-use crate::job::{Doubt, Ending, Flow, Job, Progress, Request, later};
+use crate::job::{Ending, Flow, Job, Progress, Request, later};
 use crate::store::{Claimed, Claims, Lease, Notification, Room, Step, StoreError};
 
 /// The wait before a store that has failed is asked again.
@@ -74,20 +73,13 @@ impl Checkpoint {
         self.0.jobs.0.store.holds(self.0.lease)
     }
 
-    /// Records an attempt after `progress`, and returns the progress with it. After an error the
-    /// attempt must not be written.
-    pub async fn sending(
-        &self,
-        progress: Progress,
-        account: Option<AccountId>,
-    ) -> Result<Progress, StoreError> {
+    /// Records `progress`, which counts an attempt that is about to leave. After an error it must not leave.
+    pub async fn sending(&self, progress: Progress) -> Result<(), StoreError> {
         let Held { jobs, flow, began, .. } = &*self.0;
         if !began.swap(true, Ordering::Relaxed) {
             jobs.with_window(|window| window.began(*flow));
         }
-        let doubt = progress.doubt.or(account.map(|account| Doubt { since: self.now(), account }));
-        let progress = Progress { attempts: progress.attempts + 1, doubt, ..progress };
-        self.record(Step::Sending(progress)).await.map(|()| progress)
+        self.record(Step::Sending(progress)).await
     }
 
     /// Takes back an attempt that was not written after all.

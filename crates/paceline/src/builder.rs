@@ -1,11 +1,13 @@
 //! Makes a limiter from code, from TOML, or from a preset.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use paceline_core::config::{Count, Period, Settings};
+use paceline_engine::{Engine, Setup, Start};
 
-use crate::engine::{Engine, Setup, Start};
+use crate::event::{Adapter, Callback, Event};
 use crate::limiter::Limiter;
 
 /// Builds a [`Limiter`]. Settings made in code add to, or replace, those given as TOML.
@@ -20,13 +22,14 @@ pub struct Builder {
     attempts: Option<u32>,
     #[cfg(feature = "redis")]
     redis: Option<String>,
+    observer: Option<Callback>,
     start: Start,
 }
 
 /// A limiter that could not be built. Its text names the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BuildError(pub(crate) String);
+pub struct BuildError(String);
 
 impl std::fmt::Debug for Builder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -34,6 +37,13 @@ impl std::fmt::Debug for Builder {
             .field("preset", &self.preset)
             .field("limits", &self.limits)
             .finish_non_exhaustive()
+    }
+}
+
+impl Limiter {
+    /// A builder with no limits. Such a limiter paces by what the provider's answers say.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 
@@ -95,11 +105,17 @@ impl Builder {
         Self { redis: Some(setting.into()), ..self }
     }
 
-    #[doc(hidden)]
-    #[cfg(feature = "redis")]
-    pub fn redis_settings(mut self, settings: Option<crate::engine::Redis>) -> Self {
-        self.start.redis = settings;
-        self
+    /// Calls `observer` for each wait, attempt and pause. It runs on the path of the call, so keep it quick.
+    ///
+    /// ```
+    /// let limiter = paceline::Limiter::builder().observer(|event| {
+    ///     if let paceline::Event::Attempted { refused: true, .. } = event {
+    ///         eprintln!("refused");
+    ///     }
+    /// });
+    /// ```
+    pub fn observer(self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
     }
 
     /// For tests: the calendar reads `now` when the limiter is built, and then follows tokio's clock.
@@ -115,7 +131,7 @@ impl Builder {
     }
 
     /// Checks the settings, reads any keys and any saved state, and makes the limiter.
-    pub fn build(self) -> Result<Limiter, BuildError> {
+    pub fn build(mut self) -> Result<Limiter, BuildError> {
         let count = |name: &str, value: Option<u32>| match value {
             Some(0) => Err(BuildError(format!("`{name}` must be 1 or more"))),
             value => Ok(value.map(Count)),
@@ -136,23 +152,15 @@ impl Builder {
         };
         let rules = settings.into_rules(&self.toml, &read).map_err(|error| BuildError(error.to_string()))?;
         #[cfg(feature = "redis")]
-        let start = {
-            let redis = self.redis.map(|setting| setting.parse()).transpose();
-            Start { redis: redis.map_err(|cause| BuildError(format!("`redis`: {cause}")))?, ..self.start }
-        };
-        #[cfg(not(feature = "redis"))]
-        let start = self.start;
-        Ok(Limiter { engine: Engine::start(Setup::new(rules, None, None)?, start)? })
-    }
-
-    #[doc(hidden)]
-    pub fn observer(mut self, observer: std::sync::Arc<dyn crate::observe::Observer>) -> Self {
-        self.start.observer = Some(observer);
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn build_with(self, setup: Setup) -> Result<Limiter, BuildError> {
-        Ok(Limiter { engine: Engine::start(setup, self.start)? })
+        if let Some(setting) = self.redis {
+            self.start.redis =
+                Some(setting.parse().map_err(|cause| BuildError(format!("`redis`: {cause}")))?);
+        }
+        self.start.observer =
+            self.observer.map(|callback| Arc::new(Adapter(callback, rules.lanes.clone())) as _);
+        Setup::new(rules, None, None)
+            .and_then(|setup| Engine::start(setup, self.start))
+            .map(Limiter::new)
+            .map_err(BuildError)
     }
 }

@@ -9,10 +9,11 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
+use paceline_engine::{CallError, transport};
 use tower_service::Service;
 
-use crate::redirects::{self, Watch};
-use crate::{Attempt, Body, BoxError, Error, ErrorKind, Failure, Limiter, Options, Transport};
+use crate::redirects::Watch;
+use crate::{Attempt, Body, BoxError, Error, ErrorKind, Failure, Limiter, Options, Transport, redirects};
 
 impl<S> tower_layer::Layer<S> for Limiter {
     type Service = Paced<S>;
@@ -80,13 +81,13 @@ where
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
             let options = head.extensions.remove::<Options>().unwrap_or_default();
-            let most = limiter.setup().rules.max_replay_bytes;
+            let most = limiter.engine().setup().rules.max_replay_bytes;
             let body = Limited::new(body, most).collect().await.map_err(|error| {
                 let message =
                     format!("cannot hold the request's body in {most} bytes (`max_replay_bytes`): {error}");
-                Error::before_queue(ErrorKind::RequestBody, message)
+                Error::new(CallError::before_queue(ErrorKind::RequestBody, message))
             })?;
-            let safe_redirects = redirects::safe_redirects(&limiter.setup().rules);
+            let safe_redirects = redirects::safe_redirects(&limiter.engine().setup().rules);
             let mut transport = Inner { inner, body: body.to_bytes(), make_body: In::from, safe_redirects };
             let (mut response, report) = limiter.send(head, &options, &mut transport).await?;
             response.extensions_mut().insert(report);
@@ -119,7 +120,7 @@ where
         });
         ready.await?;
         if !attempt.ready().await {
-            return Err(Failure::called_off());
+            return Err(transport::called_off());
         }
         let (mut head, (mut watch, tag)) = (head.clone(), Watch::new());
         let body = if self.body.is_empty() {
@@ -132,7 +133,9 @@ where
         };
         let sending = self.inner.call(Request::from_parts(head, (self.make_body)(body)));
         let sent = watch.run(sending, self.safe_redirects).await;
-        attempt.was_redirected = watch.was_redirected;
+        if watch.was_redirected {
+            transport::mark_redirected(attempt);
+        }
         let sent =
             sent.ok_or_else(|| redirects::stopped("put the layer that follows outside the limiter's"))?;
         sent.map_err(|error| classify(error.into(), watch.has_let_go))

@@ -53,7 +53,7 @@
 //! ```
 //!
 //! Threads use [`Limiter::acquire_blocking`]. A client of your own can implement [`Transport`] and
-//! leave the loop to [`Limiter::send`], as Paceline's gateway does.
+//! leave the loop to [`Limiter::send`].
 //!
 //! # In several processes
 //!
@@ -69,6 +69,11 @@
 //!
 //! Every future here is cancel-safe: dropped while it waits, it spends nothing, and dropped in
 //! flight, it frees its concurrency slot and stays counted.
+//!
+//! # Watching and stopping
+//!
+//! [`Limiter::status`] says who waits and what is left of each limit, and an [observer](Builder::observer)
+//! feeds your metrics. [`Limiter::shutdown`] lets the calls under way end before the process does.
 //!
 //! # In your tests
 //!
@@ -92,54 +97,31 @@
 
 #![warn(missing_docs)]
 
-mod atomic_file;
-mod background;
-mod blocking;
-mod body;
 mod builder;
-mod call;
-mod credentials;
-mod decode;
-mod engine;
 mod error;
-mod keys;
+mod event;
 #[cfg(feature = "tower")]
 mod layer;
 mod limiter;
 #[cfg(feature = "reqwest")]
 mod middleware;
-mod observe;
 mod options;
-mod outage;
 mod permit;
 #[cfg(any(feature = "reqwest", feature = "tower"))]
 mod redirects;
 mod report;
-mod saving;
-mod send;
-mod usage;
+mod status;
 
-pub use body::Body;
-pub use builder::{BuildError, Builder};
-pub use engine::Attempt;
-pub use error::{BoxError, Error, ErrorKind, Failure};
+pub use paceline_core::retry::Outcome;
+pub use paceline_engine::{Attempt, Body, BoxError, ErrorKind, Failure, Transport};
+
+pub use self::builder::{BuildError, Builder};
+pub use self::error::Error;
+pub use self::event::Event;
 #[cfg(feature = "tower")]
-pub use layer::Paced;
-pub use limiter::Limiter;
-pub use options::Options;
-pub use permit::{Completion, Permit};
-pub use report::{Outcome, Report};
-pub use send::Transport;
-
-/// What Paceline's own gateway needs to run a limiter from its configuration. Not a stable API.
-#[doc(hidden)]
-pub mod host {
-    pub use paceline_core::retry::Progress;
-
-    pub use crate::atomic_file::replace as replace_file;
-    pub use crate::engine::{Bottleneck, Proceed, Setup, Status};
-    #[cfg(feature = "redis")]
-    pub use crate::engine::{Redis, Topology, WhenLost, check_redis};
-    pub use crate::keys::{Issued, Issuer, KeyStatus, read_secret, read_url};
-    pub use crate::observe::{Attempted, Observer};
-}
+pub use self::layer::Paced;
+pub use self::limiter::Limiter;
+pub use self::options::Options;
+pub use self::permit::{Completion, Permit};
+pub use self::report::Report;
+pub use self::status::{Allowance, Status};

@@ -2,79 +2,135 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use crate::builder::Builder;
-use crate::engine::{Engine, Setup, Status};
+use http::request::Parts;
+use http::{Method, Response};
+use paceline_core::rules::Request;
+use paceline_engine::{Body, Call, Engine, Rejection, Transport, background};
+
+use crate::error::Error;
+use crate::options::Options;
+use crate::permit::Permit;
+use crate::report::Report;
+use crate::status::Status;
 
 /// Paces the calls to one provider. Clones are cheap and share its limits, queue and pauses.
 #[derive(Clone)]
-pub struct Limiter {
-    pub(crate) engine: Arc<Engine>,
+pub struct Limiter(Arc<Shared>);
+
+struct Shared {
+    /// Only calls that are under way hold a clone of it for long.
+    engine: Arc<Engine>,
+    is_stopping: AtomicBool,
 }
 
 impl Limiter {
-    /// A builder with no limits. Such a limiter paces by what the provider's answers say.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self(Arc::new(Shared { engine, is_stopping: AtomicBool::new(false) }))
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// Waits for a turn to make one call. It is taken for a write, so it is never repeated in doubt.
+    ///
+    /// Dropping the future gives up its place in line, and spends nothing.
+    pub async fn acquire(&self) -> Result<Permit, Error> {
+        self.acquire_for(&Method::POST, "/", &Options::new()).await
+    }
+
+    /// Like [`Limiter::acquire`], with the method and path that choose the routes, and with options.
+    pub async fn acquire_for(&self, method: &Method, path: &str, options: &Options) -> Result<Permit, Error> {
+        let path = path.split_once('?').map_or(path, |(path, _)| path);
+        let request = Request { method, path, headers: None, body: None };
+        self.begin(request, options)?.permit(request, &options.0).await.map(Permit).map_err(Error::new)
+    }
+
+    /// [`Limiter::acquire`] for a thread outside any async runtime.
+    ///
+    /// # Panics
+    ///
+    /// Inside an async task, where it would stall the runtime; and if no thread can be started.
+    pub fn acquire_blocking(&self) -> Result<Permit, Error> {
+        background::runtime().block_on(self.acquire())
+    }
+
+    /// [`Limiter::acquire_for`] for a thread. It panics where [`Limiter::acquire_blocking`] does.
+    pub fn acquire_for_blocking(
+        &self,
+        method: &Method,
+        path: &str,
+        options: &Options,
+    ) -> Result<Permit, Error> {
+        background::runtime().block_on(self.acquire_for(method, path, options))
+    }
+
+    /// Makes a call: waits for its turn, sends it, and repeats it where that is safe and may help.
+    ///
+    /// The provider's last answer is returned whatever its status, unless it asks for a wait that is
+    /// too long. Its body holds the call's concurrency slot until it ends or is dropped.
+    pub async fn send<T: Transport>(
+        &self,
+        head: Parts,
+        options: &Options,
+        transport: &mut T,
+    ) -> Result<(Response<Body<T::Body>>, Report), Error> {
+        let mut call = self.begin(Request::of(&head, transport.body()), options)?;
+        let (response, report) = call.send(head, &options.0, transport).await.map_err(Error::new)?;
+        Ok((response, Report(report)))
+    }
+
+    #[inline]
+    fn begin(&self, request: Request<'_>, options: &Options) -> Result<Call, Error> {
+        let call = Call::classify(&self.0.engine, request, &options.0).map_err(Error::new)?;
+        if self.0.is_stopping.load(SeqCst) {
+            Err(Error::new(call.reject(Rejection::Stopping)))
+        } else {
+            Ok(call)
+        }
     }
 
     /// Holds every call until [`Limiter::resume`]. Calls in flight go on.
     pub fn pause(&self) {
-        self.engine.set_halted(true);
+        self.engine().set_halted(true);
     }
 
     /// Ends a [`Limiter::pause`]. A pause that the provider asked for stays.
     pub fn resume(&self) {
-        self.engine.set_halted(false);
+        self.engine().set_halted(false);
     }
 
-    #[doc(hidden)]
-    pub fn setup(&self) -> Arc<Setup> {
-        self.engine.setup()
-    }
-
-    /// Applies new rules and keys, keeping counts and queues.
-    #[doc(hidden)]
-    pub fn reconfigure(&self, setup: Setup) {
-        self.engine.reconfigure(setup);
-    }
-
-    #[doc(hidden)]
+    /// Who waits, and what is left of each limit.
     pub fn status(&self) -> Status {
-        self.engine.status()
+        Status(self.engine().status())
     }
 
-    #[doc(hidden)]
-    pub fn fleet(&self) -> Option<paceline_core::fleet::FleetStatus> {
-        self.engine.fleet()
-    }
-
-    #[doc(hidden)]
-    pub fn is_down(&self) -> bool {
-        self.engine.down().is_some()
-    }
-
-    /// A configured account's name, or the start of a hash.
-    #[doc(hidden)]
-    pub fn account_name(&self, account: paceline_core::model::AccountId) -> String {
-        self.engine.account_name(account)
-    }
-
-    /// Turns away every call that waits or would have to, as when the process is about to stop.
-    #[doc(hidden)]
-    pub fn stop_waiting(&self) {
-        self.engine.stop_waiting();
-    }
-
-    /// Saves the exact counts. Dropping the last clone does the same.
-    #[doc(hidden)]
-    pub fn close(&self) {
-        self.engine.close();
+    /// Stops gracefully, for all clones. New calls are deferred at once. Those under way get `grace` to end,
+    /// and those that still wait then are deferred too. Last, it saves the exact counts and leaves its fleet.
+    ///
+    /// Returns whether every call ended in time. A call lasts until its permit or its response's body is dropped.
+    pub async fn shutdown(&self, grace: Duration) -> bool {
+        self.0.is_stopping.store(true, SeqCst);
+        let all_ended = async {
+            while Arc::strong_count(&self.0.engine) > 1 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let is_in_time = tokio::time::timeout(grace, all_ended).await.is_ok();
+        self.engine().stop_waiting();
+        let limiter = self.clone();
+        // It fails only if the runtime is ending, and then the limiter's drop does the same.
+        let _ = tokio::task::spawn_blocking(move || limiter.engine().close()).await;
+        is_in_time
     }
 }
 
 impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter").field("name", &self.engine.name).finish_non_exhaustive()
+        f.debug_struct("Limiter").field("name", &self.engine().name).finish_non_exhaustive()
     }
 }

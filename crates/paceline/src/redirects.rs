@@ -15,6 +15,7 @@ use std::thread::{self, ThreadId};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use paceline_core::rules::Rules;
+use paceline_engine::transport;
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 
@@ -113,7 +114,7 @@ pub(crate) fn stopped(remedy: &str) -> Failure {
         "the provider answered with a redirect, which was not followed, since the client would take the \
          key along to any host; {remedy}"
     );
-    Failure::unknown(cause).lasting().local()
+    transport::local(Failure::unknown(cause).lasting())
 }
 
 /// A waker that tells whether the future which it was given to has woken itself.

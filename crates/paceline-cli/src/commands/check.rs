@@ -4,8 +4,8 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use paceline::host::WhenLost;
 use paceline_core::model::{Limit, Seconds, Shape};
+use paceline_engine::WhenLost;
 use paceline_gateway::config::{Config, Provider};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ pub fn run(mut args: Args) -> Result<(), Failure> {
 fn sharing(config: &Config) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     if let Some(redis) = &config.redis {
-        let (servers, prefix) = (paceline::host::check_redis(redis)?, &redis.prefix);
+        let (servers, prefix) = (paceline_engine::check_redis(redis)?, &redis.prefix);
         let when_lost = match redis.when_lost {
             Some(WhenLost::Hold) => "holds its calls".into(),
             _ => format!("spends its share for {}", Seconds(redis.share_for)),

@@ -10,11 +10,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderName;
+use notation::{Algorithm, Rate};
 use paceline_core::model::parse_duration;
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
-use notation::{Algorithm, Rate};
 
 #[derive(clap::Args)]
 pub struct Args {

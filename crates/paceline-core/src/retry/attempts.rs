@@ -71,35 +71,34 @@ impl Attempts {
         Self { safety, deadline, attempts: 0, in_doubt_since: None, stored: None }
     }
 
-    /// Takes up a call that is kept on disk. Also returns its end, if it cannot be sent again, as
+    /// Takes up a call that is kept on disk. Returns its end, if it cannot be sent again, as
     /// when a crash left its last attempt's result unknown.
     pub fn resume(
-        self,
+        &mut self,
         progress: Progress,
         keep_trying: Duration,
         policy: &RetryPolicy,
         now: Time,
-    ) -> (Self, Option<Decision>) {
+    ) -> Option<Decision> {
         let age = progress.doubt.map(|(age, _)| age).filter(|_| self.safety != Safety::Read);
-        let in_doubt_since = age.map(|age| now - Span::from(age));
+        self.in_doubt_since = age.map(|age| now - Span::from(age));
         let reason = match (self.safety, age) {
             (Safety::Unsafe, Some(_)) => Some(Reason::UnsafeToRepeat),
             (Safety::Keyed(life), Some(age)) if age >= life => Some(Reason::KeyExpires),
             _ => (policy.is_attempts_written && progress.attempts >= policy.attempts)
                 .then_some(Reason::AttemptsUsed(progress.attempts)),
         };
-        let stored = Stored {
+        self.stored = Some(Stored {
             keep_trying,
             trying_since: progress.trying_for.map(|age| now - Span::from(age)),
             ready_since: now - Span::from(progress.ready_for),
-        };
-        let call = Self { attempts: progress.attempts, in_doubt_since, stored: Some(stored), ..self };
-        let end = reason.map(|reason| call.end(reason));
-        (call, end)
+        });
+        self.attempts = progress.attempts;
+        reason.map(|reason| self.end(reason))
     }
 
     /// The call ends without another attempt.
-    fn end(&self, reason: Reason) -> Decision {
+    pub fn end(&self, reason: Reason) -> Decision {
         let outcome = if self.in_doubt() { Outcome::Review } else { Outcome::Stop };
         Decision { outcome, wait: Duration::ZERO, reason, in_doubt: self.in_doubt() }
     }

@@ -62,6 +62,15 @@ pub enum Ending<'a> {
     Unknown,
 }
 
+impl<'a> Ending<'a> {
+    pub fn reading(self) -> Option<&'a Reading> {
+        match self {
+            Self::Answered(reading) => Some(reading),
+            Self::NotSent | Self::Unknown => None,
+        }
+    }
+}
+
 /// What sending a call twice would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safety {
@@ -120,16 +129,24 @@ impl Situation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What became of a call, or of its latest attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Outcome {
+    /// The provider accepted the call.
     Success,
+    /// Waiting will help, and repeating is safe.
     Retry,
+    /// It failed, and no write is in doubt.
     Stop,
+    /// A write may or may not have happened, and cannot be repeated safely.
     Review,
+    /// The wait is longer than `max_wait` or the deadline allows. Come back later.
     Defer,
 }
 
 impl Outcome {
+    /// The name used in the `Paceline-Outcome` header, such as `"success"`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Success => "success",
@@ -138,6 +155,12 @@ impl Outcome {
             Self::Review => "review",
             Self::Defer => "defer",
         }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
     }
 }
 
@@ -187,10 +210,7 @@ pub enum Basis {
 }
 
 pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -> Decision {
-    let reading = match ending {
-        Ending::Answered(reading) => Some(reading),
-        Ending::NotSent | Ending::Unknown => None,
-    };
+    let reading = ending.reading();
     let throttled = reading.is_some_and(|reading| reading.throttle.is_some());
     if reading.is_some_and(|reading| reading.status < 400) && !throttled {
         return Decision {

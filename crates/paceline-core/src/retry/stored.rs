@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::is_server_fault;
+use super::{Safety, is_server_fault};
 use crate::model::AccountId;
 use crate::retry::RetryPolicy;
 
@@ -22,6 +22,14 @@ pub struct Progress {
     pub trying_for: Option<Duration>,
     /// How long it has been ready to go. An outage from before that is not its own.
     pub ready_for: Duration,
+}
+
+impl Progress {
+    /// What a crash would leave of the call once another attempt has left. A write is then in doubt.
+    pub fn with_attempt(self, safety: Safety, account: AccountId) -> Self {
+        let doubt = self.doubt.or((safety != Safety::Read).then_some((Duration::ZERO, account)));
+        Self { attempts: self.attempts.saturating_add(1), doubt, ..self }
+    }
 }
 
 /// The policy for a stored call's attempt of this number. `time_left` is that of `keep_trying`.

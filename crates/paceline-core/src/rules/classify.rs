@@ -1,5 +1,10 @@
 //! The first step of every call: whose it is, what it is charged to, its lane, cost and safety.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use super::{Per, Route, Rules};
@@ -21,19 +26,29 @@ pub struct Request<'a> {
     pub body: Option<&'a [u8]>,
 }
 
+impl<'a> Request<'a> {
+    pub fn of(head: &'a Parts, body: Option<&'a [u8]>) -> Self {
+        Self { method: &head.method, path: head.uri.path(), headers: Some(&head.headers), body }
+    }
+}
+
 /// What the caller asks for. Each option outranks the routes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CallOptions<'a> {
-    pub priority: Option<&'a str>,
+#[derive(Clone, Debug, Default)]
+pub struct CallOptions {
+    pub priority: Option<Cow<'static, str>>,
     /// The lane where neither the call nor a route names one.
-    pub default_priority: Option<&'a str>,
+    pub default_priority: Option<Cow<'static, str>>,
     /// The highest lane, whatever names another.
-    pub max_priority: Option<&'a str>,
-    pub cost: &'a [(Unit, u64)],
-    pub account: Option<&'a str>,
+    pub max_priority: Option<Cow<'static, str>>,
+    pub cost: Vec<(Unit, u64)>,
+    pub account: Option<Cow<'static, str>>,
     /// The customer's label, where each has a host. Each is counted apart.
-    pub customer: Option<&'a str>,
-    pub tenant: Option<&'a str>,
+    pub customer: Option<String>,
+    pub tenant: Option<Cow<'static, str>>,
+    /// Nothing is sent for the call after this long.
+    pub deadline: Option<Duration>,
+    /// The name of the gateway's caller, for findings.
+    pub caller: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -73,7 +88,7 @@ impl Rules {
     pub fn classify(
         &self,
         request: Request<'_>,
-        options: CallOptions<'_>,
+        options: &CallOptions,
         recent_points: u64,
     ) -> Result<Classified, ClassifyError> {
         let routes: smallvec::SmallVec<[&Route; 4]> =
@@ -82,13 +97,16 @@ impl Rules {
             request.body.filter(|_| self.needs_body(request.method, request.path)).map(RequestFacts::parse);
 
         let named_lane = |name| self.lanes.find(name).map_err(ClassifyError::UnknownLane);
-        let lane =
-            match (options.priority, routes.iter().find_map(|route| route.lane), options.default_priority) {
-                (Some(name), ..) | (None, None, Some(name)) => named_lane(name)?,
-                (None, Some(lane), _) => lane,
-                (None, None, None) => self.lanes.normal(),
-            };
-        let highest = options.max_priority.map(named_lane).transpose()?;
+        let lane = match (
+            options.priority.as_deref(),
+            routes.iter().find_map(|route| route.lane),
+            options.default_priority.as_deref(),
+        ) {
+            (Some(name), ..) | (None, None, Some(name)) => named_lane(name)?,
+            (None, Some(lane), _) => lane,
+            (None, None, None) => self.lanes.normal(),
+        };
+        let highest = options.max_priority.as_deref().map(named_lane).transpose()?;
         let lane = highest.filter(|highest| lane.outranks(*highest)).unwrap_or(lane);
         let mut claim = Claim {
             account: self.account(request, options)?,
@@ -97,7 +115,7 @@ impl Rules {
             quotas: 0,
             endpoint: Endpoint::of(request.method, request.path),
             lane,
-            tenant: options.tenant.map_or(Id::NONE, Id::of),
+            tenant: options.tenant.as_deref().map_or(Id::NONE, Id::of),
         };
         for route in &routes {
             add_scope_keys(&mut claim, route, request.path, facts.as_ref());
@@ -112,29 +130,29 @@ impl Rules {
             _ => {}
         }
         let by_route = routes.iter().find_map(|route| route.cost.as_ref()).map_or(&[][..], |cost| &cost.0);
-        for &(unit, amount) in by_route.iter().chain(options.cost) {
+        for &(unit, amount) in by_route.iter().chain(&options.cost) {
             cost.set(unit, amount)?;
         }
         // Points and output tokens are guessed from other calls, which is no ground to refuse this one.
         let guessed = |unit| [Unit::POINTS, Unit::OUTPUT_TOKENS].contains(&unit);
         self.check_possible(&claim, &cost, |unit| {
-            !guessed(unit) || by_route.iter().chain(options.cost).any(|(stated, _)| *stated == unit)
+            !guessed(unit) || by_route.iter().chain(&options.cost).any(|(stated, _)| *stated == unit)
         })?;
 
         let safety = self.safety(request, &routes, facts.as_ref());
         Ok(Classified { claim, cost, safety, settle })
     }
 
-    fn account(&self, request: Request<'_>, options: CallOptions<'_>) -> Result<AccountId, ClassifyError> {
+    fn account(&self, request: Request<'_>, options: &CallOptions) -> Result<AccountId, ClassifyError> {
         if !self.accounts.is_empty() {
-            return match (options.account.or(options.customer), &self.accounts[..]) {
+            return match (options.account.as_deref().or(options.customer.as_deref()), &self.accounts[..]) {
                 (None, [(only, _)]) => Ok(*only),
                 (None, _) => Ok(AccountId::POOL),
                 // One key that names no account serves every customer's host.
                 (Some(_), _)
                     if options.account.is_none() && self.keys.iter().all(|key| key.account.is_none()) =>
                 {
-                    Ok(AccountId::of(options.customer.unwrap_or_default()))
+                    Ok(AccountId::of(options.customer.as_deref().unwrap_or_default()))
                 }
                 (Some(wanted), accounts) => {
                     let found = accounts.iter().find(|(_, name)| name.eq_ignore_ascii_case(wanted));
@@ -147,12 +165,17 @@ impl Rules {
             };
         }
         let own_key = || request.headers?.get(self.account_from.as_ref()?).map(http::HeaderValue::as_bytes);
-        Ok(match (options.customer, options.account.map(str::as_bytes).or_else(own_key)) {
-            (None, None) => AccountId::DEFAULT,
-            (Some(customer), None) => AccountId::of(customer),
-            (None, Some(name)) => AccountId::of(name),
-            (Some(customer), Some(name)) => AccountId::of([customer.as_bytes(), b"/", name].concat()),
-        })
+        Ok(
+            match (
+                options.customer.as_deref(),
+                options.account.as_deref().map(str::as_bytes).or_else(own_key),
+            ) {
+                (None, None) => AccountId::DEFAULT,
+                (Some(customer), None) => AccountId::of(customer),
+                (None, Some(name)) => AccountId::of(name),
+                (Some(customer), Some(name)) => AccountId::of([customer.as_bytes(), b"/", name].concat()),
+            },
+        )
     }
 
     fn check_possible(

@@ -211,10 +211,10 @@ impl Fleet {
     }
 
     /// Returns their number in the log.
-    pub fn workers_with(&mut self, node: usize, count: usize, wishes: CallOptions<'_>, rest: Span) -> usize {
+    pub fn workers_with(&mut self, node: usize, count: usize, options: CallOptions, rest: Span) -> usize {
         let node = &mut self.nodes[node];
         let (caller, now) = (node.callers.len(), self.now);
-        node.callers.push((classify(&node.rules, "/items", wishes), rest));
+        node.callers.push((classify(&node.rules, "/items", options), rest));
         node.workers.extend((0..count).map(|_| Worker {
             caller,
             asked: now,

@@ -159,8 +159,8 @@ fn stored_waits(settings: &str, ending: Ending<'_>) -> (Vec<u64>, String) {
     let (policy, day) = (rules(settings).retry, Duration::from_secs(86_400));
     let (mut progress, mut now, mut waits) = (Progress::default(), START, Vec::new());
     loop {
-        let (mut call, end) = Attempts::new(Safety::Idempotent, None).resume(progress, day, &policy, now);
-        assert_eq!(end, None);
+        let mut call = Attempts::new(Safety::Idempotent, None);
+        assert_eq!(call.resume(progress, day, &policy, now), None);
         let attempt = AttemptFacts {
             sent: now,
             ending,

@@ -20,8 +20,8 @@ pub struct Rig {
     asked: usize,
 }
 
-pub fn lane(name: &str) -> CallOptions<'_> {
-    CallOptions { priority: Some(name), ..CallOptions::default() }
+pub fn lane(name: &str) -> CallOptions {
+    CallOptions { priority: Some(name.to_owned().into()), ..CallOptions::default() }
 }
 
 pub fn reading(status: u16, headers: &[(&str, &str)]) -> Reading {
@@ -40,17 +40,17 @@ impl Rig {
     }
 
     /// Calls are numbered from 0, in the order in which they are asked for.
-    pub fn ask(&mut self, count: usize, path: &str, wishes: CallOptions<'_>) -> Ticket {
+    pub fn ask(&mut self, count: usize, path: &str, options: CallOptions) -> Ticket {
         let tickets = (0..count).map(|_| {
             self.asked += 1;
-            self.ask_again(self.asked - 1, path, wishes)
+            self.ask_again(self.asked - 1, path, options.clone())
         });
         tickets.fold(None, |_, ticket| Some(ticket)).unwrap()
     }
 
     /// A retry of call `number`, in its old place.
-    pub fn ask_again(&mut self, number: usize, path: &str, wishes: CallOptions<'_>) -> Ticket {
-        let call = classify(&self.rules, path, wishes);
+    pub fn ask_again(&mut self, number: usize, path: &str, options: CallOptions) -> Ticket {
+        let call = classify(&self.rules, path, options);
         let waiter = Waiter {
             token: number,
             seq: number as u64,

@@ -7,11 +7,13 @@ use paceline_core::scheduler::Denial;
 
 use crate::rig::{Rig, lane, reading};
 
-const ANY: CallOptions<'static> = CallOptions {
+const ANY: CallOptions = CallOptions {
     priority: None,
     default_priority: None,
     max_priority: None,
-    cost: &[],
+    cost: Vec::new(),
+    deadline: None,
+    caller: None,
     account: None,
     customer: None,
     tenant: None,
@@ -44,7 +46,7 @@ fn lanes_keep_their_shares_where_two_limits_bind_in_turn() {
     let mut rig =
         Rig::new("limits = ['100/s', { rate = '1000/s', unit = 'points' }]\nlanes = { urgent = 4 }");
     for (name, cost) in [("bulk", [(Unit::POINTS, 10)]), ("urgent", [(Unit::POINTS, 10)])] {
-        rig.ask(1000, "/", CallOptions { cost: &cost, ..lane(name) });
+        rig.ask(1000, "/", CallOptions { cost: cost.to_vec(), ..lane(name) });
     }
     assert!((95..=105).contains(&count_in(&rig.order(Span::secs(6))[..500], 0..1000)));
 }
@@ -65,9 +67,9 @@ fn a_refused_urgent_call_keeps_its_place() {
 fn tenants_take_turns_whatever_their_backlog_or_routes() {
     let mut rig = Rig::new("limits = ['10/s']\n[[routes]]\nmatch = '/{id}'\nper = 'id'\nconcurrency = 1");
     for id in 0..100 {
-        rig.ask(1, &format!("/{id}"), CallOptions { tenant: Some("large"), ..ANY });
+        rig.ask(1, &format!("/{id}"), CallOptions { tenant: Some("large".into()), ..ANY });
     }
-    rig.ask(10, "/other", CallOptions { tenant: Some("small"), ..ANY });
+    rig.ask(10, "/other", CallOptions { tenant: Some("small".into()), ..ANY });
     assert_eq!(count_in(&rig.order(Span::millis(2100)), 100..110), 10);
 }
 
@@ -95,19 +97,19 @@ fn routes_count_for_each_parameter_and_share_a_named_limit() {
 #[test]
 fn calls_that_spend_no_tokens_do_not_wait_for_tokens() {
     let mut rig = Rig::new("limits = [{ rate = '1000/hour', unit = 'tokens' }]");
-    rig.ask(2, "/", CallOptions { cost: &[(Unit::TOKENS, 900)], ..ANY });
+    rig.ask(2, "/", CallOptions { cost: vec![(Unit::TOKENS, 900)], ..ANY });
     rig.ask(1, "/", ANY);
     assert_eq!(rig.order(Span::SECOND), [0, 2]);
 }
 
 #[test]
 fn a_costly_call_is_not_starved_by_cheap_ones() {
-    for cheap in [ANY, lane("urgent"), CallOptions { tenant: Some("other"), ..ANY }] {
+    for cheap in [ANY, lane("urgent"), CallOptions { tenant: Some("other".into()), ..ANY }] {
         let mut rig = Rig::new("limits = [{ rate = '10/s', burst = 50 }]");
-        rig.ask(60, "/cheap", cheap);
-        rig.ask(1, "/costly", CallOptions { cost: &[(Unit::REQUESTS, 50)], ..ANY });
+        rig.ask(60, "/cheap", cheap.clone());
+        rig.ask(1, "/costly", CallOptions { cost: vec![(Unit::REQUESTS, 50)], ..ANY });
         let served = (0..1000).any(|_| {
-            rig.ask(2, "/cheap", cheap);
+            rig.ask(2, "/cheap", cheap.clone());
             rig.order(Span::millis(100)).contains(&60)
         });
         assert!(served, "{cheap:?}");
@@ -119,7 +121,7 @@ fn a_cost_above_the_whole_budget_is_refused_by_name() {
     let rig = Rig::new("limits = [{ rate = '1000/min', unit = 'tokens' }]");
     let request = Request { method: &http::Method::POST, path: "/", headers: None, body: None };
     let error =
-        rig.rules.classify(request, CallOptions { cost: &[(Unit::TOKENS, 1001)], ..ANY }, 0).unwrap_err();
+        rig.rules.classify(request, &CallOptions { cost: vec![(Unit::TOKENS, 1001)], ..ANY }, 0).unwrap_err();
     assert!(
         error.to_string().contains("1001 tokens, and the limit 1000/min tokens of the account"),
         "{error}"
@@ -130,7 +132,7 @@ fn a_cost_above_the_whole_budget_is_refused_by_name() {
 fn an_estimate_is_settled_from_the_real_cost() {
     for (real, next_goes) in [(100, true), (1000, false)] {
         let mut rig = Rig::new("limits = [{ rate = '1500/hour', unit = 'tokens' }]");
-        rig.ask(2, "/", CallOptions { cost: &[(Unit::TOKENS, 900)], ..ANY });
+        rig.ask(2, "/", CallOptions { cost: vec![(Unit::TOKENS, 900)], ..ANY });
         let (_, mut grant) = rig.due().remove(0);
         rig.now += Span::secs(20);
         rig.ledger.answered(&mut grant, &reading(200, &[]), rig.now);
@@ -190,7 +192,7 @@ fn a_paused_key_leaves_the_work_to_the_others() {
 fn a_limit_of_the_provider_spans_all_accounts() {
     let mut rig = Rig::new("limits = ['60/min', { rate = '120/min', scope = 'provider' }]");
     for account in ["a", "b", "c"] {
-        rig.ask(100, "/", CallOptions { account: Some(account), ..ANY });
+        rig.ask(100, "/", CallOptions { account: Some(account.to_owned().into()), ..ANY });
     }
     let order = rig.order(Span::secs(60));
     assert!((118..=120).contains(&order.len()), "{}", order.len());
@@ -272,10 +274,10 @@ fn a_slow_connection_delays_the_next_call_and_an_unsent_one_is_refunded() {
 #[test]
 fn idle_accounts_are_forgotten_and_a_spent_one_is_not() {
     let mut rig = Rig::new("limits = ['5/s']\n[[routes]]\nmatch = '/daily'\nlimits = ['1/day']");
-    let spent = CallOptions { account: Some("spent"), ..ANY };
-    rig.ask(1, "/daily", spent);
+    let spent = CallOptions { account: Some("spent".into()), ..ANY };
+    rig.ask(1, "/daily", spent.clone());
     for key in 0..50_000 {
-        rig.ask(1, "/", CallOptions { account: Some(&key.to_string()), ..ANY });
+        rig.ask(1, "/", CallOptions { account: Some(key.to_string().into()), ..ANY });
         rig.serve(Span::millis(1));
     }
     assert!(rig.ledger.scope_count() < 20_000, "{}", rig.ledger.scope_count());
@@ -297,13 +299,13 @@ fn no_call_is_lost_in_a_random_tangle_of_routes_lanes_and_keys() {
         let (mut tickets, mut flying, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for number in 0..400 {
             let cost = [(Unit::POINTS, random.u64(..60))];
-            let wishes = CallOptions {
-                cost: &cost,
-                account: random.choice([None, None, Some("a")]).unwrap(),
-                tenant: random.choice([None, Some("t"), Some("u")]).unwrap(),
+            let options = CallOptions {
+                cost: cost.to_vec(),
+                account: random.choice([None, None, Some("a")]).unwrap().map(Into::into),
+                tenant: random.choice([None, Some("t"), Some("u")]).unwrap().map(Into::into),
                 ..lane(random.choice(["urgent", "normal", "bulk"]).unwrap())
             };
-            tickets.push((number, rig.ask(1, random.choice(["/", "/x/1", "/x/2", "/y"]).unwrap(), wishes)));
+            tickets.push((number, rig.ask(1, random.choice(["/", "/x/1", "/x/2", "/y"]).unwrap(), options)));
             rig.now += Span::millis(random.u64(..15));
             flying.extend(rig.due());
             if random.u8(..8) == 0 {

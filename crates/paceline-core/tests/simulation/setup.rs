@@ -17,8 +17,8 @@ pub fn rules(settings: &str) -> Rules {
     Settings::parse(settings).unwrap().into_rules(settings, &|_| Err("no files".into())).unwrap()
 }
 
-pub fn classify(rules: &Rules, path: &str, wishes: CallOptions<'_>) -> Classified {
-    rules.classify(Request { method: &Method::GET, path, headers: None, body: None }, wishes, 0).unwrap()
+pub fn classify(rules: &Rules, path: &str, options: CallOptions) -> Classified {
+    rules.classify(Request { method: &Method::GET, path, headers: None, body: None }, &options, 0).unwrap()
 }
 
 pub const ALGORITHMS: [&str; 5] = ["fixed", "anchored", "sliding", "weighted", "bucket"];

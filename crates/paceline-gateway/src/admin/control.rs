@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use paceline::Limiter;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -34,7 +33,7 @@ async fn pause(
     State(shared): State<Arc<Shared>>,
     Path(name): Path<String>,
 ) -> Result<Json<PauseState>, Problem> {
-    limiter(&shared, &name)?.pause();
+    set_halted(&shared, &name, true).await?;
     tracing::warn!(provider = name, "paused by an operator");
     Ok(Json(PauseState { provider: name, paused: true }))
 }
@@ -50,14 +49,16 @@ async fn resume(
     State(shared): State<Arc<Shared>>,
     Path(name): Path<String>,
 ) -> Result<Json<PauseState>, Problem> {
-    limiter(&shared, &name)?.resume();
+    set_halted(&shared, &name, false).await?;
     tracing::info!(provider = name, "resumed by an operator");
     Ok(Json(PauseState { provider: name, paused: false }))
 }
 
-fn limiter(shared: &Shared, name: &str) -> Result<Limiter, Problem> {
-    let found = shared.registry().provider(name).map(|provider| provider.limiter.clone());
-    found.ok_or_else(|| {
-        Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them")
-    })
+async fn set_halted(shared: &Shared, name: &str, halted: bool) -> Result<(), Problem> {
+    let registry = shared.registry();
+    let unknown = || Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them");
+    let engine = &registry.provider(name).ok_or_else(unknown)?.engine;
+    engine.set_halted(halted);
+    engine.saved().await;
+    Ok(())
 }

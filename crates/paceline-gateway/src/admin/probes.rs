@@ -27,7 +27,7 @@ async fn liveness() -> &'static str {
 ))]
 async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
     // A later loss of Redis may hit every gateway at once, and they answer better than none would.
-    let is_outside = |provider: &Provider| provider.limiter.fleet().is_some_and(|fleet| !fleet.joined);
+    let is_outside = |provider: &Provider| provider.engine.fleet().is_some_and(|fleet| !fleet.joined);
     if shared.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
     } else if shared.registry().providers.iter().any(is_outside) {

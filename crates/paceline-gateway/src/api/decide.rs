@@ -20,7 +20,7 @@ use crate::problem::{Code, Problem, stamp};
 
 pub(super) fn handle(context: Context<'_>, body: &[u8]) -> Result<Response<Bytes>, Problem> {
     let question = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
-    let setup = context.provider(question.provider.as_deref())?.map(|provider| provider.limiter.setup());
+    let setup = context.provider(question.provider.as_deref())?.map(|provider| provider.engine.setup());
     let now = Timestamp::now();
     let decision = decide(&question, setup.as_ref().map(|setup| &setup.rules), now, fastrand::f64());
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
-use paceline::{Completion, Limiter, Outcome, Permit};
 use paceline_core::model::parse_duration;
+use paceline_engine::{Call, CallError, Permit, Retry};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,7 +16,6 @@ use tokio::task::AbortHandle;
 
 use super::decide::Question;
 use super::{Context, json_response};
-use crate::config::Caller;
 use crate::problem::{Code, Problem, stamp};
 use crate::proxy::take_options;
 
@@ -37,13 +36,13 @@ struct Entry {
 enum Stage {
     Out(Box<Permit>),
     /// Its attempt may be repeated, and the call keeps its place and its count meanwhile.
-    MayRetry(Completion),
+    MayRetry(Retry),
 }
 
 struct PermitInfo {
     id: String,
     caller: Option<String>,
-    limiter: Limiter,
+
     ttl: Duration,
 }
 
@@ -83,10 +82,16 @@ pub(super) async fn acquire(
         return Err(Problem::no_room(format!("{MAX_PERMITS} permits are out; report or delete them")));
     }
 
-    let options = Caller::apply_to(context.caller.map(Arc::as_ref), take_options(&mut headers)?.0);
-    let permit = provider.limiter.acquire_for(&method, wanted.path.as_deref().unwrap_or("/"), &options).await;
+    let mut options = take_options(&mut headers)?.0;
+    if let Some(caller) = context.caller {
+        caller.apply_to(&mut options);
+    }
+    let path = wanted.path.as_deref().and_then(|path| path.split('?').next()).unwrap_or("/");
+    let request = paceline_core::rules::Request { method: &method, path, headers: None, body: None };
+    let permit =
+        async { Call::classify(&provider.engine, request, &options)?.permit(request, &options).await }.await;
     let (id, caller) = (uuid::Uuid::new_v4().to_string(), context.caller.map(|caller| caller.name.clone()));
-    context.shared.permits.hand_out(permit, PermitInfo { id, caller, limiter: provider.limiter.clone(), ttl })
+    context.shared.permits.hand_out(permit, PermitInfo { id, caller, ttl })
 }
 
 /// `POST /permits/{id}`
@@ -97,21 +102,21 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
     else {
         return Err(unknown());
     };
-    let completion = match answer.status.and_then(|status| StatusCode::from_u16(status).ok()) {
+    let (report, retry) = match answer.status.and_then(|status| StatusCode::from_u16(status).ok()) {
         Some(status) => permit.complete(status, &answer.headers, &answer.body),
         None => permit.no_answer(),
     };
-    let report = completion.report();
+
     let mut response = json_response(&json!({
-        "outcome": report.outcome().as_str(),
-        "waitSeconds": report.retry_after().unwrap_or_default().as_nanos().div_ceil(1_000_000) as f64 / 1e3,
+        "outcome": report.outcome.as_str(),
+        "waitSeconds": report.retry_after.unwrap_or_default().as_nanos().div_ceil(1_000_000) as f64 / 1e3,
         "reason": report.reason(),
-        "attempts": report.attempts(),
+        "attempts": report.progress.attempts,
     }));
-    stamp(response.headers_mut(), Some(report));
-    if completion.outcome() == Outcome::Retry {
-        let life = info.ttl + report.retry_after().unwrap_or_default();
-        permits.keep(Stage::MayRetry(completion), info, life);
+    stamp(response.headers_mut(), Some(&report));
+    if let Some(retry) = retry {
+        let life = info.ttl + report.retry_after.unwrap_or_default();
+        permits.keep(Stage::MayRetry(retry), info, life);
     }
     Ok(response)
 }
@@ -119,12 +124,12 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
 /// `POST /permits/{id}/retry`
 pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
     let permits = &context.shared.permits;
-    let (Stage::MayRetry(completion), info) =
+    let (Stage::MayRetry(retry), info) =
         permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))?
     else {
         return Err(unknown());
     };
-    permits.hand_out(completion.retry().await.transpose().ok_or_else(unknown)?, info)
+    permits.hand_out(retry.permit().await, info)
 }
 
 /// `DELETE /permits/{id}`: the call was not made, so its cost is refunded.
@@ -148,11 +153,11 @@ fn unknown() -> Problem {
 impl Permits {
     fn hand_out(
         &self,
-        permit: Result<Permit, paceline::Error>,
+        permit: Result<Permit, Box<CallError>>,
         info: PermitInfo,
     ) -> Result<Response<Bytes>, Problem> {
         let permit = permit.map_err(|error| Problem::of_error(&error, None))?;
-        let account = info.limiter.account_name(permit.account());
+        let account = permit.account_name();
         let mut response = json_response(
             &json!({ "id": info.id, "ttlSeconds": info.ttl.as_secs_f64(), "account": account }),
         );

@@ -32,7 +32,7 @@ pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>,
     let (method, path) = read().ok_or_else(wrong)?;
     let target = Target::of(context.registry, context.kind, context.caller.map(AsRef::as_ref), &path)?;
 
-    let rules = &target.provider.limiter.setup().rules;
+    let rules = &target.provider.engine.setup().rules;
     Ok(json_response(&match (of(rules, &method, target.path), &rules.idempotency) {
         (Safety::Read, _) => json!({ "safety": "read" }),
         (Safety::Idempotent, _) => json!({ "safety": "idempotent" }),
@@ -47,5 +47,5 @@ pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>,
 /// By the method and the routes. `path` is below the upstream's base.
 pub(super) fn of(rules: &Rules, method: &Method, path: &str) -> Safety {
     let request = Request { method, path, headers: None, body: None };
-    rules.classify(request, CallOptions::default(), 1).map_or(Safety::Unsafe, |classified| classified.safety)
+    rules.classify(request, &CallOptions::default(), 1).map_or(Safety::Unsafe, |classified| classified.safety)
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use paceline_core::config::{Flaw, Secret};
+use paceline_core::rules::CallOptions;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -83,11 +84,10 @@ impl Caller {
         Ok(caller)
     }
 
-    pub(crate) fn apply_to(caller: Option<&Self>, options: paceline::Options) -> paceline::Options {
-        match caller {
-            Some(it) => options.caller(it.name.as_str().into(), it.priority.clone(), it.max_priority.clone()),
-            None => options,
-        }
+    pub(crate) fn apply_to(&self, options: &mut CallOptions) {
+        options.caller = Some(self.name.as_str().into());
+        options.default_priority = self.priority.clone().map(Into::into);
+        options.max_priority = self.max_priority.clone().map(Into::into);
     }
 
     pub fn may_use(&self, provider: &str) -> bool {

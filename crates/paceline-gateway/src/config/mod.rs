@@ -10,11 +10,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use paceline::host::Redis;
 use paceline_core::config::{
     Address, ConfigError, Flaw, HostName, Secret, Settings, Timeout, Upstream, from_toml, unwritten,
 };
 use paceline_core::rules::{ReadFile, Rules};
+use paceline_engine::Redis;
 use serde::Deserialize;
 use toml::Spanned;
 

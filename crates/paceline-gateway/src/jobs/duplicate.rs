@@ -5,8 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 use http_body_util::{BodyExt, Limited};
-use paceline::Outcome;
 use paceline_core::config::DuplicateCheck;
+use paceline_core::retry::Outcome;
+use paceline_engine::Stored;
 use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 
 use super::sender::{new_head, prepare, stored_head};
@@ -84,35 +85,37 @@ async fn ask(
 ) -> Result<bool, Unanswered> {
     let uri: Uri = target.parse().map_err(|_| "its URL is too long".to_owned())?;
     let mut head = new_head(Method::GET, for_a_read(&run.request.headers));
-    let prepared = prepare(registry, run, &uri, &mut head)?;
+    let mut prepared = prepare(registry, run, &uri, &mut head)?;
     let rules = &prepared.setup.rules;
     if let Some(idempotency) = &rules.idempotency {
         drop(head.headers.remove(&idempotency.header));
     }
     // Another account of the pool would not see the write.
-    let account =
+    let mut account =
         rules.accounts.iter().filter(|(id, _)| progress.doubt.is_some_and(|doubt| doubt.account == *id));
-    let options = account.fold(prepared.options.clone(), |options, (_, name)| options.account(name.clone()));
-
-    let mut exchange = Exchange { target: &prepared.target, upload: Upload::stored(Bytes::new()) };
-    let limiter = &prepared.target.provider.limiter;
-    let options = if limiter.is_down() {
+    if let Some((_, name)) = account.next() {
+        prepared.options.account = Some(name.clone().into());
+    }
+    let engine = &prepared.target.provider.engine;
+    if engine.down().is_some() {
         // It waits for the outage to end as jobs do, and is a safe probe. It is not the job's first failure.
-
         let trying_since = progress.doubt.map(|doubt| doubt.since);
         let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
-        options.durable(check.for_call(now, now), registry.keep_trying)
-    } else {
-        options
-    };
-    let sent = limiter.send(head, &options, &mut exchange).await;
-    let report = sent.as_ref().map_or_else(paceline::Error::report, |(_, report)| report);
-    if report.outcome() == Outcome::Stop && !report.is_stored() && limiter.is_down() {
+        prepared.stored = Some(Stored {
+            progress: check.for_call(now, now),
+            keep_trying: registry.keep_trying,
+            journal: None,
+        });
+    }
+    let mut exchange =
+        Exchange { target: &prepared.target, upload: Upload::stored(Bytes::new()), journal: None };
+    let sent = prepared.send(head, &mut exchange).await;
+    let report = sent.as_ref().map_or_else(|error| &error.report, |(_, report)| report);
+    if report.outcome == Outcome::Stop && !report.is_stored && engine.down().is_some() {
         return Err(Unanswered::Deferred(Duration::ZERO));
     }
-    let (response, _) = sent.map_err(|error| {
-        error.report().retry_after().map_or_else(|| error.to_string().into(), Unanswered::Deferred)
-    })?;
+    let (response, _) =
+        sent.map_err(|error| error.report.retry_after.map_or(error.message.into(), Unanswered::Deferred))?;
     let (head, body) = response.into_parts();
     let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
     let body = body.map_err(|error| format!("its answer could not be read: {error}"))?;

@@ -8,8 +8,8 @@ use http::Response;
 use http::request::Parts;
 use http_body_util::Full;
 use jiff::Timestamp;
-use paceline::{ErrorKind, Transport};
 use paceline_core::retry::Safety;
+use paceline_engine::{ErrorKind, Transport};
 use paceline_jobs::store::Inserted;
 use paceline_jobs::{Flow, Lane, NewJob, Progress, Request, StoreError, digest, later};
 
@@ -53,7 +53,7 @@ impl Intake {
     ) -> Result<Response<Answer>, Problem> {
         let (jobs, max_bytes) = (context.shared.jobs.get()?, prepared.setup.rules.max_replay_bytes);
         let upload = Upload::receive(body, max_bytes, &context.shared.budget, true).await?;
-        let exchange = Exchange { target: &prepared.target, upload };
+        let exchange = Exchange { target: &prepared.target, upload, journal: None };
         if exchange.body().is_none() {
             if self.options.tries_holding {
                 return proxy::answer(&prepared, proxy::hold(&prepared, head, exchange).await?).await;
@@ -93,8 +93,10 @@ impl Intake {
     ) -> Result<NewJob, Problem> {
         let (Self { options, mut request }, provider, rules) =
             (self, prepared.target.provider, &prepared.setup.rules);
-        let classified = provider.limiter.classify(head, &prepared.options, exchange);
-        let classified = classified.map_err(|error| Problem::of_error(&error, None))?;
+        let call =
+            prepared.classify(head, exchange.body()).map_err(|error| Problem::of_error(&error, None))?;
+        call.add_idempotency_key(&mut head.headers);
+        let classified = call.classified;
         if let (Safety::Keyed(_), Some(idempotency)) = (classified.safety, &rules.idempotency) {
             request.headers.extend(
                 head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
@@ -157,10 +159,10 @@ impl Intake {
 fn take_over(job: &mut NewJob, sent: &Sent, now: Timestamp) -> bool {
     let (report, got_no_turn) = match sent {
         Ok((_, report)) => (report, false),
-        Err(error) => (error.report(), matches!(error.kind(), ErrorKind::WaitTooLong | ErrorKind::QueueFull)),
+        Err(error) => (&error.report, matches!(error.kind, ErrorKind::WaitTooLong | ErrorKind::QueueFull)),
     };
     let Some(wait) = report.put_off_for().or(got_no_turn.then_some(Duration::ZERO)) else { return false };
-    job.progress = Progress::from_call(report.progress(), now);
+    job.progress = Progress::from_call(report.progress, now);
     job.not_before = Some(later(now, wait));
     job.deadline.is_none() || job.not_before < job.deadline
 }

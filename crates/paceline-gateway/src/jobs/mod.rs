@@ -3,7 +3,7 @@
 
 mod credentials;
 mod duplicate;
-mod fence;
+
 mod intake;
 mod options;
 pub(crate) mod results;
@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use paceline::host::{read_secret, read_url};
 use paceline_core::signal;
 use paceline_core::signal::Dialect;
+use paceline_engine::{read_secret, read_url};
 use paceline_jobs::store::{Postgres, PostgresSettings, Sqlite};
 use paceline_jobs::{Bounds, Jobs, StoreError};
 

@@ -7,24 +7,25 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{HeaderMap, Method, Response, Uri};
+use http::{HeaderMap, HeaderName, Method, Response, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
-use paceline::{Attempt, Failure, Outcome, Report, Transport};
 use paceline_core::fleet::Mode;
 use paceline_core::model::Span;
-use paceline_core::retry::Safety;
-use paceline_jobs::{Answer, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later};
+use paceline_core::retry;
+use paceline_core::retry::Outcome;
+use paceline_engine::{CallError, Journal, Report, Stored};
+use paceline_jobs::{
+    Answer, Checkpoint, Ending, Progress, Run, State, StoreError, Verdict, WEBHOOK_PREFIX, later,
+};
 use tower_service::Service;
 
 use super::duplicate;
-use super::fence::{Fence, Lapsed};
 use crate::metrics::spans::Trace;
 use crate::problem::PROGRESS;
 use crate::proxy::{Exchange, ListenerKind, Passed, Prepared, Upload};
 use crate::registry::Registry;
 use crate::server::Shared;
-use crate::upstream::{Destination, Download};
 
 /// A reload asks again at once, so this only bounds a wait for one that never comes.
 const WITHOUT_ITS_TARGET: Duration = Duration::from_secs(60);
@@ -101,45 +102,37 @@ async fn send(registry: &Registry, run: &Run) -> Result<Verdict, String> {
         return Err(LATE.into());
     }
     let (uri, mut head) = stored_head(run)?;
-    let prepared = prepare(registry, run, &uri, &mut head)?;
-    let (limiter, rules) = (&prepared.target.provider.limiter, &prepared.setup.rules);
+    let mut prepared = prepare(registry, run, &uri, &mut head)?;
+    let engine = &prepared.target.provider.engine;
     // In the limiter's queue it would be kept from gateways that can send it.
-    if limiter.fleet().is_some_and(|fleet| fleet.mode == Mode::Holding) {
+    if engine.fleet().is_some_and(|fleet| fleet.mode == Mode::Holding) {
         return Ok(no_turn(run, WITHOUT_REDIS, "it waits for a connection to Redis".into()));
     }
-    let exchange = Exchange { target: &prepared.target, upload: Upload::stored(request.body.clone()) };
-    let has_key = rules.idempotency.as_ref().is_some_and(|it| head.headers.contains_key(&it.header));
-    let safety =
-        limiter.classify(&mut head, &prepared.options, &exchange).map_err(|it| it.to_string())?.safety;
-    if matches!(safety, Safety::Keyed(_)) && !has_key && run.progress.doubt.is_some() {
-        return Err("the write may have happened, and it was stored before `idempotency` was set".into());
-    }
-
     // The deadlines of presets and SDKs are about callers that hang up, which a job has not.
     let time_left = run.deadline.map_or(Span::LONGEST.into(), |end| end.duration_since(now).unsigned_abs());
     let ready_since =
         run.job.not_before.filter(|time| *time <= now).unwrap_or_default().max(run.job.updated_at);
     let progress = run.progress.for_call(ready_since, now);
-    let options = prepared.options.clone().deadline(time_left).durable(progress, registry.keep_trying);
-    let mut recorded =
-        Recorded { exchange, run, is_write: safety != Safety::Read, progress: run.progress, refusal: None };
+    let journal: Option<Arc<dyn Journal>> = Some(Arc::new(JobJournal {
+        checkpoint: run.checkpoint.clone(),
+        is_in_doubt: progress.doubt.is_some(),
+    }));
+    prepared.options.deadline = Some(time_left);
+    prepared.stored = Some(Stored { progress, keep_trying: registry.keep_trying, journal: journal.clone() });
+    let mut exchange =
+        Exchange { target: &prepared.target, upload: Upload::stored(request.body.clone()), journal };
     prepared.target.provider.telemetry.recorder().mark_active();
-    let error = match Trace::of(&head.headers).around(limiter.send(head, &options, &mut recorded)).await {
+    let error = match Trace::of(&head.headers).around(prepared.send(head, &mut exchange)).await {
         Ok((response, report)) => return Ok(Verdict::End(keep(run, &prepared, response, &report).await)),
         Err(error) => error,
     };
     let now = run.checkpoint.now();
-    let mut progress = Progress::from_call(error.report().progress(), now);
-    let (wait, reason) = match (recorded.refusal, error.report().retry_after()) {
-        // The limiter counts the attempt that the store refused, though it was never made.
-        (Some(refusal), _) => {
-            progress.attempts = recorded.progress.attempts;
-            (WITHOUT_THE_STORE, refusal.to_string())
-        }
-        (None, Some(wait)) => (wait, why_it_waits(&error)),
-        // Refused before its first step, as after a reload just now: the report lacks the earlier doubt.
-        (None, None) if progress.attempts < run.progress.attempts => return Err(error.to_string()),
-        (None, None) => return Ok(give_up(progress, error.to_string())),
+    let progress = Progress::from_call(error.report.progress, now);
+    let (wait, reason) = match error.report.retry_after {
+        Some(wait) => (wait, why_it_waits(*error)),
+        // It was refused before it was resumed, so the report lacks the earlier doubt.
+        None if !error.report.is_stored => return Err(error.message),
+        None => return Ok(give_up(progress, error.message)),
     };
     Ok(if progress.attempts == run.progress.attempts {
         Verdict::NoTurn {
@@ -152,12 +145,12 @@ async fn send(registry: &Registry, run: &Run) -> Result<Verdict, String> {
     })
 }
 
-fn why_it_waits(error: &paceline::Error) -> String {
-    match (error.response(), error.report().reason()) {
+fn why_it_waits(error: CallError) -> String {
+    match (&error.response, error.report.reason()) {
         (Some(answer), Some(basis)) => {
             format!("the provider answered {}; the wait is set by {basis}", answer.status().as_u16())
         }
-        _ => error.waiting_for().map_or_else(|| error.to_string(), |what| format!("it waits for {what}")),
+        _ => error.waiting_for.map_or(error.message, |what| format!("it waits for {what}")),
     }
 }
 
@@ -190,7 +183,7 @@ pub(super) fn prepare<'a>(
     if let Some(lane) =
         run.inherited_lane.clone().filter(|lane| prepared.setup.rules.lanes.find(lane).is_ok())
     {
-        prepared.options = prepared.options.priority(lane);
+        prepared.options.priority = Some(lane.into());
     }
     Ok(prepared)
 }
@@ -221,16 +214,17 @@ async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, re
             format!("the answer's body was cut short: {error}")
         }
     });
-    let state = match report.outcome() {
+    let state = match report.outcome {
         Outcome::Success => State::Done,
         Outcome::Review => State::Review,
         _ => State::Stopped,
     };
-    let is_rejected_repeat = state == State::Review && head.status.is_client_error() && report.attempts() > 1;
+    let is_rejected_repeat =
+        state == State::Review && head.status.is_client_error() && report.progress.attempts > 1;
     let doubt = is_rejected_repeat.then(|| "an earlier attempt may have had its effect".to_owned());
     Ending {
         state,
-        progress: Progress::from_call(report.progress(), run.checkpoint.now()),
+        progress: Progress::from_call(report.progress, run.checkpoint.now()),
         reason: report
             .reason()
             .into_iter()
@@ -241,60 +235,31 @@ async fn keep(run: &Run, prepared: &Prepared<'_>, response: Response<Passed>, re
     }
 }
 
-/// An exchange that writes nothing which the store does not know of.
-struct Recorded<'a> {
-    exchange: Exchange<'a>,
-    run: &'a Run,
-    is_write: bool,
-    /// As the store has it.
-    progress: Progress,
-    /// Why the store did not take an attempt.
-    refusal: Option<StoreError>,
+struct JobJournal {
+    checkpoint: Checkpoint,
+    is_in_doubt: bool,
 }
 
-impl Recorded<'_> {
-    async fn write(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
-        let (target, fence) =
-            (self.exchange.target, Fence::new(&self.run.checkpoint, &self.run.request.body));
-        let destination = Destination { tls: target.provider.upstream.tls, authority: &target.authority };
-        match fence.guard(target.provider.pool.send(destination, head, || fence.body(), Some(attempt))).await
-        {
-            Ok(sent) => sent,
-            Err(lapsed @ Lapsed { may_have_left: true }) => Err(Failure::unknown(lapsed).local()),
-            Err(lapsed) => {
-                self.refusal = Some(StoreError::Failed(lapsed.to_string()));
-                Err(Failure::not_sent(lapsed).lasting().local())
-            }
+#[async_trait::async_trait]
+impl Journal for JobJournal {
+    async fn write_ahead(&self, progress: retry::Progress) -> Result<(), String> {
+        let progress = Progress::from_call(progress, self.checkpoint.now());
+        self.checkpoint.sending(progress).await.map_err(|error| error.to_string())
+    }
+
+    async fn take_back(&self, progress: retry::Progress) {
+        let _ = self.checkpoint.unsent(Progress::from_call(progress, self.checkpoint.now())).await;
+    }
+
+    /// A job's key is among its stored headers.
+    fn restore_key(&self, name: &HeaderName, headers: &mut HeaderMap) -> Result<(), String> {
+        if self.is_in_doubt && !headers.contains_key(name) {
+            return Err("the write may have happened, and it was stored before `idempotency` was set".into());
         }
-    }
-}
-
-impl Transport for Recorded<'_> {
-    type Body = Download;
-
-    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
-        attempt.hold();
-        let before = self.progress;
-        // Only a write is doubted, so that a read that a crash cut short is never taken for one.
-        let account = self.is_write.then(|| attempt.account());
-        self.progress = self.run.checkpoint.sending(before, account).await.map_err(|error| {
-            self.refusal = Some(error.clone());
-            Failure::not_sent(error).lasting().local()
-        })?;
-        let sent = self.write(head, attempt).await;
-        if attempt.is_called_off() || self.refusal.is_some() {
-            // If the store fails here it only doubts too much, until the next step corrects it.
-            let _ = self.run.checkpoint.unsent(before).await;
-            self.progress = before;
-        }
-        sent
+        Ok(())
     }
 
-    fn body(&self) -> Option<&[u8]> {
-        self.exchange.body()
-    }
-
-    fn can_repeat(&self) -> bool {
-        true
+    fn is_held(&self) -> bool {
+        self.checkpoint.is_held()
     }
 }

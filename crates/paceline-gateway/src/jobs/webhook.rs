@@ -11,18 +11,16 @@ use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::{Request, StatusCode, Uri, response};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
-use paceline::BoxError;
-use paceline::host::read_secret;
-use paceline_jobs::{Ending, Run, State, Verdict, later};
+use paceline_engine::{BoxError, read_secret};
+use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 use sha2::Sha256;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::fence::Fence;
 use super::sender::{give_up, without_the_store};
 use crate::config;
 use crate::config::Config;
-use crate::upstream::{Connector, Destination, Pool};
+use crate::upstream::{Connector, Destination, Fence, Pool};
 
 const HOUR: u64 = 3600;
 /// The seconds before each further attempt: quick for a receiver's restart, and three days in all.
@@ -60,10 +58,10 @@ impl Webhook {
     /// One attempt. A repeat is always safe, since the receiver knows it by its `webhook-id`.
     pub(super) async fn deliver(&self, run: &Run) -> Verdict {
         let _slot = self.slots.acquire().await;
-        let progress = match run.checkpoint.sending(run.progress, None).await {
-            Ok(progress) => progress,
-            Err(error) => return without_the_store(run, &error),
-        };
+        let progress = Progress { attempts: run.progress.attempts + 1, ..run.progress };
+        if let Err(error) = run.checkpoint.sending(progress).await {
+            return without_the_store(run, &error);
+        }
         let (reason, stated) =
             match timeout(TIMEOUT, self.post(run)).await.unwrap_or_else(|late| Err(late.into())) {
                 Ok(head) if head.status.is_success() => {
@@ -107,9 +105,9 @@ impl Webhook {
             .header("webhook-signature", signature(&self.signer, id, now, body));
         let (head, ()) = request.body(())?.into_parts();
         let destination = Destination { tls: is_https(&self.url), authority };
-        let fence = Fence::new(&run.checkpoint, body);
-        let sent = fence.guard(self.pool.send(destination, &head, || fence.body(), None)).await?;
-        let (head, body) = sent.map_err(|failure| failure.to_string())?.into_parts();
+        let fence = Fence::new(body.clone(), || run.checkpoint.is_held());
+        let sent = fence.guard(self.pool.send(destination, &head, || fence.body(), None)).await;
+        let (head, body) = sent?.into_parts();
         // Read only so that the connection can be used again.
         let _ = timeout(Duration::from_secs(1), Limited::new(body, 64 << 10).collect()).await;
         Ok(head)

@@ -5,9 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use paceline::Outcome;
 use paceline_core::model::Id;
-use paceline_core::retry::Ending;
+use paceline_core::retry::{Ending, Outcome};
 use paceline_core::rules::Lanes;
 
 /// Lanes past this many, in the life of the process, are counted as `other`.

@@ -9,8 +9,8 @@ pub(crate) mod spans;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use paceline::host::Status;
 use paceline_core::fleet::{FleetStatus, Mode};
+use paceline_engine::Status;
 use paceline_jobs::store::Count;
 
 pub(crate) use self::counters::{AttemptResult, Counters};
@@ -54,15 +54,15 @@ pub(crate) fn render(providers: &[(&Provider, ProviderStatus)], jobs: Option<&[C
     }
     for (provider, status) in providers {
         page.provider.clone_from(&provider.name);
-        let (recorder, setup) = (provider.telemetry.recorder(), provider.limiter.setup());
+        let (recorder, setup) = (provider.telemetry.recorder(), provider.engine.setup());
         traffic(&mut page, &recorder.counters);
         page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
-        queue(&mut page, &status.limiter);
-        if let Some(status) = &status.limiter.fleet {
+        queue(&mut page, &status.engine);
+        if let Some(status) = &status.engine.fleet {
             fleet(&mut page, status);
         }
-        scopes::limits(&mut page, &status.limiter.scopes, &setup.rules);
-        scopes::quotas(&mut page, &status.limiter.scopes, &setup.rules, &recorder.quotas);
+        scopes::limits(&mut page, &status.engine.scopes, &setup.rules);
+        scopes::quotas(&mut page, &status.engine.scopes, &setup.rules, &recorder.quotas);
         for code in Code::ALL {
             let count = status.findings.iter().filter(|finding| finding.code == code).count();
             page.gauge(FINDINGS, &[("finding", code.into())], count as f64);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::HeaderMap;
-use paceline::host::Attempted;
+use paceline_engine::Attempted;
 
 use super::AttemptResult;
 

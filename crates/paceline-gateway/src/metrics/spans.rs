@@ -14,8 +14,8 @@ use opentelemetry_http::HeaderExtractor;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
-use paceline::host::Attempted;
 use paceline_core::retry::Ending;
+use paceline_engine::Attempted;
 
 use super::AttemptResult;
 

@@ -6,12 +6,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
-use paceline::BoxError;
+use paceline_engine::BoxError;
 
 use crate::rewrite::Rewritten;
 use crate::upstream::Download;
 
-pub(crate) type Passed = paceline::Body<Download>;
+pub(crate) type Passed = paceline_engine::Body<Download>;
 
 pub(crate) enum Answer {
     Own(Full<Bytes>),

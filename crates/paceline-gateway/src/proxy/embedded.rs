@@ -1,37 +1,20 @@
 //! The gateway's providers with no listener, for a command that makes its own calls.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Uri;
-use http::request::Parts;
-use paceline::host::WhenLost;
-use paceline::{Limiter, Options, Transport};
+use http::{Request, Response};
+use paceline_core::retry::Progress;
+use paceline_engine::{BoxError, CallError, ErrorKind, Journal, Report, Stored, WhenLost};
 
 use super::{Exchange, ListenerKind, Prepared, Upload};
 use crate::config::Config;
-use crate::problem::Problem;
 use crate::registry::{DataFolder, Registry};
 
 /// The limiters, keys and connections of a configuration. Dropping it saves the counts.
 pub struct Embedded {
     registry: Registry,
     kind: ListenerKind,
-}
-
-/// Where a request goes, and how.
-pub struct Route<'a> {
-    prepared: Prepared<'a>,
-    keep_trying: Duration,
-}
-
-/// All that [`Limiter::send`] needs for one call.
-pub struct Outbound<'a, T> {
-    pub limiter: &'a Limiter,
-    pub head: Parts,
-    pub options: Options,
-    pub keep_trying: Duration,
-    pub transport: T,
 }
 
 impl Embedded {
@@ -46,36 +29,39 @@ impl Embedded {
         Ok(Self { registry: Registry::prepare(&config, Some(data), None)?.commit(), kind })
     }
 
-    /// Reads `uri` and the `Paceline-*` headers as the gateway reads a caller's.
-    pub fn route<'a>(&'a self, uri: &'a Uri, head: &mut Parts) -> Result<Route<'a>, String> {
-        let prepared =
-            Prepared::new(&self.registry, &self.kind, None, uri, head).map_err(Problem::into_detail)?;
-        Ok(Route { prepared, keep_trying: self.registry.keep_trying })
+    /// Reads the URL and the `Paceline-*` headers as the gateway reads a caller's.
+    pub async fn call(
+        &self,
+        request: Request<Bytes>,
+        progress: Progress,
+        journal: Arc<dyn Journal>,
+    ) -> Result<
+        (Response<impl http_body::Body<Data = Bytes, Error = BoxError> + use<>>, Report),
+        Box<CallError>,
+    > {
+        let (mut head, body) = request.into_parts();
+        let uri = std::mem::take(&mut head.uri);
+        let mut prepared = Prepared::new(&self.registry, &self.kind, None, &uri, &mut head)
+            .map_err(|problem| CallError::before_queue(ErrorKind::InvalidOptions, problem.into_detail()))?;
+        prepared.options.default_priority = Some("bulk".into());
+        prepared.stored =
+            Some(Stored { progress, keep_trying: self.registry.keep_trying, journal: Some(journal) });
+        prepared
+            .send(
+                head,
+                &mut Exchange { target: &prepared.target, upload: Upload::stored(body), journal: None },
+            )
+            .await
     }
 
     /// Turns away every call that waits for a turn, or would have to.
     pub fn stop_waiting(&self) {
-        self.registry.providers.iter().for_each(|provider| provider.limiter.stop_waiting());
+        self.registry.providers.iter().for_each(|provider| provider.engine.stop_waiting());
     }
 }
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.registry.providers.iter().for_each(|provider| provider.limiter.close());
-    }
-}
-
-impl Route<'_> {
-    /// `head` is the one that was routed.
-    pub fn outbound(&self, head: Parts, body: Bytes) -> Outbound<'_, impl Transport + Send> {
-        let Prepared { target, options, .. } = &self.prepared;
-        let transport = Exchange { target, upload: Upload::stored(body) };
-        Outbound {
-            limiter: &target.provider.limiter,
-            head,
-            options: options.clone(),
-            keep_trying: self.keep_trying,
-            transport,
-        }
+        self.registry.providers.iter().for_each(|provider| provider.engine.close());
     }
 }

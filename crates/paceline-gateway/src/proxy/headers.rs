@@ -2,43 +2,41 @@
 
 use http::header;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
-use paceline::Options;
-use paceline_core::model::parse_duration;
+use paceline_core::model::{StatedCost, parse_duration};
 use paceline_core::retry::Progress;
+use paceline_core::rules::CallOptions;
 
 use crate::problem::{Code, Problem};
 
 /// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
-pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(Options, Option<Progress>), Problem> {
-    let (mut options, mut progress) = (Options::new(), None);
+pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(CallOptions, Option<Progress>), Problem> {
+    let (mut options, mut progress) = (CallOptions::default(), None);
     let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
     for (name, value) in &*headers {
         has_hop_by_hop |= is_hop_by_hop(name);
         if name == "x-stainless-read-timeout" && !headers.contains_key("paceline-deadline") {
             // OpenAI's and Anthropic's SDKs say when they will hang up.
             let timeout = value.to_str().ok().and_then(|seconds| parse_duration(&format!("{seconds}s")).ok());
-            options = timeout.into_iter().fold(options, Options::deadline);
+            options.deadline = timeout;
         }
         let Some(option) = name.as_str().strip_prefix("paceline-") else { continue };
         // The value is never quoted back: it could be a key, put in the wrong header.
         let wrong =
             |remedy: &str| Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"));
         let text = String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
-        options = match option {
-            _ if text.is_empty() => options,
-            "priority" => options.priority(text),
-            "account" => options.account(text),
-            "tenant" => options.tenant(text),
-            "cost" => options.stated_cost(text.parse().map_err(|remedy: String| wrong(&remedy))?),
+        match option {
+            _ if text.is_empty() => {}
+            "priority" => options.priority = Some(text.into()),
+            "account" => options.account = Some(text.into()),
+            "tenant" => options.tenant = Some(text.into()),
+            "cost" => options.cost = text.parse::<StatedCost>().map_err(|remedy| wrong(&remedy))?.0,
             "deadline" => {
-                options.deadline(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?)
+                options.deadline =
+                    Some(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?);
             }
-            "progress" => {
-                progress = Some(text.parse().map_err(wrong)?);
-                options
-            }
-            _ => options,
-        };
+            "progress" => progress = Some(text.parse().map_err(wrong)?),
+            _ => {}
+        }
         ours.push(name.clone());
     }
     let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");

@@ -13,10 +13,11 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use paceline::{Outcome, Report};
+use paceline_core::retry::Outcome;
+use paceline_engine::{CallError, Report};
 
 pub(crate) use self::answer::{Answer, Passed};
-pub use self::embedded::{Embedded, Outbound};
+pub use self::embedded::Embedded;
 pub(crate) use self::headers::{strip_hop_by_hop, take_options};
 pub(crate) use self::prepare::{Exchange, Prepared};
 pub(crate) use self::target::Target;
@@ -30,7 +31,7 @@ use crate::problem::{Problem, wants_plain_json};
 use crate::server::Shared;
 
 /// What the limiter made of a call.
-pub(crate) type Sent = Result<(Response<Passed>, Report), paceline::Error>;
+pub(crate) type Sent = Result<(Response<Passed>, Report), Box<CallError>>;
 
 /// What a listener serves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +76,7 @@ async fn forward(
     let (target, rules) = (&prepared.target, &prepared.setup.rules);
     let needed_whole = rules.needs_body(&head.method, target.path);
     let upload = Upload::receive(body, rules.max_replay_bytes, &shared.budget, needed_whole).await?;
-    answer(&prepared, hold(&prepared, head, Exchange { target, upload }).await?).await
+    answer(&prepared, hold(&prepared, head, Exchange { target, upload, journal: None }).await?).await
 }
 
 /// Makes the call while its caller waits.
@@ -89,7 +90,7 @@ pub(crate) async fn hold(
     let (recorder, trace) = (provider.telemetry.recorder(), Trace::of(&head.headers));
     recorder.mark_active();
     // Pinned where it is made, the call's large future is never copied.
-    let call = pin!(provider.limiter.send(head, &prepared.options, &mut exchange));
+    let call = pin!(prepared.send(head, &mut exchange));
     tokio::select! {
         biased;
         sent = trace.around(call) => {
@@ -103,7 +104,7 @@ pub(crate) async fn hold(
 pub(crate) async fn answer(prepared: &Prepared<'_>, sent: Sent) -> Result<Response<Answer>, Problem> {
     let review_status = prepared.setup.rules.review_status;
     let (response, report) = sent.map_err(|error| Problem::of_error(&error, review_status))?;
-    if let Some(status) = review_status.filter(|_| report.outcome() == Outcome::Review) {
+    if let Some(status) = review_status.filter(|_| report.outcome == Outcome::Review) {
         let (head, body) = response.into_parts();
         let is_plain = !head.headers.contains_key(http::header::CONTENT_ENCODING);
         let text = Box::pin(Limited::new(body, 64 << 10).collect()).await.ok().filter(|_| is_plain);

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, Uri};
-use paceline::host::Setup;
-use paceline::{Attempt, Failure, Options, Report, Transport};
 use paceline_core::model::AccountId;
+use paceline_core::rules::CallOptions;
+use paceline_engine::{
+    Attempt, Call, CallError, Failure, Journal, Report, Setup, Stored, Transport, transport,
+};
 
 use super::answer::{Answer, Passed};
 use super::{ListenerKind, Target, Upload, headers, strip_hop_by_hop};
@@ -17,12 +19,13 @@ use crate::problem::{Code, Problem, stamp};
 use crate::registry::Registry;
 use crate::rewrite;
 use crate::rewrite::Mapping;
-use crate::upstream::{Destination, Download};
+use crate::upstream::{Destination, Download, Fence};
 
 /// All that is known of a call before its body is read.
 pub(crate) struct Prepared<'a> {
     pub target: Target<'a>,
-    pub options: Options,
+    pub options: CallOptions,
+    pub stored: Option<Stored>,
     pub setup: Arc<Setup>,
     callers_host: Option<HeaderValue>,
     rewrites_body: bool,
@@ -46,9 +49,12 @@ impl<'a> Prepared<'a> {
             ));
         }
 
-        let setup = provider.limiter.setup();
-        let (options, progress) = headers::take_options(&mut head.headers)?;
-        let mut options = Caller::apply_to(caller.map(Arc::as_ref), options);
+        let setup = provider.engine.setup();
+        let (mut options, progress) = headers::take_options(&mut head.headers)?;
+        if let Some(caller) = caller {
+            caller.apply_to(&mut options);
+        }
+        let mut stored = None;
         if let Some(mut progress) = progress {
             // An account that a caller has made up would come with a fresh budget.
             if let Some((_, account)) = &mut progress.doubt
@@ -56,17 +62,32 @@ impl<'a> Prepared<'a> {
             {
                 *account = AccountId::DEFAULT;
             }
-            options = options.durable(progress, registry.keep_trying);
+            stored = Some(Stored { progress, keep_trying: registry.keep_trying, journal: None });
         }
-        let options =
-            target.customer.into_iter().fold(options, |it, label| it.customer(label.to_ascii_lowercase()));
+        options.customer = target.customer.map(str::to_ascii_lowercase);
         head.uri = target.upstream_uri()?;
         let callers_host = head.headers.insert(HOST, target.host.clone());
         let rewrites_body = setup.rules.rewrite_bodies && head.method != Method::HEAD;
         if rewrites_body {
             rewrite::accept_only_gzip(&mut head.headers);
         }
-        Ok(Self { target, options, setup, callers_host, rewrites_body })
+        Ok(Self { target, options, stored, setup, callers_host, rewrites_body })
+    }
+
+    pub fn classify(&self, head: &Parts, body: Option<&[u8]>) -> Result<Call, Box<CallError>> {
+        let mut call = Call::classify(
+            &self.target.provider.engine,
+            paceline_core::rules::Request::of(head, body),
+            &self.options,
+        )?;
+        if let Some(stored) = self.stored.clone() {
+            call.resume(stored)?;
+        }
+        Ok(call)
+    }
+
+    pub async fn send(&self, head: Parts, exchange: &mut Exchange<'_>) -> super::Sent {
+        self.classify(&head, exchange.body())?.send(head, &self.options, exchange).await
     }
 
     /// The provider's answer, with its links kept on the gateway.
@@ -90,6 +111,7 @@ impl<'a> Prepared<'a> {
 pub(crate) struct Exchange<'a> {
     pub target: &'a Target<'a>,
     pub upload: Upload,
+    pub journal: Option<Arc<dyn Journal>>,
 }
 
 impl Transport for Exchange<'_> {
@@ -99,11 +121,15 @@ impl Transport for Exchange<'_> {
         if !self.upload.take_back() {
             let cause =
                 "the request's body outgrew `max_replay_bytes`, so it cannot be repeated; send it again";
-            return Err(Failure::not_sent(cause).lasting().local());
+            return Err(transport::local(Failure::not_sent(cause).lasting()));
         }
         let Target { provider, authority, .. } = self.target;
         let destination = Destination { tls: provider.upstream.tls, authority };
-        provider.pool.send(destination, head, || self.upload.replay(), Some(attempt)).await
+        let Some(journal) = &self.journal else {
+            return provider.pool.send(destination, head, || self.upload.replay(), Some(attempt)).await;
+        };
+        let fence = Fence::new(self.upload.stored_body(), || journal.is_held());
+        fence.guard(provider.pool.send(destination, head, || fence.body(), Some(attempt))).await
     }
 
     fn body(&self) -> Option<&[u8]> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body::{Body, Frame, SizeHint};
-use paceline::BoxError;
+use paceline_engine::BoxError;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -110,6 +110,10 @@ impl Upload {
     /// The body of a job, which the store keeps.
     pub fn stored(whole: Bytes) -> Self {
         Self { recording: None, size: whole.len(), whole: Some(whole) }
+    }
+
+    pub fn stored_body(&self) -> Bytes {
+        self.whole.clone().unwrap_or_default()
     }
 
     pub fn whole(&self) -> Option<&[u8]> {

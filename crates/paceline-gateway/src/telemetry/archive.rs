@@ -25,7 +25,7 @@ pub(super) fn load(path: &Path) -> History {
 }
 
 pub(super) fn save(path: &Path, text: &str) {
-    if let Err(error) = paceline::host::replace_file(path, text.as_bytes()) {
+    if let Err(error) = paceline_engine::atomic_file::replace(path, text.as_bytes()) {
         tracing::warn!(
             "cannot save {}: {error}; check the data folder's space and permissions",
             path.display()

@@ -18,8 +18,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
-use paceline::Limiter;
-use paceline::host::Status;
+use paceline_engine::{Engine, Status};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -33,7 +32,7 @@ use self::series::{Counts, Sample, Series, Traffic};
 
 pub(crate) struct Telemetry {
     recorder: Arc<Recorder>,
-    limiter: Limiter,
+    engine: Arc<Engine>,
     /// For the roll-ups.
     file: Option<PathBuf>,
     memory: Mutex<Memory>,
@@ -54,7 +53,7 @@ struct Memory {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ProviderStatus {
     #[serde(flatten)]
-    pub limiter: Status,
+    pub engine: Status,
     traffic: Traffic,
     /// The most pressing first.
     pub findings: Vec<Finding>,
@@ -74,15 +73,15 @@ pub(crate) struct JobsLeft {
 
 impl Telemetry {
     /// `recorder` is the limiter's observer.
-    pub fn new(recorder: Arc<Recorder>, limiter: Limiter, file: Option<PathBuf>) -> Arc<Self> {
+    pub fn new(recorder: Arc<Recorder>, engine: Arc<Engine>, file: Option<PathBuf>) -> Arc<Self> {
         let history = file.as_deref().map(archive::load).unwrap_or_default();
         let memory = Mutex::new(Memory { history, ..Memory::default() });
-        Arc::new(Self { recorder, limiter, file, memory, began: Instant::now(), sampler: Once::new() })
+        Arc::new(Self { recorder, engine, file, memory, began: Instant::now(), sampler: Once::new() })
     }
 
     /// For each configuration that takes effect.
     pub fn activate(self: &Arc<Self>) {
-        self.recorder.counters.name_lanes(&self.limiter.setup().rules.lanes);
+        self.recorder.counters.name_lanes(&self.engine.setup().rules.lanes);
         self.sampler
             .call_once(|| drop(tokio::spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder)))));
     }
@@ -96,23 +95,23 @@ impl Telemetry {
             self.recorder.mark_active();
         }
         self.age_keys();
-        let name = |account| self.limiter.account_name(account);
-        let (limiter, keys) = (self.limiter.status(), &self.recorder.keys.records(name));
+        let name = |account| self.engine.account_name(account);
+        let (engine, keys) = (self.engine.status(), &self.recorder.keys.records(name));
         let Memory { history, series, .. } = &*self.memory.lock();
         ProviderStatus {
-            traffic: series.traffic(pace::in_force(&limiter)),
+            traffic: series.traffic(pace::in_force(&engine)),
             findings: findings::find(Evidence {
                 now: unix_time(),
                 history,
-                scopes: &limiter.scopes,
+                scopes: &engine.scopes,
                 keys,
-                down: limiter.down.as_ref(),
+                down: engine.down.as_ref(),
                 jobs_in_review: jobs.in_review,
                 jobs_stopped: jobs.stopped,
             }),
             refusals: self.recorder.refusals.list(name),
             samples: with_samples.then(|| series.samples()),
-            limiter,
+            engine,
         }
     }
 
@@ -124,7 +123,7 @@ impl Telemetry {
 
     fn sample(&self, span: Duration) -> Sampled {
         self.age_keys();
-        let status = self.limiter.status();
+        let status = self.engine.status();
         let queued = status.queue.values().sum::<usize>() as u64;
         let memory = &mut *self.memory.lock();
         let total = Counts::read(&self.recorder.counters);

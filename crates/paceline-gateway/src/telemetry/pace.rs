@@ -1,8 +1,8 @@
 //! Many limits reduced to one number of requests a second, to hold throughput against.
 
-use paceline::host::Status;
 use paceline_core::ledger::ScopeStatus;
 use paceline_core::model::{AccountId, Rate, Span, Unit};
+use paceline_engine::Status;
 
 pub(crate) fn configured(scope: &ScopeStatus) -> Option<f64> {
     lowest(limits(scope))

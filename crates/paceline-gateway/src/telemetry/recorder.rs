@@ -4,10 +4,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::Duration;
 
-use paceline::host::{Attempted, Observer};
-use paceline::{Error, Report};
 use paceline_core::ledger::{Event, Notice};
 use paceline_core::model::Lane;
+use paceline_engine::{Attempted, CallError, Observer, Report};
 use tokio::sync::Notify;
 
 use super::keys::KeyCounters;
@@ -43,9 +42,9 @@ impl Recorder {
     }
 
     /// Counts what the caller of a held call is told.
-    pub fn ended<T>(&self, result: &Result<(T, Report), Error>) {
-        let report = result.as_ref().map_or_else(Error::report, |(_, report)| report);
-        self.counters.count_outcome(report.outcome());
+    pub fn ended<T>(&self, result: &Result<(T, Report), Box<CallError>>) {
+        let report = result.as_ref().map_or_else(|error| &error.report, |(_, report)| report);
+        self.counters.count_outcome(report.outcome);
     }
 }
 

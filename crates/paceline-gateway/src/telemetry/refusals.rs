@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use paceline::host::Attempted;
 use paceline_core::model::{AccountId, Seconds};
 use paceline_core::retry::{Decision, Ending, Outcome};
 use paceline_core::signal::{Cause, Reading};
+use paceline_engine::Attempted;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -78,6 +78,6 @@ fn what_followed(decision: Option<&Decision>) -> String {
         Outcome::Retry => format!("Retried after {} ({reason}).", Seconds(*wait)),
         Outcome::Defer => format!("Deferred for {} ({reason}).", Seconds(*wait)),
         Outcome::Review => format!("Left for review: {reason}."),
-        Outcome::Stop | Outcome::Success => format!("Stopped: {reason}."),
+        _ => format!("Stopped: {reason}."),
     }
 }

@@ -1,16 +1,19 @@
 //! The sampler's schedule, in virtual time.
 
-use paceline::host::{Attempted, Observer};
+use paceline_core::config::Settings;
 use paceline_core::model::AccountId;
 use paceline_core::retry::Ending;
 use paceline_core::signal::Reading;
+use paceline_engine::{Attempted, Observer, Setup};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::*;
 
 fn start(file: Option<PathBuf>) -> Arc<Telemetry> {
-    let telemetry = Telemetry::new(Arc::new(Recorder::new("api")), Limiter::builder().build().unwrap(), file);
+    let rules = Settings::default().into_rules("", &|_| Err(String::new())).unwrap();
+    let engine = Engine::start(Setup::new(rules, None, None).unwrap(), Default::default()).unwrap();
+    let telemetry = Telemetry::new(Arc::new(Recorder::new("api")), engine, file);
     telemetry.activate();
     telemetry
 }
@@ -18,7 +21,7 @@ fn start(file: Option<PathBuf>) -> Arc<Telemetry> {
 /// Ten calls a second, each after a wait of two.
 async fn call_for(telemetry: &Telemetry, seconds: u64) {
     let (lane, reading) =
-        (telemetry.limiter.setup().rules.lanes.normal(), Reading { status: 200, ..Reading::default() });
+        (telemetry.engine.setup().rules.lanes.normal(), Reading { status: 200, ..Reading::default() });
     for _ in 0..seconds {
         for _ in 0..10 {
             let (account, ending) = (AccountId::DEFAULT, Ending::Answered(&reading));

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use paceline::BoxError;
+use paceline_engine::BoxError;
 
 use super::http2::Http2;
 use super::pool::Pooled;

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 
-use paceline::Failure;
+use paceline_engine::{Failure, transport};
 
 use super::{Unanswered, http1};
 
@@ -54,7 +54,7 @@ impl UpstreamError {
 
     pub(super) fn over_http1(error: &http1::Error) -> Failure {
         let failure = Failure::unknown(Self::no_answer(error, matches!(error, http1::Error::Malformed(_))));
-        if matches!(error, http1::Error::Upload(_)) { failure.local() } else { failure }
+        if matches!(error, http1::Error::Upload(_)) { transport::local(failure) } else { failure }
     }
 
     /// Only HTTP/2 can prove that a request which was written was not acted on (RFC 9113, section 8.7).
@@ -75,7 +75,7 @@ impl UpstreamError {
 
     pub(super) fn http1_required(host: &str) -> Failure {
         let message = format!("{host} asked for HTTP/1.1, which is used from now on");
-        Failure::not_sent(Self::new("http_protocol_error", message)).local()
+        transport::local(Failure::not_sent(Self::new("http_protocol_error", message)))
     }
 
     fn no_answer(error: &(dyn Error + 'static), is_malformed: bool) -> Self {

@@ -3,6 +3,7 @@
 mod connect;
 mod download;
 mod error;
+mod fence;
 mod http1;
 mod http2;
 mod idle;
@@ -10,12 +11,13 @@ mod pool;
 
 use http::uri::Authority;
 use http::{HeaderValue, Method};
-use paceline::Failure;
 use paceline_core::config::Upstream;
+use paceline_engine::Failure;
 
 pub(crate) use self::connect::Connector;
 pub(crate) use self::download::Download;
 pub(crate) use self::error::UpstreamError;
+pub(crate) use self::fence::Fence;
 pub(crate) use self::pool::Pool;
 
 #[derive(Clone, Copy)]

@@ -9,8 +9,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response};
-use paceline::host::Proceed;
-use paceline::{Attempt, Failure};
+use paceline_engine::{Attempt, Failure, Proceed, transport};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -87,7 +86,7 @@ impl Pool {
         body: impl Fn() -> Replay,
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Response<Download>, Failure> {
-        let is_repeatable = attempt.as_deref().is_some_and(Attempt::is_safe_to_repeat);
+        let is_repeatable = attempt.as_deref().is_some_and(transport::is_safe_to_repeat);
         let failure = loop {
             let (connection, is_new) = match self.take(destination, is_repeatable) {
                 Some(connection) => (connection, false),
@@ -96,7 +95,7 @@ impl Pool {
                     Err(failure) => break failure,
                 },
             };
-            match attempt.as_deref_mut().map_or(Proceed::Now, Attempt::try_proceed) {
+            match attempt.as_deref_mut().map_or(Proceed::Now, transport::try_proceed) {
                 Proceed::Now => {}
                 Proceed::At(turn) => {
                     connection.put_back();
@@ -105,7 +104,7 @@ impl Pool {
                 }
                 Proceed::CalledOff => {
                     connection.put_back();
-                    return Err(Failure::called_off());
+                    return Err(transport::called_off());
                 }
             }
             let unanswered = match connection {

@@ -11,9 +11,9 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
+pub(crate) use refusal::query_cost;
 
 use crate::verdict::Verdict;
-pub(crate) use refusal::query_cost;
 
 /// How a provider words its limits and its refusals.
 ///

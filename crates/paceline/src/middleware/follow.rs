@@ -56,7 +56,7 @@ pub(super) fn without_body(request: &Request) -> Request {
 pub(super) async fn elsewhere(mut request: Request, limiter: &Limiter) -> reqwest::Result<Response> {
     let headers = request.headers_mut();
     let sensitive = headers.iter().filter(|(_, value)| value.is_sensitive()).map(|(name, _)| name.clone());
-    let key_header = limiter.setup().rules.key_header.name.clone();
+    let key_header = limiter.engine().setup().rules.key_header.name.clone();
     for name in sensitive.chain(ABOUT_THE_ORIGIN).chain([key_header]).collect::<Vec<_>>() {
         headers.remove(name);
     }

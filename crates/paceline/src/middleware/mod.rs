@@ -55,7 +55,7 @@ impl Middleware for Limiter {
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
         let is_plain_read = request.method().is_safe() && request.body().is_none();
-        let redirects = match crate::redirects::safe_redirects(&self.setup().rules) {
+        let redirects = match crate::redirects::safe_redirects(&self.engine().setup().rules) {
             u32::MAX if is_plain_read => Redirects::Harmless,
             // A write cannot be sent again to see where its redirect leads.
             0 if !is_plain_read => Redirects::Hindered { safe: 0 },

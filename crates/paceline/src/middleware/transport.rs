@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::Extensions;
 use http::request::Parts;
 use http_body::{Frame, SizeHint};
+use paceline_engine::transport;
 use reqwest::{Body, Request, Url};
 use reqwest_middleware::Next;
 
@@ -81,7 +82,7 @@ impl Transport for Rest<'_> {
 
     async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<http::Response<Body>, Failure> {
         if !attempt.ready().await {
-            return Err(Failure::called_off());
+            return Err(transport::called_off());
         }
         let (mut watch, tag) = Watch::new();
         let request = self.copy(head, tag);
@@ -90,22 +91,25 @@ impl Transport for Rest<'_> {
             Redirects::Off | Redirects::Harmless => Some(sending.await),
             Redirects::Watched { safe } | Redirects::Hindered { safe } => watch.run(sending, safe).await,
         };
-        attempt.was_redirected = watch.was_redirected;
+        if watch.was_redirected {
+            transport::mark_redirected(attempt);
+        }
         self.was_stopped = sent.is_none();
         let sent = sent.ok_or_else(|| redirects::stopped("make the client with `Limiter::client`"))?;
         // A URL that the client cannot use may also be that of a redirect.
         let is_at_once = !watch.has_waited;
         // The URL may hold a secret, and the error's text reaches logs.
         let response = sent.map_err(|error| match error.without_url() {
-            error if attempt.was_redirected => Failure::unknown(error),
-            error if error.is_builder() && is_at_once => Failure::not_sent(error).lasting().local(),
+            error if watch.was_redirected => Failure::unknown(error),
+            error if error.is_builder() && is_at_once => transport::local(Failure::not_sent(error).lasting()),
             error if error.is_connect() => Failure::not_sent(error),
             error => Failure::unknown(error),
         })?;
         self.url = response.url().clone();
         let place = |url: &Url| (url.origin(), url.path().to_owned(), url.query().map(str::to_owned));
-        attempt.was_redirected |=
-            self.url != *self.request.url() && place(&self.url) != place(self.request.url());
+        if self.url != *self.request.url() && place(&self.url) != place(self.request.url()) {
+            transport::mark_redirected(attempt);
+        }
         Ok(response.into())
     }
 

@@ -7,6 +7,7 @@ mod redirects;
 mod reqwest_client;
 mod saved_state;
 mod waits;
+mod watching;
 
 use std::time::{Duration, UNIX_EPOCH};
 

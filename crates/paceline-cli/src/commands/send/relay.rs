@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 use paceline_core::model::{AccountId, Span, Time};
 use paceline_core::retry::{Attempts, Progress, RetryPolicy, Safety};
+use paceline_engine::Journal;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -77,13 +78,12 @@ impl Relay {
         &self,
         request: Request<Bytes>,
         safety: Safety,
-        row: &mut PendingRow<'_>,
+        row: &mut PendingRow,
     ) -> Result<(Step, bool), String> {
         let (mut head, body) = request.into_parts();
         let now = Time::ZERO + Span::LONGEST;
-        let (call, end) =
-            Attempts::new(safety, None).resume(row.progress(), Duration::MAX, &RetryPolicy::default(), now);
-        if let Some(end) = end {
+        let mut call = Attempts::new(safety, None);
+        if let Some(end) = call.resume(row.progress(), Duration::MAX, &RetryPolicy::default(), now) {
             return Ok((Step::without_answer(row.failure(), end.reason.to_string()), true));
         }
         if let Some(key_expiry) = call.last_chance() {
@@ -97,7 +97,7 @@ impl Relay {
         head.uri = format!("{}{}", self.gateway, head.uri).parse().map_err(|_| "a row's URL is too long")?;
 
         let (before, began) = (row.progress(), Instant::now());
-        row.write_ahead(AccountId::DEFAULT, safety == Safety::Read).await?;
+        row.write_ahead(before.with_attempt(safety, AccountId::DEFAULT)).await?;
         let response = match self.client.request(Request::from_parts(head, Full::new(body))).await {
             Ok(response) => response,
             Err(error) => {
@@ -133,7 +133,7 @@ impl Relay {
 }
 
 impl RowSender for Relay {
-    async fn send(&self, mut request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String> {
+    async fn send(&self, mut request: Request<Bytes>, row: &mut PendingRow) -> Result<Step, String> {
         let Ok(place) = self.places.acquire().await else { return Ok(Step::Later(Duration::ZERO)) };
         if let Some(token) = &self.token {
             request.headers_mut().entry("paceline-token").or_insert_with(|| token.clone());
@@ -159,8 +159,8 @@ impl RowSender for Relay {
             (None, ..) => return Err(format!("{} is not a Paceline gateway; check --gateway", self.gateway)),
         };
         self.has_answered.set(true);
-        if let Some(end) = key_header.and_then(|name| row.add_key(&name, request.headers_mut())) {
-            return Ok(end);
+        if let Some(Err(reason)) = key_header.map(|name| row.restore_key(&name, request.headers_mut())) {
+            return Ok(Step::without_answer(State::Review, reason));
         }
 
         let (step, queued) = self.hand_over(request, safety, row).await?;
@@ -180,7 +180,7 @@ impl RowSender for Relay {
     }
 }
 
-fn step_after(headers: &HeaderMap, answer: Answer, row: &PendingRow<'_>, has_tried: bool) -> Step {
+fn step_after(headers: &HeaderMap, answer: Answer, row: &PendingRow, has_tried: bool) -> Step {
     let outcome = headers.get("paceline-outcome").map_or(&[][..], HeaderValue::as_bytes);
     if outcome == b"success" {
         return Step::Ended { state: State::Success, reason: None, answer: Some(answer) };

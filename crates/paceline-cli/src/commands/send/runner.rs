@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -27,7 +28,7 @@ const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (
 
 pub struct Runner<'a, C> {
     pub batch: &'a Batch,
-    pub record: &'a Record,
+    pub record: &'a Arc<Record>,
     pub sender: &'a C,
     pub progress: &'a Progress,
     /// The most rows under way at once, those that wait included.
@@ -116,7 +117,8 @@ impl<C: RowSender> Runner<'_, C> {
         let request = self.batch.request(&row?)?;
         let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
         let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
-        let mut row = PendingRow::new(self.record, Entry { state: State::Waiting, ..entry }, shared.began);
+        let mut row =
+            PendingRow::new(Arc::clone(self.record), Entry { state: State::Waiting, ..entry }, shared.began);
         let (mut place, mut _second_chance) = (Some(place), None);
 
         let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));

@@ -1,5 +1,8 @@
 //! What the runner asks of a way of sending, and the row that it hands over.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +11,7 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use paceline_core::model::AccountId;
 use paceline_core::retry::Progress;
+use paceline_engine::Journal;
 use tokio::time::Instant;
 
 use super::record::{Doubt, Entry, Record, State};
@@ -17,7 +21,7 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 
 pub trait RowSender {
     /// Takes a row as far as it can go without a long wait. An error ends the run, to be resumed.
-    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String>;
+    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow) -> Result<Step, String>;
 
     /// Makes the rows that have not left yet come back as [`Step::Later`].
     fn stop(&self);
@@ -71,28 +75,29 @@ impl Answer {
 }
 
 /// One row on its way, and its line in the record.
-pub struct PendingRow<'a> {
-    record: &'a Record,
+#[derive(Clone)]
+pub struct PendingRow {
+    record: Arc<Record>,
     pub entry: Entry,
-    keyed: bool,
+    /// Its attempts carry an idempotency key. The row and its journal both know.
+    keyed: Arc<AtomicBool>,
+    /// Why the record could not be written, which ends the run.
+    pub record_failure: Arc<OnceLock<String>>,
     /// When its run began, and when it first failed in that run. A resumed run has its patience anew.
     ready_since: Instant,
     trying_since: Option<Instant>,
 }
 
-impl<'a> PendingRow<'a> {
-    pub fn new(record: &'a Record, entry: Entry, ready_since: Instant) -> Self {
-        Self { record, entry, keyed: false, ready_since, trying_since: None }
-    }
-
-    /// Adds the row's idempotency key, unless the templates give one. Returns the row's end if an
-    /// attempt in doubt had no key, as when `idempotency` was configured only afterwards.
-    pub fn add_key(&mut self, name: &HeaderName, headers: &mut HeaderMap) -> Option<Step> {
-        self.keyed = true;
-        let key = HeaderValue::try_from(self.record.key(&self.entry)).expect("a UUID is ASCII");
-        headers.entry(name).or_insert(key);
-        let reason = "the write may have happened, and was sent without a key; check at the provider";
-        self.entry.doubt.filter(|doubt| !doubt.keyed).map(|_| Step::without_answer(State::Review, reason))
+impl PendingRow {
+    pub fn new(record: Arc<Record>, entry: Entry, ready_since: Instant) -> Self {
+        Self {
+            record,
+            entry,
+            keyed: Arc::default(),
+            record_failure: Arc::default(),
+            ready_since,
+            trying_since: None,
+        }
     }
 
     /// How the row ends if it cannot be sent any more.
@@ -116,26 +121,50 @@ impl<'a> PendingRow<'a> {
         self.trying_since = progress.trying_for.and_then(|age| Instant::now().checked_sub(age));
     }
 
-    /// Records that an attempt is about to leave, as what a crash from now on would make of it.
-    pub async fn write_ahead(&self, account: AccountId, is_read: bool) -> Result<(), String> {
-        if is_read {
-            return Ok(());
-        }
-        let (attempts, doubt) =
-            (self.entry.attempts.saturating_add(1), Some(self.doubt(Duration::ZERO, account)));
-        self.record.write(&Entry { state: State::Sending, attempts, doubt, ..self.entry.clone() })?;
-        self.record.flush().await
-    }
-
-    /// Records the row as it stands, which also takes back an attempt that never left.
+    /// Records the row as it stands.
     pub fn write(&self) -> Result<(), String> {
         self.record.write(&self.entry)
+    }
+
+    fn note_failure(&self, written: Result<(), String>) -> Result<(), String> {
+        written.map_err(|cause| self.record_failure.get_or_init(|| cause).clone())
     }
 
     /// The earliest doubt is the one that a key ages from.
     fn doubt(&self, age: Duration, account: AccountId) -> Doubt {
         let since_ms = now_ms().saturating_sub_unsigned(age.as_millis() as u64);
-        self.entry.doubt.unwrap_or(Doubt { since_ms, account, keyed: self.keyed })
+        self.entry.doubt.unwrap_or(Doubt { since_ms, account, keyed: self.keyed.load(Relaxed) })
+    }
+}
+
+#[async_trait::async_trait]
+impl Journal for PendingRow {
+    /// A read is never in doubt, so it needs no record.
+    async fn write_ahead(&self, progress: Progress) -> Result<(), String> {
+        let Some((age, account)) = progress.doubt else { return Ok(()) };
+        let (attempts, doubt) = (progress.attempts, Some(self.doubt(age, account)));
+        let written =
+            self.record.write(&Entry { state: State::Sending, attempts, doubt, ..self.entry.clone() });
+        self.note_failure(written)?;
+        self.note_failure(self.record.flush().await)
+    }
+
+    async fn take_back(&self, _: Progress) {
+        let _ = self.note_failure(self.write());
+    }
+
+    /// The key follows from the run and the row, unless the templates give one.
+    fn restore_key(&self, name: &HeaderName, headers: &mut HeaderMap) -> Result<(), String> {
+        self.keyed.store(true, Relaxed);
+        headers
+            .entry(name)
+            .or_insert(HeaderValue::try_from(self.record.key(&self.entry)).expect("a UUID is ASCII"));
+        match self.entry.doubt {
+            Some(doubt) if !doubt.keyed => {
+                Err("the write may have happened, and was sent without a key; check at the provider".into())
+            }
+            _ => Ok(()),
+        }
     }
 }
 

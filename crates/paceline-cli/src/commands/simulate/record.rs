@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use paceline::Outcome;
-use paceline::host::Bottleneck;
+use paceline_core::retry::Outcome;
 use paceline_core::rules::Lanes;
+use paceline_engine::Bottleneck;
 
 use super::provider::Fate;
 use super::report::{Counts, Figures, Hold, LimitUse, Named, Neighbour, Report, Setback, Spread};

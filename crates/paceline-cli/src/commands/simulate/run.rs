@@ -11,9 +11,9 @@ use fastrand::Rng;
 use http::Response;
 use http::request::Parts;
 use http_body_util::{BodyExt, Full};
-use paceline::host::Setup;
-use paceline::{Attempt, Limiter, Outcome, Transport};
 use paceline_core::model::{AccountId, Cost};
+use paceline_core::retry::Outcome;
+use paceline_engine::{Attempt, Engine, Setup, Transport};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -35,7 +35,7 @@ const REST: Duration = Duration::from_millis(100);
 const MISREAD: &str = "the provider's refusal was taken for a success; configure its `preset` or `dialect`";
 
 struct World {
-    limiter: Limiter,
+    engine: Arc<Engine>,
     work: Vec<Work>,
     began: Instant,
     made: AtomicU64,
@@ -70,11 +70,12 @@ async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String
     let first_account = rules.accounts.first().map_or(AccountId::DEFAULT, |(account, _)| *account);
     let record = Record::new(&work, &rules.lanes);
     let mut random = Rng::with_seed(seed);
-    let builder = Limiter::builder().name(&name).clock(start).seed(random.u64(..));
-    let limiter = Setup::new(rules, None, None).and_then(|setup| builder.build_with(setup));
+    let (wall, engine_seed) = (Some(start), Some(random.u64(..)));
+    let begin = paceline_engine::Start { name: name.clone(), wall, seed: engine_seed, ..Default::default() };
+    let engine = Setup::new(rules, None, None).and_then(|setup| Engine::start(setup, begin));
     let neighbour = behaviour.neighbour;
     let world = Arc::new(World {
-        limiter: limiter.map_err(|error| error.to_string())?,
+        engine: engine?,
         work,
         began: Instant::now(),
         made: AtomicU64::new(0),
@@ -124,7 +125,7 @@ impl World {
             let step = self.state().record.timeline.width.mul_f64((0.5 + random.f64()) / 8.0);
             let before = Instant::now();
             sleep(step).await;
-            let holding = || self.limiter.status().waiting_for;
+            let holding = || self.engine.status().waiting_for;
             self.state().record.sample(self.began.elapsed(), before.elapsed(), holding);
         }
     }
@@ -228,20 +229,19 @@ impl Caller {
             if let Err(bound) = world.count_call() {
                 self.end_run(bound).await;
             }
-            let (report, error) = match world.limiter.send(work.head.clone(), &work.options, &mut wire).await
-            {
+            let (report, error) = match world.engine.send(work.head.clone(), &work.options, &mut wire).await {
                 Ok((response, report)) => {
                     // Reading it settles the cost. A body that is held in memory cannot fail.
                     let _ = response.into_body().frame().await;
                     (report, None)
                 }
-                Err(error) => (error.report().clone(), Some(error)),
+                Err(error) => (error.report.clone(), Some(error)),
             };
-            let misread = report.outcome() == Outcome::Success && wire.was_refused;
-            let outcome = if misread { Outcome::Stop } else { report.outcome() };
+            let misread = report.outcome == Outcome::Success && wire.was_refused;
+            let outcome = if misread { Outcome::Stop } else { report.outcome };
             if outcome != Outcome::Success {
                 let why = || match &error {
-                    Some(error) => Some(error.to_string()),
+                    Some(error) => Some(error.message.clone()),
                     None if misread => Some(MISREAD.into()),
                     None => report.reason(),
                 };
@@ -252,10 +252,10 @@ impl Caller {
                 world.state().record.closed(self.kind, outcome, now - began, wire.spent, now - world.began);
                 return outcome;
             }
-            let for_what = error.as_ref().and_then(paceline::Error::waiting_for).map(str::to_owned);
+            let for_what = error.as_ref().and_then(|error| error.waiting_for.clone());
             let for_what = for_what.as_deref().unwrap_or("the time at which to try again");
             world.state().record.went_away(for_what);
-            sleep(report.retry_after().unwrap_or(REST).max(TICK)).await;
+            sleep(report.retry_after.unwrap_or(REST).max(TICK)).await;
             world.state().record.came_back(for_what);
         }
     }
@@ -287,7 +287,7 @@ impl Transport for Wire<'_> {
         &mut self,
         head: &Parts,
         attempt: &mut Attempt,
-    ) -> Result<Response<Self::Body>, paceline::Failure> {
+    ) -> Result<Response<Self::Body>, paceline_engine::Failure> {
         let (world, kind, sent) = (self.world, self.kind, Instant::now());
         let trip = Trip(self, sent);
         let way_there = {
@@ -299,14 +299,20 @@ impl Transport for Wire<'_> {
         let arrived = Instant::now();
         let answer = {
             let (now, state) = (arrived - world.began, &mut *world.state());
-            let arrival = Arrival { kind, head, account: attempt.account(), cost: &world.work[kind].cost };
+            let arrival = Arrival {
+                kind,
+                head,
+                account: paceline_engine::transport::account(attempt),
+                cost: &world.work[kind].cost,
+            };
             let answer = state.provider.answer(&arrival, now);
             state.record.arrived(kind, answer.fate, now);
             answer
         };
         trip.0.was_refused = answer.fate == Fate::Refused;
         sleep_until((arrived + answer.after).max(sent + TICK)).await;
-        let response = answer.response.ok_or_else(|| paceline::Failure::unknown("the provider hung up"))?;
+        let response =
+            answer.response.ok_or_else(|| paceline_engine::Failure::unknown("the provider hung up"))?;
         Ok(response.map(Full::new))
     }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::request::Parts;
-use paceline::Options;
 use paceline_core::config::{Count, Flaw, Period};
 use paceline_core::model::{Cost, StatedCost};
 use paceline_core::rules::{CallOptions, ClassifyError, Request, Rules};
@@ -22,7 +21,7 @@ pub struct Work {
     pub name: String,
     pub lane: String,
     pub head: Parts,
-    pub options: Options,
+    pub options: CallOptions,
     pub cost: Cost,
     pub arrivals: Arrivals,
     pub at: Duration,
@@ -140,13 +139,7 @@ impl WorkTable {
     fn classify(&self, rules: &Rules) -> Result<(String, Cost), Flaw> {
         let head = &self.request.0;
         let request = Request { method: &head.method, path: head.uri.path(), headers: None, body: None };
-        let wishes = CallOptions {
-            priority: self.priority.as_ref().map(|name| name.get_ref().as_str()),
-            account: self.account.as_ref().map(|name| name.get_ref().as_str()),
-            cost: self.cost.as_ref().map_or(&[], |cost| &cost.get_ref().0),
-            ..CallOptions::default()
-        };
-        let classified = rules.classify(request, wishes, 1).map_err(|error| {
+        let classified = rules.classify(request, &self.options(), 1).map_err(|error| {
             let span = match error {
                 ClassifyError::UnknownLane(_) => self.priority.as_ref().map(Spanned::span),
                 ClassifyError::UnknownAccount(_) => self.account.as_ref().map(Spanned::span),
@@ -154,27 +147,17 @@ impl WorkTable {
             };
             (span, error.to_string())
         })?;
-        let lane = rules.lanes.iter().find(|(_, lane)| *lane == classified.claim.lane);
-        Ok((lane.map_or("normal", |(name, _)| name).to_owned(), classified.cost))
+        Ok((rules.lanes.name(classified.claim.lane).to_owned(), classified.cost))
     }
 
-    fn options(&self) -> Options {
-        let mut options = Options::new();
-        if let Some(cost) = &self.cost {
-            options = options.stated_cost(cost.get_ref().clone());
+    fn options(&self) -> CallOptions {
+        CallOptions {
+            cost: self.cost.as_ref().map(|cost| cost.get_ref().0.clone()).unwrap_or_default(),
+            priority: self.priority.as_ref().map(|lane| lane.get_ref().clone().into()),
+            account: self.account.as_ref().map(|account| account.get_ref().clone().into()),
+            tenant: self.tenant.clone().map(Into::into),
+            deadline: self.deadline.map(|deadline| deadline.0),
+            ..CallOptions::default()
         }
-        if let Some(lane) = &self.priority {
-            options = options.priority(lane.get_ref().clone());
-        }
-        if let Some(account) = &self.account {
-            options = options.account(account.get_ref().clone());
-        }
-        if let Some(tenant) = &self.tenant {
-            options = options.tenant(tenant.clone());
-        }
-        if let Some(deadline) = self.deadline {
-            options = options.deadline(deadline.0);
-        }
-        options
     }
 }

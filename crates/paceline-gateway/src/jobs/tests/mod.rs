@@ -70,7 +70,7 @@ async fn backlog_outlasts(outage: Outage, settings: &str, after: Duration) {
     }
     sleep(3 * MINUTE).await;
     let status = rig.registry.providers[0].telemetry.status(Default::default(), false);
-    let down = status.limiter.down.unwrap();
+    let down = status.engine.down.unwrap();
     assert!(down.failures < 100 && status.findings[0].code == Code::ProviderDown, "{down:?}");
 
     let before = rig.stub.arrivals().len();
@@ -102,7 +102,7 @@ async fn backlog_outlasts(outage: Outage, settings: &str, after: Duration) {
         down.failures
     );
     assert!(done + review == 5100 && review <= 15, "{done} done, {review} in review");
-    assert!(rig.registry.providers[0].limiter.status().down.is_none());
+    assert!(rig.registry.providers[0].engine.status().down.is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,13 +175,13 @@ async fn a_job_that_always_fails_holds_up_no_other() {
     rig.submit([("PUT", "/broken".into(), None)]).await;
     rig.start();
     sleep(2 * MINUTE).await;
-    assert!(rig.stub.arrivals().len() > 5 && !rig.registry.providers[0].limiter.is_down());
+    assert!(rig.stub.arrivals().len() > 5 && !rig.registry.providers[0].engine.down().is_some());
 
     // In a real outage it is the only safe probe.
     is_down.store(true, Ordering::Relaxed);
     rig.submit(posts(30)).await;
     sleep(MINUTE).await;
-    assert!(rig.registry.providers[0].limiter.is_down());
+    assert!(rig.registry.providers[0].engine.down().is_some());
     is_down.store(false, Ordering::Relaxed);
     sleep(31 * SECOND).await;
     let (done, review) = (rig.count(State::Done).await, rig.count(State::Review).await);
@@ -242,7 +242,7 @@ async fn an_endpoint_that_always_fails_holds_up_no_other_and_is_not_flooded() {
     }
     let (done, review) = (rig.count(State::Done).await, rig.count(State::Review).await);
     assert!(done == 50 && review < 25, "{done} done, {review} in review");
-    assert_eq!(rig.registry.providers[0].limiter.status().down.unwrap().endpoints, Some(2));
+    assert_eq!(rig.registry.providers[0].engine.status().down.unwrap().endpoints, Some(2));
 }
 
 #[tokio::test(start_paused = true)]

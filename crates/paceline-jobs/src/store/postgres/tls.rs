@@ -14,7 +14,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use webpki::Error::UnsupportedCertVersion;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
-use x509_cert::der::oid::db::{rfc4519::COMMON_NAME, rfc5280::ID_CE_SUBJECT_ALT_NAME};
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5280::ID_CE_SUBJECT_ALT_NAME;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Trust {

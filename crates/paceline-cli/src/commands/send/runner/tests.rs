@@ -8,8 +8,10 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::Full;
-use paceline::{Attempt, Failure, Limiter, Options, Transport};
-use paceline_gateway::Outbound;
+use paceline_core::config::Settings;
+use paceline_core::rules;
+use paceline_core::rules::CallOptions;
+use paceline_engine::{Attempt, Call, Engine, Failure, Setup, Stored, Transport, transport};
 use paceline_stub::{Arrival, Limit, Reply, ReplyBody, Stub};
 use serde_json::Value;
 use tower_service::Service;
@@ -31,7 +33,7 @@ impl Transport for InProcess {
 
     async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<ReplyBody>, Failure> {
         if !attempt.ready().await {
-            return Err(Failure::called_off());
+            return Err(transport::called_off());
         }
         self.0
             .call(Request::from_parts(head.clone(), Full::new(self.1.clone())))
@@ -48,12 +50,20 @@ impl Transport for InProcess {
     }
 }
 
-impl RowSender for (Limiter, Stub) {
-    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow<'_>) -> Result<Step, String> {
-        let (head, body) = request.into_parts();
-        let transport = InProcess(self.1.clone(), body);
-        let (options, keep_trying) = (Options::new(), 1440 * MINUTE);
-        direct::send(Outbound { limiter: &self.0, head, options, keep_trying, transport }, row).await
+impl RowSender for (Arc<Engine>, Stub) {
+    async fn send(&self, request: Request<Bytes>, row: &mut PendingRow) -> Result<Step, String> {
+        let ((head, body), options) = (request.into_parts(), CallOptions::default());
+        let stored = Stored {
+            progress: row.progress(),
+            keep_trying: 1440 * MINUTE,
+            journal: Some(Arc::new(row.clone())),
+        };
+        let sent = async {
+            let mut call = Call::classify(&self.0, rules::Request::of(&head, Some(&body)), &options)?;
+            call.resume(stored)?;
+            call.send(head, &options, &mut InProcess(self.1.clone(), body)).await
+        };
+        direct::step_after(sent.await, row).await
     }
 
     fn stop(&self) {
@@ -87,7 +97,9 @@ impl Job {
         let file = std::fs::File::create(&out).unwrap();
         let mut results =
             Results::start(Arc::clone(batch), Arc::clone(&record), Format::JsonLines, file).unwrap();
-        let sender = &(Limiter::builder().toml(settings).build().unwrap(), self.stub.clone());
+        let rules = Settings::parse(settings).unwrap().into_rules(settings, &|_| Err(String::new())).unwrap();
+        let engine = Engine::start(Setup::new(rules, None, None).unwrap(), Default::default()).unwrap();
+        let sender = &(engine, self.stub.clone());
         let (stopping, over) = (&CancellationToken::new(), self.over);
         let runner = Runner { batch, record: &record, sender, progress, parallel: 32, over, stopping };
         runner.run(&mut results).await.unwrap();

@@ -1,0 +1,210 @@
+//! A grant in use.
+
+use std::sync::Arc;
+
+use paceline_core::admission::AnyGrant;
+use paceline_core::ledger::{Clearance, MayWait};
+use paceline_core::model::{AccountId, Cost, Id, Time};
+use paceline_core::retry::{Attempts, Ending};
+use paceline_core::signal::Reading;
+use tokio::time::{Instant, sleep_until};
+
+use super::Engine;
+use crate::engine::State;
+use crate::keys::KeyUse;
+
+/// Permission to send one attempt now. It holds a concurrency slot until the response has ended.
+pub struct Attempt {
+    engine: Arc<Engine>,
+    /// `None` once its slot is free.
+    grant: Option<AnyGrant>,
+    pub(crate) account: AccountId,
+    pub(crate) is_probe: bool,
+    pub(crate) is_safe_to_repeat: bool,
+    last_chance: Option<Time>,
+    pub(crate) held: bool,
+    /// Attempts that were delayed are in its way, so it has to ask before it is written.
+    is_early: bool,
+    /// The head of a refusal whose body is being read.
+    refusal: Option<Box<Reading>>,
+    /// It may not be written after all, so the call goes back in line with no attempt spent.
+    pub(crate) called_off: bool,
+    /// The client followed a redirect, so the request arrived whatever came of the next.
+    pub(crate) was_redirected: bool,
+    /// It failed for a reason that is not the provider's.
+    pub(crate) failed_locally: bool,
+    /// For stored work other than a probe: the host whose outage calls it off.
+    pub(crate) breaker: Option<Id>,
+    /// No body follows, so its report also frees its slot.
+    pub(crate) ends_with_report: bool,
+    /// What the provider reported that the call cost.
+    pub(crate) real_cost: Option<Cost>,
+}
+
+/// What an attempt that is ready to be written does next.
+#[derive(Clone, Copy, Debug)]
+pub enum Proceed {
+    /// Write it.
+    Now,
+    /// Ask again then.
+    At(Instant),
+    /// Write nothing, and fail as not sent.
+    CalledOff,
+}
+
+impl Attempt {
+    pub(crate) fn new(engine: Arc<Engine>, grant: AnyGrant, call: &Attempts) -> Self {
+        let (account, is_probe, is_early) = (grant.account(), grant.is_probe(), grant.is_early());
+        Self {
+            engine,
+            grant: Some(grant),
+            account,
+            is_probe,
+            is_safe_to_repeat: call.is_safe_to_repeat(),
+            last_chance: call.last_chance(),
+            held: false,
+            is_early,
+            refusal: None,
+            called_off: false,
+            was_redirected: false,
+            failed_locally: false,
+            breaker: None,
+            ends_with_report: false,
+            real_cost: None,
+        }
+    }
+
+    /// Says that the request cannot be written yet, as when a connection must be opened first.
+    /// Limits count on arrival, so its cost starts to age only at [`Attempt::ready`].
+    pub fn hold(&mut self) {
+        if let (Some(grant), false) = (&mut self.grant, self.held) {
+            self.engine.with(|state, now| state.admission.hold(grant, now));
+            self.held = true;
+        }
+    }
+
+    /// Call this just before the request is written. It waits if other requests were held with this
+    /// one, so that they leave at the limit's pace.
+    ///
+    /// If it returns false, the call has to go back in line, as when a pause has begun meanwhile: write
+    /// nothing, and fail with [`Failure::not_sent`](crate::Failure::not_sent). That uses up no attempt.
+    #[must_use]
+    pub async fn ready(&mut self) -> bool {
+        loop {
+            match self.try_proceed() {
+                Proceed::Now => return true,
+                Proceed::At(turn) => Box::pin(sleep_until(turn)).await,
+                Proceed::CalledOff => return false,
+            }
+        }
+    }
+
+    /// [`Attempt::ready`] for code that cannot wait. It returns false where that would wait long.
+    #[must_use]
+    pub fn proceed(&mut self) -> bool {
+        matches!(self.ask(MayWait::Never), Proceed::Now)
+    }
+
+    pub(crate) fn try_proceed(&mut self) -> Proceed {
+        self.ask(if self.held { MayWait::Long } else { MayWait::Briefly })
+    }
+
+    fn ask(&mut self, may_wait: MayWait) -> Proceed {
+        if std::mem::take(&mut self.is_early) {
+            self.hold();
+        }
+        let (Some(grant), true, false) = (&mut self.grant, self.held, self.called_off) else {
+            return if self.called_off { Proceed::CalledOff } else { Proceed::Now };
+        };
+        let clearance = self.engine.with(|state, now| {
+            let breaker = self.breaker.and_then(|id| state.breakers.find(id));
+            if self.last_chance.is_some_and(|last| now > last)
+                || breaker.is_some_and(|it| it.down().is_some())
+            {
+                return Clearance::CalledOff;
+            }
+            state.admission.write(grant, may_wait, now)
+        });
+        match clearance {
+            Clearance::Now => {
+                self.held = false;
+                Proceed::Now
+            }
+            Clearance::At(turn) => Proceed::At(self.engine.clock.instant(turn)),
+            Clearance::CalledOff => {
+                self.called_off = true;
+                Proceed::CalledOff
+            }
+        }
+    }
+
+    /// If it is held, it is not written after `time`.
+    pub(crate) fn expire_at(&mut self, time: Time) {
+        self.last_chance = Some(self.last_chance.map_or(time, |last| last.min(time)));
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.is_stale(self.engine.clock.now()))
+    }
+
+    /// Gives the grant back unused, with its cost.
+    pub(crate) fn give_back(mut self) {
+        self.ends_with_report = true;
+        Arc::clone(&self.engine).with(|state, now| self.report(state, Ending::NotSent, now));
+    }
+
+    /// Holds back other calls while the body of this answer is read, if its head may ask for a wait.
+    pub(crate) fn hear_head(&mut self, head: Reading) {
+        if let (Some(grant), Some(refusal)) = (&mut self.grant, head.as_head_of_refusal()) {
+            self.engine.with(|state, now| state.admission.answered(grant, &refusal, now));
+            self.refusal = Some(Box::new(head));
+        }
+    }
+
+    pub(crate) fn cost(&self) -> Cost {
+        self.grant.as_ref().map_or(Cost::ONE_REQUEST, AnyGrant::cost)
+    }
+
+    pub(crate) fn key_use(&self) -> KeyUse<'_> {
+        KeyUse { provider: &self.engine.name, account: self.account, now: self.engine.clock.now() }
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Tells the ledger how the attempt ended. Returns when it was sent.
+    pub(crate) fn report(&mut self, state: &mut State, ending: Ending<'_>, now: Time) -> Time {
+        let Some(grant) = &mut self.grant else { return now };
+        self.refusal = None;
+        match ending {
+            Ending::NotSent => state.admission.unsent(grant, now),
+            Ending::Answered(reading) => state.admission.answered(grant, reading, now),
+            Ending::Unknown => {}
+        }
+        let sent = grant.sent();
+        if let Some(grant) = self.grant.take_if(|_| self.ends_with_report) {
+            state.admission.finish(grant, self.real_cost, now);
+        }
+        sent
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        let Some(mut grant) = self.grant.take() else { return };
+        self.engine.with(|state, now| {
+            // The wait that was asked for holds even if the caller has left.
+            if let Some(refusal) = &self.refusal {
+                state.admission.answered(&mut grant, refusal, now);
+            }
+            state.admission.finish(grant, self.real_cost, now);
+        });
+    }
+}
+
+impl std::fmt::Debug for Attempt {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Attempt").field("limiter", &self.engine.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,346 @@
+//! One call, from its classification through its attempts: wait for a turn, then conclude.
+
+mod body;
+mod credentials;
+mod journal;
+mod outage;
+mod permit;
+mod send;
+mod usage;
+
+use std::sync::Arc;
+
+use paceline_core::model::{AccountId, Id, Seconds, Span, Time};
+use paceline_core::retry::{AttemptFacts, Attempts, Decision, Ending, Outcome, Progress, Reason, Safety};
+use paceline_core::rules::{CallOptions, Classified, ClassifyError, Request};
+use paceline_core::signal::Reading;
+
+pub use self::body::Body;
+use self::credentials::Credentials;
+pub use self::journal::{Journal, Stored};
+use self::outage::{Evidence, ProbeTurn};
+pub use self::permit::{Permit, Retry};
+use crate::attempt::Attempt;
+use crate::engine::{Attempted, Engine, Rejection, Setup, Turn};
+use crate::error::{CallError, ErrorKind, Report};
+
+/// A call that has been classified. [`Call::send`] or [`Call::permit`] takes it on from there.
+pub struct Call {
+    pub engine: Arc<Engine>,
+    /// The rules that it was classified by.
+    pub setup: Arc<Setup>,
+    pub classified: Classified,
+    /// The memory that it holds while it waits.
+    pub bytes: usize,
+    progress: Attempts,
+    journal: Option<Arc<dyn Journal>>,
+    credentials: Credentials,
+    /// Whose breaker it concerns.
+    host: Id,
+    probe: Option<Box<ProbeTurn>>,
+    caller: Option<Arc<str>>,
+    /// Its place in the queue, which it keeps between attempts.
+    seq: Option<u64>,
+    waited: Span,
+    /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
+    due: Option<(Time, bool)>,
+    may_have_been_sent: bool,
+}
+
+impl Call {
+    pub fn classify(
+        engine: &Arc<Engine>,
+        request: Request<'_>,
+        options: &CallOptions,
+    ) -> Result<Self, Box<CallError>> {
+        let setup = engine.setup();
+        let request = Request { path: setup.rules.below_base(request.path), ..request };
+        let classified = setup.rules.classify(request, options, engine.recent_points()).map_err(|error| {
+            let kind = match error {
+                ClassifyError::ImpossibleCost { .. } => ErrorKind::ImpossibleCost,
+                _ => ErrorKind::InvalidOptions,
+            };
+            CallError::before_queue(kind, error.to_string())
+        })?;
+        tracing::trace!(provider = engine.name, "classified a call");
+        let deadline = options.deadline.or(setup.rules.deadline).map(|time| engine.clock.now() + time.into());
+        Ok(Self {
+            engine: Arc::clone(engine),
+            progress: Attempts::new(classified.safety, deadline),
+            setup,
+            classified,
+            bytes: 0,
+            journal: None,
+            credentials: Credentials::default(),
+            host: options.customer.as_deref().map_or(Id::NONE, Id::of),
+            probe: None,
+            caller: options.caller.clone(),
+            seq: None,
+            waited: Span::ZERO,
+            due: None,
+            may_have_been_sent: false,
+        })
+    }
+
+    /// Takes up the rules of a reload. Returns whether the call now counts under other limits, so that
+    /// a grant for the old ones is no good.
+    fn reclassify(&mut self, request: Request<'_>, options: &CallOptions) -> bool {
+        if self.engine.is_current(&self.setup) {
+            return false;
+        }
+        self.setup = self.engine.setup();
+        let request = Request { path: self.setup.rules.below_base(request.path), ..request };
+        let Ok(mut new) = self.setup.rules.classify(request, options, self.engine.recent_points()) else {
+            return false;
+        };
+        // What may be repeated, and where, was settled by the attempts so far.
+        new.safety = self.classified.safety;
+        if self.progress.in_doubt() {
+            new.claim.account = self.classified.claim.account;
+        }
+        let has_changed = new.claim != self.classified.claim;
+        self.classified = new;
+        has_changed
+    }
+
+    /// A provider remembers an idempotency key for one account only, and only there can a write be looked for.
+    fn stay_on(&mut self, account: AccountId) {
+        if matches!(self.classified.safety, Safety::Keyed(_) | Safety::Unsafe)
+            && self.classified.claim.account == AccountId::POOL
+        {
+            self.classified.claim.account = account;
+        }
+    }
+
+    fn saved_progress(&self) -> Progress {
+        self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
+    }
+
+    /// The first attempt of a call that need not wait, without the cost of a future.
+    fn admit_at_once(&mut self) -> Option<Attempt> {
+        let Classified { claim, cost, .. } = &self.classified;
+        let is_first = self.seq.is_none() && self.due.is_none();
+        let grant = is_first.then(|| self.engine.bypass(claim, cost, &mut self.seq))??;
+        if let Some(observer) = &self.engine.observer {
+            observer.waited(claim.lane, Default::default(), true);
+        }
+        Some(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
+    }
+
+    /// Waits out any backoff, and then for a turn, unless the call has been `granted` one.
+    async fn admit(&mut self, mut granted: Option<Attempt>) -> Result<Attempt, Box<CallError>> {
+        loop {
+            let mut attempt = match granted.take() {
+                Some(attempt) => attempt,
+                None => self.wait_for_grant().await?,
+            };
+            // A grant is not used before a restart would know of it.
+            self.engine.saved().await;
+            if !attempt.is_stale() {
+                return Ok(attempt);
+            }
+            attempt.hold();
+            if attempt.ready().await {
+                return Ok(attempt);
+            }
+        }
+    }
+
+    async fn wait_for_grant(&mut self) -> Result<Attempt, Box<CallError>> {
+        let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));
+        let clock = &self.engine.clock;
+        if must_sleep {
+            let began = clock.now();
+            tokio::time::sleep_until(clock.instant(due)).await;
+            self.waited = self.waited + (clock.now() - began);
+        }
+        let last_chance = self.progress.last_chance();
+        if (self.seq.is_some() || self.progress.attempts() > 0)
+            && last_chance.is_some_and(|last| clock.now() > last)
+        {
+            return Err(self.reject(Rejection::Late {
+                wait: Span::ZERO,
+                for_what: "its turn".into(),
+                by_deadline: true,
+            }));
+        }
+        let turn = Turn {
+            claim: &self.classified.claim,
+            cost: self.classified.cost,
+            seq: &mut self.seq,
+            bytes: self.bytes,
+            max_wait: self.setup.rules.retry.max_wait.into(),
+            wait_from: due,
+            last_chance,
+        };
+        let (answer, waited) = self.engine.admit(turn).await;
+        self.waited = self.waited + waited;
+        if let Some(observer) = &self.engine.observer {
+            observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
+        }
+        let grant = answer.map_err(|rejection| self.reject(rejection))?;
+        Ok(Attempt::new(Arc::clone(&self.engine), grant, &self.progress))
+    }
+
+    /// Tells the ledger how an attempt ended, and decides what follows.
+    fn conclude(&mut self, attempt: &mut Attempt, ending: Ending<'_>, repeatable: bool) -> Decision {
+        let rules = &self.setup.rules;
+        let throttle = ending.reading().filter(|reading| reading.throttle.is_some());
+        let wait_is_known =
+            throttle.is_some_and(|reading| reading.wait.is_some() || rules.retry.penalty.is_some());
+        // The pause holds the call for as long as the provider asked, and the pace then spreads
+        // the backlog, so it can keep its place in line. A refused probe lets another go first.
+        let keeps_place = wait_is_known && !attempt.is_probe;
+        let other_account = self.classified.claim.account == AccountId::POOL
+            && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
+        let was_redirected = attempt.was_redirected;
+        let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
+        let (decision, change, took, now) = self.engine.with(|state, now| {
+            let sent = attempt.report(state, ending, now);
+            let change = evidence.tell(&mut state.breakers, sent, now);
+            let random = if keeps_place { 0.0 } else { state.random.f64() };
+            let is_down = change.is_down;
+            let facts =
+                AttemptFacts { sent, ending, was_redirected, repeatable, other_account, is_down, random };
+            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), change, now - sent, now)
+        });
+        self.announce(&change);
+
+        if throttle.is_some() && attempt.is_probe && !wait_is_known {
+            // Finding the end of an unknown window takes many probes, more than one call has attempts.
+            self.seq = None;
+        }
+        self.may_have_been_sent |=
+            was_redirected || (!matches!(ending, Ending::NotSent) && throttle.is_none());
+        self.due = Some((now + decision.wait.into(), !keeps_place && !decision.wait.is_zero()));
+        if decision.in_doubt {
+            self.stay_on(attempt.account);
+        }
+        self.observe(attempt, ending, took, Some(&decision));
+        self.log(ending, &decision, attempt.failed_locally && self.progress.is_stored());
+        decision
+    }
+
+    /// Ends an attempt that failed for its key alone, so that another key can be tried at once.
+    fn skip(&mut self, attempt: &mut Attempt, ending: Ending<'_>) {
+        let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
+        let (change, took) = self.engine.with(|state, now| {
+            let sent = attempt.report(state, ending, now);
+            (evidence.tell(&mut state.breakers, sent, now), now - sent)
+        });
+        self.announce(&change);
+        self.progress.count_attempt();
+        self.credentials.skipped += 1;
+        self.observe(attempt, ending, took, None);
+    }
+
+    fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
+        if let Some(observer) = &self.engine.observer {
+            let (account, caller, lane) =
+                (attempt.account, self.caller.as_deref(), self.classified.claim.lane);
+            observer.attempted(&Attempted { account, caller, lane, ending, took: took.into(), decision });
+        }
+    }
+
+    /// Paths and queries are never logged: they may hold secrets.
+    fn log(&self, ending: Ending<'_>, decision: &Decision, is_local: bool) {
+        let (provider, attempt, reason) = (&self.engine.name, self.progress.attempts(), &decision.reason);
+        let status = ending.reading().map(|reading| reading.status);
+        let wait_s = decision.wait.as_millis() as f64 / 1e3;
+        match decision.outcome {
+            Outcome::Success => tracing::debug!(provider, attempt, status, "success"),
+            Outcome::Retry => {
+                tracing::info!(provider, attempt, status, wait_s, "retrying, by {reason}")
+            }
+            Outcome::Defer => tracing::info!(provider, attempt, status, wait_s, "deferred: {reason}"),
+            Outcome::Review => tracing::warn!(provider, attempt, status, "needs review: {reason}"),
+            // Its caller knows better what comes of it.
+            Outcome::Stop if is_local => tracing::debug!(provider, attempt, "not sent: {reason}"),
+            Outcome::Stop if matches!(reason, Reason::NotRetryable(..500)) => {
+                tracing::debug!(provider, attempt, status, "stopped: {reason}");
+            }
+            _ => tracing::warn!(provider, attempt, status, "stopped: {reason}"),
+        }
+    }
+
+    fn read(&self, status: http::StatusCode, headers: &http::HeaderMap, body: &[u8]) -> Reading {
+        paceline_core::signal::read(status.as_u16(), headers, body, &self.setup.rules.dialect, || {
+            self.engine.timestamp()
+        })
+    }
+
+    fn report(&self, decision: Decision) -> Report {
+        let waits = matches!(decision.outcome, Outcome::Retry | Outcome::Defer);
+        Report {
+            outcome: decision.outcome,
+            progress: self.saved_progress(),
+            is_stored: self.progress.is_stored(),
+            waited: self.waited.into(),
+            retry_after: waits.then_some(decision.wait),
+            reason: Some(decision.reason),
+        }
+    }
+
+    fn error(&self, kind: ErrorKind, message: String, report: Report) -> Box<CallError> {
+        CallError::new(kind, message, report, self.may_have_been_sent)
+    }
+
+    /// The error for a call that gets no turn.
+    pub fn reject(&self, rejection: Rejection) -> Box<CallError> {
+        let rules = &self.setup.rules;
+        let (kind, wait, mut message) = match &rejection {
+            &Rejection::Late { wait, ref for_what, by_deadline } => {
+                let bound = if by_deadline {
+                    "its deadline".to_owned()
+                } else {
+                    format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait))
+                };
+                let message = match wait {
+                    Span::ZERO => format!("the call waited for {for_what} until {bound} was reached"),
+                    _ => format!(
+                        "the call would wait {} more for {for_what}, which is past {bound}",
+                        Seconds(wait.into())
+                    ),
+                };
+                (ErrorKind::WaitTooLong, wait, message)
+            }
+            Rejection::QueueFull => {
+                let (calls, bytes) = (rules.queue.calls, rules.queue.bytes);
+                let bounds = format!("{calls} calls (`max_queue`) or {bytes} bytes (`max_queue_bytes`)");
+                (
+                    ErrorKind::QueueFull,
+                    Span::ZERO,
+                    format!("the queue is full at {bounds}; send less at once"),
+                )
+            }
+            Rejection::LedgerFull(bound) => {
+                (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached"))
+            }
+            Rejection::Journal(cause) => (ErrorKind::Transport, Span::secs(2), cause.clone()),
+            Rejection::Down(outage) => (ErrorKind::WaitTooLong, Span::millis(100), outage.clone()),
+            Rejection::Stopping => {
+                (ErrorKind::WaitTooLong, Span::ZERO, "Paceline is stopping; send the call again".into())
+            }
+        };
+        let outcome = self.progress.postponed();
+        if outcome == Outcome::Review {
+            message.push_str("; an earlier attempt may have had its effect, so check at the provider");
+        }
+        tracing::debug!(provider = self.engine.name, %outcome, "{message}");
+        let retry_after =
+            (outcome == Outcome::Defer).then(|| if wait == Span::ZERO { Span::SECOND } else { wait }.into());
+        let report = Report {
+            outcome,
+            progress: self.saved_progress(),
+            is_stored: self.progress.is_stored(),
+            waited: self.waited.into(),
+            retry_after,
+            reason: None,
+        };
+        let mut error = self.error(kind, message, report);
+        if let Rejection::Late { for_what, .. } = rejection {
+            error.waiting_for = Some(for_what);
+        }
+        error
+    }
+}

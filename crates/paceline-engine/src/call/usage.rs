@@ -1,0 +1,47 @@
+//! What a call really cost, from the usage that its answer reports.
+
+use http::HeaderMap;
+use paceline_core::model::{Cost, Unit};
+use paceline_core::signal::UsageScanner;
+
+use crate::attempt::Attempt;
+use crate::decode::{Bounded, Decoder};
+
+/// How much of a body is searched, after decoding.
+const MAX_SCANNED: usize = 256 << 20;
+
+pub(crate) type Scanner = Decoder<Bounded<UsageScanner>>;
+
+pub(crate) fn scanner(headers: &HeaderMap) -> Option<Scanner> {
+    Decoder::new(
+        headers,
+        Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MAX_SCANNED },
+    )
+}
+
+/// For a body that is at hand whole.
+pub(crate) fn reported_cost(headers: &HeaderMap, body: &[u8], attempt: &Attempt) -> Option<Cost> {
+    let mut scanner = scanner(headers)?;
+    scanner.feed(body).ok().map(|()| real_cost(&mut scanner, attempt))
+}
+
+/// The attempt's cost, with each amount that was reported in place of its estimate.
+pub(crate) fn real_cost(scanner: &mut Scanner, attempt: &Attempt) -> Cost {
+    let usage = std::mem::take(&mut scanner.sink().target).finish();
+    let tokens = usage.input_tokens.into_iter().chain(usage.output_tokens).reduce(u64::saturating_add);
+    let reported = [
+        (Unit::TOKENS, tokens),
+        (Unit::INPUT_TOKENS, usage.input_tokens),
+        (Unit::OUTPUT_TOKENS, usage.output_tokens),
+        (Unit::POINTS, usage.points),
+    ];
+    let mut real = attempt.cost();
+    for (unit, amount) in reported {
+        // With no room for another unit, the estimate stands.
+        let _ = amount.map(|amount| real.set(unit, amount));
+    }
+    if let Some(points) = &usage.points {
+        attempt.engine().note_points(*points);
+    }
+    real
+}

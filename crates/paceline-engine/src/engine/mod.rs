@@ -1,0 +1,181 @@
+//! Drives the core: one lock around the ledger and the scheduler, a clock, and the saved copy.
+
+mod clock;
+#[cfg(feature = "redis")]
+mod link;
+mod observe;
+mod queue;
+mod setup;
+mod start;
+mod state;
+mod status;
+
+mod timer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use paceline_core::ledger::{Event, Ledger, Notice};
+use paceline_core::model::{AccountId, Time};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use self::clock::Clock;
+#[cfg(feature = "redis")]
+pub use self::link::{Redis, Topology, WhenLost, check_redis};
+pub use self::observe::{Attempted, Observer};
+pub use self::queue::Rejection;
+pub(crate) use self::queue::Turn;
+pub use self::setup::Setup;
+pub use self::start::Start;
+pub(crate) use self::state::State;
+pub use self::status::{Bottleneck, Status};
+use crate::saving::Saver;
+
+/// One provider's limits, queue and keys.
+pub struct Engine {
+    pub name: String,
+    pub(crate) clock: Clock,
+    pub(crate) observer: Option<Arc<dyn Observer>>,
+    setup: RwLock<Arc<Setup>>,
+    state: Arc<Mutex<State>>,
+    saver: Option<Arc<Saver>>,
+    /// What calls that are settled in points have cost of late.
+    recent_points: AtomicU64,
+    /// Wakes the stored calls that wait at a breaker.
+    pub(crate) breaker_changed: Notify,
+}
+
+impl Engine {
+    pub fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.setup.read())
+    }
+
+    /// False once a reload has replaced it.
+    pub(crate) fn is_current(&self, setup: &Arc<Setup>) -> bool {
+        Arc::ptr_eq(&self.setup.read(), setup)
+    }
+
+    pub(crate) fn timestamp(&self) -> jiff::Timestamp {
+        self.with(|state, now| state.admission.timestamp(now))
+    }
+
+    pub(crate) fn recent_points(&self) -> u64 {
+        self.recent_points.load(Ordering::Relaxed)
+    }
+
+    /// The guess rises at once and falls slowly, since guessing too low is what gets a call refused.
+    pub(crate) fn note_points(&self, points: u64) {
+        let usual = self.recent_points();
+        self.recent_points.store(points.max(usual - usual.div_ceil(8)).max(1), Ordering::Relaxed);
+    }
+
+    /// Changes the state, and then does all that may follow from a change.
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = self.state.lock();
+        let now = self.clock.now();
+        state.follow_system_clock(&self.clock, now);
+        let result = change(&mut state, now);
+        state.wake_waiters(&self.name, now);
+        // Before the lock is let go, so that whoever got a grant sees that it has to wait for the save.
+        self.request_save(state.admission.ledger());
+        let notices = state.admission.ledger().take_notices();
+        drop(state);
+        for notice in notices {
+            self.log(&notice);
+        }
+        result
+    }
+
+    fn request_save(&self, ledger: &mut Ledger) {
+        match &self.saver {
+            _ if !ledger.needs_saving() => {}
+            Some(saver) => saver.request(),
+            None => ledger.skip_saving(),
+        }
+    }
+
+    pub(crate) fn is_saved(&self) -> bool {
+        self.saver.as_ref().is_none_or(|saver| saver.is_saved())
+    }
+
+    /// Waits until a killed process would forget nothing that has happened so far.
+    pub async fn saved(&self) {
+        if let Some(saver) = self.saver.as_ref().filter(|saver| !saver.is_saved()) {
+            Box::pin(saver.saved()).await;
+        }
+    }
+
+    fn log(&self, notice: &Notice) {
+        if let Some(observer) = &self.observer {
+            observer.noticed(notice);
+        }
+        let Notice { scope, label, event } = notice;
+        let (provider, account) = (&self.name, self.account_name(scope.account));
+        match event {
+            Event::CountMoved { .. } => tracing::info!(provider, "{event}"),
+            Event::CountDropped { .. } | Event::PauseDropped { .. } => tracing::warn!(provider, "{event}"),
+            Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::ExternalUsage(_) => {
+                tracing::info!(provider, account, scope = label, "{event}");
+            }
+            _ => tracing::warn!(provider, account, scope = label, "{event}"),
+        }
+    }
+
+    /// A configured account's name, or the start of a hash.
+    pub fn account_name(&self, account: AccountId) -> String {
+        let setup = self.setup();
+        let named = setup.rules.accounts.iter().find(|(id, _)| *id == account);
+        named.map_or_else(|| account.to_string(), |(_, name)| name.clone())
+    }
+
+    /// Applies new rules and keys, keeping counts and queues.
+    pub fn reconfigure(&self, setup: Setup) {
+        let old = self.setup();
+        for warning in setup.rules.fresh_counts(&old.rules, self.fleet().is_some()) {
+            tracing::warn!(provider = self.name, "{warning}");
+        }
+        let renamed = setup.keys.renamed_accounts(&old.keys);
+        self.with(|state, now| {
+            state.admission.reconfigure(&setup.rules, &renamed, now);
+            for (account, _) in &setup.rules.accounts {
+                state.admission.rest(*account, setup.keys.rested_until(*account), now);
+            }
+            *self.setup.write() = Arc::new(setup);
+        });
+    }
+
+    /// Keeps the key pool away from an account for as long as all its keys rest.
+    pub(crate) fn pass_over(&self, account: AccountId) {
+        let until = self.setup().keys.rested_until(account);
+        self.with(|state, now| state.admission.rest(account, until, now));
+    }
+
+    /// An operator's pause.
+    pub fn set_halted(&self, halted: bool) {
+        self.with(|state, now| state.admission.set_halted(halted, now));
+    }
+
+    /// Leaves the fleet, and saves the exact counts. It blocks.
+    pub fn close(&self) {
+        #[cfg(feature = "redis")]
+        if let Some(wait) =
+            self.with(|state, now| Some(state.link.as_mut()?.leave(state.admission.node()?, now)))
+        {
+            wait();
+        }
+        if let Some(saver) = &self.saver {
+            saver.close(self.with(|state, now| state.admission.ledger_time(now)));
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.close();
+        if let Some(saver) = &self.saver {
+            saver.release();
+        }
+        self.state.lock().queue.timers.wake_by(Time::ZERO);
+    }
+}

@@ -1,0 +1,26 @@
+//! The part of a limiter that a reload replaces.
+
+use std::sync::Arc;
+
+use paceline_core::rules::Rules;
+
+use crate::keys::{Issuer, Keyring};
+
+/// Rules, and the keys that they name. Making one changes nothing, so a bad reload can be dropped.
+pub struct Setup {
+    /// The provider's rules.
+    pub rules: Rules,
+    pub(crate) keys: Keyring,
+}
+
+impl Setup {
+    /// Reads the keys. Tokens that `previous` has fetched for the same keys are kept.
+    pub fn new(
+        rules: Rules,
+        issuer: Option<Arc<dyn Issuer>>,
+        previous: Option<&Self>,
+    ) -> Result<Self, String> {
+        let keys = Keyring::load(&rules, issuer, previous.map(|setup| &setup.keys))?;
+        Ok(Self { rules, keys })
+    }
+}

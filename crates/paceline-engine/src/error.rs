@@ -1,0 +1,123 @@
+//! How a call went, and why it got no answer.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use paceline_core::retry::{Outcome, Progress, Reason};
+
+/// Any error that can cross threads.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The outcome of a call, or of its latest attempt.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub progress: Progress,
+    /// Its progress is kept elsewhere between its attempts.
+    pub is_stored: bool,
+    /// The time spent in the queue, in pauses and between attempts.
+    pub waited: Duration,
+    /// For a retry or a deferral, the least time until the call can go.
+    pub retry_after: Option<Duration>,
+    /// `None` if there was no attempt.
+    pub reason: Option<Reason>,
+}
+
+impl Report {
+    pub fn reason(&self) -> Option<String> {
+        self.reason.as_ref().map(Reason::to_string)
+    }
+
+    /// As `retry_after`, but also where only the loss of its idempotency key turned a deferral into a review.
+    pub fn put_off_for(&self) -> Option<Duration> {
+        match self.reason {
+            Some(Reason::OverMaxWait { wait, .. } | Reason::PastDeadline { wait, .. }) => Some(wait),
+            _ => self.retry_after,
+        }
+    }
+
+    /// Whether repeating the call now would be unsafe, or would only multiply attempts already made.
+    pub fn discourages_retry(&self) -> bool {
+        self.outcome == Outcome::Review
+            || matches!(
+                self.reason,
+                Some(Reason::AttemptsUsed(_) | Reason::TriedFor(_) | Reason::BudgetSpent | Reason::Incurable)
+            )
+    }
+}
+
+/// A call that ended without a response to pass on.
+pub struct CallError {
+    pub kind: ErrorKind,
+    /// The cause and the remedy.
+    pub message: String,
+    pub report: Report,
+    pub may_have_been_sent: bool,
+    /// The provider's answer that asked for too long a wait.
+    pub response: Option<http::Response<Bytes>>,
+    /// The transport's error.
+    pub source: Option<BoxError>,
+    /// What a call that got no turn was waiting for, such as `the limit 5/s of the account`.
+    pub waiting_for: Option<String>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call names a lane or an account that does not exist, or would take a key to another host.
+    InvalidOptions,
+    /// The request's body could not be read, or is larger than `max_replay_bytes`.
+    RequestBody,
+    /// The call costs more than a limit ever allows.
+    ImpossibleCost,
+    /// The call would have to wait longer than `max_wait` or its deadline.
+    WaitTooLong,
+    /// Too many calls or bytes are waiting.
+    QueueFull,
+    /// No key could be read or renewed.
+    KeyUnavailable,
+    /// No response came within `response_timeout`.
+    Timeout,
+    /// The transport failed; [`std::error::Error::source`] has its error.
+    Transport,
+}
+
+impl CallError {
+    pub(crate) fn new(
+        kind: ErrorKind,
+        message: String,
+        report: Report,
+        may_have_been_sent: bool,
+    ) -> Box<Self> {
+        Box::new(Self {
+            kind,
+            message,
+            report,
+            may_have_been_sent,
+            response: None,
+            source: None,
+            waiting_for: None,
+        })
+    }
+
+    /// For a call that never reached the queue.
+    pub fn before_queue(kind: ErrorKind, message: String) -> Box<Self> {
+        let (progress, is_stored, waited, retry_after, reason) = Default::default();
+        Self::new(
+            kind,
+            message,
+            Report { outcome: Outcome::Stop, progress, is_stored, waited, retry_after, reason },
+            false,
+        )
+    }
+}
+
+// The response is left out: its headers may hold cookies.
+impl fmt::Debug for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, message, report, .. } = self;
+        f.debug_struct("Error").field("kind", kind).field("message", message).field("report", report).finish()
+    }
+}

@@ -1,0 +1,101 @@
+//! What sends a call's attempts.
+//!
+//! The `paceline` crate re-exports [`Transport`], [`Attempt`] and [`Failure`], so their methods are stable. What
+//! only Paceline's own transports need is in the functions here, which are not.
+
+use std::fmt;
+
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
+use paceline_core::model::AccountId;
+
+use crate::attempt::{Attempt, Proceed};
+use crate::error::BoxError;
+
+/// Sends the attempts of one call, for `Limiter::send`. It holds the request's body.
+pub trait Transport {
+    /// The body of the provider's response.
+    type Body: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin;
+
+    /// Sends one attempt, and neither retries nor follows a redirect.
+    fn send(
+        &mut self,
+        head: &Parts,
+        attempt: &mut Attempt,
+    ) -> impl Future<Output = Result<Response<Self::Body>, Failure>> + Send;
+
+    /// The request's whole body, if it is at hand. Tokens are estimated from it.
+    fn body(&self) -> Option<&[u8]>;
+
+    /// Whether the request can be sent again.
+    fn can_repeat(&self) -> bool;
+
+    /// The memory that the request holds while it waits, counted against `max_queue_bytes`.
+    fn size(&self) -> usize {
+        self.body().map_or(0, <[u8]>::len)
+    }
+}
+
+/// An attempt that a [`Transport`] could not complete.
+#[derive(Debug)]
+pub struct Failure {
+    pub(crate) source: BoxError,
+    pub(crate) sent: bool,
+    pub(crate) lasting: bool,
+    pub(crate) is_local: bool,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.source.fmt(f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl Failure {
+    /// The request provably never left, so it can be repeated and its cost is refunded.
+    pub fn not_sent(source: impl Into<BoxError>) -> Self {
+        Self { source: source.into(), sent: false, lasting: false, is_local: false }
+    }
+
+    /// The request may have reached the provider.
+    pub fn unknown(source: impl Into<BoxError>) -> Self {
+        Self { source: source.into(), sent: true, lasting: false, is_local: false }
+    }
+
+    /// Another attempt would fail in the same way, as with a bad certificate.
+    pub fn lasting(self) -> Self {
+        Self { lasting: true, ..self }
+    }
+}
+
+/// For an attempt that [`Attempt::ready`] has turned down.
+pub fn called_off() -> Failure {
+    Failure::not_sent("the attempt was called off")
+}
+
+/// Marks a failure whose cause is on our side, so that it says nothing of the provider.
+pub fn local(failure: Failure) -> Failure {
+    Failure { is_local: true, ..failure }
+}
+
+/// One step of [`Attempt::ready`], for a transport that keeps no connection while it waits.
+pub fn try_proceed(attempt: &mut Attempt) -> Proceed {
+    attempt.try_proceed()
+}
+
+pub fn account(attempt: &Attempt) -> AccountId {
+    attempt.account
+}
+
+/// Whether the request could be sent again if this attempt got no answer.
+pub fn is_safe_to_repeat(attempt: &Attempt) -> bool {
+    attempt.is_safe_to_repeat
+}
+
+/// Says that the client followed a redirect, so the request arrived whatever came of the next.
+pub fn mark_redirected(attempt: &mut Attempt) {
+    attempt.was_redirected = true;
+}
