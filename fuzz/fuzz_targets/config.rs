@@ -17,6 +17,7 @@
 
 
 
+
 use libfuzzer_sys::fuzz_mutator;
 use libfuzzer_sys::fuzz_target;
 use paceline_core::rules::Rules;
@@ -24,6 +25,7 @@ use paceline_core::signal::Reading;
 use paceline_fuzz::make_calls;
 use paceline_fuzz::new_ledger;
 use paceline_gateway::config::Config;
+
 
 
 

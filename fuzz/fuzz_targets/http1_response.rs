@@ -7,12 +7,13 @@ use bytes::BytesMut;
 use http::{HeaderMap, Method, StatusCode};
 use libfuzzer_sys::fuzz_target;
 
-#[path = "../../crates/paceline-gateway/src/upstream/http1"]
+#[path = "../../crates/paceline-gateway/src/net/upstream/http1"]
 mod http1 {
     pub mod body;
     pub mod coding;
     pub mod error;
-    pub mod head;
+    pub mod fields;
+pub mod head;
 }
 
 use http1::body::Framing;

@@ -43,6 +43,8 @@ use paceline_fuzz::rules;
 
 
 
+
+
 const LIMITS: &str = include_str!("../../crates/paceline/tests/data/ledger-format-1.toml");
 
 /// A first guess takes its whole definition from the file, and a ceiling only its count.

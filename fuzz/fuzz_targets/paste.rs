@@ -16,12 +16,14 @@
 
 
 
+
 use libfuzzer_sys::fuzz_mutator;
 use libfuzzer_sys::fuzz_target;
 use paceline_core::signal::Dialect;
 use paceline_core::signal::NOW;
 use paceline_core::signal::Paste;
 use paceline_core::signal::read;
+
 
 
 

@@ -5,7 +5,7 @@
 
 use libfuzzer_sys::fuzz_target;
 
-#[path = "../../crates/paceline-gateway/src/api"]
+#[path = "../../crates/paceline-gateway/src/ingress/api"]
 mod api {
     mod decide {
         pub mod question;

@@ -49,6 +49,8 @@ use paceline_fuzz::rules;
 
 
 
+
+
 const STATUSES: [u16; 8] = [200, 202, 301, 400, 403, 418, 429, 503];
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| rules("limits = ['100/s']"));

@@ -16,6 +16,7 @@
 
 
 
+
 use libfuzzer_sys::fuzz_mutator;
 use libfuzzer_sys::fuzz_target;
 use paceline_core::config::Address;
@@ -28,6 +29,7 @@ use paceline_core::model::StatedCost;
 use paceline_core::model::parse_duration;
 use paceline_core::model::parse_share;
 use paceline_core::signal::NOW;
+
 
 
 

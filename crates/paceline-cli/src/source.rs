@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use paceline_core::config::{Address, Count, Key, KeySource, Secret, Settings, StoreUrl, Upstream};
 use paceline_core::model::Rate;
 use paceline_engine::Topology;
-use paceline_gateway::DataFolder;
-use paceline_gateway::config::{Config, Given};
+use paceline_gateway::config::{Config, DataFolder, Given};
 
 use crate::variables;
 

@@ -1,7 +1,6 @@
 //! Who may call. The gateway holds keys, so a web page in the user's browser must not reach it.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
@@ -23,7 +22,7 @@ type Hash = [u8; 32];
 
 pub(crate) struct Auth {
     allowed_hosts: Vec<String>,
-    callers: Vec<(Hash, Arc<Caller>)>,
+    callers: Vec<(Hash, Caller)>,
     admin: Option<Hash>,
     /// Where the providers' SDKs put a key.
     key_headers: Vec<KeyHeader>,
@@ -50,7 +49,7 @@ impl Auth {
             if auth.admin == Some(hash) {
                 return Err(format!("the caller `{name}` has the admin token; give each its own"));
             }
-            auth.callers.push((hash, Arc::new(caller.clone())));
+            auth.callers.push((hash, caller.clone()));
         }
         for header in config.providers.iter().map(|provider| &provider.rules.key_header) {
             if !auth.key_headers.contains(header) {
@@ -62,7 +61,7 @@ impl Auth {
 
     /// The caller's identity, where tokens are configured. A page cannot know a token, so one is proof
     /// enough. A key's header that holds a token is removed, before anything can forward or store it.
-    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Arc<Caller>>, Problem> {
+    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Caller>, Problem> {
         if self.callers.is_empty() {
             return self.check_browser(headers, false).map(|()| None);
         }
@@ -98,11 +97,11 @@ impl Auth {
         if self.admin.is_some() { Ok(()) } else { self.check_host(headers) }
     }
 
-    pub fn caller(&self, name: &str) -> Option<&Arc<Caller>> {
+    pub fn caller(&self, name: &str) -> Option<&Caller> {
         self.callers.iter().map(|(_, caller)| caller).find(|caller| caller.name == name)
     }
 
-    fn holder(&self, hash: Hash) -> Option<&Arc<Caller>> {
+    fn holder(&self, hash: Hash) -> Option<&Caller> {
         self.callers.iter().find(|(known, _)| *known == hash).map(|(_, caller)| caller)
     }
 

@@ -1,30 +1,23 @@
 //! Paceline's HTTP gateway. It serves the `paceline` command and promises no stable API.
 //!
-//! A request is checked (`auth`), mapped to a provider (`proxy`), and handed to that provider's
-//! [`paceline_engine::Engine`], which calls back into the connection pool (`upstream`) for each attempt.
+//! An `ingress` takes a request from a caller, a job or a row. The `pipeline` routes it to a provider in the
+//! `registry`, classifies it once, and passes it through its stages. `net` has the connections on both sides.
 
 mod admin;
-mod api;
 mod auth;
 pub mod config;
-mod jobs;
+mod ingress;
+mod job_service;
 #[cfg(test)]
 mod jumble;
-mod linger;
-mod listener;
-mod metrics;
-mod oauth;
+mod net;
+mod pipeline;
 mod problem;
-mod proxy;
 mod registry;
-mod rewrite;
 mod server;
-mod socket;
 pub mod telemetry;
-mod tls;
-mod upstream;
+mod webhook;
 
-pub use proxy::Embedded;
-pub use registry::{DataFolder, check};
-pub use server::{Gateway, StartError};
-pub use tls::client_tls;
+pub use self::ingress::Embedded;
+pub use self::net::tls::client_tls;
+pub use self::server::{Gateway, StartError, check};

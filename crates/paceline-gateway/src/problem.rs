@@ -9,7 +9,7 @@ use paceline_core::retry::Outcome;
 use paceline_engine::{CallError, ErrorKind, Report};
 use serde_json::{Value, json};
 
-use crate::upstream::UpstreamError;
+use crate::net::{Refusal, UploadError, UpstreamError, strip_hop_by_hop};
 
 const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
@@ -204,7 +204,7 @@ impl Problem {
             proxy_status.push_str(&format!("; received-status={}", head.status.as_u16()));
             // Its request id and quota headers are what the caller needs to look into it.
             headers = head.headers;
-            crate::proxy::strip_hop_by_hop(&mut headers);
+            strip_hop_by_hop(&mut headers);
             let describing: Vec<_> =
                 headers.keys().filter(|name| name.as_str().starts_with("content-")).cloned().collect();
             describing.into_iter().for_each(|name| drop(headers.remove(name)));
@@ -261,4 +261,24 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
     if report.is_some_and(Report::discourages_retry) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }
+}
+
+impl From<UploadError> for Problem {
+    fn from(error: UploadError) -> Self {
+        match error {
+            UploadError::CutShort(_) => Self::new(Code::BadRequest, error.to_string()),
+            UploadError::NoRoom => Self::no_room(error.to_string()),
+        }
+    }
+}
+
+pub(crate) fn refuse_connection(refusal: Refusal, request: &HeaderMap) -> Response<Bytes> {
+    let problem = match refusal {
+        Refusal::PlainHttp => Problem::new(Code::BadRequest, "this port speaks TLS; call it with https://"),
+        Refusal::TooManyConnections => Problem::no_room(
+            "the gateway has all the connections that its limit on open files allows; \
+             call again shortly, or raise that limit",
+        ),
+    };
+    problem.into_response(wants_plain_json(request))
 }

@@ -4,19 +4,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response};
 use paceline_engine::Redis;
-use parking_lot::RwLock;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::config::{Config, Postgres};
-use crate::jobs::{JobSender, JobService};
-use crate::listener::{CallerBody, ConnectionLimit, Connections, Cores, Handler, Listener};
-use crate::metrics::spans;
-use crate::proxy;
-use crate::proxy::{Answer, Budget, ListenerKind};
-use crate::registry::{DataFolder, Registry};
+use crate::config::{Config, DataFolder, Postgres};
+use crate::ingress::{Proxy, Shared};
+use crate::job_service::JobService;
+use crate::net::{ConnectionLimit, Connections, Cores, Listener};
+use crate::pipeline::ListenerKind;
+use crate::registry::Registry;
+use crate::telemetry::metrics::spans;
 
 /// Waiting calls get this long to be sent after a stop is asked for, and calls in flight until
 /// `DRAIN` to end. Both fit in the 30 seconds that Kubernetes allows before it kills.
@@ -32,19 +29,11 @@ pub enum StartError {
     Listen(SocketAddr, std::io::Error),
 }
 
-/// What all connections share.
-pub(crate) struct Shared {
-    registry: RwLock<Arc<Registry>>,
-    pub budget: Arc<Budget>,
-    pub permits: crate::api::Permits,
-    pub jobs: JobService,
-    pub stopping: CancellationToken,
-}
-
-impl Shared {
-    pub fn registry(&self) -> Arc<Registry> {
-        Arc::clone(&self.registry.read())
-    }
+/// Finds what `serve` would find wrong: keys, tokens and certificates that cannot be read.
+pub fn check(config: &Config) -> Result<(), String> {
+    JobService::check(config)?;
+    config.redis.as_ref().map(paceline_engine::check_redis).transpose()?;
+    Registry::build(&Config { redis: None, ..config.clone() }, None, None).map(drop)
 }
 
 /// A running gateway.
@@ -75,18 +64,13 @@ impl Gateway {
             admin => Some(admin?),
         };
         spans::start().map_err(StartError::Config)?;
-        let registry = Registry::prepare(config, Some(&data), None).map_err(StartError::Config)?.commit();
+        let registry = Registry::build(config, Some(&data), None).map_err(StartError::Config)?;
         let jobs = JobService::open(config, &data).await.map_err(StartError::Config)?;
-        let budget = Arc::new(Budget::new(registry.body_budget()));
-        let shared = Arc::new(Shared {
-            registry: RwLock::new(Arc::new(registry)),
-            budget,
-            permits: Default::default(),
-            jobs,
-            stopping: CancellationToken::new(),
-        });
+        let shared = Arc::new(Shared::new(registry, jobs));
+        if let Ok(jobs) = shared.jobs.get() {
+            jobs.start(Arc::clone(&shared) as _);
+        }
 
-        shared.jobs.start(JobSender(Arc::clone(&shared)));
         let gateway = Self {
             listen: listeners[0].1.address,
             own_ports: listeners[1..]
@@ -100,11 +84,13 @@ impl Gateway {
             cores: Arc::new(Cores::start(callers_limit.count)),
         };
         let (stopping, open) = (shared.stopping.clone(), gateway.connections.clone());
+        let latest = Arc::clone(&shared);
+        let settings = move || Arc::clone(&latest.registry().connection_settings);
         let connections =
             Connections { limit: callers_limit, cores: Arc::clone(&gateway.cores), stopping, open };
         for (kind, listener) in listeners {
-            let port = CallersPort { shared: Arc::clone(&shared), kind };
-            tokio::spawn(listener.serve(port, Arc::clone(&shared), connections.clone()));
+            let port = Proxy { shared: Arc::clone(&shared), kind };
+            tokio::spawn(listener.serve(port, settings.clone(), connections.clone()));
         }
         if let Some(listener) = admin {
             // It serves through the drain, so that readiness can say no.
@@ -112,7 +98,7 @@ impl Gateway {
             let router = crate::admin::router(Arc::clone(&shared));
             tokio::spawn(listener.serve(
                 router,
-                shared,
+                settings,
                 Connections { limit: admin_limit, cores, stopping, open },
             ));
         }
@@ -138,10 +124,7 @@ impl Gateway {
         if let Some(setting) = self.fixed.difference(&Fixed::of(config, data)) {
             return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
-        self.shared.jobs.check_reload(config)?;
-        let registry = Registry::prepare(config, Some(data), Some(&self.shared.registry()))?.commit();
-        self.shared.budget.resize(registry.body_budget());
-        *self.shared.registry.write() = Arc::new(registry);
+        self.shared.set_registry(Registry::build(config, Some(data), Some(&self.shared.registry()))?);
         self.shared.jobs.reload(config);
         Ok(())
     }
@@ -153,7 +136,7 @@ impl Gateway {
         self.connections.close();
         let in_time = async {
             tokio::time::sleep(DRAIN_QUEUE).await;
-            registry.providers.iter().for_each(|provider| provider.engine.stop_waiting());
+            registry.stop_waiting();
             tokio::time::sleep(DRAIN - DRAIN_QUEUE).await;
         };
         tokio::select! {
@@ -161,37 +144,20 @@ impl Gateway {
             () = in_time => tracing::warn!(connections = self.connections.len(), "stopping with calls still in flight"),
             () = hurry => {}
         }
-        registry.providers.iter().for_each(|provider| provider.engine.close());
-        registry.providers.iter().for_each(|provider| provider.telemetry.close());
+        registry.close();
+        registry.providers().for_each(|provider| provider.telemetry.close());
         spans::flush();
     }
 }
 
 fn listener_kinds(config: &Config) -> Vec<(ListenerKind, SocketAddr)> {
-    let main = match config.providers.first().filter(|_| config.at_root) {
-        Some(only) => ListenerKind::Provider(only.name.clone()),
-        None => ListenerKind::All,
-    };
     let own =
         config.providers.iter().filter_map(|it| Some((ListenerKind::Provider(it.name.clone()), it.listen?)));
-    std::iter::once((main, config.listen)).chain(own).collect()
+    std::iter::once((ListenerKind::main(config), config.listen)).chain(own).collect()
 }
 
 fn bind(address: SocketAddr) -> Result<Listener, StartError> {
     Listener::bind(address).map_err(|error| StartError::Listen(address, error))
-}
-
-struct CallersPort {
-    shared: Arc<Shared>,
-    kind: ListenerKind,
-}
-
-impl Handler for CallersPort {
-    type Body = Answer;
-
-    fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Answer>> + Send {
-        proxy::handle(&self.shared, &self.kind, request)
-    }
 }
 
 /// The settings that only a restart can change.

@@ -1,8 +1,5 @@
 //! Takes jobs from the store as the window has room, and records what becomes of each.
 
-use std::convert::Infallible;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,10 +8,9 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tower_service::Service;
 
 use crate::handle::Jobs;
-use crate::job::{Ending, Flow, Job, Progress, Request, later};
+use crate::job::{Ending, Flow, Job, Progress, Request, State, later};
 use crate::store::{Claimed, Claims, Lease, Notification, Room, Step, StoreError};
 
 /// The wait before a store that has failed is asked again.
@@ -49,6 +45,20 @@ pub enum Verdict {
         until: Timestamp,
         reason: String,
     },
+}
+
+impl Run {
+    pub fn no_turn(&self, wait: Duration, reason: String) -> Verdict {
+        Verdict::NoTurn { progress: self.progress, until: later(self.checkpoint.now(), wait), reason }
+    }
+}
+
+impl Verdict {
+    /// The job will not be sent again.
+    pub fn give_up(progress: Progress, reason: String) -> Self {
+        let state = if progress.doubt.is_some() { State::Review } else { State::Stopped };
+        Self::End(Ending { state, progress, reason: Some(reason), answer: None })
+    }
 }
 
 /// Puts each attempt on record before it is written, so that a crash cannot hide one.
@@ -93,20 +103,15 @@ impl Checkpoint {
     }
 }
 
-/// What sends jobs. Each [`Run`] is given to a clone of it.
-pub trait Sender:
-    Service<Run, Response = Verdict, Error = Infallible, Future: Send> + Clone + Send + 'static
-{
-}
-
-impl<S> Sender for S where
-    S: Service<Run, Response = Verdict, Error = Infallible, Future: Send> + Clone + Send + 'static
-{
+/// What sends jobs.
+#[async_trait::async_trait]
+pub trait Sender: Send + Sync + 'static {
+    async fn send(&self, run: Run) -> Verdict;
 }
 
 impl Jobs {
     /// Sends jobs through `sender`, and removes old ones, until [`Jobs::stop`].
-    pub fn start(&self, sender: impl Sender) {
+    pub fn start(&self, sender: Arc<dyn Sender>) {
         let jobs = self.clone();
         let work =
             async move { tokio::join!(jobs.dispatch(sender), jobs.follow_notifications(), jobs.purge()) };
@@ -149,7 +154,7 @@ impl Jobs {
         self.with_window(|window| flows.into_iter().for_each(|(flow, due)| window.wake(flow, due.max(now))));
     }
 
-    async fn dispatch(&self, sender: impl Sender) {
+    async fn dispatch(&self, sender: Arc<dyn Sender>) {
         loop {
             let now = self.now();
             let next = self.0.window.lock().next_claim(now);
@@ -164,7 +169,7 @@ impl Jobs {
         }
     }
 
-    async fn claim(self, flow: Flow, room: Room, sender: impl Sender) {
+    async fn claim(self, flow: Flow, room: Room, sender: Arc<dyn Sender>) {
         let claims = self.0.store.claim(flow, room, self.now()).await.unwrap_or_else(|error| {
             tracing::error!("jobs are held up: {error}");
             Claims { jobs: Vec::new(), next: Some(later(self.now(), AFTER_A_FAILURE)) }
@@ -180,7 +185,7 @@ impl Jobs {
         }
     }
 
-    async fn carry(self, flow: Flow, claimed: Claimed, sender: impl Sender) {
+    async fn carry(self, flow: Flow, claimed: Claimed, sender: Arc<dyn Sender>) {
         let Claimed { lease, job, progress, deadline, inherited_lane, request } = claimed;
         let (id, bytes) = (job.id.clone(), request.size());
         let held = Arc::new(Held { jobs: self.clone(), flow, lease, began: AtomicBool::new(false) });
@@ -226,14 +231,10 @@ impl Jobs {
     }
 
     /// `None` if the job was recalled before its turn came.
-    async fn send(&self, run: Run, mut sender: impl Sender, held: &Held) -> Option<Verdict> {
+    async fn send(&self, run: Run, sender: Arc<dyn Sender>, held: &Held) -> Option<Verdict> {
         let recall: CancellationToken = self.0.stopping.child_token();
         self.0.recalls.lock().insert(held.lease, recall.clone());
-        let mut sending = pin!(async move {
-            let Ok(()) = poll_fn(|cx| sender.poll_ready(cx)).await;
-            let Ok(verdict) = sender.call(run).await;
-            verdict
-        });
+        let mut sending = sender.send(run);
         let verdict = match recall.run_until_cancelled(&mut sending).await {
             None if held.began.load(Ordering::Relaxed) => Some(sending.await),
             verdict => verdict,

@@ -1,7 +1,7 @@
 //! Durable jobs. This crate serves Paceline's gateway and promises no stable API.
 //!
 //! [`Jobs`] is the handle. It keeps calls in a [`Store`], and its dispatcher takes a small window of
-//! them into memory and hands each to a tower `Service`, as a [`Run`] that ends in a [`Verdict`].
+//! them into memory and hands each to a [`Sender`], as a [`Run`] that ends in a [`Verdict`].
 
 mod dispatch;
 mod event;

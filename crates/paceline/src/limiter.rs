@@ -75,12 +75,12 @@ impl Limiter {
     /// too long. Its body holds the call's concurrency slot until it ends or is dropped.
     pub async fn send<T: Transport>(
         &self,
-        head: Parts,
+        mut head: Parts,
         options: &Options,
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Error> {
         let mut call = self.begin(Request::of(&head, transport.body()), options)?;
-        let (response, report) = call.send(head, &options.0, transport).await.map_err(Error::new)?;
+        let (response, report) = call.send(&mut head, &options.0, transport).await.map_err(Error::new)?;
         Ok((response, Report(report)))
     }
 

@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use paceline_core::model::parse_duration;
-use paceline_gateway::config::Config;
-use paceline_gateway::{DataFolder, Gateway, StartError};
+use paceline_gateway::config::{Config, DataFolder};
+use paceline_gateway::{Gateway, StartError};
 use shop::{LIMIT, LOST_EVERY, Shop};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};

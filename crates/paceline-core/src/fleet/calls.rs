@@ -61,7 +61,7 @@ impl Call {
         let claim = self.claim.clone();
         match self.stage {
             Stage::Waiting(Waiter { cost, seq, expiry, .. }) => {
-                Command::Ask { call, claim, cost, seq: seq, expiry: timeline.shared(expiry) }
+                Command::Ask { call, claim, cost, seq, expiry: timeline.shared(expiry) }
             }
             Stage::Out { account, cost, sent, heard, .. } => {
                 Command::Adopt { call, claim, cost, account, sent: timeline.shared(sent), heard }

@@ -52,7 +52,7 @@ impl GrantServer {
                 while !self.seqs.insert(seq) {
                     seq = seq.wrapping_add(1);
                 }
-                let waiter = Waiter { token: self.entries.vacant_key(), seq: seq, cost, expiry, bytes: 0 };
+                let waiter = Waiter { token: self.entries.vacant_key(), seq, cost, expiry, bytes: 0 };
                 let ticket = self.local.scheduler.submit(&mut self.local.ledger, &claim, waiter, now);
                 self.enter((from, call), Stage::Waiting(ticket));
                 while let Some(answer) = self.local.scheduler.take_answer() {

@@ -31,11 +31,11 @@ impl QueueDepth {
     }
 
     pub fn join(&mut self, lane: Lane, ticket: Ticket, bytes: usize) {
-        self.calls = self.calls + 1;
-        self.bytes = self.bytes + bytes;
+        self.calls += 1;
+        self.bytes += bytes;
         let depth = self.lane_mut(lane);
-        depth.calls = depth.calls + 1;
-        depth.bytes = depth.bytes + bytes;
+        depth.calls += 1;
+        depth.bytes += bytes;
         if depth.tickets.len() > 2 * depth.calls {
             depth.tickets = Vec::new();
         } else if !depth.tickets.is_empty() {
@@ -44,11 +44,11 @@ impl QueueDepth {
     }
 
     pub fn leave(&mut self, lane: Lane, bytes: usize) {
-        self.calls = self.calls - 1;
-        self.bytes = self.bytes - bytes;
+        self.calls -= 1;
+        self.bytes -= bytes;
         let depth = self.lane_mut(lane);
-        depth.calls = depth.calls - 1;
-        depth.bytes = depth.bytes - bytes;
+        depth.calls -= 1;
+        depth.bytes -= bytes;
         if depth.calls == 0 {
             depth.tickets = Vec::new();
         }

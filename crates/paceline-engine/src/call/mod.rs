@@ -31,7 +31,7 @@ pub struct Call {
     pub setup: Arc<Setup>,
     pub classified: Classified,
     /// The memory that it holds while it waits.
-    pub bytes: usize,
+    bytes: usize,
     progress: Attempts,
     journal: Option<Arc<dyn Journal>>,
     credentials: Credentials,

@@ -84,7 +84,7 @@ impl Call {
         loop {
             let changed = pin!(engine.breaker_changed.notified());
             let (released, down, is_stopping, now) = engine.with(|state, now| {
-                let is_stopping = state.is_stopping();
+                let is_stopping = state.queue.stopping;
                 let breaker = state.breakers.for_stored_work(*breaker, now);
                 (breaker.release(*waiter, &self.setup.rules.retry, now), breaker.down(), is_stopping, now)
             });

@@ -25,12 +25,12 @@ impl Engine {
     /// Classifies a call and sends it.
     pub async fn send<T: Transport>(
         self: &Arc<Self>,
-        head: Parts,
+        mut head: Parts,
         options: &CallOptions,
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Box<CallError>> {
         let mut call = Call::classify(self, Request::of(&head, transport.body()), options)?;
-        call.send(head, options, transport).await
+        call.send(&mut head, options, transport).await
     }
 }
 
@@ -39,7 +39,7 @@ impl Call {
     /// are those that it was classified by, and are read again only if a reload changes the rules.
     pub async fn send<T: Transport>(
         &mut self,
-        mut head: Parts,
+        head: &mut Parts,
         options: &CallOptions,
         transport: &mut T,
     ) -> Result<(Response<Body<T::Body>>, Report), Box<CallError>> {
@@ -51,7 +51,7 @@ impl Call {
         }
         loop {
             let mut attempt = self.next_attempt(&mut head.headers).await?;
-            if self.reclassify(Request::of(&head, transport.body()), options) {
+            if self.reclassify(Request::of(head, transport.body()), options) {
                 attempt.give_back();
                 continue;
             }
@@ -60,7 +60,7 @@ impl Call {
             }
             let sent = {
                 // Pinned here, the transport's large future is not copied into the timeout's.
-                let sending = pin!(transport.send(&head, &mut attempt));
+                let sending = pin!(transport.send(head, &mut attempt));
                 timeout(self.setup.rules.response_timeout, sending).await
             };
             let (answer, body) = match sent {

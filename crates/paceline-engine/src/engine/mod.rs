@@ -9,8 +9,8 @@ mod setup;
 mod start;
 mod state;
 mod status;
-
 mod timer;
+mod turn;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,12 +24,12 @@ use self::clock::Clock;
 #[cfg(feature = "redis")]
 pub use self::link::{Redis, Topology, WhenLost, check_redis};
 pub use self::observe::{Attempted, Observer};
-pub use self::queue::Rejection;
-pub(crate) use self::queue::Turn;
 pub use self::setup::Setup;
 pub use self::start::Start;
 pub(crate) use self::state::State;
 pub use self::status::{Bottleneck, Status};
+pub use self::turn::Rejection;
+pub(crate) use self::turn::Turn;
 use crate::saving::Saver;
 
 /// One provider's limits, queue and keys.

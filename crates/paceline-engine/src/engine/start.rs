@@ -24,8 +24,8 @@ use crate::saving::{LedgerFile, Saver};
 
 const FIRST_GUESS_OF_POINTS: u64 = 50;
 
-#[derive(Clone, Default)]
 /// What an engine keeps for its whole life.
+#[derive(Clone, Default)]
 pub struct Start {
     pub name: String,
     pub state_file: Option<PathBuf>,

@@ -14,8 +14,7 @@ pub(crate) struct State {
     pub budget: RetryBudget,
     pub breakers: Breakers,
     pub random: fastrand::Rng,
-    pub(super) queue: Queue,
-
+    pub queue: Queue,
     #[cfg(feature = "redis")]
     pub(super) link: Option<super::link::Link>,
     pub(super) next_clock_check: Time,

@@ -51,7 +51,8 @@ impl LedgerFile {
     }
 
     pub fn release(&mut self) {
-        self.lock = None;
+        // Closing it is not enough while a child process that is just starting has a copy.
+        let _ = self.lock.take().map(|lock| lock.unlock());
         self.handle = None;
     }
 

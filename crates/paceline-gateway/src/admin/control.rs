@@ -9,8 +9,8 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{ProblemBody, Routes};
+use crate::ingress::Shared;
 use crate::problem::{Code, Problem};
-use crate::server::Shared;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(pause)).routes(routes!(resume))

@@ -14,9 +14,9 @@ use utoipa::{IntoParams, IntoResponses, ToSchema};
 use utoipa_axum::routes;
 
 use super::{ProblemBody, Routes};
-use crate::jobs::results::{act, no_such_job};
+use crate::ingress::Shared;
+use crate::ingress::api::jobs::{act, no_such_job};
 use crate::problem::{Code, Problem};
-use crate::server::Shared;
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
@@ -225,7 +225,7 @@ impl Selection {
         if let Some(name) = &provider {
             let (stored, registry) = (shared.jobs.get()?.summary().await?, shared.registry());
             let mut known: BTreeSet<_> = stored.into_iter().map(|count| count.provider).collect();
-            known.extend(registry.providers.iter().map(|provider| provider.name.clone()));
+            known.extend(registry.providers().map(|provider| provider.name.clone()));
             known.extend(registry.webhooks.keys().map(|webhook| format!("{WEBHOOK_PREFIX}{webhook}")));
             if !known.contains(name) {
                 let known = Vec::from_iter(known).join(", ");

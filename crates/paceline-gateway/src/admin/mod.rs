@@ -9,18 +9,18 @@ mod status;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use tower_service::Service;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::listener::{CallerBody, Handler};
+use crate::ingress::Shared;
+use crate::net::{CallerBody, Handler};
 use crate::problem::{Code, Problem};
-use crate::server::Shared;
 
 type Routes = OpenApiRouter<Arc<Shared>>;
 

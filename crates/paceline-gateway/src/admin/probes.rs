@@ -7,8 +7,8 @@ use http::StatusCode;
 use utoipa_axum::routes;
 
 use super::Routes;
+use crate::ingress::Shared;
 use crate::registry::Provider;
-use crate::server::Shared;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(liveness)).routes(routes!(readiness))
@@ -27,10 +27,10 @@ async fn liveness() -> &'static str {
 ))]
 async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
     // A later loss of Redis may hit every gateway at once, and they answer better than none would.
-    let is_outside = |provider: &Provider| provider.engine.fleet().is_some_and(|fleet| !fleet.joined);
+    let is_outside = |provider: &Arc<Provider>| provider.engine.fleet().is_some_and(|fleet| !fleet.joined);
     if shared.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if shared.registry().providers.iter().any(is_outside) {
+    } else if shared.registry().providers().any(is_outside) {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for Redis\n")
     } else {
         (StatusCode::OK, "ok\n")

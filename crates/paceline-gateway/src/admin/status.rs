@@ -16,10 +16,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{ProblemBody, Routes};
+use crate::ingress::Shared;
 use crate::problem::{Code, Problem};
 use crate::registry::{Provider, Registry};
-use crate::server::Shared;
-use crate::telemetry::{JobsLeft, ProviderStatus};
+use crate::telemetry::{JobsLeft, ProviderStatus, Telemetry};
 
 /// A stalled disk must not hide everything else.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -55,7 +55,7 @@ async fn status(
         wanted.map_err(|_| Problem::new(Code::BadRequest, "write `samples=true`, or leave it out"))?;
     let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
     let all = survey(&registry, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
-    let providers = all.map(|(provider, status)| (provider.name.clone(), status)).collect();
+    let providers = all.map(|(provider, status)| (provider.engine.name.clone(), status)).collect();
     Ok(Json(GatewayStatus { providers, jobs }))
 }
 
@@ -63,7 +63,7 @@ async fn status(
 #[utoipa::path(get, path = "/metrics", responses((status = OK, description = "Text format 0.0.4.", body = String)))]
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
-    let page = crate::metrics::render(&survey(&registry, jobs.as_deref(), false), jobs.as_deref());
+    let page = crate::telemetry::metrics::render(&survey(&registry, jobs.as_deref(), false), jobs.as_deref());
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
 }
 
@@ -75,14 +75,14 @@ fn survey<'a>(
     registry: &'a Registry,
     jobs: Option<&[Count]>,
     with_samples: bool,
-) -> Vec<(&'a Provider, ProviderStatus)> {
-    let status = |provider: &'a Provider| {
+) -> Vec<(&'a Telemetry, ProviderStatus)> {
+    let status = |provider: &'a Arc<Provider>| {
         let count = |state| {
             let mut counts = jobs.into_iter().flatten();
             counts.find(|it| it.provider == provider.name && it.state == state).map_or(0, |count| count.jobs)
         };
         let left = JobsLeft { in_review: count(JobState::Review), stopped: count(JobState::Stopped) };
-        (provider, provider.telemetry.status(left, with_samples))
+        (&*provider.telemetry, provider.telemetry.status(left, with_samples))
     };
-    registry.providers.iter().map(status).collect()
+    registry.providers().map(status).collect()
 }

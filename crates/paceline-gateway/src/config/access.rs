@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use paceline_core::config::{Flaw, Secret};
-use paceline_core::rules::CallOptions;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -82,12 +81,6 @@ impl Caller {
             }
         }
         Ok(caller)
-    }
-
-    pub(crate) fn apply_to(&self, options: &mut CallOptions) {
-        options.caller = Some(self.name.as_str().into());
-        options.default_priority = self.priority.clone().map(Into::into);
-        options.max_priority = self.max_priority.clone().map(Into::into);
     }
 
     pub fn may_use(&self, provider: &str) -> bool {

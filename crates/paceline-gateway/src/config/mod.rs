@@ -220,3 +220,11 @@ impl Provider {
         })
     }
 }
+
+/// Where counts and renewed tokens are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataFolder {
+    pub path: PathBuf,
+    /// The user chose it, so it is an error if it cannot be used. The default is given up with a warning.
+    pub chosen: bool,
+}

@@ -1,6 +1,7 @@
 //! Attempts and refusals by account, over the last 30 to 60 minutes, in fixed memory.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,9 +16,10 @@ const SLOTS: usize = 4096;
 /// Past this, the account with the fewest refusals makes room.
 const MAX_REFUSED_ACCOUNTS: usize = 256;
 
+#[derive(Default)]
 pub(super) struct KeyCounters {
-    /// For this period.
-    attempts: Box<[AtomicU32]>,
+    /// For this period. Made by the first attempt, so that an idle provider takes little memory.
+    attempts: OnceLock<Box<[AtomicU32]>>,
     rest: Mutex<Rest>,
 }
 
@@ -36,19 +38,14 @@ struct Refused {
     by_caller: BTreeMap<String, u64>,
 }
 
-impl Default for KeyCounters {
-    fn default() -> Self {
-        Self { attempts: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(), rest: Mutex::default() }
-    }
-}
-
 fn slot(account: AccountId) -> usize {
     u64::from(account) as usize % SLOTS
 }
 
 impl KeyCounters {
     pub fn count(&self, account: AccountId) {
-        self.attempts[slot(account)].fetch_add(1, Relaxed);
+        let attempts = self.attempts.get_or_init(|| (0..SLOTS).map(|_| AtomicU32::new(0)).collect());
+        attempts[slot(account)].fetch_add(1, Relaxed);
     }
 
     pub fn refused(&self, account: AccountId, caller: Option<&str>) {
@@ -68,7 +65,8 @@ impl KeyCounters {
     pub fn age(&self, running_s: u64) {
         let (rest, period) = (&mut *self.rest.lock(), running_s / PERIOD_S);
         for _ in 0..period.saturating_sub(rest.period).min(2) {
-            rest.earlier_attempts = self.attempts.iter().map(|count| count.swap(0, Relaxed)).collect();
+            rest.earlier_attempts =
+                self.attempts.get().into_iter().flatten().map(|count| count.swap(0, Relaxed)).collect();
             rest.earlier_refused = std::mem::take(&mut rest.refused);
         }
         rest.period = period;
@@ -86,7 +84,8 @@ impl KeyCounters {
         }
         let record = |(account, refused): (AccountId, Refused)| {
             let earlier = rest.earlier_attempts.get(slot(account)).copied().unwrap_or(0);
-            let attempts = u64::from(self.attempts[slot(account)].load(Relaxed)) + u64::from(earlier);
+            let later = self.attempts.get().map_or(0, |attempts| attempts[slot(account)].load(Relaxed));
+            let attempts = u64::from(later) + u64::from(earlier);
             KeyRecord {
                 account: name(account),
                 attempts: attempts.max(refused.count),

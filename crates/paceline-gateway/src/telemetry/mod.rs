@@ -6,7 +6,8 @@
 mod archive;
 pub mod findings;
 mod keys;
-pub(crate) mod pace;
+pub(crate) mod metrics;
+mod pace;
 mod recorder;
 mod refusals;
 mod sampler;
@@ -32,7 +33,7 @@ use self::series::{Counts, Sample, Series, Traffic};
 
 pub(crate) struct Telemetry {
     recorder: Arc<Recorder>,
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     /// For the roll-ups.
     file: Option<PathBuf>,
     memory: Mutex<Memory>,
@@ -82,8 +83,12 @@ impl Telemetry {
     /// For each configuration that takes effect.
     pub fn activate(self: &Arc<Self>) {
         self.recorder.counters.name_lanes(&self.engine.setup().rules.lanes);
-        self.sampler
-            .call_once(|| drop(tokio::spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder)))));
+        // `paceline check` builds a registry outside any runtime, and needs no samples.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.sampler.call_once(|| {
+                drop(runtime.spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder))))
+            });
+        }
     }
 
     pub fn recorder(&self) -> &Recorder {

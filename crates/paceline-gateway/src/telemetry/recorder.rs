@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use paceline_core::ledger::{Event, Notice};
 use paceline_core::model::Lane;
-use paceline_engine::{Attempted, CallError, Observer, Report};
+use paceline_engine::{Attempted, Observer};
 use tokio::sync::Notify;
 
 use super::keys::KeyCounters;
 use super::refusals::Refusals;
-use crate::metrics::{AttemptResult, Counters, KnownQuotas, spans};
+use crate::telemetry::metrics::{AttemptResult, Counters, KnownQuotas, spans};
 
 #[derive(Default)]
 pub(crate) struct Recorder {
@@ -39,12 +39,6 @@ impl Recorder {
 
     pub(super) fn take_active(&self) -> bool {
         self.is_active.swap(false, AcqRel)
-    }
-
-    /// Counts what the caller of a held call is told.
-    pub fn ended<T>(&self, result: &Result<(T, Report), Box<CallError>>) {
-        let report = result.as_ref().map_or_else(|error| &error.report, |(_, report)| report);
-        self.counters.count_outcome(report.outcome);
     }
 }
 

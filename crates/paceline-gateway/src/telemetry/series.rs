@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use crate::metrics::{AttemptResult, Counters};
+use crate::telemetry::metrics::{AttemptResult, Counters};
 
 const KEPT: Duration = Duration::from_secs(300);
 

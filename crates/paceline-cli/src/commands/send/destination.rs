@@ -1,7 +1,6 @@
 //! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
 
-use paceline_gateway::DataFolder;
-use paceline_gateway::config::{Config, Provider};
+use paceline_gateway::config::{Config, DataFolder, Provider};
 
 use crate::client::BaseUrl;
 use crate::source::Source;

@@ -33,8 +33,8 @@ pub(super) fn wait_rising(hours: &[Hour], now: u64) -> Option<Finding> {
     let mut days = [Day::default(); 30];
     for (age, hour) in ended(hours, now) {
         if let Some(day) = days.get_mut((age / DAY) as usize) {
-            day.calls = day.calls + hour.calls as f64;
-            day.waited_s = day.waited_s + hour.waited_s;
+            day.calls += hour.calls as f64;
+            day.waited_s += hour.waited_s;
         }
     }
     let busy: Vec<_> = days.iter().filter(|day| day.calls >= MIN_CALLS_A_DAY).collect();

@@ -52,7 +52,8 @@ impl Transport for InProcess {
 
 impl RowSender for (Arc<Engine>, Stub) {
     async fn send(&self, request: Request<Bytes>, row: &mut PendingRow) -> Result<Step, String> {
-        let ((head, body), options) = (request.into_parts(), CallOptions::default());
+        let (mut head, body) = request.into_parts();
+        let options = CallOptions { default_priority: Some("bulk".into()), ..CallOptions::default() };
         let stored = Stored {
             progress: row.progress(),
             keep_trying: 1440 * MINUTE,
@@ -61,7 +62,7 @@ impl RowSender for (Arc<Engine>, Stub) {
         let sent = async {
             let mut call = Call::classify(&self.0, rules::Request::of(&head, Some(&body)), &options)?;
             call.resume(stored)?;
-            call.send(head, &options, &mut InProcess(self.1.clone(), body)).await
+            call.send(&mut head, &options, &mut InProcess(self.1.clone(), body)).await
         };
         direct::step_after(sent.await, row).await
     }

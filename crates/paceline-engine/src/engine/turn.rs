@@ -1,0 +1,163 @@
+//! The one admission point: a call waits here for its turn.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use paceline_core::admission::AnyGrant;
+use paceline_core::model::{Claim, Cost, Span, Time};
+use paceline_core::scheduler::{Denial, Ticket, Waiter};
+use slab::Slab;
+use tokio::time::timeout_at;
+
+use super::queue::{Queue, WaiterSlot};
+use super::{Engine, State};
+
+/// A request for a turn.
+pub(crate) struct Turn<'a> {
+    pub claim: &'a Claim,
+    pub cost: Cost,
+    /// The call's place in line, given on its first turn.
+    pub seq: &'a mut Option<u64>,
+    pub bytes: usize,
+    pub max_wait: Span,
+    /// A known wait that `max_wait` has been checked against already.
+    pub wait_from: Time,
+    pub last_chance: Option<Time>,
+}
+
+/// Why a call got no turn.
+pub enum Rejection {
+    Late {
+        wait: Span,
+        for_what: String,
+        by_deadline: bool,
+    },
+    QueueFull,
+    LedgerFull(String),
+    Stopping,
+    /// For a stored call, with the outage in words.
+    Down(String),
+    /// Its attempt could not be written ahead, for this cause.
+    Journal(String),
+}
+
+impl Engine {
+    /// A grant at once, where nobody waits and there is room.
+    pub(crate) fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<AnyGrant> {
+        self.with(|state, now| {
+            seq.get_or_insert_with(|| state.admission.next_seq(now));
+            state.admission.bypass(claim, cost, now)
+        })
+    }
+
+    /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
+    /// line, and spends nothing.
+    pub(crate) async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<AnyGrant, Rejection>, Span) {
+        let Turn { claim, cost, bytes, .. } = turn;
+        let (slot, ticket, expiry, joined) = self.with(|state, now| {
+            let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
+            let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
+            let expiry = (now.max(turn.wait_from) + turn.max_wait).min(last_chance);
+            let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
+            let token = state.queue.slots.insert(WaiterSlot::Waiting(None));
+            let waiter = Waiter { token, seq, cost, expiry, bytes };
+            (token, state.admission.submit(claim, waiter, now), gives_up, now)
+        });
+
+        let mut guard = QueueGuard { engine: self, slot: Some(slot), ticket };
+        let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| guard.poll(cx.waker()))).await;
+        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
+        let now = self.clock.now();
+        let denial = match answer {
+            Some(Ok(grant)) => return (Ok(grant), now - joined),
+            Some(Err(denial)) => denial,
+            None => Denial::QueueFull,
+        };
+        let state = &mut *self.state.lock();
+        let rejection = match denial {
+            _ if state.queue.stopping => Rejection::Stopping,
+            Denial::QueueFull => Rejection::QueueFull,
+            Denial::LedgerFull((scope, reason)) => {
+                Rejection::LedgerFull(state.admission.ledger().describe(scope, reason))
+            }
+            Denial::Late { earliest, why: (scope, reason) } => Rejection::Late {
+                wait: earliest - now,
+                for_what: state.admission.ledger().describe(scope, reason),
+                by_deadline: turn.last_chance == Some(expiry),
+            },
+        };
+        (Err(rejection), now - joined)
+    }
+
+    /// Turns away every call that waits or would have to.
+    pub fn stop_waiting(&self) {
+        self.with(|state, _| {
+            state.queue.stopping = true;
+            state.queue.wake_all();
+        });
+        self.breaker_changed.notify_waiters();
+    }
+}
+
+/// A task's place in the queue, given up on drop.
+struct QueueGuard<'a> {
+    engine: &'a Arc<Engine>,
+    slot: Option<usize>,
+    ticket: Ticket,
+}
+
+impl QueueGuard<'_> {
+    /// Gives `None` if the limiter is stopping.
+    fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<AnyGrant, Denial>>> {
+        let mut state = self.engine.state.lock();
+        let queue = &mut state.queue;
+        let Some(WaiterSlot::Waiting(known)) = self.slot.map(|slot| &mut queue.slots[slot]) else {
+            return Poll::Ready(self.take_answer(queue));
+        };
+        if queue.stopping {
+            return Poll::Ready(None);
+        }
+        *known = Some(waker.clone());
+        if !queue.timers.serve_this_runtime() {
+            drop(state);
+            self.engine.start_timer(false);
+        }
+        Poll::Pending
+    }
+
+    fn take_answer(&mut self, queue: &mut Queue) -> Option<Result<AnyGrant, Denial>> {
+        let slot = queue.slots.remove(self.slot.take()?);
+        if queue.slots.is_empty() && queue.slots.capacity() > 1024 {
+            queue.slots = Slab::new();
+        }
+        match slot {
+            WaiterSlot::Answered(answer) => Some(*answer),
+            WaiterSlot::Waiting(_) => None,
+        }
+    }
+
+    /// Leaves when time is up, though a grant that is due at this very moment still counts.
+    fn leave(&mut self, state: &mut State, now: Time) -> Option<Result<AnyGrant, Denial>> {
+        state.queue.deliver(&mut state.admission, now);
+        self.withdraw(state, now)
+    }
+
+    fn withdraw(&mut self, state: &mut State, now: Time) -> Option<Result<AnyGrant, Denial>> {
+        let answer = self.take_answer(&mut state.queue);
+        answer.or_else(|| state.admission.withdraw(self.ticket, now).map(Err))
+    }
+}
+
+impl Drop for QueueGuard<'_> {
+    fn drop(&mut self) {
+        if self.slot.is_some() {
+            self.engine.with(|state, now| {
+                if let Some(Ok(mut grant)) = self.withdraw(state, now) {
+                    state.admission.unsent(&mut grant, now);
+                    state.admission.finish(grant, None, now);
+                }
+            });
+        }
+    }
+}

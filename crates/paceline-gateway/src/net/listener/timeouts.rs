@@ -1,0 +1,261 @@
+//! Gives up on a caller that is too slow, and never on one that waits for the gateway.
+//!
+//! A request reads no clock and sets no timer. It only notes what the connection waits for, and one
+//! timer for the whole connection counts the ticks for which that has lasted.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use atomic_waker::AtomicWaker;
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use paceline_engine::BoxError;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::net::socket::Socket;
+
+/// A wait begins anywhere between two ticks, so it is cut up to one tick late.
+const TICKS_IN_TIMEOUT: u8 = 4;
+
+pub(super) struct ConnectionTimeouts(Arc<Waits>);
+
+#[derive(Default)]
+struct Waits {
+    /// The next request can be taken just before the last answer is let go, so it is a count.
+    in_hand: AtomicU8,
+    /// For all of the next request's head, and any TLS handshake before it.
+    head: Wait,
+    /// For more of a request's body.
+    body: Wait,
+    body_reader: AtomicWaker,
+    /// For the caller to take more of an answer.
+    write: Wait,
+}
+
+/// Zero, or else one more than the ticks for which it has lasted.
+#[derive(Default)]
+struct Wait(AtomicU8);
+
+impl Wait {
+    fn is_on(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+
+    fn set(&self, is_on: bool) {
+        if self.is_on() != is_on {
+            self.0.store(is_on.into(), Relaxed);
+        }
+    }
+
+    fn restart(&self) {
+        self.0.store(1, Relaxed);
+    }
+
+    fn tick(&self) {
+        // It fails only for a wait that is not on.
+        let _ = self.0.try_update(Relaxed, Relaxed, |ticks| (ticks > 0).then(|| ticks.saturating_add(1)));
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.0.load(Relaxed) > 1 + TICKS_IN_TIMEOUT
+    }
+}
+
+impl ConnectionTimeouts {
+    pub fn new() -> Self {
+        let waits = Waits::default();
+        waits.head.restart();
+        Self(Arc::new(waits))
+    }
+
+    pub fn watch(&self, stream: Socket) -> Watched<'_> {
+        Watched { stream, write: &self.0.write }
+    }
+
+    pub fn take_request(&self) -> InHand {
+        self.0.in_hand.fetch_add(1, Relaxed);
+        InHand(Arc::clone(&self.0))
+    }
+
+    /// Ends when the connection is to be closed, with what the caller failed to do.
+    pub async fn run_out(&self, timeout: Duration) -> &'static str {
+        let Waits { in_hand, head, body, body_reader, write } = &*self.0;
+        loop {
+            tokio::time::sleep(timeout / u32::from(TICKS_IN_TIMEOUT)).await;
+            [head, body, write].into_iter().for_each(Wait::tick);
+            // No request is due until all of the last answer has gone.
+            if in_hand.load(Relaxed) > 0 || write.is_on() {
+                head.restart();
+            }
+            if head.is_overdue() {
+                return "sent no request";
+            }
+            if write.is_overdue() {
+                return "read nothing of its answer";
+            }
+            // Its call is still to be ended and answered.
+            if body.is_overdue() {
+                body_reader.wake();
+            }
+        }
+    }
+}
+
+/// A request, from its head to the end of its answer.
+pub(super) struct InHand(Arc<Waits>);
+
+impl InHand {
+    pub fn request_body(&self, body: Incoming) -> CallerBody {
+        CallerBody { waits: (!body.is_end_stream()).then(|| Arc::clone(&self.0)), body }
+    }
+
+    pub fn answer_body<B>(self, body: B) -> AnswerBody<B> {
+        AnswerBody { body, _in_hand: self }
+    }
+}
+
+impl Drop for InHand {
+    fn drop(&mut self) {
+        self.0.head.restart();
+        self.0.in_hand.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A request's body, which fails if the caller falls silent while it is wanted.
+pub(crate) struct CallerBody {
+    body: Incoming,
+    waits: Option<Arc<Waits>>,
+}
+
+#[cfg(test)]
+impl From<Incoming> for CallerBody {
+    fn from(body: Incoming) -> Self {
+        Self { body, waits: None }
+    }
+}
+
+impl Body for CallerBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into);
+        let Some(waits) = &self.waits else { return polled };
+        waits.body.set(polled.is_pending());
+        if polled.is_pending() {
+            waits.body_reader.register(cx.waker());
+            if waits.body.is_overdue() {
+                return Poll::Ready(Some(Err("the caller was silent for `caller_timeout`".into())));
+            }
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for CallerBody {
+    fn drop(&mut self) {
+        if let Some(waits) = &self.waits {
+            waits.body.set(false);
+        }
+    }
+}
+
+pub(super) struct AnswerBody<B> {
+    body: B,
+    _in_hand: InHand,
+}
+
+impl<B: Body + Unpin> Body for AnswerBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A caller's socket, which notes when the caller does not read.
+pub(super) struct Watched<'a> {
+    stream: Socket,
+    write: &'a Wait,
+}
+
+impl Watched<'_> {
+    /// It is left to be read.
+    pub async fn first_byte(&self) -> Option<u8> {
+        self.stream.first_byte().await
+    }
+
+    fn noted<T>(&self, written: Poll<T>) -> Poll<T> {
+        self.write.set(written.is_pending());
+        written
+    }
+}
+
+impl AsyncRead for Watched<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        to: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, to)
+    }
+}
+
+impl AsyncWrite for Watched<'_> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.noted(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
+        self.noted(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        self.noted(flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.noted(closed)
+    }
+}

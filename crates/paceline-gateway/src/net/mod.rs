@@ -1,0 +1,16 @@
+//! Connections and bodies, on the callers' side and on the providers'. It knows nothing of the rest.
+
+mod hop_by_hop;
+mod linger;
+mod listener;
+mod socket;
+pub(crate) mod tls;
+mod upload;
+mod upstream;
+
+pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop};
+pub(crate) use self::listener::{
+    CallerBody, ConnectionLimit, ConnectionSettings, Connections, Cores, Handler, Listener, Refusal,
+};
+pub(crate) use self::upload::{Budget, Replay, Upload, UploadError};
+pub(crate) use self::upstream::{Connectors, Destination, Download, Fence, Pool, UpstreamError, origin};

@@ -1,0 +1,103 @@
+//! The headers that stop at the gateway: the caller's `Paceline-*` options, and hop-by-hop fields.
+
+use http::header;
+use http::header::{HeaderMap, HeaderValue};
+use paceline_core::model::{StatedCost, parse_duration};
+use paceline_core::retry::Progress;
+use paceline_core::rules::CallOptions;
+
+use crate::net::{is_hop_by_hop, strip_hop_by_hop};
+use crate::problem::{Code, Problem};
+
+/// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
+pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(CallOptions, Option<Progress>), Problem> {
+    let (mut options, mut progress) = (CallOptions::default(), None);
+    let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
+    for (name, value) in &*headers {
+        has_hop_by_hop |= is_hop_by_hop(name);
+        if name == "x-stainless-read-timeout" && !headers.contains_key("paceline-deadline") {
+            // OpenAI's and Anthropic's SDKs say when they will hang up.
+            let timeout = value.to_str().ok().and_then(|seconds| parse_duration(&format!("{seconds}s")).ok());
+            options.deadline = timeout;
+        }
+        let Some(option) = name.as_str().strip_prefix("paceline-") else { continue };
+        // The value is never quoted back: it could be a key, put in the wrong header.
+        let wrong =
+            |remedy: &str| Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"));
+        let text = String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
+        match option {
+            _ if text.is_empty() => {}
+            "priority" => options.priority = Some(text.into()),
+            "account" => options.account = Some(text.into()),
+            "tenant" => options.tenant = Some(text.into()),
+            "cost" => options.cost = text.parse::<StatedCost>().map_err(|remedy| wrong(&remedy))?.0,
+            "deadline" => {
+                options.deadline =
+                    Some(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?);
+            }
+            "progress" => progress = Some(text.parse().map_err(wrong)?),
+            _ => {}
+        }
+        ours.push(name.clone());
+    }
+    let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if has_hop_by_hop && headers.get(header::UPGRADE).is_some_and(is_websocket) {
+        return Err(Problem::new(
+            Code::BadRequest,
+            "WebSockets are not passed on; connect to the provider directly",
+        ));
+    }
+    if has_hop_by_hop && has_other_coding(headers) {
+        let detail = "the only Transfer-Encoding that is read is chunked; compress with Content-Encoding";
+        return Err(Problem::new(Code::BadRequest, detail));
+    }
+    ours.into_iter().for_each(|name| drop(headers.remove(name)));
+    if has_hop_by_hop {
+        strip_hop_by_hop(headers);
+    }
+    Ok((options, progress))
+}
+
+/// Passed on without its field, such a body would be taken for plain.
+fn has_other_coding(headers: &HeaderMap) -> bool {
+    let lists = headers.get_all(header::TRANSFER_ENCODING).iter();
+    let mut codings =
+        lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
+    codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"chunked"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_in_another_transfer_coding_is_refused() {
+        for (codings, is_taken) in [("chunked", true), (", Chunked", true), ("gzip, chunked", false)] {
+            let field = (header::TRANSFER_ENCODING, HeaderValue::from_static(codings));
+            assert_eq!(take_options(&mut HeaderMap::from_iter([field])).is_ok(), is_taken, "{codings}");
+        }
+    }
+
+    #[test]
+    fn whatever_they_hold_our_headers_are_refused_or_removed() {
+        let names = [
+            "paceline-cost",
+            "paceline-deadline",
+            "paceline-priority",
+            "paceline-progress",
+            "connection",
+            "upgrade",
+        ];
+        for text in crate::jumble::jumbles(&["tokens", "=", "5", "s", "3650d", ",", "close", "paceline-cost"])
+        {
+            for name in names.into_iter().chain(["x-stainless-read-timeout"]) {
+                let mut headers = HeaderMap::from_iter([(
+                    http::HeaderName::from_static(name),
+                    text.as_bytes().try_into().unwrap(),
+                )]);
+                let is_taken = take_options(&mut headers).is_ok();
+                assert!(!is_taken || headers.is_empty() == names.contains(&name), "{name}: {text}");
+            }
+        }
+    }
+}

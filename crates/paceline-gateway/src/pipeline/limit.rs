@@ -1,0 +1,81 @@
+//! The last stage: waits for a turn, and sends each attempt to the provider, or gives the caller a permit.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::Response;
+use http::request::Parts;
+use paceline_core::rules;
+use paceline_engine::{Attempt, Failure, Journal, Transport, transport};
+
+use super::answer::Answer;
+use super::request::Request;
+use super::{Call, Reply, Stage, Target};
+use crate::net::{Destination, Download, Fence, Upload};
+use crate::problem::Problem;
+use crate::registry::Provider;
+
+pub(super) struct Limit;
+
+impl Stage for Limit {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+        let Some(target) = call.request.target.take() else {
+            let Call { request: Request { head, options, .. }, state } = *call;
+            let permit = Box::pin(state.permit(rules::Request::of(&head, None), &options)).await;
+            return Ok(permit.map_or_else(|error| Reply::Sent(Err(error)), |it| Reply::Permit(Box::new(it))));
+        };
+        let Call { request: Request { provider, head, body, options, stored, .. }, state } = &mut *call;
+        let journal = stored.as_ref().and_then(|stored| stored.journal.clone());
+        if let Some(Err(error)) = stored.take().map(|stored| state.resume(stored)) {
+            return Ok(Reply::Sent(Err(error)));
+        }
+        let cut_short = body.read_ahead();
+        let mut exchange = Exchange { provider, target: &target, body, journal };
+        // Pinned where it is made, the call's large future is never copied.
+        let sending = pin!(state.send(head, options, &mut exchange));
+        tokio::select! {
+            biased;
+            sent = sending => Ok(Reply::Sent(sent.map(|(answer, report)| (answer.map(Answer::Passed), report)))),
+            error = cut_short => Err(error.into()),
+        }
+    }
+}
+
+/// A call's attempts, as the engine asks for them.
+struct Exchange<'a> {
+    provider: &'a Provider,
+    target: &'a Target,
+    body: &'a Upload,
+    journal: Option<Arc<dyn Journal>>,
+}
+
+impl Transport for Exchange<'_> {
+    type Body = Download;
+
+    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Download>, Failure> {
+        if !self.body.take_back() {
+            let cause =
+                "the request's body outgrew `max_replay_bytes`, so it cannot be repeated; send it again";
+            return Err(transport::local(Failure::not_sent(cause).lasting()));
+        }
+        let pool = &self.provider.pool;
+        let destination = Destination { tls: self.provider.upstream.tls, authority: &self.target.authority };
+        let Some(journal) = &self.journal else {
+            return pool.send(destination, head, || self.body.replay(), Some(attempt)).await;
+        };
+        let fence = Fence::new(self.body.stored_body(), || journal.is_held());
+        Box::pin(fence.guard(pool.send(destination, head, || fence.body(), Some(attempt)))).await
+    }
+
+    fn body(&self) -> Option<&[u8]> {
+        self.body.whole()
+    }
+
+    fn can_repeat(&self) -> bool {
+        self.body.can_repeat()
+    }
+
+    fn size(&self) -> usize {
+        self.body.size()
+    }
+}

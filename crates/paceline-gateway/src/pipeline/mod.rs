@@ -1,0 +1,107 @@
+//! The one path of a call. Every ingress makes a [`Request`], which is classified once and then passes the
+//! stages of the [`Stack`]. A stage sees the call on its way down and the reply on its way up.
+
+mod answer;
+mod headers;
+mod job_options;
+mod limit;
+mod measure;
+mod request;
+mod rewrite;
+mod store;
+mod target;
+
+use std::sync::Arc;
+
+use http::Response;
+use paceline_core::rules;
+use paceline_engine::{CallError, ErrorKind, Permit, Report};
+use paceline_jobs::Job;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::answer::Answer;
+pub(crate) use self::job_options::JobOptions;
+use self::limit::Limit;
+use self::measure::Measure;
+pub(crate) use self::request::Request;
+use self::rewrite::RewriteLinks;
+use self::store::StoreAsJob;
+pub(crate) use self::target::{ListenerKind, Target};
+use crate::job_service::JobService;
+use crate::problem::Problem;
+
+/// The stages, from the first to the last.
+type Stack = StoreAsJob<RewriteLinks<Measure<Limit>>>;
+
+fn stack(jobs: Arc<JobService>) -> Stack {
+    StoreAsJob(jobs, RewriteLinks(Measure(Limit)))
+}
+
+/// A body of this size is classified on another thread, since reading it would hold up other calls.
+const LARGE_BODY: usize = 128 << 10;
+
+pub(crate) struct Pipeline(Stack);
+
+/// Unlike a tower `Service`, it needs no boxed future, and has no readiness apart from a call's own wait.
+trait Stage: Send + Sync {
+    fn call(&self, call: Box<Call>) -> impl Future<Output = Result<Reply, Problem>> + Send;
+}
+
+struct Call {
+    request: Request,
+    /// Its claim, cost and safety, and its attempts so far.
+    state: paceline_engine::Call,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly every reply is the large one")]
+pub(crate) enum Reply {
+    Sent(Sent),
+    /// For a request with [`JobOptions`].
+    Queued(Box<Job>),
+    /// For a request without a [`Target`].
+    Permit(Box<Permit>),
+}
+
+/// The provider's last answer, or why there is none.
+pub(crate) type Sent = Result<(Response<Answer>, Report), Box<CallError>>;
+
+impl Pipeline {
+    pub fn new(jobs: Arc<JobService>) -> Self {
+        Self(stack(jobs))
+    }
+
+    pub async fn call(&self, request: Request) -> Result<Reply, Problem> {
+        let is_large = request.body.whole().is_some_and(|body| body.len() >= LARGE_BODY);
+        match if is_large { Box::pin(classify_elsewhere(request)).await } else { classify(request) } {
+            Ok(call) => self.0.call(call).await,
+            Err(error) => Ok(Reply::Sent(Err(error))),
+        }
+    }
+
+    /// For stored work, which asks for neither a job nor a permit.
+    pub async fn send(&self, request: Request) -> Sent {
+        let cause = match self.call(request).await {
+            Ok(Reply::Sent(sent)) => return sent,
+            Ok(Reply::Queued(_) | Reply::Permit(_)) => "the call was not sent".into(),
+            Err(problem) => problem.into_detail(),
+        };
+        Err(CallError::before_queue(ErrorKind::InvalidOptions, cause))
+    }
+}
+
+fn classify(request: Request) -> Result<Box<Call>, Box<CallError>> {
+    let facts = rules::Request::of(&request.head, request.body.whole());
+    let state = paceline_engine::Call::classify(&request.provider.engine, facts, &request.options);
+    if let (Err(error), true, None) = (&state, request.is_held, &request.job) {
+        request.provider.telemetry.recorder().counters.count_outcome(error.report.outcome);
+    }
+    Ok(Box::new(Call { state: state?, request }))
+}
+
+async fn classify_elsewhere(request: Request) -> Result<Box<Call>, Box<CallError>> {
+    // Few at once, so that they leave the serving threads some of the processor.
+    static THREADS: Semaphore = Semaphore::const_new(2);
+    let _thread = THREADS.acquire().await;
+    let classified = tokio::task::spawn_blocking(|| classify(request)).await;
+    classified.unwrap_or_else(|error| Err(CallError::before_queue(ErrorKind::RequestBody, error.to_string())))
+}

@@ -1,0 +1,194 @@
+//! The stage that keeps a client on the gateway when the provider's answers point back at the provider.
+
+mod body;
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_LOCATION, Entry, LINK, LOCATION};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderValue, Method, Response};
+use paceline_core::config::Upstream;
+
+use self::body::{Rewriter, accept_only_gzip};
+use super::answer::Answer;
+use super::target::Target;
+use super::{Call, Reply, Stage};
+use crate::net::strip_hop_by_hop;
+use crate::problem::Problem;
+
+pub(super) struct RewriteLinks<Next>(pub Next);
+
+impl<Next: Stage> Stage for RewriteLinks<Next> {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+        let (provider, target) = (Arc::clone(&call.request.provider), call.request.target.clone());
+        let rewrites_body = call.state.setup.rules.rewrite_bodies && call.request.head.method != Method::HEAD;
+        if rewrites_body {
+            accept_only_gzip(&mut call.request.head.headers);
+        }
+        let (response, report) = match self.0.call(call).await? {
+            Reply::Sent(Ok(answered)) => answered,
+            other => return Ok(other),
+        };
+        let (mut head, mut body) = response.into_parts();
+        head.version = http::Version::HTTP_11;
+        strip_hop_by_hop(&mut head.headers);
+        let mapping = || Mapping::new(&provider.upstream, target.as_deref()?);
+        links(&mut head.headers, mapping);
+        if rewrites_body && let Some(rewriter) = Rewriter::for_response(&mut head, mapping) {
+            body = Answer::Changed(Box::pin(rewriter.wrap(body)));
+        }
+        Ok(Reply::Sent(Ok((Response::from_parts(head, body), report))))
+    }
+}
+
+/// The provider's base URL, and the gateway's URL for it.
+pub(crate) struct Mapping {
+    /// Such as `https://api.example.com`, with and without a default port.
+    origins: [String; 2],
+    base_path: String,
+    /// Such as `http://127.0.0.1:8429`, from the caller's `Host`, which is how it reaches us.
+    gateway: String,
+    prefix: String,
+}
+
+impl Mapping {
+    pub fn new(upstream: &Upstream, target: &Target) -> Option<Self> {
+        let callers_host = target.callers_host.as_ref();
+        let default_port = if upstream.tls { 443 } else { 80 };
+        let (host, port) = (target.authority.host(), target.authority.port_u16().unwrap_or(default_port));
+        let with_port = format!("{}://{host}:{port}", upstream.scheme());
+        let usual =
+            if port == default_port { format!("{}://{host}", upstream.scheme()) } else { with_port.clone() };
+        Some(Self {
+            origins: [usual, with_port],
+            base_path: upstream.base_path.clone(),
+            gateway: format!("{}://{}", target.scheme, Authority::try_from(callers_host?.as_bytes()).ok()?),
+            prefix: target.prefix().to_owned(),
+        })
+    }
+
+    /// `None` for a URL that is relative, on another host, or outside the upstream's base.
+    fn url(&self, url: &str) -> Option<String> {
+        let ends_here = |rest: &&str| rest.is_empty() || rest.starts_with(['/', '?', '#']);
+        let after = |origin: &str| {
+            url.get(..origin.len())?.eq_ignore_ascii_case(origin).then(|| &url[origin.len()..])
+        };
+        let without_scheme = |origin: &str| after(&origin[origin.find("//")?..]);
+        let absolute =
+            self.origins.iter().find_map(|origin| after(origin).or(without_scheme(origin)).filter(ends_here));
+        let (gateway, path) = match absolute {
+            Some(path) => (self.gateway.as_str(), path),
+            None if url.starts_with('/') && !url.starts_with("//") => ("", url),
+            None => return None,
+        };
+        let rest = path.strip_prefix(&self.base_path).filter(ends_here)?;
+        let root = if self.prefix.is_empty() && !rest.starts_with('/') { "/" } else { "" };
+        // At the root path, a rest such as `//other.example` would otherwise name another host. To
+        // `fetch` and browsers, a backslash there is a slash and a tab is nothing.
+        let names_a_host = rest.strip_prefix('/').is_some_and(|it| it.starts_with(['/', '\\', '\t']));
+        let gateway = if names_a_host { &self.gateway } else { gateway };
+        Some([gateway, &self.prefix, root, rest].concat())
+    }
+
+    /// Rewrites each `<target>` of a `Link` value (RFC 8288), and nothing inside a quoted parameter.
+    fn link_list(&self, list: &str) -> String {
+        let (mut out, mut rest, mut quoted) = (String::new(), list, false);
+        while let Some(index) = rest.find(['<', '"', '\\']) {
+            let (before, after) = rest.split_at(index + 1);
+            out.push_str(before);
+            let length = match before.as_bytes()[index] {
+                b'<' if !quoted => after.find('>').unwrap_or(after.len()),
+                b'\\' => after.len().min(1),
+                mark => {
+                    quoted ^= mark == b'"';
+                    0
+                }
+            };
+            let piece;
+            (piece, rest) = after.split_at(length);
+            out.push_str(self.url(piece).as_deref().filter(|_| before.ends_with('<')).unwrap_or(piece));
+        }
+        out + rest
+    }
+}
+
+/// Rewrites `Link`, `Location` and `Content-Location`.
+fn links(headers: &mut HeaderMap, mapping: impl Fn() -> Option<Mapping>) {
+    for name in [LINK, LOCATION, CONTENT_LOCATION] {
+        if !headers.contains_key(&name) {
+            continue;
+        }
+        let is_list = name == LINK;
+        let (Entry::Occupied(mut entry), Some(mapping)) = (headers.entry(name), mapping()) else { continue };
+        for value in entry.iter_mut() {
+            let Ok(text) = value.to_str() else { continue };
+            let rewritten = if is_list { Some(mapping.link_list(text)) } else { mapping.url(text) };
+            if let Some(rewritten) = rewritten.and_then(|text| HeaderValue::try_from(text).ok()) {
+                *value = rewritten;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn mapping() -> Mapping {
+        Mapping {
+            origins: ["https://api.example.com".into(), "https://api.example.com:443".into()],
+            base_path: "/v2".into(),
+            gateway: "http://gw:1".into(),
+            prefix: "/shop".into(),
+        }
+    }
+
+    #[test]
+    fn urls_under_the_base_move_to_the_gateway() {
+        let cases = [
+            ("https://api.example.com/v2/a?b=1", "http://gw:1/shop/a?b=1"),
+            ("HTTPS://API.example.com:443/v2", "http://gw:1/shop"),
+            ("//api.example.com/v2?page=2", "http://gw:1/shop?page=2"),
+            ("/v2/a", "/shop/a"),
+        ];
+        for (url, rewritten) in cases {
+            assert_eq!(mapping().url(url).as_deref(), Some(rewritten));
+        }
+    }
+
+    #[test]
+    fn other_urls_are_left_alone() {
+        let others =
+            ["https://api.example.com.evil.test/v2", "https://api.example.com@evil.test/v2", "a/b", "/v20"];
+        for url in
+            others.into_iter().chain(["https://api.example.com:8443/v2", "http://api.example.com/v2", ""])
+        {
+            assert_eq!(mapping().url(url), None, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_link_list_keeps_its_commas_and_quoted_text() {
+        let list = r#"<https://api.example.com/v2/a?f=a,b>; rel="next"; title="\"</v2/x>", </v2/z>, <https://cdn.test/v2"#;
+        let expected =
+            r#"<http://gw:1/shop/a?f=a,b>; rel="next"; title="\"</v2/x>", </shop/z>, <https://cdn.test/v2"#;
+        assert_eq!(mapping().link_list(list), expected);
+    }
+
+    #[test]
+    fn no_link_is_rewritten_to_another_host() {
+        let pieces =
+            ["https://api.example.com", "//api.example.com", ":443", "/v2", "/v2/", "?", "@", "<", ">", "a"];
+        let at_root = || Mapping { prefix: String::new(), ..mapping() };
+        for text in crate::jumble::jumbles(&pieces) {
+            for url in [mapping(), at_root()].iter().filter_map(|mapping| mapping.url(&text)) {
+                let stays = url.starts_with("http://gw:1/")
+                    || url.starts_with('/') && !url[1..].trim_start_matches('\t').starts_with(['/', '\\']);
+                assert!(stays, "{text} became {url}");
+            }
+            let mut headers = HeaderMap::from_iter([(LINK, text.as_bytes().try_into().unwrap())]);
+            links(&mut headers, || Some(mapping()));
+            assert!(text.contains("/v2") || headers[LINK] == text, "{text}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The stage that stores a call as a job: at once, or when holding it would take too long.
+
+mod credentials;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use jiff::Timestamp;
+use paceline_core::retry::Safety;
+use paceline_engine::ErrorKind;
+use paceline_jobs::store::Inserted;
+use paceline_jobs::{Flow, Lane, NewJob, Progress, StoreError, digest, later};
+
+use super::job_options::JobOptions;
+use super::{Call, Reply, Stage};
+use crate::job_service::JobService;
+use crate::problem::{Code, Problem};
+
+pub(super) struct StoreAsJob<Next>(pub Arc<JobService>, pub Next);
+
+impl<Next: Stage> Stage for StoreAsJob<Next> {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+        match call.request.job.take() {
+            Some(options) => Box::pin(self.store(call, *options)).await,
+            None => self.1.call(call).await,
+        }
+    }
+}
+
+impl<Next: Stage> StoreAsJob<Next> {
+    async fn store(&self, mut call: Box<Call>, options: JobOptions) -> Result<Reply, Problem> {
+        let (jobs, tries_holding, has_id) = (self.0.get()?, options.tries_holding, options.id.is_some());
+        if call.request.body.whole().is_none() {
+            if tries_holding {
+                return self.1.call(call).await;
+            }
+            let max_bytes = call.state.setup.rules.max_replay_bytes;
+            let detail =
+                format!("a job's body is at most {max_bytes} bytes; send less, or raise `max_replay_bytes`");
+            return Err(Problem::new(Code::JobTooLarge, detail));
+        }
+        call.state.add_idempotency_key(&mut call.request.head.headers);
+        let mut job = self.describe(&call, options)?;
+        // A repeat of a call that became a job must find that job, and not be sent beside it.
+        if !tries_holding || (has_id && jobs.find(&job.caller, &job.id, Duration::ZERO).await?.is_some()) {
+            return queued(jobs.submit(job).await?);
+        }
+
+        let reply = self.1.call(call).await?;
+        if !take_over(&mut job, &reply, jobs.now()) {
+            return Ok(reply);
+        }
+        match jobs.submit(job).await {
+            // The held call's own answer says whether a write is in doubt, which this error would hide.
+            Err(error @ (StoreError::Full(_) | StoreError::Failed(_))) => {
+                tracing::error!("a deferred call did not become a job: {error}");
+                Ok(reply)
+            }
+            // One that may be stored must not be called deferred, or its caller would make the call beside it.
+            stored => queued(stored?),
+        }
+    }
+
+    fn describe(&self, call: &Call, mut options: JobOptions) -> Result<NewJob, Problem> {
+        let (provider, head, rules) = (&call.request.provider, &call.request.head, &call.state.setup.rules);
+        let (classified, mut request) = (&call.state.classified, std::mem::take(&mut options.request));
+        if let (Safety::Keyed(_), Some(idempotency)) = (classified.safety, &rules.idempotency) {
+            request.headers.extend(
+                head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
+            );
+        }
+        if !rules.keys.is_empty() {
+            // The gateway's key takes its place, so it is a placeholder that need not be kept.
+            request.headers.remove(&rules.key_header.name);
+        }
+        let credential = credentials::named_in(&request, rules);
+        if let Some(word) = credential.filter(|_| !self.0.can_keep_credentials) {
+            let detail = format!(
+                "a header or parameter has `{word}` in its name, and a job's credentials are stored in \
+                 PostgreSQL only encrypted; set `postgres.encryption_keys`, or let the gateway hold the `keys`"
+            );
+            return Err(Problem::new(Code::BadRequest, detail));
+        }
+        request.upstream = provider.upstream.host().into();
+        request.body = Bytes::copy_from_slice(call.request.body.whole().unwrap_or_default());
+
+        let id = options.id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().to_string());
+        let caller = call.request.options.caller.as_deref().unwrap_or_default().to_owned();
+        let claim = &classified.claim;
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let route = hasher.hash_one((&claim.scope_keys, claim.endpoint, claim.tenant));
+        let kind = hasher.hash_one((&head.method, claim.endpoint.family));
+        let lane = format!("{} {} {:?}", provider.name, request.upstream, claim.lane.id);
+        let whose = |value: &[u8]| {
+            let (account, host) = (
+                request.headers.get("paceline-account"),
+                head.headers.get(http::header::HOST).map_or(&[][..], HeaderValue::as_bytes),
+            );
+            let account = account.map_or(&[][..], |account| account.as_bytes());
+            digest(&[caller.as_bytes(), provider.name.as_bytes(), host, account, value])
+        };
+        // Other headers are left out: a repeat may well have a renewed token, or another trace id.
+        let call = digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
+        let matched = rules
+            .routes
+            .iter()
+            .find(|it| it.pattern.matches(&head.method, rules.below_base(head.uri.path())));
+        Ok(NewJob {
+            provider: provider.name.clone(),
+            method: head.method.to_string(),
+            route: matched.map(|route| route.pattern.as_str().into()),
+            flow: Flow::of(&lane, claim.account.into(), route).of_kind(kind),
+            lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
+            fingerprint: whose(&call),
+            ordering: options
+                .order
+                .as_deref()
+                .map(|order| digest(&[caller.as_bytes(), provider.name.as_bytes(), order])),
+            not_before: options.start(&id),
+            deadline: options.deadline,
+            notify: options.notify,
+            redacted: credentials::redact(&request, rules),
+            progress: Progress::default(),
+            id,
+            caller,
+            request,
+        })
+    }
+}
+
+/// Lets the job go on from where the held call was put off. False if the call ended in any other way.
+fn take_over(job: &mut NewJob, reply: &Reply, now: Timestamp) -> bool {
+    let (report, got_no_turn) = match reply {
+        Reply::Sent(Ok((_, report))) => (report, false),
+        Reply::Sent(Err(error)) => {
+            (&error.report, matches!(error.kind, ErrorKind::WaitTooLong | ErrorKind::QueueFull))
+        }
+        Reply::Queued(_) | Reply::Permit(_) => return false,
+    };
+    let Some(wait) = report.put_off_for().or(got_no_turn.then_some(Duration::ZERO)) else { return false };
+    job.progress = Progress::from_call(report.progress, now);
+    job.not_before = Some(later(now, wait));
+    job.deadline.is_none() || job.not_before < job.deadline
+}
+
+fn queued(inserted: Inserted) -> Result<Reply, Problem> {
+    match inserted {
+        Inserted::New(job) | Inserted::Repeat(job) => Ok(Reply::Queued(Box::new(job))),
+        Inserted::Conflict => Err(Problem::new(
+            Code::JobConflict,
+            "that Paceline-Job-Id belongs to a job with another method, URL, body or account; use a new id",
+        )),
+    }
+}

@@ -1,0 +1,128 @@
+//! A configuration brought to life: providers by name, callers' tokens and webhooks. A reload makes a new
+//! registry, and calls under way keep the one that they began with.
+
+mod oauth;
+mod provider;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_engine::{Redis, WhenLost, check_redis};
+
+use self::provider::Factory;
+pub(crate) use self::provider::Provider;
+use crate::auth::Auth;
+use crate::config::{Caller, Config, DataFolder};
+use crate::net::{ConnectionSettings, Connectors, tls};
+use crate::problem::{Code, Problem, refuse_connection};
+use crate::webhook::Webhook;
+
+pub(crate) struct Registry {
+    providers: BTreeMap<String, Arc<Provider>>,
+    pub auth: Auth,
+    pub connection_settings: Arc<ConnectionSettings>,
+    pub webhooks: BTreeMap<String, Webhook>,
+    /// For jobs, and for the rows of `send`.
+    pub keep_trying: Duration,
+}
+
+impl Registry {
+    /// If it fails, nothing that is `running` has been changed.
+    pub fn build(config: &Config, data: Option<&DataFolder>, running: Option<&Self>) -> Result<Self, String> {
+        config.redis.as_ref().map(check_redis).transpose()?;
+        let auth = Auth::new(config)?;
+        let tls = config.tls.as_ref().map(|files| tls::acceptor(&files.cert, &files.key)).transpose()?;
+        let settings = ConnectionSettings { tls, timeout: config.caller_timeout, refuse: refuse_connection };
+        let redis =
+            config.redis.clone().map(|it| Redis { when_lost: it.when_lost.or(Some(WhenLost::Share)), ..it });
+        let mut factory = Factory { data, redis, connectors: Connectors::default() };
+        let webhooks = Webhook::all(config, &mut factory.connectors)?;
+
+        let mut made = Vec::new();
+        for provider in &config.providers {
+            let same_host = |it: &&Arc<Provider>| it.upstream.host() == provider.upstream.host();
+            let running = running.and_then(|registry| registry.provider(&provider.name)).filter(same_host);
+            let in_provider = |cause| format!("the provider `{}`: {cause}", provider.name);
+            made.push(factory.make(provider, running.map(Arc::as_ref)).map_err(in_provider)?);
+        }
+
+        // Nothing can fail from here on.
+        let mut providers = BTreeMap::new();
+        for (provider, next_setup) in made {
+            if let Some(setup) = next_setup {
+                provider.engine.reconfigure(setup);
+            }
+            provider.telemetry.activate();
+            providers.insert(provider.name.clone(), Arc::new(provider));
+        }
+        let keep_trying = config.jobs.keep_trying.0;
+        let registry =
+            Self { providers, auth, connection_settings: Arc::new(settings), webhooks, keep_trying };
+        if let Some(running) = running {
+            running.warn_of_renames(&registry);
+        }
+        Ok(registry)
+    }
+
+    /// A provider's counts go by its name and its host.
+    fn warn_of_renames(&self, new: &Self) {
+        for old in self.providers().filter(|old| new.provider(&old.name).is_none()) {
+            let is_heir = |it: &&Arc<Provider>| {
+                it.upstream.host() == old.upstream.host() && self.provider(&it.name).is_none()
+            };
+            for heir in new.providers().filter(is_heir) {
+                tracing::warn!(
+                    provider = heir.name,
+                    "counts start afresh, since those so far were kept for `{}`",
+                    old.name
+                );
+            }
+        }
+    }
+
+    pub fn providers(&self) -> impl Iterator<Item = &Arc<Provider>> {
+        self.providers.values()
+    }
+
+    pub fn provider(&self, name: &str) -> Option<&Arc<Provider>> {
+        self.providers.get(name)
+    }
+
+    /// The provider of that name, if there is one. It is an error if the caller may not use it.
+    pub fn provider_for(
+        &self,
+        caller: Option<&Caller>,
+        name: &str,
+    ) -> Result<Option<&Arc<Provider>>, Problem> {
+        match self.provider(name) {
+            Some(_) if caller.is_some_and(|caller| !caller.may_use(name)) => {
+                Err(Problem::new(Code::Forbidden, format!("add `{name}` to this caller's `providers`")))
+            }
+            provider => Ok(provider),
+        }
+    }
+
+    pub fn providers_of(&self, caller: Option<&Caller>) -> impl Iterator<Item = &Arc<Provider>> {
+        self.providers().filter(move |provider| caller.is_none_or(|it| it.may_use(&provider.name)))
+    }
+
+    /// For the bodies of waiting calls, and as much again for those in flight.
+    pub fn body_budget(&self) -> usize {
+        let each = self.providers().map(|provider| {
+            let rules = &provider.engine.setup().rules;
+            rules.queue.bytes.saturating_add(rules.queue.bytes.max(256 << 20))
+        });
+        each.fold(0, usize::saturating_add)
+    }
+
+    /// Turns away every call that waits for a turn, or would have to.
+    pub fn stop_waiting(&self) {
+        self.providers().for_each(|provider| provider.engine.stop_waiting());
+    }
+
+    /// Saves the exact counts. It blocks.
+    pub fn close(&self) {
+        self.providers().for_each(|provider| provider.engine.close());
+    }
+}
