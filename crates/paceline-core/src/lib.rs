@@ -23,3 +23,5 @@ pub mod rules;
 pub mod scheduler;
 pub mod signal;
 pub mod snapshot;
+
+pub mod written;

@@ -4,11 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap_complete::Shell;
+use paceline_gateway::config::Config;
 
 use crate::Failure;
-
-/// Written by hand, since most values have a short and a long form. A test holds it to the parser.
-const SCHEMA: &str = include_str!("generate/schema.json");
 
 #[derive(clap::Subcommand)]
 pub enum Args {
@@ -31,7 +29,7 @@ pub fn run(args: Args, cli: clap::Command) -> Result<(), Failure> {
     match args {
         Args::Completions { shell } => print(&completions(shell, cli)),
         Args::Man { folder } => write_man_pages(&folder, cli),
-        Args::Schema => print(SCHEMA.as_bytes()),
+        Args::Schema => print(format!("{:#}\n", Config::schema().as_value()).as_bytes()),
     }
 }
 

@@ -4,29 +4,30 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::pattern::Pattern;
-use super::values::{Period, Written};
-use crate::deserialize_as_written;
+use super::values::Period;
 use crate::signal::RequestFacts;
-
-deserialize_as_written!(Template, Pointer);
+use crate::written;
+use crate::written::Form;
 
 /// All but RFC 3986's unreserved characters, so a value is safe in a path segment and in a query.
 pub const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A GET that tells whether a write happened.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { get = \"/orders/{body:reference}\" }")]
 pub struct DuplicateCheck {
+    /// A path with {name} from match, {body:FIELD} or {job_id}.
     get: Template,
-    /// Where a search's answer lists what it found. Without it, the status alone answers.
+    /// A JSON pointer to what a search found. Without it, the status answers.
     found: Option<Pointer>,
+    /// How long the write is given to show. Default 5s.
     after: Option<Period>,
-    /// A no sends the write again, though the first may still be under way.
+    /// Whether a no sends the write again. Default false.
     #[serde(default)]
     pub resend: bool,
 }
@@ -99,12 +100,11 @@ enum Piece {
     JobId,
 }
 
-impl Written for Template {
-    const EXPECTED: &'static str =
-        "a path that names the write, such as \"/orders?reference={body:reference}\"";
-    type Table = IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
+written!(
+    Template,
+    Form::Text,
+    "a path that names the write, such as \"/orders?reference={body:reference}\"",
+    |text| {
         let flawed = || format!("`{text}` cannot be used here; write {}", Self::EXPECTED);
         let (mut pieces, mut sample, mut rest) = (Vec::new(), String::new(), text);
         while let Some((before, after)) = rest.split_once('{') {
@@ -127,24 +127,20 @@ impl Written for Template {
         pieces.push(Piece::Text(rest.into()));
         Ok(Self(pieces))
     }
-}
+);
 
 #[derive(Clone, Debug)]
 struct Pointer(String);
 
-impl Written for Pointer {
-    const EXPECTED: &'static str = "a JSON pointer, such as \"/orders\", or \"\" for the whole answer";
-    type Table = IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        let is_pointer = text.is_empty() || text.starts_with('/');
-        is_pointer.then(|| Self(text.into())).ok_or_else(|| format!("write {}", Self::EXPECTED))
-    }
-}
+written!(Pointer, Form::Text, "a JSON pointer, such as \"/orders\", or \"\" for the whole answer", |text| {
+    let is_pointer = text.is_empty() || text.starts_with('/');
+    is_pointer.then(|| Self(text.into())).ok_or_else(Self::remedy)
+});
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::written::Written;
 
     fn check(text: &str) -> DuplicateCheck {
         toml::from_str(text).unwrap()

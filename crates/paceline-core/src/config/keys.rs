@@ -4,13 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Uri};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::values::{Header, Period, Written};
-use crate::deserialize_as_written;
-
-deserialize_as_written!(Secret, Key, KeyHeader, AccountFrom);
+use super::values::{Header, Period};
+use crate::written;
+use crate::written::{Form, Written};
 
 const NO_SECRETS_HERE: &str =
     "secrets are not written in the configuration; write { env = \"NAME\" } or { file = \"PATH\" }";
@@ -37,15 +36,20 @@ impl Secret {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretTable {
+    /// The name of an environment variable.
     env: Option<String>,
+    /// A file that holds it, relative to this one.
     file: Option<PathBuf>,
 }
 
+written!(Secret);
+
 impl Written for Secret {
-    const EXPECTED: &'static str = "{ env = \"NAME\" } or { file = \"PATH\" }";
+    const EXPECTED: &str = "{ env = \"NAME\" } or { file = \"PATH\" }";
+    const SHORT_FORM: Form = Form::None;
     type Table = SecretTable;
 
     fn from_text(_: &str) -> Result<Self, String> {
@@ -77,22 +81,27 @@ pub enum KeySource {
     OAuth(OAuth),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `token_url` and `client_id`")]
 pub struct OAuth {
+    /// The token endpoint.
     pub token_url: String,
+    /// The client's id.
     pub client_id: String,
+    /// The client's secret.
     pub client_secret: Option<Secret>,
     /// Without one, the client credentials grant is used.
     pub refresh_token: Option<Secret>,
+    /// The scopes to ask for.
     #[serde(default)]
     pub scopes: Vec<String>,
+    /// How the id and secret reach the endpoint. Default basic.
     #[serde(default)]
     pub client_auth: ClientAuth,
 }
 
 /// How the client's id and secret reach the token endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ClientAuth {
     #[default]
@@ -134,19 +143,28 @@ impl Key {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyTable {
+    /// The name of an environment variable.
     env: Option<String>,
+    /// A file that holds it, relative to this one.
     file: Option<PathBuf>,
+    /// A program that prints the key, and its arguments. It is run without a shell.
     command: Option<Vec<String>>,
+    /// How long the command's key lasts.
     ttl: Option<Period>,
+    /// An OAuth client, whose token is renewed before it expires.
     oauth: Option<OAuth>,
+    /// Keys that name one account share its limits.
     account: Option<String>,
 }
 
+written!(Key);
+
 impl Written for Key {
-    const EXPECTED: &'static str = "a key, such as { env = \"NAME\" }";
+    const EXPECTED: &str = "a key, such as { env = \"NAME\" }";
+    const SHORT_FORM: Form = Form::None;
     type Table = KeyTable;
 
     fn from_text(_: &str) -> Result<Self, String> {
@@ -214,30 +232,29 @@ impl Default for KeyHeader {
     }
 }
 
-impl Written for KeyHeader {
-    const EXPECTED: &'static str =
-        "a header with {key} in its value, such as \"Authorization: Bearer {key}\"";
-    type Table = IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
+written!(
+    KeyHeader,
+    Form::Text,
+    "a header with {key} in its value, such as \"Authorization: Bearer {key}\"",
+    |text| {
         let parsed = text.split_once(':').and_then(|(name, template)| {
             let header = Self { name: name.trim().parse().ok()?, template: template.trim().into() };
             (template.contains("{key}") && header.value("").is_some()).then_some(header)
         });
-        parsed.ok_or_else(|| format!("write {}", Self::EXPECTED))
+        parsed.ok_or_else(Self::remedy)
     }
-}
+);
 
 /// The header in which callers bring their own keys.
 #[derive(Clone, Debug)]
 pub struct AccountFrom(pub HeaderName);
 
-impl Written for AccountFrom {
-    const EXPECTED: &'static str = "\"header:\" and a header's name, such as \"header:Authorization\"";
-    type Table = IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
+written!(
+    AccountFrom,
+    Form::Text,
+    "\"header:\" and a header's name, such as \"header:Authorization\"",
+    |text| {
         let header = text.strip_prefix("header:").and_then(|name| Header::from_text(name).ok());
-        header.map(|header| Self(header.0)).ok_or_else(|| format!("write {}", Self::EXPECTED))
+        header.map(|header| Self(header.0)).ok_or_else(Self::remedy)
     }
-}
+);

@@ -8,8 +8,8 @@ use std::str::FromStr;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::values::Written;
-use crate::deserialize_as_written;
+use crate::written;
+use crate::written::Form;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -142,16 +142,8 @@ fn misspelled(method: &Method) -> Option<&'static str> {
     usual.into_iter().find(|usual| strsim::osa_distance(usual, method.as_str()) == 1)
 }
 
-impl Written for Pattern {
-    const EXPECTED: &'static str = "methods and a path, such as \"POST|PUT /orders/{id}/**\"";
-    type Table = serde::de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-deserialize_as_written!(Pattern);
+written!(Pattern, Form::Text, "methods and a path, such as \"POST|PUT /orders/{id}/**\"", |text| text
+    .parse());
 
 #[cfg(test)]
 mod tests {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -16,13 +17,13 @@ use crate::signal::Dialect;
 
 /// Declares the table, and `over`, which lets each key that is set hide the same key of a preset.
 macro_rules! layered {
-    ($(#[$meta:meta])* $name:ident { $($key:ident: $kind:ty,)* } $(merged { $($part:ident: $part_kind:ty,)* })?) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, Default, Deserialize)]
+    ($name:ident { $($(#[$meta:meta])* $key:ident: $kind:ty,)* }
+     $(merged { $($(#[$part_meta:meta])* $part:ident: $part_kind:ty,)* })?) => {
+        #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields, expecting = "a table of settings")]
         pub struct $name {
-            $(pub $key: Option<$kind>,)*
-            $($(#[serde(default)] pub $part: $part_kind,)*)?
+            $($(#[$meta])* pub $key: Option<$kind>,)*
+            $($($(#[$part_meta])* #[serde(default)] pub $part: $part_kind,)*)?
         }
 
         impl Layer for $name {
@@ -42,48 +43,105 @@ pub(crate) trait Layer {
 
 layered! {
     Settings {
+        /// The API's base URL. It may have one {label} in its host.
         upstream: Upstream,
+        /// A built-in preset's name, such as github, or a .toml file. Any key here overrides it.
+        #[schemars(with = "Option<String>")]
         preset: Spanned<String>,
+        /// Also serves this provider at the root of its own port.
+        #[schemars(with = "Option<Address>")]
         listen: Spanned<Address>,
+        /// A private CA to trust besides the platform's, in PEM form.
         ca_file: PathBuf,
+        /// For each account. The provider's answers can only tighten them.
         limits: Vec<Limit>,
+        /// A first guess, which gives way when the provider states that quota.
         initial_limits: Vec<Limit>,
+        /// The most calls in flight for each account.
         concurrency: Count,
+        /// The share of every limit and stated quota to leave unused.
+        #[schemars(with = "Option<Percent>", extend("default" = "0%"))]
         headroom: Spanned<Percent>,
+        /// How much later than usual a request may arrive. Measured if not given.
         arrival_margin: Period,
+        /// Says that the provider honours idempotency keys. Writes without one get one.
         idempotency: Idempotency,
+        /// The keys that the gateway holds. Each is an account, unless keys name the same one.
         keys: Vec<Key>,
+        /// The header in which a key is sent.
+        #[schemars(extend("default" = "Authorization: Bearer {key}"))]
         key_header: KeyHeader,
+        /// The header in which callers bring their own keys, such as header:Authorization.
+        #[schemars(with = "Option<AccountFrom>")]
         account_from: Spanned<AccountFrom>,
+        /// What the provider counts by, such as user, where more keys give no more calls.
         counted_by: String,
+        /// The longest single wait of a held call. A longer one is deferred.
+        #[schemars(extend("default" = "60s"))]
         max_wait: Period,
+        /// A longer pause is taken for a mistake, and ends after this with one probe.
+        #[schemars(extend("default" = "24h"))]
         max_pause: Timeout,
+        /// For calls without Paceline-Deadline: nothing is sent after this long.
         deadline: Timeout,
+        /// The pause after a refusal that states no wait.
         penalty: Period,
+        /// For TCP, any proxy and TLS together.
+        #[schemars(extend("default" = "10s"))]
         connect_timeout: Timeout,
+        /// Until the response's head.
+        #[schemars(extend("default" = "10min"))]
         response_timeout: Timeout,
+        /// Silence inside a body.
+        #[schemars(extend("default" = "5min"))]
         idle_timeout: Timeout,
+        /// The status of every review answer, for SDKs that repeat a POST on any 5xx.
         review_status: ErrorStatus,
+        /// Also rewrites the provider's URLs in JSON bodies.
+        #[schemars(extend("default" = false))]
         rewrite_bodies: bool,
+        /// The most calls that may wait.
+        #[schemars(extend("default" = 100000))]
         max_queue: Count,
+        /// The most that the bodies of waiting calls may hold.
+        #[schemars(extend("default" = "256MiB"))]
         max_queue_bytes: Size,
+        /// A larger request body streams through once, and is never repeated.
+        #[schemars(extend("default" = "8MiB"))]
         max_replay_bytes: Size,
+        /// How the API words its limits, beyond the forms that are always read.
         dialect: Dialect,
+        /// Where a preset's facts come from.
         source: Vec<String>,
     }
     merged {
+        /// How failed attempts are repeated, where that is safe.
         retry: RetrySettings,
+        /// Adds lanes, or changes urgent, normal and bulk.
+        #[schemars(with = "BTreeMap<String, LaneSettings>")]
         lanes: BTreeMap<Spanned<String>, LaneSettings>,
+        /// Limits and settings for some paths, on top of the provider's.
+        #[schemars(with = "Vec<RouteSettings>")]
         routes: Vec<Spanned<RouteSettings>>,
     }
 }
 
 layered! {
     RetrySettings {
+        /// The first one counts. Unless it is written, a held call has 5, and jobs and rows go on until
+        /// `jobs.keep_trying`.
         attempts: Count,
+        /// The first wait where the provider states none. It doubles with each attempt. Unless it is written,
+        /// 1s.
         base: Period,
+        /// The longest that such a wait grows. Unless it is written, 30s, and more for a job or row that
+        /// keeps failing.
         cap: Period,
+        /// Adds up to this share of a wait, and at most 5 seconds.
+        #[schemars(extend("default" = "10%"))]
         jitter: Percent,
+        /// Those worth retrying. 429 stands for every throttle. Unless it is written: 408, 429, 500, 502,
+        /// 503, 504 and 529, and for jobs and rows nearly every 5xx.
         statuses: Vec<ErrorStatus>,
     }
 }
@@ -104,35 +162,51 @@ impl Layer for Vec<Spanned<RouteSettings>> {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { header = \"Idempotency-Key\", ttl = \"24h\" }")]
 pub struct Idempotency {
+    /// Such as Idempotency-Key.
     pub header: Header,
+    /// How long it honours a key. Default 5min.
     pub ttl: Option<Timeout>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a route, under [[providers.NAME.routes]]")]
 pub struct RouteSettings {
+    /// Optional methods, and a path below the upstream, such as POST|PUT /orders/{id}/**.
     #[serde(rename = "match")]
     pub pattern: Pattern,
+    /// On top of the provider's.
     #[serde(default)]
     pub limits: Vec<Limit>,
+    /// A first guess, which gives way when the provider states that quota.
     #[serde(default)]
     pub initial_limits: Vec<Limit>,
+    /// The most calls in flight on this route.
     pub concurrency: Option<Count>,
+    /// A number of requests, or amounts by unit, such as { points = 10 }.
     pub cost: Option<StatedCost>,
+    /// The cost is guessed, and settled from the answer.
     pub estimate: Option<Estimate>,
+    /// Its lane.
+    #[schemars(with = "Option<String>")]
     pub priority: Option<Spanned<String>>,
+    /// Whether sending it twice is harmless, whatever its method.
     pub idempotent: Option<bool>,
+    /// A query here counts as a read.
     pub graphql: Option<bool>,
+    /// Counts the route for each value of a path parameter (id) or a JSON field (body:model).
+    #[schemars(with = "Option<String>")]
     pub per: Option<Spanned<String>>,
+    /// The quotas in this route's answers are its own, and not the account's.
     pub separate: Option<bool>,
+    /// For jobs: a GET that tells whether a write in doubt happened.
     pub duplicate_check: Option<DuplicateCheck>,
 }
 
 /// A cost that is guessed before a call and settled from its answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Estimate {
     Tokens,

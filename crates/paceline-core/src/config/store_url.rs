@@ -3,10 +3,8 @@
 use std::fmt;
 
 use super::keys::{Secret, SecretTable};
-use super::values::Written;
-use crate::deserialize_as_written;
-
-deserialize_as_written!(StoreUrl);
+use crate::written;
+use crate::written::{Form, Written};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum StoreUrl {
@@ -14,8 +12,11 @@ pub enum StoreUrl {
     Kept(Secret),
 }
 
+written!(StoreUrl);
+
 impl Written for StoreUrl {
-    const EXPECTED: &'static str = "a URL, or { env = \"NAME\" } or { file = \"PATH\" } that holds one";
+    const EXPECTED: &str = "a URL, or { env = \"NAME\" } or { file = \"PATH\" } that holds one";
+    const SHORT_FORM: Form = Form::Text;
     type Table = SecretTable;
 
     fn from_text(text: &str) -> Result<Self, String> {

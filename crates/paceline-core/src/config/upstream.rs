@@ -4,10 +4,9 @@ use std::str::FromStr;
 
 use http::Uri;
 use http::uri::Authority;
-use serde::de::IgnoredAny;
 
-use super::values::Written;
-use crate::deserialize_as_written;
+use crate::written;
+use crate::written::Form;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
@@ -93,13 +92,4 @@ impl std::fmt::Display for Upstream {
     }
 }
 
-impl Written for Upstream {
-    const EXPECTED: &'static str = "a URL, such as \"https://api.example.com/v2\"";
-    type Table = IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-deserialize_as_written!(Upstream);
+written!(Upstream, Form::Text, "a URL, such as \"https://api.example.com/v2\"", |text| text.parse());

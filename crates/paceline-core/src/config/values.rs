@@ -1,113 +1,41 @@
 //! Single values of the configuration. Each is checked as it is read, so its error has a line.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, MapAccess, Visitor};
 
 use crate::model::{
     Cost, Limit, Rate, Schedule, Shape, StatedCost, Unit, parse_duration, parse_share, split_where,
 };
+use crate::written;
+use crate::written::{Form, Written};
 
-/// A value with a short form, as text or a number, and perhaps a long form, as a table.
-///
-/// An untagged enum would do the same, but it loses the line and the cause of an error.
-pub trait Written: Sized {
-    const EXPECTED: &'static str;
-    type Table: de::DeserializeOwned;
-
-    fn from_text(text: &str) -> Result<Self, String>;
-
-    fn from_table(_: Self::Table) -> Result<Self, String> {
-        Err(format!("write {}", Self::EXPECTED))
-    }
-}
-
-pub struct WrittenVisitor<T>(pub PhantomData<T>);
-
-impl<'de, T: Written> Visitor<'de> for WrittenVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(T::EXPECTED)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        T::from_text(text).map_err(E::custom)
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-        T::from_table(T::Table::deserialize(MapAccessDeserializer::new(map))?).map_err(de::Error::custom)
-    }
-}
-
-#[macro_export]
-macro_rules! deserialize_as_written {
-    ($($name:ty),*) => {$(
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any($crate::config::WrittenVisitor(std::marker::PhantomData))
-            }
-        }
-    )*};
-}
-
-deserialize_as_written!(
-    Period,
-    Timeout,
-    HostName,
-    Percent,
-    Size,
-    Address,
-    Header,
-    WrittenRate,
-    Limit,
-    StatedCost,
-    Count,
-    LaneSettings,
-    ErrorStatus
-);
+const MAX_COUNT: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Period(pub Duration);
 
-impl Written for Period {
-    const EXPECTED: &'static str = "a duration, such as \"30s\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        if text == "0" { Ok(Self(Duration::ZERO)) } else { parse_duration(text).map(Self) }
-    }
-}
+written!(Period, Form::TextOr(0, 0), "a duration, such as \"30s\"", |text| {
+    if text == "0" { Ok(Self(Duration::ZERO)) } else { parse_duration(text).map(Self) }
+});
 
 /// A duration above zero. People write 0 for "no limit", and here it would fail every call.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(pub Duration);
 
-impl Written for Timeout {
-    const EXPECTED: &'static str = Period::EXPECTED;
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        match Period::from_text(text)?.0 {
-            Duration::ZERO => {
-                Err("this allows no time at all; write a duration above zero, such as \"24h\"".into())
-            }
-            duration => Ok(Self(duration)),
+written!(Timeout, Form::Text, Period::EXPECTED, |text| {
+    match Period::from_text(text)?.0 {
+        Duration::ZERO => {
+            Err("this allows no time at all; write a duration above zero, such as \"24h\"".into())
         }
+        duration => Ok(Self(duration)),
     }
-}
+});
 
 /// What a `Host` field may hold.
 #[derive(Clone, Debug)]
@@ -121,48 +49,31 @@ impl FromStr for HostName {
     }
 }
 
-impl Written for HostName {
-    const EXPECTED: &'static str = "one host's name or address, such as \"paceline\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        let is_host = text.parse::<http::uri::Authority>().is_ok() && !text.contains(['@', '*']);
-        is_host.then(|| Self(text.into())).ok_or_else(|| format!("write {}", Self::EXPECTED))
-    }
-}
+written!(HostName, Form::Text, "one host's name or address, such as \"paceline\"", |text| {
+    let is_host = text.parse::<http::uri::Authority>().is_ok() && !text.contains(['@', '*']);
+    is_host.then(|| Self(text.into())).ok_or_else(Self::remedy)
+});
 
 #[derive(Clone, Copy, Debug)]
 pub struct Percent(pub f64);
 
-impl Written for Percent {
-    const EXPECTED: &'static str = "a share, such as \"5%\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        if text == "0" { Ok(Self(0.0)) } else { parse_share(text).map(Self) }
-    }
-}
+written!(Percent, Form::TextOr(0, 0), "a share, such as \"5%\"", |text| {
+    if text == "0" { Ok(Self(0.0)) } else { parse_share(text).map(Self) }
+});
 
 #[derive(Clone, Copy, Debug)]
 pub struct Size(pub usize);
 
-impl Written for Size {
-    const EXPECTED: &'static str = "a size, such as \"8MiB\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        let (number, unit) = split_where(text.trim(), |c| !c.is_ascii_digit());
-        let units = [("", 1), ("b", 1), ("kb", 1000), ("mb", 1000_usize.pow(2)), ("gb", 1000_usize.pow(3))];
-        let mut units = units.into_iter().chain([("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]);
-        units
-            .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))
-            .and_then(|(_, bytes)| number.parse::<usize>().ok()?.checked_mul(bytes))
-            .map(Self)
-            .ok_or_else(|| {
-                format!("`{text}` is not a size; write a whole number and a unit, such as \"8MiB\"")
-            })
-    }
-}
+written!(Size, Form::TextOr(0, i64::MAX as u64), "a size, such as \"8MiB\"", |text| {
+    let (number, unit) = split_where(text.trim(), |c| !c.is_ascii_digit());
+    let units = [("", 1), ("b", 1), ("kb", 1000), ("mb", 1000_usize.pow(2)), ("gb", 1000_usize.pow(3))];
+    let mut units = units.into_iter().chain([("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]);
+    units
+        .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))
+        .and_then(|(_, bytes)| number.parse::<usize>().ok()?.checked_mul(bytes))
+        .map(Self)
+        .ok_or_else(|| format!("`{text}` is not a size; write a whole number and a unit, such as \"8MiB\""))
+});
 
 /// Where to listen. A bare port means loopback.
 #[derive(Clone, Copy, Debug)]
@@ -183,66 +94,57 @@ impl FromStr for Address {
     }
 }
 
-impl Written for Address {
-    const EXPECTED: &'static str = "an address, such as \"127.0.0.1:8429\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
-}
+written!(Address, Form::TextOr(0, 65535), "an address, such as \"127.0.0.1:8429\"", |text| text.parse());
 
 #[derive(Clone, Debug)]
 pub struct Header(pub HeaderName);
 
-impl Written for Header {
-    const EXPECTED: &'static str = "a header's name, such as \"Idempotency-Key\"";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|_| format!("write {}", Self::EXPECTED))
-    }
-}
+written!(Header, Form::Text, "a header's name, such as \"Idempotency-Key\"", |text| {
+    text.trim().parse().map(Self).map_err(|_| Self::remedy())
+});
 
 struct WrittenRate(Rate);
 
-impl Written for WrittenRate {
-    const EXPECTED: &'static str = "a rate, such as \"10/s\"";
-    type Table = de::IgnoredAny;
+written!(WrittenRate, Form::Text, "a rate, such as \"10/s\"", |text| text.parse().map(Self));
 
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse().map(Self)
-    }
-}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LimitTable {
+    /// Such as 10/s, 100/2s or 10000/day.
     rate: WrittenRate,
+    /// Default even for a window of a minute or less, and free for a longer one.
     pace: Option<Pace>,
+    /// What the provider's token bucket holds.
     burst: Option<Count>,
+    /// For a calendar quota, such as 00:00 America/Los_Angeles.
     resets: Option<String>,
+    /// What is counted, such as tokens. Default requests.
     unit: Option<String>,
+    /// With provider, all accounts share it. Default account.
     scope: Option<Scope>,
+    /// Routes that give one name share one count.
     name: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Pace {
     Even,
     Free,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Scope {
     Account,
     Provider,
 }
 
+written!(Limit);
+
 impl Written for Limit {
-    const EXPECTED: &'static str = "a limit, such as \"10/s\" or { rate = \"2/s\", burst = 40 }";
+    const EXPECTED: &str = "a limit, such as \"10/s\" or { rate = \"2/s\", burst = 40 }";
+    const SHORT_FORM: Form = Form::Text;
     type Table = LimitTable;
 
     fn from_text(text: &str) -> Result<Self, String> {
@@ -272,8 +174,11 @@ impl Written for Limit {
     }
 }
 
+written!(StatedCost);
+
 impl Written for StatedCost {
-    const EXPECTED: &'static str = "a cost, such as 5 or { tokens = 1200 }";
+    const EXPECTED: &str = "a cost, such as 5 or { tokens = 1200 }";
+    const SHORT_FORM: Form = Form::TextOr(0, MAX_COUNT);
     type Table = BTreeMap<String, u32>;
 
     fn from_text(text: &str) -> Result<Self, String> {
@@ -296,15 +201,10 @@ impl Written for StatedCost {
 #[derive(Clone, Copy, Debug)]
 pub struct Count(pub u32);
 
-impl Written for Count {
-    const EXPECTED: &'static str = "a whole number of 1 or more";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        let count = text.trim().parse().ok().filter(|count| *count > 0);
-        count.map(Self).ok_or_else(|| format!("`{text}` cannot be used here; write {}", Self::EXPECTED))
-    }
-}
+written!(Count, Form::Whole(1, MAX_COUNT), "a whole number of 1 or more", |text| {
+    let count = text.trim().parse().ok().filter(|count| *count > 0);
+    count.map(Self).ok_or_else(|| format!("`{text}` cannot be used here; write {}", Self::EXPECTED))
+});
 
 #[derive(Clone, Copy, Debug)]
 pub struct LaneSettings {
@@ -312,15 +212,20 @@ pub struct LaneSettings {
     pub reserve: Option<Percent>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LaneTable {
+    /// Its share of a full limit. The built-in lanes have 100, 10 and 1.
     weight: Option<Count>,
+    /// The share of a long limit that it leaves for other lanes.
     reserve: Option<Percent>,
 }
 
+written!(LaneSettings);
+
 impl Written for LaneSettings {
-    const EXPECTED: &'static str = "a weight, such as 5, or { weight = 1, reserve = \"10%\" }";
+    const EXPECTED: &str = "a weight, such as 5, or { weight = 1, reserve = \"10%\" }";
+    const SHORT_FORM: Form = Form::Whole(1, MAX_COUNT);
     type Table = LaneTable;
 
     fn from_text(text: &str) -> Result<Self, String> {
@@ -336,12 +241,7 @@ impl Written for LaneSettings {
 #[derive(Clone, Copy, Debug)]
 pub struct ErrorStatus(pub u16);
 
-impl Written for ErrorStatus {
-    const EXPECTED: &'static str = "a status from 400 to 599";
-    type Table = de::IgnoredAny;
-
-    fn from_text(text: &str) -> Result<Self, String> {
-        let status = text.parse().ok().filter(|status| (400..600).contains(status));
-        status.map(Self).ok_or_else(|| format!("`{text}` cannot be used here; write {}", Self::EXPECTED))
-    }
-}
+written!(ErrorStatus, Form::Whole(400, 599), "a status from 400 to 599", |text| {
+    let status = text.parse().ok().filter(|status| (400..600).contains(status));
+    status.map(Self).ok_or_else(|| format!("`{text}` cannot be used here; write {}", Self::EXPECTED))
+});

@@ -5,22 +5,27 @@ mod values;
 use std::sync::LazyLock;
 
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(super) use self::values::{Amount, TimeUnit, Window};
-use self::values::{Status, Text, checked, one_or_many};
+use self::values::{OneOrMany, Status, Text, checked, one_or_many};
 use super::place::Location;
 
 /// What an API says beyond the forms that are always read. The default adds nothing to those.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Dialect {
+    /// Where the figures of each allowance are.
     #[serde(default, deserialize_with = "checked")]
     pub(super) quotas: Vec<QuotaSpec>,
+    /// What a status, a header or a piece of the body means.
     #[serde(default, deserialize_with = "checked")]
     pub(super) rules: Vec<Rule>,
+    /// Where a refusal says how long to wait.
     #[serde(default)]
     pub(super) waits: Vec<WaitSpec>,
+    /// Where the provider names the pool of routes that share a quota.
     pub(super) bucket: Option<Location>,
 }
 
@@ -77,20 +82,29 @@ trait Check {
 }
 
 /// One entry of `quotas`: where the figures of an allowance are.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct QuotaSpec {
+    /// The quota's name.
     pub name: Option<String>,
+    /// What it counts. Default requests.
     pub unit: Option<String>,
+    /// A place, or a number where answers do not state it.
     pub limit: Option<Amount>,
+    /// Where the remainder is.
     pub remaining: Option<Location>,
+    /// Instead of remaining. It needs limit.
     pub used: Option<Location>,
+    /// Where the reset is.
     pub reset: Option<Location>,
+    /// A place, or a length such as 15min.
     pub window: Option<Window>,
+    /// What a bare number of time counts. Default s.
     #[serde(default)]
     pub time_unit: TimeUnit,
+    /// For a token bucket, the units restored each second: a place or a number.
     pub refill: Option<Amount>,
-    /// What the refused call asked for, from which a token bucket's wait follows.
+    /// Where a refusal says what its call asked for. It needs refill.
     pub cost: Option<Location>,
 }
 
@@ -126,19 +140,30 @@ impl Check for QuotaSpec {
 }
 
 /// One entry of `rules`: what a status, header or piece of the body means.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rule {
+    /// Default every status from 400.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Status>")]
     status: Vec<Status>,
+    /// The places to look in.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Location>")]
     pub at: Vec<Location>,
+    /// The whole value.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Text>")]
     pub is: Vec<Text>,
+    /// A part of the value.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Text>")]
     pub contains: Vec<Text>,
+    /// What a match means.
     pub means: Option<Meaning>,
+    /// Which calls the refusal applies to.
     pub reach: Option<StatedReach>,
+    /// As if the provider had sent x-should-retry.
     pub retry: Option<bool>,
 }
 
@@ -163,7 +188,7 @@ impl Check for Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Meaning {
     Throttled,
@@ -172,7 +197,7 @@ pub(super) enum Meaning {
     Incurable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum StatedReach {
     Account,
@@ -180,14 +205,18 @@ pub(super) enum StatedReach {
 }
 
 /// One entry of `waits`: where a refusal says how long to wait.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitSpec {
+    /// The places that hold a number, a length or a date.
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Location>")]
     pub at: Vec<Location>,
-    /// The words that come before the wait, where it is part of a sentence.
+    /// The words before the wait, where it is part of a sentence.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<Text>")]
     pub after: Vec<Text>,
+    /// What a bare number of time counts. Default s.
     #[serde(default)]
     pub time_unit: TimeUnit,
 }

@@ -4,10 +4,11 @@ use std::str::FromStr;
 
 use http::HeaderName;
 use memchr::memmem;
-use serde::{Deserialize, Deserializer, de};
 
 use super::pointer::Pointer;
 use super::response::Response;
+use crate::written;
+use crate::written::Form;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Location {
@@ -88,8 +89,5 @@ impl FromStr for Location {
     }
 }
 
-impl<'de> Deserialize<'de> for Location {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
-}
+written!(Location, Form::Text, "a place, such as \"header:X-Left\" or \"body:/error/code\"", |text| text
+    .parse());

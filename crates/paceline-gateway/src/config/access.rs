@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use paceline_core::config::{Flaw, Secret};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -22,12 +23,19 @@ pub struct Caller {
     pub max_priority: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { token = { env = \"NAME\" } }")]
 pub(super) struct CallerTable {
+    /// The token that names this caller.
     token: Secret,
+    /// The providers that it may use. Default all.
+    #[schemars(with = "Option<Vec<String>>")]
     providers: Option<Vec<Spanned<String>>>,
+    /// The lane of its calls that name none.
+    #[schemars(with = "Option<String>")]
     priority: Option<Spanned<String>>,
+    /// The highest lane that its calls may take.
+    #[schemars(with = "Option<String>")]
     max_priority: Option<Spanned<String>>,
 }
 
@@ -38,10 +46,12 @@ impl From<Secret> for CallerTable {
 }
 
 /// The PEM files of the certificate that every listener presents.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table, such as { cert = \"cert.pem\", key = \"key.pem\" }")]
 pub struct Tls {
+    /// The chain, in PEM form.
     pub cert: PathBuf,
+    /// The private key, in PEM form.
     pub key: PathBuf,
 }
 

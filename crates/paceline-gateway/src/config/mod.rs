@@ -15,6 +15,9 @@ use paceline_core::config::{
 };
 use paceline_core::rules::{ReadFile, Rules};
 use paceline_engine::Redis;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -65,25 +68,43 @@ pub struct Provider {
     pub rules: Rules,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "Paceline configuration", extend("required" = ["providers"]))]
 struct File {
+    /// Where callers connect. Beyond loopback it needs callers or allowed_hosts.
+    #[schemars(with = "Option<Address>", extend("default" = "127.0.0.1:8429"))]
     listen: Option<Spanned<Address>>,
+    /// The dashboard, metrics and control. Default 127.0.0.1:8430, if that is free.
+    #[schemars(with = "Option<Address>")]
     admin: Option<Spanned<Address>>,
+    /// The folder for counts, renewed tokens and jobs.
     data: Option<PathBuf>,
+    /// Shares limits between gateways.
     redis: Option<Redis>,
+    /// Shares jobs between gateways.
     postgres: Option<Postgres>,
+    /// Host names that are accepted without a token, besides loopback's.
     #[serde(default)]
     allowed_hosts: Vec<HostName>,
+    /// Who may call. With any caller, every call needs a token.
     #[serde(default)]
     callers: BTreeMap<String, CallerTable>,
+    /// The token that the admin port asks for. Beyond loopback it needs one.
     admin_token: Option<Secret>,
+    /// The certificate that every listener presents.
     tls: Option<Tls>,
+    /// How long a caller may be slow or silent.
+    #[schemars(extend("default" = "2min"))]
     caller_timeout: Option<Timeout>,
+    /// The APIs, each served under its name.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Settings>")]
     providers: BTreeMap<Spanned<String>, Settings>,
+    /// Bounds on the job store.
     #[serde(default)]
     jobs: JobSettings,
+    /// Where the results of jobs may go, named in Paceline-Notify.
     #[serde(default)]
     webhooks: BTreeMap<String, Webhook>,
 }
@@ -129,6 +150,15 @@ impl Config {
         let file = File { providers, ..File::default() }.or(given);
         let config = Self::check(file, read_file).map_err(|(_, message)| ConfigError::new(message))?;
         Ok(Self { at_root: true, ..config })
+    }
+
+    /// The JSON Schema of the file, for editors.
+    pub fn schema() -> Schema {
+        let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
+        settings
+            .with_transform(RecursiveTransform(without_null))
+            .into_generator()
+            .into_root_schema_for::<File>()
     }
 
     /// Of every listener.
@@ -178,6 +208,15 @@ impl Config {
             webhooks: file.webhooks,
             at_root: false,
         })
+    }
+}
+
+/// TOML has no null: an optional key is left out.
+fn without_null(schema: &mut Schema) {
+    for key in ["type", "enum"] {
+        if let Some(choices) = schema.get_mut(key).and_then(|choices| choices.as_array_mut()) {
+            choices.retain(|choice| !choice.is_null() && choice != "null");
+        }
     }
 }
 

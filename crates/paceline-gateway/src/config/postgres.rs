@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use paceline_core::config::{Count, Period, Secret, StoreUrl, Written};
-use paceline_core::deserialize_as_written;
+use paceline_core::config::{Count, Period, Secret, StoreUrl};
+use paceline_core::written;
+use paceline_core::written::{Form, Written};
+use schemars::JsonSchema;
 use serde::Deserialize;
-
-deserialize_as_written!(Postgres);
 
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 
@@ -31,20 +31,29 @@ impl Postgres {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PostgresTable {
+    /// The database, as postgres://USER@HOST/DATABASE.
     url: StoreUrl,
+    /// In place of any in the URL.
     password: Option<Secret>,
+    /// The only authorities to trust, in PEM form.
     ca_file: Option<PathBuf>,
+    /// Each is 32 or more random bytes in base64. The first encrypts, and any decrypts.
     #[serde(default)]
     encryption_keys: Vec<Secret>,
+    /// How long a silent gateway keeps its jobs. Default 30s.
     lease: Option<Period>,
+    /// The most that a gateway opens for jobs. Default 8.
     connections: Option<Count>,
 }
 
+written!(Postgres);
+
 impl Written for Postgres {
-    const EXPECTED: &'static str = "a URL such as \"postgres://paceline@db/paceline\", or a table with `url`";
+    const EXPECTED: &str = "a URL such as \"postgres://paceline@db/paceline\", or a table with `url`";
+    const SHORT_FORM: Form = Form::Text;
     type Table = PostgresTable;
 
     fn from_text(text: &str) -> Result<Self, String> {

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use paceline_gateway::config::Config;
 use serde_json::{Value, json};
 
-static ROOT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(super::SCHEMA).unwrap());
+static ROOT: LazyLock<Value> = LazyLock::new(|| Config::schema().to_value());
 
 /// The steps of a path that stand for any item of a list, and for any name in a table.
 const ITEM: &str = "[]";

@@ -1,10 +1,11 @@
-//! The values of a `[dialect]` table. They have visitors of their own because untagged enums
-//! would lose the line of a mistake.
+//! The values of a `[dialect]` table.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -12,6 +13,8 @@ use serde::{Deserialize, Deserializer};
 use super::Check;
 use crate::signal::place::Location;
 use crate::signal::time;
+use crate::written;
+use crate::written::Form;
 
 /// A number that is either read from the response or known beforehand.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,18 +32,10 @@ impl Amount {
     }
 }
 
-impl<'de> Deserialize<'de> for Amount {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Text(text) = Text::deserialize(deserializer)?;
-        match time::number(&text) {
-            Some(number) => Ok(Self::Fixed(number)),
-            None => text
-                .parse()
-                .map(Self::At)
-                .map_err(|why| Error::custom(format!("{why}, or a number from 0 up"))),
-        }
-    }
-}
+written!(Amount, Form::Scalar, "a place, or a number", |text| match time::number(text) {
+    Some(number) => Ok(Self::Fixed(number)),
+    None => text.parse().map(Self::At).map_err(|why| format!("{why}, or a number from 0 up")),
+});
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::signal) enum Window {
@@ -57,21 +52,13 @@ impl Window {
     }
 }
 
-impl<'de> Deserialize<'de> for Window {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Text(text) = Text::deserialize(deserializer)?;
-        match time::leading_length(&text) {
-            Some((length, "")) if !length.duration.is_zero() => Ok(Self::Fixed(length.duration)),
-            _ => text
-                .parse()
-                .map(Self::At)
-                .map_err(|why| Error::custom(format!("{why}, or a length such as \"15min\""))),
-        }
-    }
-}
+written!(Window, Form::Text, "a place, or a length", |text| match time::leading_length(text) {
+    Some((length, "")) if !length.duration.is_zero() => Ok(Self::Fixed(length.duration)),
+    _ => text.parse().map(Self::At).map_err(|why| format!("{why}, or a length such as \"15min\"")),
+});
 
 /// What a bare number of time counts. Relative milliseconds cannot be told by their size.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub(in crate::signal) enum TimeUnit {
     #[serde(rename = "ms")]
     Millisecond,
@@ -95,58 +82,19 @@ impl TimeUnit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Status(pub u16);
 
-impl<'de> Deserialize<'de> for Status {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Text(text) = Text::deserialize(deserializer)?;
-        match text.parse() {
-            Ok(status @ 200..=999) => Ok(Self(status)),
-            _ => Err(Error::custom(format!("{text} is not a final HTTP status; write a number such as 403"))),
-        }
-    }
-}
+written!(Status, Form::Whole(200, 999), "an HTTP status", |text| match text.parse() {
+    Ok(status @ 200..=999) => Ok(Self(status)),
+    _ => Err(format!("{text} is not a final HTTP status; write a number such as 403")),
+});
 
 /// A string, number or boolean as text, which is how values from a response are compared.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::signal) struct Text(pub String);
 
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextVisitor)
-    }
-}
-
-struct TextVisitor;
-
-impl Visitor<'_> for TextVisitor {
-    type Value = Text;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a string, a number or a boolean")
-    }
-
-    fn visit_str<E: Error>(self, value: &str) -> Result<Text, E> {
-        if value.is_empty() {
-            return Err(E::custom("this text is empty; fill it in, or remove the key"));
-        }
-        Ok(Text(value.to_owned()))
-    }
-
-    fn visit_bool<E: Error>(self, value: bool) -> Result<Text, E> {
-        Ok(Text(value.to_string()))
-    }
-
-    fn visit_i64<E: Error>(self, value: i64) -> Result<Text, E> {
-        Ok(Text(value.to_string()))
-    }
-
-    fn visit_u64<E: Error>(self, value: u64) -> Result<Text, E> {
-        Ok(Text(value.to_string()))
-    }
-
-    fn visit_f64<E: Error>(self, value: f64) -> Result<Text, E> {
-        Ok(Text(value.to_string()))
-    }
-}
+written!(Text, Form::Scalar, "a string, a number or a boolean", |text| match text {
+    "" => Err("this text is empty; fill it in, or remove the key".into()),
+    text => Ok(Self(text.into())),
+});
 
 /// Lets `status = 403` stand for `status = [403]`.
 pub(super) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
@@ -157,7 +105,17 @@ where
     deserializer.deserialize_any(OneOrMany(PhantomData))
 }
 
-struct OneOrMany<T>(PhantomData<T>);
+pub(super) struct OneOrMany<T>(PhantomData<T>);
+
+impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("OneOrMany{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()] })
+    }
+}
 
 impl<'de, T: Deserialize<'de>> OneOrMany<T> {
     fn one<E: Error>(value: impl IntoDeserializer<'de, E>) -> Result<Vec<T>, E> {
@@ -185,10 +143,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
     }
 
     fn visit_i64<E: Error>(self, value: i64) -> Result<Vec<T>, E> {
-        Self::one(value)
-    }
-
-    fn visit_u64<E: Error>(self, value: u64) -> Result<Vec<T>, E> {
         Self::one(value)
     }
 }

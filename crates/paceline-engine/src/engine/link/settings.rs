@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use paceline_core::config::{Secret, StoreUrl, Timeout, Written};
-use paceline_core::deserialize_as_written;
+use paceline_core::config::{Secret, StoreUrl, Timeout};
+use paceline_core::written;
+use paceline_core::written::{Form, Written};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const DEFAULT_SHARE_FOR: Duration = Duration::from_secs(600);
-
-deserialize_as_written!(Redis);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Redis {
@@ -31,27 +31,36 @@ pub enum Topology {
     Cluster(Vec<StoreUrl>),
 }
 
-/// What a node does while it cannot reach the store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// What a node does while it cannot reach Redis: it spends its agreed share of each limit, or holds its calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WhenLost {
-    /// It spends its agreed share of each limit.
     Share,
     Hold,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RedisTable {
+    /// One server.
     url: Option<StoreUrl>,
+    /// The sentinels that know master.
     sentinels: Option<Vec<StoreUrl>>,
+    /// The name under which the sentinels know the server.
     master: Option<String>,
+    /// Some nodes of a cluster.
     cluster: Option<Vec<StoreUrl>>,
+    /// The user to log in as.
     username: Option<String>,
+    /// That user's password.
     password: Option<Secret>,
+    /// A private CA to trust in place of the platform's, in PEM form.
     ca_file: Option<PathBuf>,
+    /// Begins every key, so that separate fleets can use one server. Default paceline.
     prefix: Option<String>,
+    /// Cut off from Redis, a gateway spends its share, or holds its calls. Default share.
     when_lost: Option<WhenLost>,
+    /// How long a gateway that is cut off spends its share, and the others leave it. Default 10min.
     share_for: Option<Timeout>,
 }
 
@@ -82,9 +91,12 @@ impl Redis {
     }
 }
 
+written!(Redis);
+
 impl Written for Redis {
-    const EXPECTED: &'static str =
+    const EXPECTED: &str =
         "a URL such as \"redis://127.0.0.1:6379\", or a table with `url`, `sentinels` or `cluster`";
+    const SHORT_FORM: Form = Form::Text;
     type Table = RedisTable;
 
     fn from_text(text: &str) -> Result<Self, String> {
