@@ -1,7 +1,7 @@
 //! TLS, passwords, Sentinel and Cluster.
 
 use crate::redis::{Redis, free_port};
-use crate::support::{Folder, Gateway, Provider, until};
+use crate::support::{Folder, Gateway, Launch, Provider, until};
 use crate::{at, crew, served};
 
 const QUOTA: &str = "limits = ['20/hour']";
@@ -10,6 +10,10 @@ const QUOTA: &str = "limits = ['20/hour']";
 async fn assert_quota_is_shared(gateways: &[Gateway], provider: &Provider) {
     served(gateways, 15).await;
     assert!((16..=20).contains(&provider.arrivals().len()), "{}", provider.arrivals().len());
+}
+
+fn documented_commands() -> &'static str {
+    include_str!("../../../../docs/fleet.md").lines().find(|line| line.starts_with("+@connection")).unwrap()
 }
 
 #[tokio::test]
@@ -22,7 +26,8 @@ async fn with_tls_and_a_user() {
     let (port, ca, password) = (free_port(), folder.path("cert.pem"), folder.path("password"));
     let settings = format!(
         "tls-port {port}\ntls-cert-file cert.pem\ntls-key-file key.pem\ntls-auth-clients no\nuser default off\n\
-         user pace on >hunter2 ~team:* +@connection +@scripting +@string +@list +@keyspace +time"
+         user pace on >hunter2 ~team:* {}",
+        documented_commands()
     );
     let (_redis, provider) = (Redis::start_in(folder, &settings).await, Provider::echo().await);
     let setting = |more: &str| {
@@ -147,5 +152,31 @@ fn check_names_a_wrong_setting_without_repeating_it() {
         let output = folder.run(&["check", "--config", "paceline.toml"]);
         assert_eq!(output.status, Some(2), "{output:?}");
         assert!(output.stderr.contains(cause) && !output.stderr.contains("hunter2"), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_documented_permissions_are_enough_and_a_denied_command_is_named() {
+    let master = Redis::start("").await;
+    let sentinel = Redis::start(&format!("sentinel monitor main 127.0.0.1 {} 1", master.port)).await;
+    let cluster = Redis::start(&format!("cluster-enabled yes\ncluster-port {}", free_port())).await;
+    cluster.ask("CLUSTER ADDSLOTSRANGE 0 16383").await;
+    until("the cluster", async || cluster.ask("CLUSTER INFO").await.contains("cluster_state:ok")).await;
+    let provider = Provider::echo().await;
+    for (server, servers, command) in [
+        (&master, format!("sentinels = [{}], master = 'main'", at(&sentinel)), "role"),
+        (&cluster, format!("cluster = [{}]", at(&cluster)), "cluster|slots"),
+    ] {
+        server
+            .ask(&format!("ACL SETUSER pace on >hunter2 ~paceline:* {} -{command}", documented_commands()))
+            .await;
+        let redis = format!("redis = {{ {servers}, username = 'pace', password.env = 'PASSWORD' }}\n");
+        let gateway =
+            Launch::config(&(redis + &provider.config(""))).env("PASSWORD", "hunter2").start().await;
+        let line = gateway.wait_for_log("cannot use Redis").await;
+        assert!(line.contains(command) && line.contains("allow the user") && !line.contains("TLS"), "{line}");
+
+        server.ask(&format!("ACL SETUSER pace -@all {}", documented_commands())).await;
+        assert_eq!(gateway.get("/api/items").await.status, 200);
     }
 }

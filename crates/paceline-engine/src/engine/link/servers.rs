@@ -21,6 +21,17 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A sentinel is asked this often whether it has named another master. It is well within a lease.
 const ASK_SENTINELS_EVERY: Duration = Duration::from_millis(250);
 
+/// By a part of the error's text, in lower case. The first that fits is given.
+const REMEDIES: [(&str, &str); 7] = [
+    ("noperm", "allow the user the keys and commands that docs/fleet.md lists"),
+    ("noauth", "check `username` and `password`"),
+    ("authentication", "check `username` and `password`"),
+    ("certificaterequired", "set `tls-auth-clients no` on the server"),
+    ("certificate", "check the host's name, and give a private CA as `ca_file`"),
+    ("readonly", "name the master, or its `sentinels`"),
+    ("not found in sentinel", "check `master`, and that the sentinels can reach it"),
+];
+
 pub(crate) struct Servers {
     deployment: Deployment,
     /// Hosts and ports alone.
@@ -133,18 +144,11 @@ impl Servers {
     /// What failed, on one line, and what to look at.
     pub(super) fn explain(&self, error: &RedisError) -> String {
         let cause = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-        let remedy = match () {
-            () if error.kind() == ErrorKind::AuthenticationFailed || cause.contains("NOAUTH") => {
-                "check `username` and `password`"
-            }
-            () if cause.contains("NOPERM") => "allow the user the keys and commands that docs/fleet.md lists",
-            () if cause.contains("CertificateRequired") => "set `tls-auth-clients no` on the server",
-            () if cause.contains("certificate") => {
-                "check the host's name, and give a private CA as `ca_file`"
-            }
-            () if error.code() == Some("READONLY") => "name the master, or its `sentinels`",
-            () => "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS",
-        };
+        let known = REMEDIES.iter().find(|(sign, _)| cause.to_ascii_lowercase().contains(sign));
+        let remedy = known.map_or(
+            "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS",
+            |it| it.1,
+        );
         format!("{}: {cause}; {remedy}", self.addresses)
     }
 }
