@@ -10,8 +10,23 @@ mod redis;
 mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;
 
-use crate::support::{Call, Gateway};
+use paceline_stub::{Limit, Stub};
+
+use crate::support::{Call, Gateway, Provider, ms};
+
+/// The margin is for a busy machine, where the provider may see a call well after it was sent.
+const STRICT_LIMIT: &str = "limits = ['30/3s']\narrival_margin = '300ms'";
+
+/// It refuses the first call over [`STRICT_LIMIT`], in any window.
+async fn strict_provider() -> Provider {
+    Provider::start(Stub::builder().limit(Limit::sliding(30, ms(3000)))).await
+}
+
+async fn more_calls(provider: &Provider, count: usize) {
+    provider.wait_for_arrivals(provider.arrivals().len() + count).await;
+}
 
 fn at(redis: &redis::Redis) -> String {
     format!("'{}'", redis.url())

@@ -1,24 +1,11 @@
 //! Redis fails in each way, and the gateways recover without a restart and without a burst.
 
-use std::time::Duration;
-
-use paceline_stub::{Limit, Stub};
 use rustix::process::Signal;
 
 use crate::crew::{self, Load};
 use crate::redis::{Redis, Relay, free_port};
 use crate::support::{Gateway, Provider, until};
-use crate::{at, served};
-
-/// For gateways that are told 30/3s. It leaves room for the delays of a busy machine, and none for
-/// a gateway that spends the whole limit beside the others.
-async fn provider() -> Provider {
-    Provider::start(Stub::builder().limit(Limit::sliding(45, Duration::from_secs(3)))).await
-}
-
-async fn more_calls(provider: &Provider, count: usize) {
-    provider.wait_for_arrivals(provider.arrivals().len() + count).await;
-}
+use crate::{STRICT_LIMIT, at, more_calls, served, strict_provider};
 
 async fn all_fall_back(gateways: &[Gateway]) {
     for gateway in gateways {
@@ -28,8 +15,8 @@ async fn all_fall_back(gateways: &[Gateway]) {
 
 #[tokio::test]
 async fn scripts_are_flushed_and_then_redis_is_frozen() {
-    let (redis, provider) = (Redis::start("").await, provider().await);
-    let gateways = crew::start(&[at(&redis), at(&redis), at(&redis)], &provider, "limits = ['30/3s']").await;
+    let (redis, provider) = (Redis::start("").await, strict_provider().await);
+    let gateways = crew::start(&[at(&redis), at(&redis), at(&redis)], &provider, STRICT_LIMIT).await;
     let load = Load::on(&gateways, 3);
     assert!(redis.ask("SCRIPT FLUSH").await.starts_with("+OK"));
     more_calls(&provider, 10).await;
@@ -51,11 +38,10 @@ async fn scripts_are_flushed_and_then_redis_is_frozen() {
 
 #[tokio::test]
 async fn one_gateway_is_cut_off() {
-    let (redis, provider) = (Redis::start("").await, provider().await);
+    let (redis, provider) = (Redis::start("").await, strict_provider().await);
     let mut relay = Relay::to(&redis).await;
     let through_relay = format!("'redis://127.0.0.1:{}'", relay.port);
-    let gateways =
-        crew::start(&[through_relay, at(&redis), at(&redis)], &provider, "limits = ['30/3s']").await;
+    let gateways = crew::start(&[through_relay, at(&redis), at(&redis)], &provider, STRICT_LIMIT).await;
     let load = Load::on(&gateways, 3);
 
     relay.cut();

@@ -92,3 +92,24 @@ async fn a_crash_wastes_at_most_one_block_and_a_clean_stop_nothing() {
     let after_crash = used(&gateway).await;
     assert!((15..=25).contains(&after_crash), "{after_crash}");
 }
+
+#[tokio::test]
+async fn a_ledger_that_was_cut_short_is_told_of() {
+    let provider = Provider::echo().await;
+    let mut gateway = Gateway::start(&provider.config("limits = ['5/day']")).await;
+    gateway.get("/api/x").await;
+    gateway.stop().await;
+    gateway.restart().await;
+    assert!(!gateway.log().contains("WARN"), "{}", gateway.log());
+    gateway.stop().await;
+
+    let mut files = gateway.folder().path("data/ledgers").read_dir().unwrap().map(|it| it.unwrap().path());
+    let file = files.find(|path| path.extension().unwrap() == "jsonl").unwrap();
+    let whole = std::fs::read(&file).unwrap();
+    for length in [0, whole.len() / 2, whole.len() - 2] {
+        gateway.kill();
+        std::fs::write(&file, &whole[..length]).unwrap();
+        gateway.restart().await;
+        assert!(gateway.wait_for_log("WARN").await.contains(".jsonl"), "{length}: {}", gateway.log());
+    }
+}

@@ -2,7 +2,7 @@
 
 use paceline_stub::{Limit, Reply, Stub};
 
-use super::{configured, start};
+use super::{configured, launch, start};
 use crate::support::{Call, Provider, ms, until};
 use crate::{standing, time};
 
@@ -166,4 +166,17 @@ async fn a_job_is_never_sent_to_a_host_other_than_its_own() {
     gateway.reload(&configured(&sandbox.config(""))).await;
     assert_eq!(standing(&gateway.settled("1").await), ("done", 1));
     assert_eq!(production.arrivals().len(), 0);
+}
+
+#[tokio::test]
+async fn a_job_is_classified_when_it_is_taken_and_once_for_each_run() {
+    let provider = Provider::scripted([Reply::status(503)]).await;
+    let gateway = launch(&provider.config(crate::QUICK_RETRIES)).env("PACELINE_LOG", "trace").start().await;
+    let classified = || gateway.log().matches("classified a call").count();
+    gateway.get("/api/x").job("1").queued().await;
+    assert_eq!(standing(&gateway.settled("1").await), ("done", 2));
+    assert_eq!(classified(), 1 + 2);
+
+    gateway.get("/api/x").await;
+    assert_eq!(classified(), 4);
 }

@@ -26,6 +26,7 @@ macro_rules! suite {
         mod dispatch;
         mod operating;
         mod review;
+        mod upgrade;
         mod webhooks;
 
         async fn start(config: &str) -> crate::Gateway {

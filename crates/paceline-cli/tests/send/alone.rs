@@ -6,7 +6,7 @@ use paceline_stub::{Reply, Stub};
 use serde_json::json;
 
 use crate::support::{Folder, Provider, ms};
-use crate::{column, rows, send};
+use crate::{Sending, column, rows, send};
 
 #[tokio::test]
 async fn results_come_in_input_order_and_a_failure_shows_in_the_exit_status() {
@@ -85,4 +85,17 @@ async fn over_and_jitter_delay_the_rows() {
     let output = send(&rows(4), &["--url", &url, "--over", "800ms", "--jitter", "100ms"]).await;
     assert!(output.status == Some(0) && output.stderr.contains("starting at"), "{output:?}");
     assert!(began.elapsed() >= ms(600));
+}
+
+#[tokio::test]
+async fn rows_leave_the_bulk_lanes_reserve() {
+    let provider = Provider::echo().await;
+    let url = format!("{}/items/{{{{id}}}}", provider.url());
+    let folder = rows(20);
+    let sending = Sending::start(&folder, &["--url", &url, "--limit", "20/day"]);
+    provider.wait_for_arrivals(18).await;
+    tokio::time::sleep(ms(300)).await;
+    sending.interrupt().await;
+    sending.end().await;
+    assert_eq!(provider.arrivals().len(), 18);
 }

@@ -12,6 +12,7 @@ use super::{Answer, Call, Folder, until};
 const FREE_PORT: &str = "127.0.0.1:0";
 const CONFIG: &str = "paceline.toml";
 const LOG: &str = "serve.log";
+const THIS_BUILD: &str = env!("CARGO_BIN_EXE_paceline");
 
 /// What a gateway is started with.
 pub struct Launch {
@@ -19,12 +20,19 @@ pub struct Launch {
     args: Vec<String>,
     env: Vec<(String, String)>,
     ulimit: Option<String>,
+    program: String,
 }
 
 impl Launch {
     /// A bare `paceline serve`.
     pub fn new() -> Self {
-        Self { folder: Folder::new(), args: Vec::new(), env: Vec::new(), ulimit: None }
+        Self {
+            folder: Folder::new(),
+            args: Vec::new(),
+            env: Vec::new(),
+            ulimit: None,
+            program: THIS_BUILD.into(),
+        }
     }
 
     /// `listen` and `admin` are put before `config`, and the data folder is `data`.
@@ -54,6 +62,11 @@ impl Launch {
         Self { ulimit: Some(arguments.into()), ..self }
     }
 
+    /// Starts the earlier release that `scripts/test-upgrade` has built.
+    pub fn released(self) -> Self {
+        Self { program: std::env::var("PACELINE_RELEASED").expect("run scripts/test-upgrade"), ..self }
+    }
+
     /// Writes a file beside the configuration.
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         self.folder.write(name, content);
@@ -72,7 +85,7 @@ impl Launch {
     }
 
     fn spawn(&self) -> Child {
-        let mut command = self.folder.paceline();
+        let mut command = self.folder.command(&self.program);
         if let Some(arguments) = &self.ulimit {
             let paceline = std::mem::replace(&mut command, self.folder.command("sh"));
             command
@@ -180,6 +193,12 @@ impl Gateway {
         self.kill();
         self.child = self.launch.spawn();
         self.wait_until_ready().await;
+    }
+
+    /// As [`Gateway::restart`], with this build in the place of an earlier release.
+    pub async fn upgrade(&mut self) {
+        self.launch.program = THIS_BUILD.into();
+        self.restart().await;
     }
 
     async fn wait_until_ready(&mut self) {

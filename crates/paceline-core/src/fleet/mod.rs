@@ -42,3 +42,13 @@ pub const LEASE: Span = Span::millis(800);
 const FALLBACK_DELAY: Span = Span::millis(900);
 /// For how long a silent node's calls in flight keep their concurrency slots.
 const SLOT_LEASE: Span = Span::secs(5);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leader_stops_before_its_lease_ends_and_that_before_a_share_is_spent() {
+        assert!(LIVENESS_TIMEOUT + node::TIMEOUT_CHECK_INTERVAL < LEASE && LEASE < FALLBACK_DELAY);
+    }
+}

@@ -22,7 +22,7 @@ use crate::scheduler::{Denial, Ticket, Waiter};
 use crate::signal::Reading;
 
 /// How late a silence may be noticed. The leases differ by much more.
-const TIMEOUT_CHECK_INTERVAL: Span = Span::millis(25);
+pub(super) const TIMEOUT_CHECK_INTERVAL: Span = Span::millis(25);
 
 /// Its times are those of this process, which [`Timeline`] turns into the ledger's.
 #[derive(Debug)]

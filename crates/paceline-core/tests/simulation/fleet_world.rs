@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, UNIX_EPOCH};
 
 use paceline_core::admission::{Admission, AnyGrant};
-use paceline_core::fleet::{FleetStatus, LEASE, LeaseAction, NodeId, Save, StoreRequest, StoreResponse};
+use paceline_core::fleet::{
+    FleetStatus, LEASE, LeaseAction, Mode, NodeId, Save, StoreRequest, StoreResponse,
+};
 use paceline_core::ledger::Ledger;
 use paceline_core::model::{Span, Time, WallClock};
 use paceline_core::rules::{CallOptions, Classified, Rules};
@@ -233,6 +235,14 @@ impl Fleet {
         (0..self.nodes.len()).for_each(|node| self.workers(node, count));
     }
 
+    /// A frozen node decides nothing, whatever it believes.
+    fn assert_shares_add_up(&mut self) {
+        let awake = self.nodes.iter_mut().filter(|node| !node.frozen).map(Process::status);
+        let shares: Vec<_> =
+            awake.filter(|it| it.leader || it.mode == Mode::Fallback).map(|it| it.share).collect();
+        assert!(shares.iter().sum::<f64>() < 1.0 + 1e-9, "{shares:?} at {:?}", self.now);
+    }
+
     pub fn run(&mut self, length: Span) {
         for _ in 0..length.0 / TICK.0 {
             self.now += TICK;
@@ -242,6 +252,9 @@ impl Fleet {
                     self.talk_to_store(node);
                     self.work(node);
                 }
+            }
+            if self.now.0.is_multiple_of(10 * TICK.0) && self.store.garbles.is_none() {
+                self.assert_shares_add_up();
             }
         }
     }
