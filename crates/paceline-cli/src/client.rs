@@ -1,7 +1,6 @@
 //! How a command reaches a running gateway, with or without TLS.
 
 use std::error::Error;
-use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,7 +17,8 @@ use crate::variables;
 pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 /// The URL of one of a gateway's ports. It is shown without a last slash.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}", _0.to_string().trim_end_matches('/'))]
 pub struct BaseUrl(Uri);
 
 impl BaseUrl {
@@ -46,12 +46,6 @@ impl BaseUrl {
         let ca_file = ca_file.map(Path::to_owned).or_else(|| variables::path(variables::CA_FILE));
         let tls = paceline_gateway::client_tls(self.0.scheme_str() == Some("https"), ca_file.as_deref())?;
         Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build((tcp, tls).into()))
-    }
-}
-
-impl fmt::Display for BaseUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.to_string().trim_end_matches('/'))
     }
 }
 

@@ -14,6 +14,8 @@ use crate::engine::State;
 use crate::keys::KeyUse;
 
 /// Permission to send one attempt now. It holds a concurrency slot until the response has ended.
+#[derive(derive_more::Debug)]
+#[debug("Attempt {{ limiter: {:?}, .. }}", engine.name)]
 pub struct Attempt {
     engine: Arc<Engine>,
     /// `None` once its slot is free.
@@ -200,11 +202,5 @@ impl Drop for Attempt {
             }
             state.admission.finish(grant, self.real_cost, now);
         });
-    }
-}
-
-impl std::fmt::Debug for Attempt {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Attempt").field("limiter", &self.engine.name).finish_non_exhaustive()
     }
 }

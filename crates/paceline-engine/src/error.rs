@@ -1,6 +1,5 @@
 //! How a call went, and why it got no answer.
 
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -47,7 +46,9 @@ impl Report {
     }
 }
 
-/// A call that ended without a response to pass on.
+/// A call that ended without a response to pass on. `Debug` leaves the response out, since it may hold cookies.
+#[derive(derive_more::Debug)]
+#[debug("Error {{ kind: {kind:?}, message: {message:?}, report: {report:?} }}")]
 pub struct CallError {
     pub kind: ErrorKind,
     /// The cause and the remedy.
@@ -111,13 +112,5 @@ impl CallError {
             Report { outcome: Outcome::Stop, progress, is_stored, waited, retry_after, reason },
             false,
         )
-    }
-}
-
-// The response is left out: its headers may hold cookies.
-impl fmt::Debug for CallError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, message, report, .. } = self;
-        f.debug_struct("Error").field("kind", kind).field("message", message).field("report", report).finish()
     }
 }

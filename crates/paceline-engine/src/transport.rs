@@ -3,8 +3,6 @@
 //! The `paceline` crate re-exports [`Transport`], [`Attempt`] and [`Failure`], so their methods are stable. What
 //! only Paceline's own transports need is in the functions here, which are not.
 
-use std::fmt;
-
 use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
@@ -38,18 +36,13 @@ pub trait Transport {
 }
 
 /// An attempt that a [`Transport`] could not complete.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{source}")]
 pub struct Failure {
     pub(crate) source: BoxError,
     pub(crate) sent: bool,
     pub(crate) lasting: bool,
     pub(crate) is_local: bool,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.source.fmt(f)
-    }
 }
 
 impl std::error::Error for Failure {}

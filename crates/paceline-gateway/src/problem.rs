@@ -20,7 +20,8 @@ const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 
 /// Programs depend on these codes, so none is ever renamed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Code {
     BadRequest,
     BadHeader,
@@ -48,49 +49,35 @@ pub(crate) enum Code {
 }
 
 impl Code {
-    /// The code, status, title, and error type for `Proxy-Status` (RFC 9209).
-    fn facts(self) -> (&'static str, u16, &'static str, &'static str) {
+    /// The status, title, and error type for `Proxy-Status` (RFC 9209).
+    fn facts(self) -> (u16, &'static str, &'static str) {
         const REQUEST: &str = "http_request_error";
         const DENIED: &str = "http_request_denied";
         const INTERNAL: &str = "proxy_internal_error";
         match self {
-            Self::BadRequest => ("bad_request", 400, "The request cannot be passed on", REQUEST),
-            Self::BadHeader => ("bad_header", 400, "A Paceline header is wrong", REQUEST),
-            Self::BadPath => ("bad_path", 400, "The path cannot be passed on", REQUEST),
-            Self::Unauthorized => ("unauthorized", 401, "A token is needed", DENIED),
-            Self::Forbidden => ("forbidden", 403, "This caller may not do that", DENIED),
-            Self::HostNotAllowed => ("host_not_allowed", 403, "The Host is not allowed", DENIED),
-            Self::BrowserNotAllowed => ("browser_not_allowed", 403, "Web pages are not allowed", DENIED),
-            Self::NotFound => ("not_found", 404, "There is no such thing", REQUEST),
-            Self::UnknownProvider => {
-                ("unknown_provider", 404, "There is no such provider", "destination_not_found")
-            }
-            Self::ImpossibleCost => {
-                ("impossible_cost", 422, "The call costs more than a limit allows", REQUEST)
-            }
-            Self::WaitTooLong => ("wait_too_long", 429, "The call cannot be sent in time", REQUEST),
-            Self::QueueFull => ("queue_full", 429, "The queue is full", REQUEST),
-            Self::KeyUnavailable => {
-                ("key_unavailable", 502, "No key is available", "proxy_configuration_error")
-            }
-            Self::UpstreamUnreachable => {
-                ("upstream_unreachable", 502, "The provider cannot be reached", "destination_unavailable")
-            }
-            Self::UpstreamFailed => {
-                ("upstream_failed", 502, "The provider gave no answer", "connection_terminated")
-            }
-            Self::UpstreamTimeout => {
-                ("upstream_timeout", 504, "The provider did not answer in time", "http_response_timeout")
-            }
-            Self::NeedsReview => {
-                ("needs_review", 502, "The write may or may not have happened", "proxy_internal_response")
-            }
-            Self::JobConflict => ("job_conflict", 409, "Another job has that id", REQUEST),
-            Self::JobTooLarge => ("job_too_large", 413, "The body is too large to store", REQUEST),
-            Self::WrongJobState => ("wrong_job_state", 409, "The job's state does not allow that", REQUEST),
-            Self::NoResponse => ("no_response", 409, "The job has no answer to give", REQUEST),
-            Self::StoreFull => ("store_full", 507, "The job store is full", INTERNAL),
-            Self::StoreUnavailable => ("store_unavailable", 503, "The job store cannot be used", INTERNAL),
+            Self::BadRequest => (400, "The request cannot be passed on", REQUEST),
+            Self::BadHeader => (400, "A Paceline header is wrong", REQUEST),
+            Self::BadPath => (400, "The path cannot be passed on", REQUEST),
+            Self::Unauthorized => (401, "A token is needed", DENIED),
+            Self::Forbidden => (403, "This caller may not do that", DENIED),
+            Self::HostNotAllowed => (403, "The Host is not allowed", DENIED),
+            Self::BrowserNotAllowed => (403, "Web pages are not allowed", DENIED),
+            Self::NotFound => (404, "There is no such thing", REQUEST),
+            Self::UnknownProvider => (404, "There is no such provider", "destination_not_found"),
+            Self::ImpossibleCost => (422, "The call costs more than a limit allows", REQUEST),
+            Self::WaitTooLong => (429, "The call cannot be sent in time", REQUEST),
+            Self::QueueFull => (429, "The queue is full", REQUEST),
+            Self::KeyUnavailable => (502, "No key is available", "proxy_configuration_error"),
+            Self::UpstreamUnreachable => (502, "The provider cannot be reached", "destination_unavailable"),
+            Self::UpstreamFailed => (502, "The provider gave no answer", "connection_terminated"),
+            Self::UpstreamTimeout => (504, "The provider did not answer in time", "http_response_timeout"),
+            Self::NeedsReview => (502, "The write may or may not have happened", "proxy_internal_response"),
+            Self::JobConflict => (409, "Another job has that id", REQUEST),
+            Self::JobTooLarge => (413, "The body is too large to store", REQUEST),
+            Self::WrongJobState => (409, "The job's state does not allow that", REQUEST),
+            Self::NoResponse => (409, "The job has no answer to give", REQUEST),
+            Self::StoreFull => (507, "The job store is full", INTERNAL),
+            Self::StoreUnavailable => (503, "The job store cannot be used", INTERNAL),
         }
     }
 }
@@ -113,7 +100,7 @@ struct Details {
 
 impl Problem {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        let (_, status, _, proxy_error) = code.facts();
+        let (status, _, proxy_error) = code.facts();
         Self(Box::new(Details {
             code,
             status,
@@ -180,7 +167,7 @@ impl Problem {
         let needs_token = code == Code::Unauthorized;
         let outcome = if put_off_for.is_some() { Outcome::Defer } else { Outcome::Stop };
         let outcome = report.as_ref().map_or(outcome, |report| report.outcome).as_str();
-        let (code, _, title, _) = code.facts();
+        let ((_, title, _), code): (_, &str) = (code.facts(), code.into());
         let message = format!("Paceline: {detail}");
         // SDKs look for their own provider's shape of error, and show nothing if it is missing.
         let mut body = json!({

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::job::{Answer, Flow, Job, Lane, NewJob, Progress, Request, digest};
@@ -43,9 +44,9 @@ fn describe(answer: &Answer) -> Value {
     let mut headers = Map::new();
     // A cookie is a credential, and the receiver is not the caller.
     for name in answer.headers.keys().filter(|name| *name != http::header::SET_COOKIE) {
-        let values =
+        let mut values =
             answer.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
-        headers.insert(name.to_string(), values.collect::<Vec<_>>().join(", ").into());
+        headers.insert(name.to_string(), values.join(", ").into());
     }
     let mut response = json!({ "status": answer.status.as_u16(), "headers": headers });
     if let Some(body) = answer.body.as_ref().filter(|body| body.len() <= MAX_BODY_BYTES) {

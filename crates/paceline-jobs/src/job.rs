@@ -1,7 +1,5 @@
 //! What a job is made of.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -49,7 +47,23 @@ pub struct Job {
     pub warning: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 #[schema(as = JobState)]
 pub enum State {
@@ -62,18 +76,8 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 6] =
-        [Self::Waiting, Self::Sending, Self::Done, Self::Stopped, Self::Review, Self::Cancelled];
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Sending => "sending",
-            Self::Done => "done",
-            Self::Stopped => "stopped",
-            Self::Review => "review",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 
     /// Whether it will move on without anybody's help.
@@ -100,21 +104,6 @@ impl State {
             "its caller's credentials are erased when it ends, so it cannot be retried once it has stopped or \
              been cancelled; to keep that possible, let the gateway hold the `keys`",
         )
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-impl FromStr for State {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|state| state.as_str() == text);
-        found.ok_or_else(|| format!("write one of: {}", Self::ALL.map(Self::as_str).join(", ")))
     }
 }
 

@@ -1,11 +1,11 @@
 //! The body of an answer, as it is played out over time.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
@@ -25,6 +25,8 @@ pub(crate) type FlightGuard = Box<dyn Send + Sync>;
 pub struct HangUp;
 
 /// The body of a stub's answer. The call is in flight until this ends or is dropped.
+#[derive(derive_more::Debug)]
+#[debug("ReplyBody {{ content: {content:?}, .. }}")]
 pub struct ReplyBody {
     content: Content,
     flight: Option<FlightGuard>,
@@ -139,12 +141,6 @@ impl Body for ReplyBody {
             }
             _ => SizeHint::new(),
         }
-    }
-}
-
-impl fmt::Debug for ReplyBody {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplyBody").field("content", &self.content).finish_non_exhaustive()
     }
 }
 

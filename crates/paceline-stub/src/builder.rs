@@ -1,6 +1,5 @@
 //! The description of a stub.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::rules::Scope;
@@ -8,7 +7,8 @@ use crate::stub::{Settings, State};
 use crate::{Arrival, Dialect, Limit, Reply, Stub};
 
 /// Describes a [`Stub`]. With nothing set, it accepts every call at once and echoes it.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Builder {{ dialect: {:?}, .. }}", settings.dialect)]
 #[must_use]
 pub struct Builder {
     settings: Settings,
@@ -96,11 +96,5 @@ impl Builder {
     /// Makes the stub. Its time zero is now.
     pub fn build(self) -> Stub {
         Stub::new(self.settings, self.state)
-    }
-}
-
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("dialect", &self.settings.dialect).finish_non_exhaustive()
     }
 }

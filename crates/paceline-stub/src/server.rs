@@ -3,13 +3,14 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::task::{JoinHandle, JoinSet};
@@ -90,7 +91,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        *self.listener.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.listener.lock() = None;
         self.accepting.abort();
     }
 }
@@ -101,7 +102,7 @@ async fn accept_all<F: Future<Output = ()> + Send + 'static>(
 ) {
     let mut connections = JoinSet::new();
     loop {
-        let next = poll_fn(|cx| match &*listener.lock().unwrap_or_else(PoisonError::into_inner) {
+        let next = poll_fn(|cx| match &*listener.lock() {
             Some(listener) => listener.poll_accept(cx),
             None => Poll::Pending,
         });

@@ -1,10 +1,10 @@
 //! The handle to a provider, and the state behind it.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::idempotency::Keys;
@@ -16,7 +16,8 @@ use crate::{Arrival, Dialect, Reply, api};
 ///
 /// Call it as a [`tower_service::Service`], where a request arrives when its future is first polled, or
 /// serve it with [`Stub::listen`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Stub {{ dialect: {:?}, totals: {:?} }}", _0.settings.dialect, _0.state.lock().record.totals)]
 pub struct Stub(Arc<Shared>);
 
 struct Shared {
@@ -94,7 +95,7 @@ impl Stub {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.lock()
     }
 
     pub(crate) fn now(&self) -> Duration {
@@ -104,12 +105,5 @@ impl Stub {
     /// Derived from tokio's clock, so that `Date` and absolute resets follow paused time too.
     pub(crate) fn wall_clock(&self, at: Duration) -> SystemTime {
         self.0.began_wall_clock.checked_add(at).unwrap_or(self.0.began_wall_clock)
-    }
-}
-
-impl fmt::Debug for Stub {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let totals = self.state().record.totals;
-        f.debug_struct("Stub").field("dialect", &self.settings().dialect).field("totals", &totals).finish()
     }
 }

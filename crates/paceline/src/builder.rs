@@ -11,7 +11,8 @@ use crate::event::{Adapter, Callback, Event};
 use crate::limiter::Limiter;
 
 /// Builds a [`Limiter`]. Settings made in code add to, or replace, those given as TOML.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Builder {{ preset: {preset:?}, limits: {limits:?}, .. }}")]
 #[must_use]
 pub struct Builder {
     toml: String,
@@ -30,15 +31,6 @@ pub struct Builder {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BuildError(String);
-
-impl std::fmt::Debug for Builder {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Builder")
-            .field("preset", &self.preset)
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
-    }
-}
 
 impl Limiter {
     /// A builder with no limits. Such a limiter paces by what the provider's answers say.

@@ -1,13 +1,14 @@
 //! Why a call got no answer from the provider.
 
-use std::fmt;
-
 use bytes::Bytes;
 use paceline_engine::{CallError, ErrorKind};
 
 use crate::report::Report;
 
 /// A call that ended without a response to pass on. Its text names the cause and the remedy.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("{_0:?}")]
+#[display("{}", _0.message)]
 pub struct Error(Box<CallError>, Box<Report>);
 
 impl Error {
@@ -34,18 +35,6 @@ impl Error {
     /// The provider's answer that asked for too long a wait, with up to 64 KiB of its body, decoded.
     pub fn response(&self) -> Option<&http::Response<Bytes>> {
         self.0.response.as_ref()
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

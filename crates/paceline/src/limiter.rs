@@ -1,6 +1,5 @@
 //! The handle that users hold.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -18,7 +17,8 @@ use crate::report::Report;
 use crate::status::Status;
 
 /// Paces the calls to one provider. Clones are cheap and share its limits, queue and pauses.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Limiter {{ name: {:?}, .. }}", _0.engine.name)]
 pub struct Limiter(Arc<Shared>);
 
 struct Shared {
@@ -126,11 +126,5 @@ impl Limiter {
         // It fails only if the runtime is ending, and then the limiter's drop does the same.
         let _ = tokio::task::spawn_blocking(move || limiter.engine().close()).await;
         is_in_time
-    }
-}
-
-impl fmt::Debug for Limiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter").field("name", &self.engine().name).finish_non_exhaustive()
     }
 }

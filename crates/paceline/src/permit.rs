@@ -1,7 +1,5 @@
 //! Acquire, then complete: for calls that the limiter does not send itself.
 
-use std::fmt;
-
 use http::{HeaderMap, StatusCode};
 use paceline_core::retry::Outcome;
 use paceline_engine::background;
@@ -12,6 +10,8 @@ use crate::report::Report;
 /// Permission to send one attempt, now. It holds a concurrency slot until it is completed or dropped.
 ///
 /// A permit that is dropped counts as sent, since its request may have left.
+#[derive(derive_more::Debug)]
+#[debug("Permit {{ .. }}")]
 #[must_use = "send the request now, then call `complete`"]
 pub struct Permit(pub(crate) paceline_engine::Permit);
 
@@ -40,6 +40,8 @@ impl Permit {
 }
 
 /// What follows an attempt that was made under a [`Permit`].
+#[derive(derive_more::Debug)]
+#[debug("Completion {{ report: {report:?}, .. }}")]
 pub struct Completion {
     report: Report,
     retry: Option<paceline_engine::Retry>,
@@ -74,17 +76,5 @@ impl Completion {
     /// Inside an async task, where it would stall the runtime; and if no thread can be started.
     pub fn retry_blocking(self) -> Result<Option<Permit>, Error> {
         background::runtime().block_on(self.retry())
-    }
-}
-
-impl fmt::Debug for Permit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Completion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Completion").field("report", &self.report).finish_non_exhaustive()
     }
 }

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write, stdout};
 
 use clap::ValueEnum;
 use http::Method;
+use itertools::Itertools;
 use paceline_core::config::URL_COMPONENT;
 use percent_encoding::utf8_percent_encode;
 use serde::{Deserialize, Serialize};
@@ -183,9 +184,9 @@ impl Filter {
             ("caller", &self.caller),
             ("before", &before),
         ];
-        let given =
+        let mut given =
             pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))));
-        given.collect::<Vec<_>>().join("&")
+        given.join("&")
     }
 }
 

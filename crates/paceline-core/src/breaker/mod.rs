@@ -11,8 +11,8 @@ mod set;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -31,10 +31,15 @@ const REMEMBERED_FOR: Span = Span::secs(900);
 const MAX_FAILED_ENDPOINTS: usize = 64;
 
 /// An ending that suggests an outage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Fault {
+    #[display("no connection can be made")]
     NoConnection,
+    #[display("calls get no answer")]
     NoAnswer,
+    #[display("it answers {_0}")]
+    #[strum(serialize = "server_error")]
     Status(u16),
 }
 
@@ -50,14 +55,6 @@ impl Fault {
         }
     }
 
-    pub fn kind(self) -> &'static str {
-        match self {
-            Self::NoConnection => "no_connection",
-            Self::NoAnswer => "no_answer",
-            Self::Status(_) => "server_error",
-        }
-    }
-
     /// One outage may well give 502, 503 and 504 by turns.
     fn class(self) -> u8 {
         match self {
@@ -65,16 +62,6 @@ impl Fault {
             Self::NoAnswer => 1,
             Self::Status(500) => 2,
             Self::Status(_) => 3,
-        }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoConnection => f.write_str("no connection can be made"),
-            Self::NoAnswer => f.write_str("calls get no answer"),
-            Self::Status(status) => write!(f, "it answers {status}"),
         }
     }
 }
@@ -108,7 +95,8 @@ pub struct Failure<'a> {
 }
 
 /// An outage, as it stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[display("{} is down: {fault}", self.subject())]
 pub struct Down {
     pub since: Time,
     /// The latest.
@@ -121,12 +109,6 @@ pub struct Down {
 impl Down {
     pub fn subject(self) -> &'static str {
         if self.is_endpoint { "an endpoint of the provider" } else { "the provider" }
-    }
-}
-
-impl fmt::Display for Down {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is down: {}", self.subject(), self.fault)
     }
 }
 

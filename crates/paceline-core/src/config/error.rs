@@ -1,12 +1,12 @@
 //! A configuration error that points at its line.
 
-use std::fmt;
 use std::ops::Range;
 
 use toml::Spanned;
 
 /// It never quotes the line, which could hold a secret that was pasted in by mistake.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 pub struct ConfigError {
     pub line: Option<usize>,
     pub message: String,
@@ -22,17 +22,6 @@ impl ConfigError {
         Self { line, message: message.into() }
     }
 }
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "line {line}: {}", self.message),
-            None => f.write_str(&self.message),
-        }
-    }
-}
-
-impl std::error::Error for ConfigError {}
 
 pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     toml::from_str(text).map_err(|error| {

@@ -1,14 +1,12 @@
 //! Where a shared store is. Its URL may hold a password, so it is never shown.
 
-use std::fmt;
-
 use super::keys::{Secret, SecretTable};
 use crate::written;
 use crate::written::{Form, Written};
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 pub enum StoreUrl {
-    Written(String),
+    Written(#[debug(skip)] String),
     Kept(Secret),
 }
 
@@ -25,11 +23,5 @@ impl Written for StoreUrl {
 
     fn from_table(table: SecretTable) -> Result<Self, String> {
         Secret::from_table(table).map(Self::Kept)
-    }
-}
-
-impl fmt::Debug for StoreUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("StoreUrl")
     }
 }

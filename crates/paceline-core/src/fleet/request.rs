@@ -15,7 +15,8 @@ pub struct StoreRequest {
     pub roster: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum LeaseAction {
     /// Leaves the lease alone.
     #[default]

@@ -25,7 +25,8 @@ pub struct Blocked {
 }
 
 /// The kind of thing in the way, for messages and status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum WaitReason {
     /// The configured limit at this position in its group.
     Limit(usize),
@@ -36,30 +37,15 @@ pub enum WaitReason {
     LearnedRate,
     LearnedConcurrency,
     /// The ledger cannot track one more scope.
+    #[strum(serialize = "ledger_full")]
     Full,
     /// An acknowledgement from the followers, or a reply from the leader.
     Fleet,
     /// The fleet's store, which cannot be reached.
+    #[strum(serialize = "redis")]
     Store,
     /// The part of a limit that may be spent while some nodes are not heard.
     Share,
-}
-
-impl WaitReason {
-    pub fn kind(self) -> &'static str {
-        match self {
-            Self::Limit(_) => "limit",
-            Self::Concurrency => "concurrency",
-            Self::Pause => "pause",
-            Self::Quota(_) => "quota",
-            Self::LearnedRate => "learned_rate",
-            Self::LearnedConcurrency => "learned_concurrency",
-            Self::Full => "ledger_full",
-            Self::Fleet => "fleet",
-            Self::Store => "redis",
-            Self::Share => "share",
-        }
-    }
 }
 
 /// Permission to send one attempt. It must come back to the ledger, or its concurrency slot stays taken.

@@ -39,7 +39,20 @@ impl Id {
 }
 
 /// Whose budget a call spends. It may stand for a caller's own key, so the hash is one-way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    derive_more::From,
+    derive_more::Into,
+)]
 pub struct AccountId(u64);
 
 impl AccountId {
@@ -56,21 +69,9 @@ impl AccountId {
     }
 }
 
-impl From<AccountId> for u64 {
-    fn from(account: AccountId) -> Self {
-        account.0
-    }
-}
-
 impl From<AccountId> for Id {
     fn from(account: AccountId) -> Self {
         Self(account.0)
-    }
-}
-
-impl From<u64> for AccountId {
-    fn from(stored: u64) -> Self {
-        Self(stored)
     }
 }
 

@@ -56,13 +56,9 @@ pub fn parse_share(text: &str) -> Result<f64, String> {
 }
 
 /// Shows a duration as seconds, to the millisecond: `3600 s`, `0.503 s`.
+#[derive(derive_more::Display)]
+#[display("{} s", (_0.as_secs_f64() * 1000.0).round() / 1000.0)]
 pub struct Seconds(pub Duration);
-
-impl fmt::Display for Seconds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} s", (self.0.as_secs_f64() * 1000.0).round() / 1000.0)
-    }
-}
 
 /// Shows a number of seconds in the unit that suits it: `45 s`, `12 min`, `5 hours`.
 pub struct Roughly(pub f64);

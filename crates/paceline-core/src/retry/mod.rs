@@ -3,8 +3,9 @@
 mod attempts;
 mod stored;
 
-use std::fmt;
 use std::time::Duration;
+
+use derive_more::Display;
 
 pub use self::attempts::{AttemptFacts, Attempts, RetryBudget};
 pub use self::stored::Progress;
@@ -130,7 +131,8 @@ impl Situation {
 }
 
 /// What became of a call, or of its latest attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{}", self.as_str())]
 #[non_exhaustive]
 pub enum Outcome {
     /// The provider accepted the call.
@@ -158,12 +160,6 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub outcome: Outcome,
@@ -174,24 +170,38 @@ pub struct Decision {
     pub in_doubt: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
 pub enum Reason {
+    #[display("the provider accepted the call")]
     Accepted,
     Waiting(Basis),
+    #[display("status {_0} is not one that is retried")]
     NotRetryable(u16),
+    #[display("the provider's refusal is one that waiting cannot cure")]
     Incurable,
+    #[display("the provider said not to retry")]
     ToldNotToRetry,
+    #[display(
+        "the write may have happened, so it was not sent again; check at the provider, and set \
+         `idempotency` or a route's `idempotent` where a repeat is safe"
+    )]
     UnsafeToRepeat,
+    #[display("the idempotency key would expire before the next attempt")]
     KeyExpires,
+    #[display("the request cannot be sent again")]
     NotRepeatable,
+    #[display("all {_0} attempts are used (`retry.attempts`)")]
     AttemptsUsed(u32),
-    /// For stored work, with the value of `keep_trying`.
+    #[display("it has been tried for {} (`jobs.keep_trying`)", Roughly(_0.as_secs_f64()))]
     TriedFor(Duration),
+    #[display("so many calls are failing that the retry budget is spent")]
     BudgetSpent,
+    #[display("the wait of {} is over the maximum of {} (`max_wait`)", Seconds(*wait), Seconds(*max_wait))]
     OverMaxWait {
         wait: Duration,
         max_wait: Duration,
     },
+    #[display("the wait of {} ends after the deadline, {} from now", Seconds(*wait), Seconds(*time_left))]
     PastDeadline {
         wait: Duration,
         time_left: Duration,
@@ -199,13 +209,18 @@ pub enum Reason {
 }
 
 /// Where the length of a wait came from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
 pub enum Basis {
     Stated(WaitSource),
+    #[display("the provider's known penalty; no Retry-After header")]
     Penalty,
+    #[display("backoff; no Retry-After header")]
     NoHeader,
+    #[display("backoff; bad Retry-After header {_0:?}")]
     BadHeader(String),
+    #[display("another account may take the call")]
     OtherAccount,
+    #[display("another key may be accepted")]
     OtherKey,
 }
 
@@ -326,59 +341,5 @@ fn least_wait(policy: &RetryPolicy, reading: Option<&Reading>, attempt: u32) -> 
         (None, Some(penalty), _) if reading.throttle.is_some() => (penalty, Basis::Penalty),
         (None, _, Some(text)) => (backoff, Basis::BadHeader(text.clone())),
         (None, _, None) => (backoff, Basis::NoHeader),
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Accepted => f.write_str("the provider accepted the call"),
-            Self::Waiting(basis) => basis.fmt(f),
-            Self::NotRetryable(status) => write!(f, "status {status} is not one that is retried"),
-            Self::Incurable => f.write_str("the provider's refusal is one that waiting cannot cure"),
-            Self::ToldNotToRetry => f.write_str("the provider said not to retry"),
-            Self::UnsafeToRepeat => f.write_str(
-                "the write may have happened, so it was not sent again; check at the provider, and set \
-                 `idempotency` or a route's `idempotent` where a repeat is safe",
-            ),
-            Self::KeyExpires => f.write_str("the idempotency key would expire before the next attempt"),
-            Self::NotRepeatable => f.write_str("the request cannot be sent again"),
-            Self::AttemptsUsed(attempts) => write!(f, "all {attempts} attempts are used (`retry.attempts`)"),
-            Self::TriedFor(time) => {
-                write!(f, "it has been tried for {} (`jobs.keep_trying`)", Roughly(time.as_secs_f64()))
-            }
-            Self::BudgetSpent => f.write_str("so many calls are failing that the retry budget is spent"),
-            Self::OverMaxWait { wait, max_wait } => {
-                write!(
-                    f,
-                    "the wait of {} is over the maximum of {} (`max_wait`)",
-                    Seconds(*wait),
-                    Seconds(*max_wait)
-                )
-            }
-            Self::PastDeadline { wait, time_left } => {
-                write!(
-                    f,
-                    "the wait of {} ends after the deadline, {} from now",
-                    Seconds(*wait),
-                    Seconds(*time_left)
-                )
-            }
-        }
-    }
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stated(WaitSource::Header) => f.write_str("the Retry-After header"),
-            Self::Stated(WaitSource::Body) => f.write_str("the wait stated in the body"),
-            Self::Stated(WaitSource::QuotaReset) => f.write_str("the reset of the spent quota"),
-            Self::Penalty => f.write_str("the provider's known penalty; no Retry-After header"),
-            Self::NoHeader => f.write_str("backoff; no Retry-After header"),
-            Self::BadHeader(text) => write!(f, "backoff; bad Retry-After header {text:?}"),
-            Self::OtherKey => f.write_str("another key may be accepted"),
-            Self::OtherAccount => f.write_str("another account may take the call"),
-        }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
+use itertools::Itertools;
 
 use super::{Per, Route, Rules};
 use crate::config::Estimate;
@@ -157,9 +158,7 @@ impl Rules {
                 (Some(wanted), accounts) => {
                     let found = accounts.iter().find(|(_, name)| name.eq_ignore_ascii_case(wanted));
                     found.map(|(id, _)| *id).ok_or_else(|| {
-                        ClassifyError::UnknownAccount(
-                            accounts.iter().map(|(_, name)| &**name).collect::<Vec<_>>().join(", "),
-                        )
+                        ClassifyError::UnknownAccount(accounts.iter().map(|(_, name)| &**name).join(", "))
                     })
                 }
             };

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::config::{Flaw, Settings};
 use crate::model::Lane;
 
@@ -37,7 +39,7 @@ impl Lanes {
     pub fn find(&self, wanted: &str) -> Result<Lane, String> {
         let found = self.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted.trim()));
         found.map(|(_, lane)| lane).ok_or_else(|| {
-            let names = self.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+            let names = self.iter().map(|(name, _)| name).join(", ");
             format!("that priority is not a lane; write one of: {names}")
         })
     }

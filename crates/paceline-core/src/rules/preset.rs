@@ -1,5 +1,6 @@
 //! A provider's known rules, from a built-in file or the user's own.
 
+use itertools::Itertools;
 use toml::Spanned;
 
 use crate::config::{ConfigError, Flaw, Layer, Settings, closest, from_toml, unwritten};
@@ -38,7 +39,7 @@ impl Preset {
             None if name.to_ascii_lowercase().ends_with(".toml") => read_file(name)?,
             None => {
                 let guess = closest(name, preset_names()).map(|meant| format!(" (did you mean `{meant}`?)"));
-                let names = preset_names().collect::<Vec<_>>().join(", ");
+                let names = preset_names().join(", ");
                 let guess = guess.unwrap_or_default();
                 return Err(format!(
                     "there is no preset `{name}`{guess}; name a .toml file, or one of: {names}"

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
-use std::ops::{Index, IndexMut};
 
 use foldhash::fast::FixedState;
 use slab::Slab;
@@ -12,8 +11,10 @@ use super::gate::Gate;
 use crate::ledger::Obstacle;
 use crate::model::{AccountId, LimitSet, Scope, Time};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::Index, derive_more::IndexMut)]
 pub(super) struct Gates {
+    #[index]
+    #[index_mut]
     gates: Slab<Gate>,
     by_scope: HashMap<Scope, SmallVec<[usize; 2]>, FixedState>,
     /// An entry counts only while it matches its gate's `timer`.
@@ -121,18 +122,5 @@ impl Gates {
         self.open.retain(|index| self.gates.contains(*index));
         let timed = self.gates.iter().filter(|(_, gate)| gate.timer != Time::UNKNOWN);
         self.timers = timed.map(|(index, gate)| Reverse((gate.timer, index))).collect();
-    }
-}
-
-impl Index<usize> for Gates {
-    type Output = Gate;
-    fn index(&self, index: usize) -> &Gate {
-        &self.gates[index]
-    }
-}
-
-impl IndexMut<usize> for Gates {
-    fn index_mut(&mut self, index: usize) -> &mut Gate {
-        &mut self.gates[index]
     }
 }

@@ -49,7 +49,8 @@ pub struct Throttle {
     pub reach: Reach,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     /// Too many calls in some span of time, or no reason given.
     Rate,
@@ -60,7 +61,8 @@ pub enum Cause {
 }
 
 /// Which calls the provider says a refusal applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reach {
     Unstated,
     /// Every route of the account, such as Discord's global limit.
@@ -75,12 +77,14 @@ pub struct Wait {
     pub source: WaitSource,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 pub enum WaitSource {
     /// `Retry-After` or one of its relatives.
+    #[display("the Retry-After header")]
     Header,
+    #[display("the wait stated in the body")]
     Body,
-    /// The reset of a quota with nothing left.
+    #[display("the reset of the spent quota")]
     QuotaReset,
 }
 

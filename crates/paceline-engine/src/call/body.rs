@@ -77,6 +77,8 @@ where
 
 /// The provider's body, byte for byte. It holds the call's concurrency slot until it ends or is
 /// dropped, and fails if the provider is silent for longer than `idle_timeout`.
+#[derive(derive_more::Debug)]
+#[debug("Body {{ .. }}")]
 pub struct Body<B>(Box<Stream<B>>);
 
 /// Boxed, because a response is moved many times on its way out.
@@ -168,11 +170,5 @@ where
             ahead.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum();
         let rest = rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
         rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(read + rest))
-    }
-}
-
-impl<B> std::fmt::Debug for Body<B> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Body").finish_non_exhaustive()
     }
 }

@@ -68,7 +68,7 @@ impl Engine {
             let (down, count) = state.breakers.down(now)?;
             Some(DownStatus {
                 since: state.admission.timestamp(down.since),
-                cause: down.fault.kind(),
+                cause: down.fault.into(),
                 reason: down.fault.to_string(),
                 failures: down.failures,
                 hosts: (has_many_hosts && !down.is_endpoint).then_some(count),
@@ -88,7 +88,7 @@ impl Engine {
             let ledger = admission.ledger();
             let bottlenecks = bottlenecks.into_iter().take(MAX_BOTTLENECKS_SHOWN);
             let bottlenecks = bottlenecks.map(|((scope, reason), calls)| Bottleneck {
-                kind: reason.kind(),
+                kind: reason.into(),
                 what: ledger.describe(scope, reason),
                 calls,
             });

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use paceline_core::config::{Flaw, Secret};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -65,7 +66,7 @@ impl Caller {
         if let Some(wrong) =
             providers.iter().flatten().find(|wanted| names().all(|name| name != wanted.get_ref()))
         {
-            let names = names().collect::<Vec<_>>().join(", ");
+            let names = names().join(", ");
             return Err((
                 Some(wrong.span()),
                 format!("there is no provider `{wrong}`; write one of: {names}"),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
+use itertools::Itertools;
 use paceline_core::config::Upstream;
 use percent_encoding::percent_decode_str;
 
@@ -56,11 +57,7 @@ impl Target {
             ListenerKind::Provider(name) => (name.as_str(), uri.path()),
         };
         let provider = registry.provider_for(caller, name)?.ok_or_else(|| {
-            let names = registry
-                .providers_of(caller)
-                .map(|it| format!("/{}/", it.name))
-                .collect::<Vec<_>>()
-                .join(", ");
+            let names = registry.providers_of(caller).map(|it| format!("/{}/", it.name)).join(", ");
             Problem::new(
                 Code::UnknownProvider,
                 format!("the path must start with a provider's name: {names}"),

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use paceline_stub::{Arrival, Limit, Reply, Server, Stub};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::workers::ORDERS;
@@ -40,7 +41,7 @@ impl Shop {
             .limit(Limit::sliding(LIMIT, Duration::from_secs(1)))
             .latency(Duration::from_millis(30))
             .idempotency(KEY_HEADER)
-            .respond(move |arrival| shared.lock().unwrap_or_else(PoisonError::into_inner).answer(arrival))
+            .respond(move |arrival| shared.lock().answer(arrival))
             .build();
         let server = match stub.listen((Ipv4Addr::LOCALHOST, port)).await {
             Err(_) => stub.listen((Ipv4Addr::LOCALHOST, 0)).await,
@@ -63,7 +64,7 @@ impl Shop {
     }
 
     pub fn duplicates(&self) -> u64 {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner).duplicates
+        self.book.lock().duplicates
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use paceline_core::retry::{Decision, Outcome};
-use paceline_core::signal::{Cause, Reach, Reset};
+use paceline_core::signal::{Reach, Reset};
 use serde::Serialize;
 use serde_json::Number;
 
@@ -62,16 +62,8 @@ pub fn of_response(explanation: &Explanation) -> String {
         status: explanation.response.status,
         throttled: reading.throttle.is_some(),
         retryable: explanation.is_retryable(),
-        cause: reading.throttle.map(|throttle| match throttle.cause {
-            Cause::Rate => "rate",
-            Cause::Concurrency => "concurrency",
-            Cause::Incurable => "incurable",
-        }),
-        reach: reading.throttle.and_then(|throttle| match throttle.reach {
-            Reach::Unstated => None,
-            Reach::Account => Some("account"),
-            Reach::Endpoint => Some("endpoint"),
-        }),
+        cause: reading.throttle.map(|throttle| throttle.cause.into()),
+        reach: reading.throttle.filter(|it| it.reach != Reach::Unstated).map(|it| it.reach.into()),
         wait_s: wait.map(seconds),
         wait_until: wait.map(|wait| explanation.after(wait).to_string()),
         quotas: quotas.collect(),

@@ -1,5 +1,6 @@
 //! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
 
+use itertools::Itertools;
 use paceline_gateway::config::{Config, DataFolder, Provider};
 
 use crate::client::BaseUrl;
@@ -37,9 +38,8 @@ impl Destination {
             Some(origin) => source.for_url(origin, &path).load()?,
             None => source.load()?,
         };
-        let names = config.providers.iter().map(|it| format!("/{}/ or {}", it.name, it.upstream));
-        let unknown =
-            format!("--url belongs to no provider; start it with {}", names.collect::<Vec<_>>().join(", "));
+        let mut names = config.providers.iter().map(|it| format!("/{}/ or {}", it.name, it.upstream));
+        let unknown = format!("--url belongs to no provider; start it with {}", names.join(", "));
         let prefix_of = |it: &Provider| if config.at_root { String::new() } else { format!("/{}", it.name) };
         let below = |it: &Provider| match origin {
             Some(origin) => {

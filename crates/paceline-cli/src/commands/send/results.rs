@@ -7,6 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
+use itertools::Itertools;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -115,7 +116,7 @@ fn write_json(out: &mut impl Write, row: &Row, columns: &[String], entry: Entry)
         Some(body) if serde_json::from_str::<IgnoredAny>(&body).is_ok() => body.replace(['\r', '\n'], ""),
         text => json!(text).to_string(),
     };
-    let inputs =
+    let mut inputs =
         columns.iter().zip(&row.cells).map(|(name, cell)| format!("{}:{}", json!(name), cell.json()));
     writeln!(
         out,
@@ -125,7 +126,7 @@ fn write_json(out: &mut impl Write, row: &Row, columns: &[String], entry: Entry)
         json!(entry.status),
         entry.attempts,
         json!(entry.reason),
-        inputs.collect::<Vec<_>>().join(","),
+        inputs.join(","),
     )?;
     out.flush()
 }

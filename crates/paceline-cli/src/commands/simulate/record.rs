@@ -229,15 +229,7 @@ impl Tally {
     }
 
     fn with(mut self, other: &Self) -> Self {
-        let (ours, theirs) = (&mut self.counts, other.counts);
-        ours.calls += theirs.calls;
-        ours.done += theirs.done;
-        ours.stopped += theirs.stopped;
-        ours.review += theirs.review;
-        ours.given_up += theirs.given_up;
-        ours.attempts += theirs.attempts;
-        ours.refusals += theirs.refusals;
-        ours.deferrals += theirs.deferrals;
+        self.counts += other.counts;
         self.wait_ms += &other.wait_ms;
         self.took_ms += &other.took_ms;
         Self { last_done: self.last_done.max(other.last_done), ..self }

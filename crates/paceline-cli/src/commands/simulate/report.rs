@@ -36,7 +36,7 @@ pub struct Figures {
     pub took_s: Option<Spread>,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, derive_more::AddAssign)]
 pub struct Counts {
     pub calls: u64,
     pub done: u64,

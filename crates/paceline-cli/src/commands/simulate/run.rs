@@ -2,8 +2,8 @@
 //!
 //! One thread, seeded randomness and a fixed date make every run of a seed the same.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,6 +14,7 @@ use http_body_util::{BodyExt, Full};
 use paceline_core::model::{AccountId, Cost};
 use paceline_core::retry::Outcome;
 use paceline_engine::{Attempt, Engine, Setup, Transport};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -107,7 +108,7 @@ async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String
 
 impl World {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn count_call(&self) -> Result<(), String> {

@@ -1,5 +1,6 @@
 //! `/v1/status` as text. Fields are looked up by name, so a gateway of another version is shown too.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use paceline_core::model::{PerSecond, Roughly};
 use serde_json::Value;
@@ -88,7 +89,7 @@ fn throughput(traffic: &Value) -> String {
 
 fn queue(provider: &Value) -> String {
     let lanes = provider["queue"].as_object().into_iter().flatten().filter(|(_, calls)| **calls != 0);
-    let lanes = lanes.map(|(lane, calls)| format!("{calls} {lane}")).collect::<Vec<_>>().join(", ");
+    let lanes = lanes.map(|(lane, calls)| format!("{calls} {lane}")).join(", ");
     format!("{}; {} in flight", if lanes.is_empty() { "empty" } else { &lanes }, provider["in_flight"])
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use paceline_core::fleet::{LEASE, LeaseAction, NodeId, Save, StoreRequest, StoreResponse};
+use paceline_core::fleet::{LEASE, NodeId, Save, StoreRequest, StoreResponse};
 use redis::{RedisResult, Script};
 
 use super::servers::Connection;
@@ -37,12 +37,7 @@ impl RedisKeys {
         request: &StoreRequest,
         connection: &mut Connection,
     ) -> RedisResult<StoreResponse> {
-        let lease_action = match request.lease_action {
-            LeaseAction::Watch => "watch",
-            LeaseAction::Acquire => "acquire",
-            LeaseAction::Renew => "renew",
-            LeaseAction::Release => "release",
-        };
+        let lease_action: &str = request.lease_action.into();
         let (save, ledger) = match &request.ledger {
             Save::Nothing => ("", &[][..]),
             Save::Append(lines) => ("append", &lines[..]),

@@ -156,15 +156,10 @@ struct Session {
 }
 
 /// Why a connection is given up.
+#[derive(derive_more::From)]
 enum End {
     Failed(RedisError),
     EngineGone,
-}
-
-impl From<RedisError> for End {
-    fn from(error: RedisError) -> Self {
-        Self::Failed(error)
-    }
 }
 
 impl Session {

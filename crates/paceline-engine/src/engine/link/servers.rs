@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use paceline_core::config::StoreUrl;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
@@ -97,7 +98,7 @@ impl Servers {
             password: settings.password.as_ref().map(read_secret).transpose()?,
             certificates: settings.ca_file.as_ref().map(read_ca).transpose()?,
         };
-        let addresses = servers.iter().map(|it| it.addr().to_string()).collect::<Vec<_>>().join(", ");
+        let addresses = servers.iter().map(|it| it.addr().to_string()).join(", ");
         match &settings.servers {
             Topology::One(_) => access.one(first),
             Topology::Sentinel { master, .. } => access.sentinel(&servers, &first, master),
@@ -143,7 +144,7 @@ impl Servers {
 
     /// What failed, on one line, and what to look at.
     pub(super) fn explain(&self, error: &RedisError) -> String {
-        let cause = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        let cause = error.to_string().split_whitespace().join(" ");
         let known = REMEDIES.iter().find(|(sign, _)| cause.to_ascii_lowercase().contains(sign));
         let remedy = known.map_or(
             "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS",

@@ -12,6 +12,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use itertools::Itertools;
 use serde_json::Value;
 
 pub(crate) use self::permits::Permits;
@@ -71,7 +72,7 @@ impl<'a> Context<'a> {
             (None, ListenerKind::All) => return Ok(allowed().next().filter(|_| allowed().count() == 1)),
         };
         self.registry.provider_for(caller, name)?.map(Some).ok_or_else(|| {
-            let names = allowed().map(|provider| provider.name.as_str()).collect::<Vec<_>>().join(", ");
+            let names = allowed().map(|provider| provider.name.as_str()).join(", ");
             Problem::new(Code::UnknownProvider, format!("`provider` must be one of: {names}"))
         })
     }

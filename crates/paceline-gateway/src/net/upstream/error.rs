@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io;
 
+use itertools::Itertools;
 use paceline_engine::{Failure, transport};
 
 use super::{Unanswered, http1};
@@ -89,5 +90,5 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 fn in_full(error: &(dyn Error + 'static)) -> String {
-    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes(error).map(ToString::to_string).join(": ")
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::HeaderName;
+use itertools::Itertools;
 use paceline_core::rules::Rules;
 use paceline_jobs::Request;
 use serde_json::value::RawValue;
@@ -123,7 +124,7 @@ fn is_secret_name(name: &str) -> bool {
 }
 
 fn without_pairs(pairs: &str, is_secret: impl Fn(&str) -> bool) -> String {
-    pairs.split('&').filter(|pair| !is_secret(name_of(pair))).collect::<Vec<_>>().join("&")
+    pairs.split('&').filter(|pair| !is_secret(name_of(pair))).join("&")
 }
 
 /// As in Telegram's and Discord's paths.

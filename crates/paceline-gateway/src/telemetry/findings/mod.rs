@@ -47,8 +47,9 @@ pub struct Finding {
 }
 
 /// Alerts depend on these names, so none is ever renamed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Code {
     ProviderDown,
     JobsInReview,
@@ -60,38 +61,6 @@ pub enum Code {
     ConcurrencyBound,
     WaitRising,
     HourlySpike,
-}
-
-impl Code {
-    pub const ALL: [Self; 10] = [
-        Self::ProviderDown,
-        Self::JobsInReview,
-        Self::JobsStopped,
-        Self::KeyRefused,
-        Self::QuotaRunningOut,
-        Self::SharedKey,
-        Self::UnusedQuota,
-        Self::ConcurrencyBound,
-        Self::WaitRising,
-        Self::HourlySpike,
-    ];
-}
-
-impl From<Code> for &str {
-    fn from(code: Code) -> Self {
-        match code {
-            Code::ProviderDown => "provider_down",
-            Code::JobsInReview => "jobs_in_review",
-            Code::JobsStopped => "jobs_stopped",
-            Code::KeyRefused => "key_refused",
-            Code::QuotaRunningOut => "quota_running_out",
-            Code::SharedKey => "shared_key",
-            Code::UnusedQuota => "unused_quota",
-            Code::ConcurrencyBound => "concurrency_bound",
-            Code::WaitRising => "wait_rising",
-            Code::HourlySpike => "hourly_spike",
-        }
-    }
 }
 
 /// All that is known of one provider.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use paceline_core::model::Id;
 use paceline_core::retry::{Ending, Outcome};
 use paceline_core::rules::Lanes;
+use strum::VariantArray;
 
 /// Lanes past this many, in the life of the process, are counted as `other`.
 const MAX_LANES: usize = 32;
@@ -23,13 +24,14 @@ pub(super) const OUTCOMES: [Outcome; 4] = [Outcome::Success, Outcome::Stop, Outc
 pub(crate) struct Counters {
     lanes: [OnceLock<(Id, String, Histogram)>; MAX_LANES],
     other_lanes: Histogram,
-    attempts: [AtomicU64; AttemptResult::ALL.len()],
+    attempts: [AtomicU64; AttemptResult::VARIANTS.len()],
     pub(super) attempt_time: Histogram,
     pub(super) outcomes: [AtomicU64; OUTCOMES.len()],
     pub pauses: AtomicU64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum AttemptResult {
     Accepted,
     Refused,
@@ -40,9 +42,6 @@ pub(crate) enum AttemptResult {
 }
 
 impl AttemptResult {
-    pub const ALL: [Self; 6] =
-        [Self::Accepted, Self::Refused, Self::ClientError, Self::ServerError, Self::Unknown, Self::NotSent];
-
     pub fn of(ending: Ending<'_>) -> Self {
         match ending {
             Ending::NotSent => Self::NotSent,
@@ -53,17 +52,6 @@ impl AttemptResult {
                 400..500 => Self::ClientError,
                 500.. => Self::ServerError,
             },
-        }
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Accepted => "accepted",
-            Self::Refused => "refused",
-            Self::ClientError => "client_error",
-            Self::ServerError => "server_error",
-            Self::Unknown => "unknown",
-            Self::NotSent => "not_sent",
         }
     }
 }

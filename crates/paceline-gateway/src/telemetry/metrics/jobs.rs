@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use paceline_jobs::State;
 use paceline_jobs::store::Count;
+use strum::VariantArray;
 
 use super::page::{Family, Page};
 
@@ -17,7 +18,7 @@ pub(super) fn jobs<'a>(page: &mut Page, configured: impl Iterator<Item = &'a str
     let now = Timestamp::now();
     for provider in configured.chain(counts.iter().map(|count| &*count.provider)).collect::<BTreeSet<_>>() {
         provider.clone_into(&mut page.provider);
-        for state in State::ALL {
+        for &state in State::VARIANTS {
             let count = counts.iter().find(|count| count.provider == provider && count.state == state);
             let labels = [("state", state.as_str())];
             page.gauge(JOBS, &labels, count.map_or(0.0, |count| count.jobs as f64));

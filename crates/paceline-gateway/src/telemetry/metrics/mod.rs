@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use paceline_core::fleet::{FleetStatus, Mode};
 use paceline_engine::Status;
 use paceline_jobs::store::Count;
+use strum::VariantArray;
 
 pub(crate) use self::counters::{AttemptResult, Counters};
 use self::page::{Family, Page};
@@ -63,7 +64,7 @@ pub(crate) fn render(providers: &[(&Telemetry, ProviderStatus)], jobs: Option<&[
         }
         scopes::limits(&mut page, &status.engine.scopes, &setup.rules);
         scopes::quotas(&mut page, &status.engine.scopes, &setup.rules, &recorder.quotas);
-        for code in Code::ALL {
+        for &code in Code::VARIANTS {
             let count = status.findings.iter().filter(|finding| finding.code == code).count();
             page.gauge(FINDINGS, &[("finding", code.into())], count as f64);
         }
@@ -75,8 +76,8 @@ fn traffic(page: &mut Page, counters: &Counters) {
     for (lane, waits) in counters.waits() {
         page.histogram(WAIT, &[("lane", lane)], waits);
     }
-    for result in AttemptResult::ALL {
-        page.counter(ATTEMPTS, &[("result", result.as_str())], counters.attempts(result));
+    for &result in AttemptResult::VARIANTS {
+        page.counter(ATTEMPTS, &[("result", result.into())], counters.attempts(result));
     }
     for (outcome, count) in counters::OUTCOMES.iter().zip(&counters.outcomes) {
         page.counter(CALLS, &[("outcome", outcome.as_str())], count.load(Relaxed));

@@ -76,12 +76,13 @@ pub(crate) fn wait(provider: &str, lane: &str, waited: Duration, admitted: bool)
 /// Paths and queries are left out: they may hold secrets.
 pub(crate) fn attempt(provider: &str, attempt: &Attempted<'_>, result: AttemptResult) {
     record("paceline.attempt", SpanKind::Client, provider, attempt.took, |span| {
-        span.set_attribute(KeyValue::new("paceline.result", result.as_str()));
+        let name: &str = result.into();
+        span.set_attribute(KeyValue::new("paceline.result", name));
         if let Ending::Answered(reading) = attempt.ending {
             span.set_attribute(KeyValue::new("http.response.status_code", i64::from(reading.status)));
         }
         if result != AttemptResult::Accepted {
-            span.set_status(Status::error(result.as_str()));
+            span.set_status(Status::error(name));
         }
     });
 }

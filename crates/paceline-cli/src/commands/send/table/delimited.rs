@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Cell, Row, WHOLE_ROW, cell_error};
@@ -146,7 +147,7 @@ impl Record {
         match self.positions_of(column)[..] {
             [position] => Ok(position),
             [] => {
-                let names: String = self.names().collect::<Vec<_>>().join(", ").chars().take(500).collect();
+                let names: String = self.names().join(", ").chars().take(500).collect();
                 Err(format!(
                     "no column is named `{column}`; row {} has {names:?}: use those names in the templates",
                     self.number
