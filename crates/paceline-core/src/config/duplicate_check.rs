@@ -29,6 +29,7 @@ pub struct DuplicateCheck {
     after: Option<Period>,
     /// Whether a no sends the write again. Default false.
     #[serde(default)]
+    #[schemars(!default)]
     pub resend: bool,
 }
 

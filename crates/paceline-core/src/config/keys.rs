@@ -94,6 +94,7 @@ pub struct OAuth {
     pub refresh_token: Option<Secret>,
     /// The scopes to ask for.
     #[serde(default)]
+    #[schemars(!default)]
     pub scopes: Vec<String>,
     /// How the id and secret reach the endpoint. Default basic.
     #[serde(default)]
