@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
 use http::{Method, Request};
 use http_body_util::{BodyExt, Full, Limited};
 use serde::de::DeserializeOwned;
@@ -41,36 +40,27 @@ fn base_url(text: &str) -> Result<BaseUrl, &'static str> {
 impl Admin {
     /// `path` starts with a slash, and is already percent-encoded.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
-        self.call(Method::GET, path, None).await
+        self.call(Method::GET, path).await
     }
 
-    /// Sends JSON and reads JSON.
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<T, Failure> {
-        serde_json::from_slice(&self.bytes(method, path, body).await?).map_err(|error| {
-            Failure::Work(format!(
-                "cannot read the answer of {}: {error}; is it the admin port of this version of Paceline?",
-                self.url
-            ))
-        })
+    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T, Failure> {
+        let (answer, url) = (self.bytes(method, path).await?, &self.url);
+        let doubt = "is it the admin port of this version of Paceline?";
+        serde_json::from_slice(&answer)
+            .map_err(|error| format!("cannot read the answer of {url}: {error}; {doubt}").into())
     }
 
     /// The body of a successful answer. Any other becomes a failure in the gateway's own words.
-    pub async fn bytes(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Bytes, Failure> {
+    async fn bytes(&self, method: Method, path: &str) -> Result<Bytes, Failure> {
         let url = &self.url;
         let client = url.client(self.ca_file.as_deref()).map_err(Failure::Usage)?;
         let token = token_in(variables::ADMIN_TOKEN).map_err(Failure::Usage)?;
-        let request = token
-            .into_iter()
-            .fold(Request::builder(), |it, token| it.header("paceline-token", token))
-            .method(method)
-            .uri(format!("{url}{path}"))
-            .header(CONTENT_TYPE, "application/json")
-            .body(Full::from(body.map(Value::to_string).unwrap_or_default()))
+        let mut request = Request::builder().method(method).uri(format!("{url}{path}"));
+        if let Some(token) = token {
+            request = request.header("paceline-token", token);
+        }
+        let request = request
+            .body(Full::default())
             .map_err(|error| Failure::Usage(format!("cannot ask for {path}: {error}")))?;
         let exchange = async {
             let (head, body) = client.request(request).await?.into_parts();

@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod log;
 mod source;
+mod terminal;
 mod variables;
 
 use std::io::{self, Write};
@@ -47,11 +48,12 @@ enum Command {
 }
 
 /// Why a command did not succeed. The text names the cause and the remedy.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum Failure {
     /// A wrong call or configuration: exit status 2, as for clap's own errors.
     Usage(String),
     /// The work itself failed: exit status 1.
+    #[from]
     Work(String),
 }
 

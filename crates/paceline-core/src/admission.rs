@@ -21,7 +21,7 @@ pub enum Admission {
     Fleet(Box<Node>),
 }
 
-/// Leave to send one attempt. It must come back to [`Admission::finish`], or its slot stays taken.
+/// Permission to send one attempt. It must come back to [`Admission::finish`], or its slot stays taken.
 #[derive(Debug)]
 #[must_use]
 pub enum AnyGrant {
@@ -29,46 +29,27 @@ pub enum AnyGrant {
     Remote(RemoteGrant),
 }
 
+/// What a grant allows, whoever gave it.
+pub struct Terms {
+    pub account: AccountId,
+    pub cost: Cost,
+    pub sent: Time,
+    /// The attempt finds out whether a pause is over.
+    pub is_probe: bool,
+    /// Delayed attempts are in its way, so it must be held and ask before it is written.
+    pub is_early: bool,
+}
+
 impl AnyGrant {
-    pub fn account(&self) -> AccountId {
-        match self {
-            Self::Local(grant) => grant.account,
-            Self::Remote(grant) => grant.account,
-        }
-    }
-
-    pub fn cost(&self) -> Cost {
-        match self {
-            Self::Local(grant) => grant.cost(),
-            Self::Remote(grant) => grant.cost,
-        }
-    }
-
-    pub fn sent(&self) -> Time {
-        match self {
-            Self::Local(grant) => grant.sent(),
-            Self::Remote(grant) => grant.sent,
-        }
-    }
-
-    pub fn is_probe(&self) -> bool {
-        match self {
-            Self::Local(grant) => grant.is_probe(),
-            Self::Remote(grant) => grant.probe,
-        }
-    }
-
-    /// Whether delayed attempts are in its way, so that it must be held and ask before it is written.
-    pub fn is_early(&self) -> bool {
-        match self {
-            Self::Local(grant) => grant.is_early(),
-            Self::Remote(grant) => grant.is_early,
-        }
+    pub fn terms(&self) -> Terms {
+        let (Self::Local(Grant { account, cost, sent, is_probe, is_early, .. })
+        | Self::Remote(RemoteGrant { account, cost, sent, is_probe, is_early, .. })) = *self;
+        Terms { account, cost, sent, is_probe, is_early }
     }
 
     /// Whether it has lain unused for longer than the arrival margin covers, as on a stalled thread.
     pub fn is_stale(&self, now: Time) -> bool {
-        now > self.sent() + MIN_MARGIN
+        now > self.terms().sent + MIN_MARGIN
     }
 }
 
@@ -124,7 +105,7 @@ impl Admission {
         }
     }
 
-    /// A pass at once, where nobody waits and there is room. Otherwise [`Admission::submit`].
+    /// A grant at once, where nobody waits and there is room. Otherwise [`Admission::submit`].
     pub fn bypass(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<AnyGrant> {
         let Self::Local(local) = self else { return None };
         local.scheduler.bypass(&mut local.ledger, claim, cost, now).map(AnyGrant::Local)
@@ -148,10 +129,9 @@ impl Admission {
     /// The next answer. Call it until it gives none, then again at [`Admission::next_wake`] or after a report.
     pub fn poll(&mut self, now: Time) -> Option<(usize, Result<AnyGrant, Denial>)> {
         match self {
-            Self::Local(local) => local
-                .scheduler
-                .poll(&mut local.ledger, now)
-                .map(|(token, answer)| (token, answer.map(AnyGrant::Local))),
+            Self::Local(LocalAdmission { ledger, scheduler }) => {
+                scheduler.poll(ledger, now).map(|(token, answer)| (token, answer.map(AnyGrant::Local)))
+            }
             Self::Fleet(node) => node.poll(now).map(|(token, answer)| (token, answer.map(AnyGrant::Remote))),
         }
     }
@@ -174,8 +154,8 @@ impl Admission {
     }
 
     /// The attempt has to wait, as for a connection, before it can be written.
-    pub fn hold(&mut self, pass: &mut AnyGrant, now: Time) {
-        match (self, pass) {
+    pub fn hold(&mut self, grant: &mut AnyGrant, now: Time) {
+        match (self, grant) {
             (Self::Local(local), AnyGrant::Local(grant)) => local.ledger.hold(grant, now),
             (Self::Fleet(node), AnyGrant::Remote(grant)) => node.hold(grant, now),
             _ => {}
@@ -183,32 +163,32 @@ impl Admission {
     }
 
     /// A held attempt is ready to be written.
-    pub fn write(&mut self, pass: &mut AnyGrant, may_wait: MayWait, now: Time) -> Clearance {
-        match (self, pass) {
+    pub fn write(&mut self, grant: &mut AnyGrant, may_wait: MayWait, now: Time) -> Clearance {
+        match (self, grant) {
             (Self::Local(local), AnyGrant::Local(grant)) => local.write(grant, may_wait, now),
             (Self::Fleet(node), AnyGrant::Remote(grant)) => node.write(grant, may_wait, now),
             _ => Clearance::CalledOff,
         }
     }
 
-    pub fn unsent(&mut self, pass: &mut AnyGrant, now: Time) {
-        match (self, pass) {
+    pub fn unsent(&mut self, grant: &mut AnyGrant, now: Time) {
+        match (self, grant) {
             (Self::Local(local), AnyGrant::Local(grant)) => local.unsent(grant, now),
             (Self::Fleet(node), AnyGrant::Remote(grant)) => node.unsent(grant, now),
             _ => {}
         }
     }
 
-    pub fn answered(&mut self, pass: &mut AnyGrant, reading: &Reading, now: Time) {
-        match (self, pass) {
+    pub fn answered(&mut self, grant: &mut AnyGrant, reading: &Reading, now: Time) {
+        match (self, grant) {
             (Self::Local(local), AnyGrant::Local(grant)) => local.answered(grant, reading, now),
             (Self::Fleet(node), AnyGrant::Remote(grant)) => node.answered(grant, reading, now),
             _ => {}
         }
     }
 
-    pub fn finish(&mut self, pass: AnyGrant, real: Option<Cost>, now: Time) {
-        match (self, pass) {
+    pub fn finish(&mut self, grant: AnyGrant, real: Option<Cost>, now: Time) {
+        match (self, grant) {
             (Self::Local(local), AnyGrant::Local(grant)) => local.finish(grant, real, now),
             (Self::Fleet(node), AnyGrant::Remote(grant)) => node.finish(&grant, real, now),
             _ => {}
@@ -257,10 +237,9 @@ impl Admission {
 
     /// How many of this process's calls wait in `lane`.
     pub fn depth(&self, lane: Lane) -> usize {
-        let in_lane = |(known, calls): (Lane, usize)| if known.id == lane.id { calls } else { 0 };
         match self {
-            Self::Local(local) => local.scheduler.depths().map(in_lane).sum(),
-            Self::Fleet(node) => node.depths().map(in_lane).sum(),
+            Self::Local(local) => local.scheduler.depth.of(lane),
+            Self::Fleet(node) => node.depth().of(lane),
         }
     }
 

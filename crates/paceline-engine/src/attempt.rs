@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use paceline_core::admission::AnyGrant;
+use paceline_core::admission::{AnyGrant, Terms};
 use paceline_core::ledger::{Clearance, MayWait};
 use paceline_core::model::{AccountId, Cost, Id, Time};
 use paceline_core::retry::{Attempts, Ending};
@@ -56,7 +56,7 @@ pub enum Proceed {
 
 impl Attempt {
     pub(crate) fn new(engine: Arc<Engine>, grant: AnyGrant, call: &Attempts) -> Self {
-        let (account, is_probe, is_early) = (grant.account(), grant.is_probe(), grant.is_early());
+        let Terms { account, is_probe, is_early, .. } = grant.terms();
         Self {
             engine,
             grant: Some(grant),
@@ -164,7 +164,7 @@ impl Attempt {
     }
 
     pub(crate) fn cost(&self) -> Cost {
-        self.grant.as_ref().map_or(Cost::ONE_REQUEST, AnyGrant::cost)
+        self.grant.as_ref().map_or(Cost::ONE_REQUEST, |grant| grant.terms().cost)
     }
 
     pub(crate) fn key_use(&self) -> KeyUse<'_> {
@@ -184,7 +184,7 @@ impl Attempt {
             Ending::Answered(reading) => state.admission.answered(grant, reading, now),
             Ending::Unknown => {}
         }
-        let sent = grant.sent();
+        let sent = grant.terms().sent;
         if let Some(grant) = self.grant.take_if(|_| self.ends_with_report) {
             state.admission.finish(grant, self.real_cost, now);
         }

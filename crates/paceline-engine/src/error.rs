@@ -63,7 +63,7 @@ pub struct CallError {
     pub waiting_for: Option<String>,
 }
 
-/// The kinds of [`Error`].
+/// The kinds of error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -86,31 +86,22 @@ pub enum ErrorKind {
 }
 
 impl CallError {
-    pub(crate) fn new(
-        kind: ErrorKind,
-        message: String,
-        report: Report,
-        may_have_been_sent: bool,
-    ) -> Box<Self> {
-        Box::new(Self {
+    pub(crate) fn new(kind: ErrorKind, message: String, report: Report) -> Self {
+        Self {
             kind,
             message,
             report,
-            may_have_been_sent,
+            may_have_been_sent: false,
             response: None,
             source: None,
             waiting_for: None,
-        })
+        }
     }
 
     /// For a call that never reached the queue.
     pub fn before_queue(kind: ErrorKind, message: String) -> Box<Self> {
         let (progress, is_stored, waited, retry_after, reason) = Default::default();
-        Self::new(
-            kind,
-            message,
-            Report { outcome: Outcome::Stop, progress, is_stored, waited, retry_after, reason },
-            false,
-        )
+        let report = Report { outcome: Outcome::Stop, progress, is_stored, waited, retry_after, reason };
+        Box::new(Self::new(kind, message, report))
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use http::header::{HOST, ORIGIN};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use paceline_core::config::{KeyHeader, Secret};
 use paceline_engine::read_secret;
 use sha2::{Digest, Sha256};
@@ -113,10 +113,8 @@ impl Auth {
             own_pages && origin.strip_prefix(self.own_scheme.as_bytes()).is_some_and(|it| Some(it) == host())
         };
         let foreign_origin = headers.get(ORIGIN).is_some_and(|origin| !is_own(origin.as_bytes()));
-        let foreign_site = headers
-            .get(FETCH_SITE)
-            .is_some_and(|registry| registry != "none" && !(own_pages && registry == "same-origin"));
-        if foreign_origin || foreign_site {
+        let is_foreign = |site: &HeaderValue| site != "none" && !(own_pages && site == "same-origin");
+        if foreign_origin || headers.get(FETCH_SITE).is_some_and(is_foreign) {
             let detail =
                 "web pages may not use the gateway; call it from a server, without Origin or Sec-Fetch-Site";
             return Err(Problem::new(Code::BrowserNotAllowed, detail));

@@ -101,15 +101,8 @@ struct Details {
 impl Problem {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
         let (status, _, proxy_error) = code.facts();
-        Self(Box::new(Details {
-            code,
-            status,
-            proxy_error,
-            detail: detail.into(),
-            report: None,
-            put_off_for: None,
-            answer: None,
-        }))
+        let (detail, report, put_off_for, answer) = (detail.into(), None, None, None);
+        Self(Box::new(Details { code, status, proxy_error, detail, report, put_off_for, answer }))
     }
 
     /// For a bound of the gateway's own, which any call that ends will ease.

@@ -189,14 +189,8 @@ impl Jobs {
         let Claimed { lease, job, progress, deadline, inherited_lane, request } = claimed;
         let (id, bytes) = (job.id.clone(), request.size());
         let held = Arc::new(Held { jobs: self.clone(), flow, lease, began: AtomicBool::new(false) });
-        let run = Run {
-            job,
-            request,
-            progress,
-            deadline,
-            inherited_lane,
-            checkpoint: Checkpoint(Arc::clone(&held)),
-        };
+        let checkpoint = Checkpoint(Arc::clone(&held));
+        let run = Run { job, request, progress, deadline, inherited_lane, checkpoint };
         let verdict = self.send(run, sender, &held).await;
 
         let now = self.now();

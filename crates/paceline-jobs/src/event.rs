@@ -5,7 +5,7 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::job::{Answer, Flow, Job, Lane, NewJob, Progress, Request, digest};
+use crate::job::{Answer, Flow, Job, NewJob, Request, digest};
 
 /// Before a webhook's name, in the place of a provider's, which can hold no colon.
 pub const WEBHOOK_PREFIX: &str = "webhook:";
@@ -27,16 +27,10 @@ pub(crate) fn delivery(webhook: &str, job: &Job, fence: i64, answer: Option<&Ans
         flow: Flow::of(&provider, 0, 0),
         provider,
         method: "POST".into(),
-        route: None,
+
         fingerprint,
-        ordering: None,
-        not_before: None,
-        deadline: None,
-        notify: None,
-        lane: Lane::default(),
-        redacted: None,
-        progress: Progress::default(),
         request: Request { body: body.into(), ..Request::default() },
+        ..NewJob::default()
     }
 }
 

@@ -107,7 +107,7 @@ impl State {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct NewJob {
     pub id: String,
     pub caller: String,
@@ -147,7 +147,7 @@ pub struct Lane {
 }
 
 /// Jobs that wait for the same things. A flow is served in order, and holds back no other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Flow {
     /// Stands for the provider and lane.
     pub lane: i64,

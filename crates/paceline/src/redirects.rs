@@ -51,6 +51,7 @@ impl Tag {
 }
 
 /// Watches one attempt.
+#[derive(Default)]
 pub(crate) struct Watch {
     request: Weak<()>,
     /// The client let go of the request before it had a result, so the request has probably been sent.
@@ -62,34 +63,19 @@ pub(crate) struct Watch {
 impl Watch {
     pub fn new() -> (Self, Tag) {
         let tag = Arc::new(());
-        (
-            Self {
-                request: Arc::downgrade(&tag),
-                has_let_go: false,
-                has_waited: false,
-                was_redirected: false,
-            },
-            Tag(tag),
-        )
+        (Self { request: Arc::downgrade(&tag), ..Self::default() }, Tag(tag))
     }
 
     /// Gives `None` where the client was stopped, just before it followed more than `most` redirects.
     pub async fn run<T>(&mut self, sending: impl Future<Output = T>, most: u32) -> Option<T> {
         // tokio makes a busy task yield in the same way, unless it is told not to.
         let mut sending = pin!(unconstrained(sending));
-        let relay = Arc::new(Relay(Mutex::new(Relayed {
-            task: Waker::noop().clone(),
-            polled_on: None,
-            has_yielded: false,
-        })));
+        let relayed = |task: &Waker, polled_on| Relayed { task: task.clone(), polled_on, has_yielded: false };
+        let relay = Arc::new(Relay(Mutex::new(relayed(Waker::noop(), None))));
         let waker = Waker::from(Arc::clone(&relay));
         let mut yields = 0;
         poll_fn(|cx| {
-            *relay.0.lock() = Relayed {
-                task: cx.waker().clone(),
-                polled_on: Some(thread::current().id()),
-                has_yielded: false,
-            };
+            *relay.0.lock() = relayed(cx.waker(), Some(thread::current().id()));
             let polled = sending.as_mut().poll(&mut Context::from_waker(&waker));
             let mut relayed = relay.0.lock();
             relayed.polled_on = None;

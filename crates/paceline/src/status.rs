@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use paceline_core::ledger::LimitStatus;
 use serde::Serialize;
 
 /// Who waits, and what is left. It serialises to the fields that a gateway's `/v1/status` gives for a
@@ -50,10 +51,8 @@ impl Status {
     /// The limits and quotas of the 200 scopes that were used last.
     pub fn allowances(&self) -> impl Iterator<Item = Allowance> {
         self.0.scopes.iter().flat_map(|scope| {
-            let limits = scope
-                .limits
-                .iter()
-                .map(|it| (&it.limit, Some(it.capacity.saturating_sub(it.used) as f64), it.reset_s));
+            let left = |limit: &LimitStatus| Some(limit.capacity.saturating_sub(limit.used) as f64);
+            let limits = scope.limits.iter().map(move |it| (&it.limit, left(it), it.reset_s));
             let quotas = scope.quotas.iter().map(|it| (&it.name, it.remaining, it.reset_s));
             limits.chain(quotas).map(|(name, remaining, reset_s)| Allowance {
                 account: scope.account.clone(),

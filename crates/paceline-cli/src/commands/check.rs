@@ -1,7 +1,6 @@
 //! `paceline check`: says what a configuration means, or what is wrong with it.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::PathBuf;
 
 use paceline_core::model::{Limit, Seconds, Shape};
@@ -9,8 +8,8 @@ use paceline_engine::WhenLost;
 use paceline_gateway::config::{Config, Provider};
 use serde_json::{Value, json};
 
-use crate::Failure;
 use crate::source::Source;
+use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,9 +30,8 @@ pub fn run(mut args: Args) -> Result<(), Failure> {
     let sharing = sharing(&config).map_err(Failure::Usage)?;
     let text =
         if args.json { format!("{:#}\n", as_json(&config, &sharing)) } else { as_text(&config, &sharing) };
-    std::io::stdout()
-        .write_all(text.as_bytes())
-        .map_err(|error| Failure::Work(format!("cannot write the result: {error}")))
+    terminal::print(text)?;
+    Ok(())
 }
 
 fn sharing(config: &Config) -> Result<Vec<String>, String> {

@@ -13,13 +13,13 @@ use paceline_core::model::parse_duration;
 use paceline_gateway::config::{Config, DataFolder};
 use paceline_gateway::{Gateway, StartError};
 use shop::{LIMIT, LOST_EVERY, Shop};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::time::{sleep, timeout};
 use workers::{ATTEMPTS, CALLS, CHECKS, Crew, ORDERS, PRODUCTS, SYNC_WORKERS};
 
 use super::simulate::text::brief;
-use super::stub::{say, stop_signal};
 use crate::Failure;
+use crate::terminal::{listen_for, say, stop_signals};
 
 const DEFAULT_SHOP_PORT: u16 = 8499;
 /// Calls that have not ended by then count as not done.
@@ -33,11 +33,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let deaf = |error| Failure::Work(format!("cannot handle signals: {error}"));
     // Closing the terminal must clear up too.
-    let (stopped, mut hung_up) = (stop_signal().map_err(deaf)?, signal(SignalKind::hangup()).map_err(deaf)?);
-    let data = tempfile::Builder::new().prefix("paceline-demo-").tempdir().map_err(|error| {
-        Failure::Work(format!("cannot make a temporary folder: {error}; set TMPDIR to one that is writable"))
+    let (mut stopped, mut hung_up) = (stop_signals()?, listen_for(SignalKind::hangup())?);
+    let data = tempfile::TempDir::with_prefix("paceline-demo-").map_err(|error| {
+        format!("cannot make a temporary folder: {error}; set TMPDIR to one that is writable")
     })?;
     let (plain_shop, paced_shop) = (Shop::open(0).await?, Shop::open(DEFAULT_SHOP_PORT).await?);
     let gateway = start_gateway(&paced_shop.url(), data.path()).await?;
@@ -56,7 +55,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     };
     tokio::select! {
         () = show => {}
-        () = stopped => show_progress(""),
+        () = stopped() => show_progress(""),
         _ = hung_up.recv() => {}
     }
     // The callers have gone, so this is quick. After it, nothing writes to the folder that is removed next.

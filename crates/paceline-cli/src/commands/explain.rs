@@ -15,7 +15,7 @@ use paceline_core::rules::Preset;
 use paceline_core::signal::Paste;
 
 use self::explanation::Explanation;
-use crate::Failure;
+use crate::{Failure, terminal};
 
 /// Only the start of a body is read for signals, so the rest of a huge one is never loaded.
 const MAX_INPUT_BYTES: u64 = 4 << 20;
@@ -62,12 +62,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
             }
         }
     };
-    match writeln!(io::stdout(), "{}", printable(&output)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::Work(format!(
-            "cannot write to standard output: {error}; check where it is redirected"
-        ))),
-        _ => Ok(()),
-    }
+    terminal::print(printable(&output) + "\n")?;
+    Ok(())
 }
 
 fn read_input(file: Option<&Path>) -> Result<Vec<u8>, Failure> {
@@ -80,9 +76,8 @@ fn read_input(file: Option<&Path>) -> Result<Vec<u8>, Failure> {
             let end = if cfg!(windows) { "Ctrl-Z and Enter" } else { "Ctrl-D" };
             let _ = writeln!(io::stderr(), "Paste a response, then press {end} on an empty line.");
         }
-        return read(&mut io::stdin()).map_err(|error| {
-            Failure::Work(format!("cannot read standard input: {error}; name a file instead"))
-        });
+        let unreadable = |error| format!("cannot read standard input: {error}; name a file instead");
+        return Ok(read(&mut io::stdin()).map_err(unreadable)?);
     };
     File::open(path).and_then(|mut file| read(&mut file)).map_err(|error| {
         Failure::Usage(format!(

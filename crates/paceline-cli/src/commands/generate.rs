@@ -1,12 +1,12 @@
 //! `paceline generate`: what a package installs beside the binary.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap_complete::Shell;
 use paceline_gateway::config::Config;
 
 use crate::Failure;
+use crate::terminal::print;
 
 #[derive(clap::Subcommand)]
 pub enum Args {
@@ -27,10 +27,11 @@ pub enum Args {
 
 pub fn run(args: Args, cli: clap::Command) -> Result<(), Failure> {
     match args {
-        Args::Completions { shell } => print(&completions(shell, cli)),
-        Args::Man { folder } => write_man_pages(&folder, cli),
-        Args::Schema => print(format!("{:#}\n", Config::schema().as_value()).as_bytes()),
+        Args::Completions { shell } => print(completions(shell, cli)).map(drop)?,
+        Args::Man { folder } => write_man_pages(&folder, cli)?,
+        Args::Schema => print(format!("{:#}\n", Config::schema().as_value())).map(drop)?,
     }
+    Ok(())
 }
 
 /// Gathered in memory, because the generator panics where a write fails.
@@ -40,15 +41,9 @@ fn completions(shell: Shell, mut cli: clap::Command) -> Vec<u8> {
     script
 }
 
-fn write_man_pages(folder: &Path, cli: clap::Command) -> Result<(), Failure> {
-    std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(cli, folder)).map_err(|error| {
-        Failure::Work(format!("cannot write to {}: {error}; name another folder", folder.display()))
-    })
-}
-
-fn print(text: &[u8]) -> Result<(), Failure> {
-    let written = std::io::stdout().write_all(text);
-    written.map_err(|error| Failure::Work(format!("cannot write the result: {error}")))
+fn write_man_pages(folder: &Path, cli: clap::Command) -> Result<(), String> {
+    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(cli, folder));
+    written.map_err(|error| format!("cannot write to {}: {error}; name another folder", folder.display()))
 }
 
 #[cfg(test)]

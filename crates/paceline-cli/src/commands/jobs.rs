@@ -2,7 +2,7 @@
 
 mod text;
 
-use std::io::{ErrorKind, Write, stdout};
+use std::io::Write;
 
 use clap::ValueEnum;
 use http::Method;
@@ -12,8 +12,8 @@ use percent_encoding::utf8_percent_encode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Failure;
 use crate::admin_client::Admin;
+use crate::{Failure, terminal};
 
 const STATES: [&str; 6] = ["waiting", "sending", "done", "stopped", "review", "cancelled"];
 
@@ -145,13 +145,13 @@ impl Args {
     async fn change(&self, Choice { id, filter }: &Choice, action: &str) -> Result<(), Failure> {
         if let Some(id) = id {
             let path = format!("/v1/jobs/{}/{action}{}", escape(id), filter.query(None));
-            let job = self.admin.call(Method::POST, &path, None).await?;
+            let job = self.admin.call(Method::POST, &path).await?;
             return self.print(&job, text::details(&job));
         }
         let mut all = Tally::default();
         loop {
             let path = format!("/v1/jobs/{action}{}", filter.query(all.next));
-            let part: Tally = self.admin.call(Method::POST, &path, None).await?;
+            let part: Tally = self.admin.call(Method::POST, &path).await?;
             let (changed, skipped) = (all.changed + part.changed, all.skipped + part.skipped);
             all = Tally { changed, skipped, reason: all.reason.or(part.reason), next: part.next };
             if all.next.is_none() {
@@ -159,34 +159,21 @@ impl Args {
             }
         }
         self.print(&json!(all), format!("{} changed, {} left alone\n", all.changed, all.skipped))?;
-        all.reason.map_or(Ok(()), |reason| {
-            Err(Failure::Work(format!("the first job that was left alone: {reason}")))
-        })
+        all.reason.map_or(Ok(()), |why| Err(format!("the first job that was left alone: {why}").into()))
     }
 
     fn print(&self, value: &Value, text: String) -> Result<(), Failure> {
-        let text = if self.json { format!("{value:#}\n") } else { text };
-        match stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Failure::Work(format!("cannot write: {error}")))
-            }
-            _ => Ok(()),
-        }
+        terminal::print(if self.json { format!("{value:#}\n") } else { text })?;
+        Ok(())
     }
 }
 
 impl Filter {
     fn query(&self, before: Option<i64>) -> String {
         let before = before.map(|seq| seq.to_string());
-        let pairs = [
-            ("state", &self.state),
-            ("provider", &self.provider),
-            ("caller", &self.caller),
-            ("before", &before),
-        ];
-        let mut given =
-            pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))));
-        given.join("&")
+        let Self { state, provider, caller } = self;
+        let pairs = [("state", state), ("provider", provider), ("caller", caller), ("before", &before)];
+        pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?)))).join("&")
     }
 }
 

@@ -25,7 +25,6 @@ use std::time::Duration;
 
 use paceline_core::model::{Seconds, parse_duration};
 use paceline_gateway::Embedded;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use self::batch::{Batch, Recipe, digest};
@@ -38,10 +37,10 @@ use self::runner::Runner;
 use self::sender::RowSender;
 use self::table::Table;
 use self::tally::Tally;
-use crate::Failure;
 use crate::client::BaseUrl;
 use crate::log::Logging;
 use crate::source::Source;
+use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -121,7 +120,7 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     if args.dry_run {
         let record = Index::peek(&path, start, &batch.identities).map_err(Failure::Usage)?;
         warn_of_repeat(&record, &id);
-        let rows = dry_run::show(&batch, &destination, &record, args.format()).map_err(Failure::Work)?;
+        let rows = dry_run::show(&batch, &destination, &record, args.format())?;
         let time = dry_run::least_time(&destination, rows).max(args.over.unwrap_or_default());
         let time = if time.is_zero() { String::new() } else { format!(", in at least {}", Seconds(time)) };
         progress.say(&format!("{rows} of {} rows would be sent{time}", batch.identities.len()));
@@ -142,7 +141,7 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
         }
     };
     run.progress.close();
-    let summary = conclusion(run.progress.tally(), ended, &id).map_err(Failure::Work)?;
+    let summary = conclusion(run.progress.tally(), ended, &id)?;
     run.progress.say(&summary);
     Ok(())
 }
@@ -184,16 +183,10 @@ struct Run<'a> {
 impl Run<'_> {
     /// The first signal lets the requests in flight end, and the second does not wait for them.
     async fn through(&self, sender: &impl RowSender) -> Result<(), String> {
-        let listen = |kind| signal(kind).map_err(|error| format!("cannot listen for signals: {error}"));
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let stopping = CancellationToken::new();
+        let (mut signalled, stopping) = (terminal::stop_signals()?, CancellationToken::new());
         let mut signalled_twice = async || {
             loop {
-                tokio::select! {
-                    _ = terminate.recv() => {}
-                    _ = interrupt.recv() => {}
-                }
+                signalled().await;
                 if stopping.is_cancelled() {
                     return;
                 }
@@ -240,18 +233,13 @@ fn conclusion(tally: Tally, ended: Result<(), String>, id: &str) -> Result<Strin
     if let Err(cause) = ended {
         return Err(format!("{cause}\n{tally}; run the same command again to resume"));
     }
-    let advice = [
-        (
-            tally.stop + tally.review,
-            format!(
-                "\nto send only the rows that failed, run it again with --run-id {id}; without it, every row is sent again"
-            ),
-        ),
-        (
-            tally.review,
-            "\nrows in review may or may not have had their effect; check them at the provider".into(),
-        ),
-    ];
-    let advice: String = advice.into_iter().filter(|(rows, _)| *rows > 0).map(|(_, advice)| advice).collect();
-    if advice.is_empty() { Ok(tally.to_string()) } else { Err(format!("{tally}{advice}")) }
+    if tally.stop + tally.review == 0 {
+        return Ok(tally.to_string());
+    }
+    let again = format!("run it again with --run-id {id}; without it, every row is sent again");
+    let doubt = "\nrows in review may or may not have had their effect; check them at the provider";
+    Err(format!(
+        "{tally}\nto send only the rows that failed, {again}{}",
+        if tally.review > 0 { doubt } else { "" }
+    ))
 }

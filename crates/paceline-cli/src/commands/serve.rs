@@ -2,11 +2,12 @@
 
 use paceline_gateway::config::Config;
 use paceline_gateway::{Gateway, StartError};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
 use crate::Failure;
 use crate::log::Logging;
 use crate::source::Source;
+use crate::terminal::{listen_for, stop_signals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,18 +20,9 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let (config, data) = args.source.load_gateway().map_err(Failure::Usage)?;
     args.logging.start();
-    let listen =
-        |kind| signal(kind).map_err(|error| Failure::Work(format!("cannot listen for signals: {error}")));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let mut hang_up = listen(SignalKind::hangup())?;
+    let (mut stop, mut hang_up) = (stop_signals()?, listen_for(SignalKind::hangup())?);
     // SIGXFSZ. Once caught, a limit on a file's size fails the write, as a full disk does, and kills nothing.
-    let _file_too_large = listen(SignalKind::from_raw(25))?;
-    let mut stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let _file_too_large = listen_for(SignalKind::from_raw(25))?;
 
     let gateway = Gateway::start(&config, data).await.map_err(|error| match error {
         StartError::Config(_) => Failure::Usage(error.to_string()),
@@ -49,14 +41,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 fn announce(config: &Config, gateway: &Gateway) {
-    let scheme = config.scheme();
+    let (scheme, listen) = (config.scheme(), gateway.listen());
     for provider in &config.providers {
         let prefix = if config.at_root { String::new() } else { format!("/{}", provider.name) };
         tracing::info!(
             provider = provider.name,
-            "serving {} at {scheme}://{}{prefix}",
-            provider.upstream,
-            gateway.listen()
+            "serving {} at {scheme}://{listen}{prefix}",
+            provider.upstream
         );
         if let Some(address) = gateway.own_port(&provider.name) {
             tracing::info!(provider = provider.name, "also at {scheme}://{address}");
@@ -67,7 +58,7 @@ fn announce(config: &Config, gateway: &Gateway) {
     }
     config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     let admin = gateway.admin().map(|address| format!("{scheme}://{address}"));
-    tracing::info!(listen = %format_args!("{scheme}://{}", gateway.listen()), admin = admin.map(tracing::field::display), "ready");
+    tracing::info!(listen = %format_args!("{scheme}://{listen}"), admin = admin.map(tracing::field::display), "ready");
 }
 
 fn reload(source: &Source, gateway: &Gateway) {

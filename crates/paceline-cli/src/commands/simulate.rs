@@ -14,13 +14,12 @@ pub(super) mod text;
 mod timeline;
 mod work;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use scenario::Scenario;
 
-use crate::Failure;
 use crate::source::{self, DEFAULT_FILE};
+use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,12 +49,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     };
     // The plot comes first, so that a closed pipe cannot cost it; its failure does not cost the text.
     let drawn = args.plot.map_or(Ok(()), |path| {
-        std::fs::write(&path, plot::draw(&report, &timeline)).map_err(|error| {
-            Failure::Work(format!("cannot write {}: {error}; give --plot another path", path.display()))
-        })
+        let written = std::fs::write(&path, plot::draw(&report, &timeline));
+        written.map_err(|error| format!("cannot write {}: {error}; give --plot another path", path.display()))
     });
-    let written = std::io::stdout().write_all(text.as_bytes());
-    drawn.and(written.map_err(|error| Failure::Work(format!("cannot write the result: {error}"))))
+    drawn.and(terminal::print(text))?;
+    Ok(())
 }
 
 impl Args {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::explain::printable;
-use crate::Failure;
 use crate::admin_client::Admin;
+use crate::{Failure, terminal};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -28,16 +28,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let clear = if args.watch && !args.json && io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
     let mut frame = look(&args).await?;
-    loop {
-        match writeln!(io::stdout(), "{clear}{}", printable(&frame)) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(Failure::Work(format!(
-                    "cannot print the status: {error}; check where it is redirected"
-                )));
-            }
-            Ok(()) if args.watch => {}
-            _ => return Ok(()),
-        }
+    while terminal::print(format!("{clear}{}\n", printable(&frame)))? && args.watch {
         frame = loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             // A gateway that has answered once may only be restarting.
@@ -49,6 +40,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             }
         };
     }
+    Ok(())
 }
 
 async fn look(args: &Args) -> Result<String, Failure> {

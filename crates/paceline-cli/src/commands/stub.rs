@@ -3,7 +3,6 @@
 pub(super) mod notation;
 mod script;
 
-use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
@@ -15,6 +14,7 @@ use paceline_core::model::parse_duration;
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
+use crate::terminal::{say, stop_signals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,18 +71,14 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let stub = args.stub().map_err(Failure::Usage)?;
     // Whoever reads the URL may send a signal at once, so the handlers come first.
-    let stopped = stop_signal().map_err(|error| Failure::Work(format!("cannot handle signals: {error}")))?;
-    let server = args.serve(&stub).await.map_err(Failure::Work)?;
+    let mut stopped = stop_signals()?;
+    let server = args.serve(&stub).await?;
     say(&server.url());
-    stopped.await;
+    stopped().await;
     drop(server);
-    say(&format!(
-        "accepted {}, refused {}, effects {}, most in flight {}",
-        stub.accepted(),
-        stub.refused(),
-        stub.effects(),
-        stub.most_in_flight()
-    ));
+    let (accepted, refused, effects, most) =
+        (stub.accepted(), stub.refused(), stub.effects(), stub.most_in_flight());
+    say(&format!("accepted {accepted}, refused {refused}, effects {effects}, most in flight {most}"));
     Ok(())
 }
 
@@ -123,32 +119,13 @@ impl Args {
         let server = server
             .map_err(|error| format!("cannot listen on {}: {error}; choose another --listen", self.listen))?;
         if let (Some(path), Some(pem)) = (&self.tls, server.ca_pem()) {
+            let file = path.display();
             std::fs::write(path, pem).map_err(|error| {
-                format!(
-                    "cannot write the certificate to {}: {error}; give --tls another path",
-                    path.display()
-                )
+                format!("cannot write the certificate to {file}: {error}; give --tls another path")
             })?;
         }
         Ok(server)
     }
-}
-
-/// A script may close the pipe once it has the URL, which is no reason to stop or to panic.
-pub(super) fn say(line: &str) {
-    let _ = writeln!(io::stdout(), "{line}");
-}
-
-pub(super) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 #[cfg(test)]

@@ -166,16 +166,8 @@ struct Streak {
 
 impl Streak {
     fn new(fault: Fault, now: Time) -> Self {
-        Self {
-            began: now,
-            last_failure: now,
-            fault,
-            failures: 0,
-            calls: 0,
-            endpoints: Vec::new(),
-            paths: Vec::new(),
-            outage: None,
-        }
+        let (endpoints, paths) = Default::default();
+        Self { began: now, last_failure: now, fault, failures: 0, calls: 0, endpoints, paths, outage: None }
     }
 }
 

@@ -22,7 +22,7 @@ const UNSAFE_TURN_AFTER: Span = Span::secs(120);
 const AFTER_NO_PROBE: Span = Span::millis(100);
 
 /// A stored call that waits. The first in this order is the best probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub struct Waiter {
     pub(super) is_unsafe: bool,
     pub(super) endpoint_has_failed: bool,
@@ -31,17 +31,7 @@ pub struct Waiter {
     pub(super) number: u64,
 }
 
-impl Waiter {
-    const FIRST_UNSAFE: Self = Self {
-        is_unsafe: true,
-        endpoint_has_failed: false,
-        path_has_failed: false,
-        has_been_tried: false,
-        number: 0,
-    };
-}
-
-/// Leave for one waiter to be the next probe.
+/// Permission for one waiter to be the next probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
     number: u64,
@@ -50,7 +40,7 @@ pub struct Probe {
     after: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Outage {
     opened: Time,
     probes: u32,
@@ -66,16 +56,8 @@ pub(super) struct Outage {
 
 impl Outage {
     pub fn new(fault: Fault, now: Time) -> Self {
-        Self {
-            opened: now,
-            probes: 0,
-            last_probe: now,
-            last_unsafe_probe: now,
-            not_before: now,
-            current: None,
-            faults_seen: vec![fault.class()],
-            has_changed: false,
-        }
+        let faults_seen = vec![fault.class()];
+        Self { opened: now, last_probe: now, last_unsafe_probe: now, faults_seen, ..Self::default() }
     }
 
     pub fn note(&mut self, fault: Fault) {
@@ -95,7 +77,7 @@ impl Outage {
     ) -> Result<Probe, Time> {
         let first = waiters.first().copied().unwrap_or(waiter);
         let unsafe_turn = self.last_unsafe_probe + UNSAFE_TURN_AFTER.max((now - self.opened).times(0.1));
-        let first_unsafe = waiters.range(Waiter::FIRST_UNSAFE..).next().copied();
+        let first_unsafe = waiters.range(Waiter { is_unsafe: true, ..Waiter::default() }..).next().copied();
         let may_be_spared = fault == ABOUT_THE_CALL && self.last_unsafe_probe == self.opened;
         let promising =
             first_unsafe.filter(|it| self.has_changed || (may_be_spared && !it.endpoint_has_failed));

@@ -21,7 +21,7 @@ pub struct RemoteGrant {
     pub(crate) account: AccountId,
     pub(crate) cost: Cost,
     pub(crate) sent: Time,
-    pub(crate) probe: bool,
+    pub(crate) is_probe: bool,
     pub(crate) is_early: bool,
     pub(super) has_turn: bool,
 }
@@ -163,8 +163,15 @@ impl Calls {
         }
         self.depth.leave(call.claim.lane, bytes);
         call.stage = Stage::Out { account, cost, sent: now, heard: false, orphaned: false };
-        let grant =
-            RemoteGrant { call: number, account, cost, sent: now, probe, is_early: false, has_turn: false };
+        let grant = RemoteGrant {
+            call: number,
+            account,
+            cost,
+            sent: now,
+            is_probe: probe,
+            is_early: false,
+            has_turn: false,
+        };
         self.answers.push_back((token, Ok(grant)));
         None
     }

@@ -5,7 +5,7 @@ use super::{FALLBACK_DELAY, NodeId};
 use crate::model::Time;
 use crate::scheduler::Why;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Follower {
     pub leader: NodeId,
     pub session: Session,
@@ -23,19 +23,8 @@ pub(super) struct Follower {
 
 impl Follower {
     pub fn new(leader: NodeId, session: Session, stamp: Time, join_request: JoinRequest, now: Time) -> Self {
-        Self {
-            leader,
-            session,
-            gives_up_at: now + FALLBACK_DELAY,
-            commands: Vec::new(),
-            bottlenecks: Vec::new(),
-            join_request: Some(Box::new(join_request)),
-            sent: 0,
-            received: 0,
-            echo: stamp,
-            round: 0,
-            owes_echo: true,
-        }
+        let (join_request, gives_up_at) = (Some(Box::new(join_request)), now + FALLBACK_DELAY);
+        Self { leader, session, gives_up_at, join_request, echo: stamp, owes_echo: true, ..Self::default() }
     }
 
     /// Whether the leader has taken in its join request.
@@ -67,15 +56,7 @@ impl Follower {
         self.sent = serial + 1;
         self.owes_echo = false;
         let (join_request, commands) = (self.join_request.take(), std::mem::take(&mut self.commands));
-        Message::FollowerUpdate(FollowerUpdate {
-            from,
-            session,
-            serial,
-            echo,
-            round,
-            join_request,
-            commands,
-            leaving,
-        })
+        let update = FollowerUpdate { from, session, serial, echo, round, join_request, commands, leaving };
+        Message::FollowerUpdate(update)
     }
 }

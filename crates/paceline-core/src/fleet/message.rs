@@ -65,7 +65,7 @@ pub(super) struct NodeConfig {
 }
 
 /// From the leader.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, Default)]
 pub(super) struct LeaderUpdate {
     pub session: Session,
     pub serial: u64,

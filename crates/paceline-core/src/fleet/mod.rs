@@ -18,13 +18,15 @@ mod roster;
 mod server;
 mod timeline;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::calls::RemoteGrant;
 pub use self::node::{FleetStatus, Mode, Node};
 pub use self::request::{FleetError, LeaseAction, Save, StoreRequest, StoreResponse};
 use crate::model::Span;
 
 /// One run of one process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
 /// The version of the messages between nodes.

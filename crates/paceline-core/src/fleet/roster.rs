@@ -12,7 +12,7 @@ use crate::limit::{Portion, ShareIndex};
 use crate::model::{LimitSet, Span, Time};
 
 const FORMAT: u32 = 1;
-/// Past this, a node that applies is not answered.
+/// Past this, a node that asks to join is not answered.
 pub(super) const MAX_MEMBERS: usize = 1000;
 
 /// Stored as JSON. Fields may be added with defaults; any other change needs a new format number.
@@ -26,7 +26,7 @@ pub(super) struct Roster {
     pub limit_set: LimitSet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Default)]
 pub(super) struct Member {
     pub id: NodeId,
     share_for: Option<Span>,
@@ -77,15 +77,7 @@ impl Roster {
 
     pub fn admit(&mut self, id: NodeId, share_for: Option<Span>, now: Time) {
         if self.member(id).is_none() {
-            let silent_since = Some(now);
-            self.members.push(Member {
-                id,
-                share_for,
-                share_index: None,
-                provisional: false,
-                formerly_of: None,
-                silent_since,
-            });
+            self.members.push(Member { id, share_for, silent_since: Some(now), ..Member::default() });
         }
     }
 
@@ -109,10 +101,10 @@ impl Roster {
     }
 
     /// Drops the members that have been silent for longer than they may spend.
-    pub fn expel(&mut self, is_applying: impl Fn(NodeId) -> bool, now: Time) {
+    pub fn expel(&mut self, is_joining: impl Fn(NodeId) -> bool, now: Time) {
         self.members.retain(|member| {
             let may_spend = member.share_index.and(member.share_for).unwrap_or_default() + SLOT_LEASE;
-            member.silent_since.is_none_or(|since| now < since + may_spend) || is_applying(member.id)
+            member.silent_since.is_none_or(|since| now < since + may_spend) || is_joining(member.id)
         });
     }
 
@@ -148,10 +140,8 @@ impl Roster {
     pub fn portion(&self) -> Portion {
         let withheld = |member: &Member| {
             let share_index = member.share_index.filter(|_| member.silent_since.is_some())?;
-            Some(ShareIndex {
-                of: member.formerly_of.map_or(share_index.of, |of| of.min(share_index.of)),
-                ..share_index
-            })
+            let of = member.formerly_of.map_or(share_index.of, |of| of.min(share_index.of));
+            Some(ShareIndex { of, ..share_index })
         };
         Portion::AllBut(self.members.iter().filter_map(withheld).collect())
     }

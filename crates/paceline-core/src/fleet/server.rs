@@ -165,7 +165,7 @@ impl GrantServer {
         }
         let reply = match answer {
             Ok(grant) => {
-                let reply = Reply::Granted { call, account: grant.account, probe: grant.is_probe(), at: now };
+                let reply = Reply::Granted { call, account: grant.account, probe: grant.is_probe, at: now };
                 entry.stage = Stage::Granted(grant);
                 reply
             }

@@ -143,14 +143,14 @@ impl Ledger {
     pub fn grant(&mut self, claim: &Claim, account: AccountId, cost: &Cost, now: Time) -> Grant {
         let scopes = self.scopes(claim, account);
         let cx = self.env.at(now);
-        let (mut probe, mut is_early) = (false, false);
+        let (mut is_probe, mut is_early) = (false, false);
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);
             if let Some(share) = &cx.share {
                 meter.charge_in_fleet(cost, share, &cx);
             }
             meter.charge(cost, &cx);
-            probe |= meter.pause.is_some();
+            is_probe |= meter.pause.is_some();
             is_early |= meter.note_granted(cost, &cx);
             // Not urgent: the followers have acknowledged a reservation that covers this call.
             if let Some(unshared) = &mut self.unshared {
@@ -167,7 +167,7 @@ impl Ledger {
         {
             self.pool[position..].rotate_left(1);
         }
-        Grant { probe, is_early, ..Grant::new(claim, account, scopes, cost, &cx) }
+        Grant { is_probe, is_early, ..Grant::new(claim, account, scopes, cost, &cx) }
     }
 
     /// The earliest that a call could go, where `ahead` says what goes before it in a scope.

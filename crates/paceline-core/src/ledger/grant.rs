@@ -59,13 +59,15 @@ pub struct Grant {
     pub(super) endpoint: Endpoint,
     /// The value of `per` under which a named bucket is counted.
     pub(super) part: Id,
-    pub(super) cost: Cost,
-    pub(super) sent: Time,
+    pub cost: Cost,
+    pub sent: Time,
     pub(super) margin: Margin,
     pub(super) stage: Stage,
-    pub(super) probe: bool,
+    /// This attempt finds out whether a pause is over.
+    pub is_probe: bool,
     pub(super) refused: bool,
-    pub(super) is_early: bool,
+    /// It would follow a held attempt too closely, and so must ask before it is written.
+    pub is_early: bool,
     /// It is held, and has been given a time at which to be written.
     pub(super) has_turn: bool,
     /// The scopes that wait while the body of its refusal is read.
@@ -102,7 +104,7 @@ impl Grant {
             sent: cx.now,
             margin: cx.margin,
             stage: Stage::Sent,
-            probe: false,
+            is_probe: false,
             refused: false,
             is_early: false,
             has_turn: false,
@@ -117,23 +119,5 @@ impl Grant {
     /// The scopes that wait for the rest of its refusal.
     pub(crate) fn refused_in(&self) -> &[Scope] {
         self.refused_in.as_deref().map_or(&[], |scopes| scopes)
-    }
-
-    pub fn cost(&self) -> Cost {
-        self.cost
-    }
-
-    pub fn sent(&self) -> Time {
-        self.sent
-    }
-
-    /// Whether this attempt finds out if a pause is over.
-    pub fn is_probe(&self) -> bool {
-        self.probe
-    }
-
-    /// Whether it would follow a held attempt too closely, and so must ask before it is written.
-    pub fn is_early(&self) -> bool {
-        self.is_early
     }
 }

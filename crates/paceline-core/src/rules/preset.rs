@@ -4,9 +4,8 @@ use itertools::Itertools;
 use toml::Spanned;
 
 use crate::config::{ConfigError, Flaw, Layer, Settings, closest, from_toml, unwritten};
-use crate::retry::RetryPolicy;
 use crate::rules::Rules;
-use crate::signal::{Dialect, preset_names, preset_text};
+use crate::signal::{preset_names, preset_text};
 
 /// Reads a file that the configuration names. The core cannot do that itself.
 pub type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
@@ -14,18 +13,15 @@ pub type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 #[derive(Clone, Debug)]
 pub struct Preset {
     settings: Settings,
-    rules: Rules,
+    pub rules: Rules,
 }
 
 impl Preset {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         let settings: Settings = from_toml(text)?;
         if let Some(preset) = &settings.preset {
-            return Err(ConfigError::at(
-                text,
-                Some(preset.span()),
-                "a preset cannot name another; remove `preset`",
-            ));
+            let message = "a preset cannot name another; remove `preset`";
+            return Err(ConfigError::at(text, Some(preset.span()), message));
         }
         let rules =
             Rules::compile(&settings).map_err(|(span, message)| ConfigError::at(text, span, message))?;
@@ -47,14 +43,6 @@ impl Preset {
             }
         };
         Self::parse(&text).map_err(|error| format!("in the preset {name}, {error}"))
-    }
-
-    pub fn dialect(&self) -> &Dialect {
-        &self.rules.dialect
-    }
-
-    pub fn retry_policy(&self) -> &RetryPolicy {
-        &self.rules.retry
     }
 
     /// The user's settings, with the preset filling in what they leave out.

@@ -73,7 +73,7 @@ impl QueueDepth {
         lowest.tickets.pop()
     }
 
-    pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        self.lanes.iter().map(|known| (known.lane, known.calls))
+    pub fn of(&self, lane: Lane) -> usize {
+        self.lanes.iter().filter(|known| known.lane.id == lane.id).map(|known| known.calls).sum()
     }
 }

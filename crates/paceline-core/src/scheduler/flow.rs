@@ -36,13 +36,8 @@ pub(super) struct Flow {
 
 impl Flow {
     pub fn new(key: FlowKey) -> Self {
-        Self {
-            key,
-            waiters: VecDeque::new(),
-            totals: Totals::default(),
-            first_expiry: Time::UNKNOWN,
-            parked: None,
-        }
+        let (waiters, totals) = Default::default();
+        Self { key, waiters, totals, first_expiry: Time::UNKNOWN, parked: None }
     }
 
     pub fn head(&self) -> Option<&Waiter> {

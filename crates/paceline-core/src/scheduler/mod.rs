@@ -88,7 +88,7 @@ pub struct Scheduler {
     /// Places in `flows`, which hold the keys. A table this small stays in the cache.
     by_key: HashTable<usize>,
     gates: Gates,
-    depth: QueueDepth,
+    pub(crate) depth: QueueDepth,
     answers: VecDeque<Answer>,
     seq: u64,
 }
@@ -110,10 +110,6 @@ impl Scheduler {
 
     pub fn is_empty(&self) -> bool {
         self.depth.calls == 0
-    }
-
-    pub fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        self.depth.depths()
     }
 
     /// What calls wait for, with how many wait for each, the most first.

@@ -5,7 +5,7 @@
 
 mod format_1;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -129,10 +129,10 @@ pub(crate) struct Counter {
     pub reserved: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Count {
-    Window { releases: Vec<(Time, u64)>, taken: u64 },
+    Window(Window),
     Bucket { burst: u64, bucket: Bucket },
     Calendar { schedule: Box<Schedule>, period: Period },
 }
@@ -147,14 +147,23 @@ pub(crate) enum Authority {
     Superseded,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Window {
+    /// When places come free, and how many, in order of time.
+    pub releases: VecDeque<(Time, u64)>,
+    pub taken: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Bucket {
     pub full_at: Time,
+    /// A full bucket starts to refill only when the first call arrives, which may be this late.
     pub refills_from: Time,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Period {
+    /// On the calendar, as nanoseconds since the Unix epoch, so that it follows a clock that is set.
     pub ends: Time,
     pub spent: u64,
     pub carried: u64,

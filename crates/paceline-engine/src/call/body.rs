@@ -24,6 +24,11 @@ const PEEK_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 
+/// The body of an answer, as a transport gives it.
+pub trait Source: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin {}
+
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Source for B {}
+
 /// A body whose start may have been read ahead.
 pub(crate) struct Peeked<B> {
     ahead: VecDeque<Result<Frame<Bytes>, BoxError>>,
@@ -31,10 +36,7 @@ pub(crate) struct Peeked<B> {
     rest: Option<B>,
 }
 
-impl<B> Peeked<B>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+impl<B: Source> Peeked<B> {
     pub fn new(body: B) -> Self {
         Self { ahead: VecDeque::new(), rest: Some(body) }
     }
@@ -91,10 +93,7 @@ struct Stream<B> {
     silence: Option<(Pin<Box<Sleep>>, bool)>,
 }
 
-impl<B> Body<B>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+impl<B: Source> Body<B> {
     pub(crate) fn new(inner: Peeked<B>, attempt: Attempt, call: &Call, head: &Parts) -> Self {
         let settles = call.classified.settle.is_some() && head.status.is_success();
         let usage = settles.then(|| scanner(&head.headers)).flatten().map(Box::new);
@@ -123,10 +122,7 @@ impl<B> Stream<B> {
     }
 }
 
-impl<B> http_body::Body for Body<B>
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+impl<B: Source> http_body::Body for Body<B> {
     type Data = Bytes;
     type Error = BoxError;
 

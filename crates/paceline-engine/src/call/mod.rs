@@ -9,6 +9,7 @@ mod send;
 mod usage;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use paceline_core::model::{AccountId, Id, Seconds, Span, Time};
 use paceline_core::retry::{AttemptFacts, Attempts, Decision, Ending, Outcome, Progress, Reason, Safety};
@@ -158,11 +159,8 @@ impl Call {
         if (self.seq.is_some() || self.progress.attempts() > 0)
             && last_chance.is_some_and(|last| clock.now() > last)
         {
-            return Err(self.reject(Rejection::Late {
-                wait: Span::ZERO,
-                for_what: "its turn".into(),
-                by_deadline: true,
-            }));
+            let late = Rejection::Late { wait: Span::ZERO, for_what: "its turn".into(), by_deadline: true };
+            return Err(self.reject(late));
         }
         let turn = Turn {
             claim: &self.classified.claim,
@@ -271,18 +269,19 @@ impl Call {
 
     fn report(&self, decision: Decision) -> Report {
         let waits = matches!(decision.outcome, Outcome::Retry | Outcome::Defer);
-        Report {
-            outcome: decision.outcome,
-            progress: self.saved_progress(),
-            is_stored: self.progress.is_stored(),
-            waited: self.waited.into(),
-            retry_after: waits.then_some(decision.wait),
-            reason: Some(decision.reason),
-        }
+        self.report_of(decision.outcome, waits.then_some(decision.wait), Some(decision.reason))
+    }
+
+    fn report_of(&self, outcome: Outcome, retry_after: Option<Duration>, reason: Option<Reason>) -> Report {
+        let (progress, is_stored) = (self.saved_progress(), self.progress.is_stored());
+        Report { outcome, progress, is_stored, waited: self.waited.into(), retry_after, reason }
     }
 
     fn error(&self, kind: ErrorKind, message: String, report: Report) -> Box<CallError> {
-        CallError::new(kind, message, report, self.may_have_been_sent)
+        Box::new(CallError {
+            may_have_been_sent: self.may_have_been_sent,
+            ..CallError::new(kind, message, report)
+        })
     }
 
     /// The error for a call that gets no turn.
@@ -295,23 +294,18 @@ impl Call {
                 } else {
                     format!("the maximum of {} (`max_wait`)", Seconds(rules.retry.max_wait))
                 };
+                let more = Seconds(wait.into());
                 let message = match wait {
                     Span::ZERO => format!("the call waited for {for_what} until {bound} was reached"),
-                    _ => format!(
-                        "the call would wait {} more for {for_what}, which is past {bound}",
-                        Seconds(wait.into())
-                    ),
+                    _ => format!("the call would wait {more} more for {for_what}, which is past {bound}"),
                 };
                 (ErrorKind::WaitTooLong, wait, message)
             }
             Rejection::QueueFull => {
                 let (calls, bytes) = (rules.queue.calls, rules.queue.bytes);
                 let bounds = format!("{calls} calls (`max_queue`) or {bytes} bytes (`max_queue_bytes`)");
-                (
-                    ErrorKind::QueueFull,
-                    Span::ZERO,
-                    format!("the queue is full at {bounds}; send less at once"),
-                )
+                let message = format!("the queue is full at {bounds}; send less at once");
+                (ErrorKind::QueueFull, Span::ZERO, message)
             }
             Rejection::LedgerFull(bound) => {
                 (ErrorKind::QueueFull, Span::MINUTE, format!("{bound} is reached"))
@@ -329,15 +323,7 @@ impl Call {
         tracing::debug!(provider = self.engine.name, %outcome, "{message}");
         let retry_after =
             (outcome == Outcome::Defer).then(|| if wait == Span::ZERO { Span::SECOND } else { wait }.into());
-        let report = Report {
-            outcome,
-            progress: self.saved_progress(),
-            is_stored: self.progress.is_stored(),
-            waited: self.waited.into(),
-            retry_after,
-            reason: None,
-        };
-        let mut error = self.error(kind, message, report);
+        let mut error = self.error(kind, message, self.report_of(outcome, retry_after, None));
         if let Rejection::Late { for_what, .. } = rejection {
             error.waiting_for = Some(for_what);
         }

@@ -13,12 +13,12 @@ use paceline_core::retry::{Decision, Ending, Outcome, Reason};
 use paceline_core::rules::{CallOptions, Request};
 use tokio::time::timeout;
 
-use super::body::{Body, Peeked};
+use super::body::{Body, Peeked, Source};
 use crate::attempt::Attempt;
 use crate::call::Call;
 use crate::decode::offer_only_what_is_read;
 use crate::engine::Engine;
-use crate::error::{BoxError, CallError, ErrorKind, Report};
+use crate::error::{CallError, ErrorKind, Report};
 use crate::transport::{Failure, Transport};
 
 impl Engine {
@@ -102,15 +102,12 @@ impl Call {
 }
 
 /// The start of the body. A refusal takes effect with its head, even if that is slow to come.
-async fn read_start<B>(
+async fn read_start(
     call: &Call,
     attempt: &mut Attempt,
     head: &response::Parts,
-    body: &mut Peeked<B>,
-) -> Bytes
-where
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+    body: &mut Peeked<impl Source>,
+) -> Bytes {
     let mut start = pin!(body.peek(head));
     if let Poll::Ready(start) = poll_fn(|cx| Poll::Ready(start.as_mut().poll(cx))).await {
         return start;
@@ -131,10 +128,8 @@ fn unanswered(
         None => {
             let limit = Seconds(call.setup.rules.response_timeout);
             let cause = format!("no answer came within {limit} (`response_timeout`)");
-            (
-                if attempt.held { Failure::not_sent(cause) } else { Failure::unknown(cause) },
-                ErrorKind::Timeout,
-            )
+            let failure = if attempt.held { Failure::not_sent(cause) } else { Failure::unknown(cause) };
+            (failure, ErrorKind::Timeout)
         }
     };
     let ending = if failure.sent { Ending::Unknown } else { Ending::NotSent };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 use paceline_core::config;
-use paceline_core::config::{KeyHeader, KeySource};
+use paceline_core::config::{KeyHeader, KeySource, OAuth};
 use paceline_core::model::{AccountId, Span, Time};
 use paceline_core::rules::Rules;
 use parking_lot::Mutex;
@@ -122,22 +122,16 @@ impl Keyring {
             let mut state = SlotState::default();
             match &key.source {
                 KeySource::Fixed(secret) => {
-                    state.value = Some(
-                        header_value(&header, &read_secret(secret)?)
-                            .map_err(|cause| format!("{label}: {cause}"))?,
-                    );
+                    let value = header_value(&header, &read_secret(secret)?);
+                    state.value = Some(value.map_err(|cause| format!("{label}: {cause}"))?);
                     state.renew_at = Time::UNKNOWN;
                     state.expires = Time::UNKNOWN;
                 }
                 KeySource::OAuth(_) if issuer.is_none() => {
                     return Err("`oauth` keys need the gateway; in the library, use `command` or add the header yourself".into());
                 }
-                KeySource::OAuth(client) => {
-                    client
-                        .client_secret
-                        .iter()
-                        .chain(&client.refresh_token)
-                        .try_for_each(|it| read_secret(it).map(drop))?;
+                KeySource::OAuth(OAuth { client_secret, refresh_token, .. }) => {
+                    client_secret.iter().chain(refresh_token).try_for_each(|it| read_secret(it).map(drop))?;
                 }
                 KeySource::Command { .. } => {}
             }
@@ -196,12 +190,8 @@ impl Keyring {
             state.renewal = Some(slot.start_renewal(now));
         }
         if let Some(value) = state.value.clone().filter(|_| now < state.expires) {
-            return Ok(Some(Key {
-                slot: Arc::clone(slot),
-                account: slot.account,
-                value,
-                expires: state.expires,
-            }));
+            let (account, expires) = (slot.account, state.expires);
+            return Ok(Some(Key { slot: Arc::clone(slot), account, value, expires }));
         }
         if let Some(renewal) = state.renewal.clone().filter(|it| it.is_under_way() && !has_failed) {
             return Err(NoKey::Yet(renewal));

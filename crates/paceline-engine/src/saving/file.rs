@@ -40,10 +40,8 @@ impl LedgerFile {
         };
         let last_line_end = saved.as_ref().and_then(|saved| saved.iter().rposition(|byte| *byte == b'\n'));
         let length = last_line_end.map_or(0, |end| end as u64 + 1);
-        Ok((
-            Self { path: path.into(), lock: Some(lock), handle: None, length, compact_at: MIN_GROWTH },
-            saved,
-        ))
+        let file = Self { path: path.into(), lock: Some(lock), handle: None, length, compact_at: MIN_GROWTH };
+        Ok((file, saved))
     }
 
     pub fn is_ours(&self) -> bool {

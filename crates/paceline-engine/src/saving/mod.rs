@@ -36,6 +36,11 @@ pub(crate) struct Saver {
     ledger: Arc<Mutex<dyn AsMut<Ledger> + Send>>,
     path: PathBuf,
     file: Mutex<LedgerFile>,
+    state: SaveState,
+}
+
+#[derive(Default)]
+struct SaveState {
     /// Saves are numbered: the last that was asked for, and the last that has ended, well or not.
     requested: AtomicU64,
     finished: AtomicU64,
@@ -50,44 +55,35 @@ pub(crate) struct Saver {
 
 impl Saver {
     pub fn new(file: LedgerFile, ledger: Arc<Mutex<dyn AsMut<Ledger> + Send>>) -> Arc<Self> {
-        let (requested, finished, has_finished) = Default::default();
-        let (awaits_writer, awaits_flusher, is_failing, rewriting) = Default::default();
-        let (path, file) = (file.path.clone(), Mutex::new(file));
         Arc::new(Self {
             ledger,
-            path,
-            file,
-            requested,
-            finished,
-            has_finished,
-            awaits_writer,
-            awaits_flusher,
-            is_failing,
-            rewriting,
+            path: file.path.clone(),
+            file: Mutex::new(file),
+            state: SaveState::default(),
         })
     }
 
     /// Asks the writer to save. Call it under the ledger's lock, so that each change belongs to one save.
     pub fn request(self: &Arc<Self>) {
         static WRITER: OnceLock<Sender<Arc<Saver>>> = OnceLock::new();
-        if !self.is_failing.load(SeqCst) && !self.awaits_writer.swap(true, SeqCst) {
-            self.requested.fetch_add(1, SeqCst);
+        if !self.state.is_failing.load(SeqCst) && !self.state.awaits_writer.swap(true, SeqCst) {
+            self.state.requested.fetch_add(1, SeqCst);
             self.hand_to(WRITER.get_or_init(|| start("paceline-writer", Duration::ZERO, Self::save)));
         }
     }
 
     pub fn is_saved(&self) -> bool {
-        self.finished.load(SeqCst) >= self.requested.load(SeqCst)
+        self.state.finished.load(SeqCst) >= self.state.requested.load(SeqCst)
     }
 
     /// Waits until the changes so far are in the file, or the disk has failed.
     pub async fn saved(&self) {
-        let wanted = self.requested.load(SeqCst);
+        let wanted = self.state.requested.load(SeqCst);
         loop {
-            let has_finished = self.has_finished.notified();
+            let has_finished = self.state.has_finished.notified();
             let before = Instant::now();
             tokio::task::yield_now().await;
-            if self.finished.load(SeqCst) >= wanted {
+            if self.state.finished.load(SeqCst) >= wanted {
                 return;
             }
             // Under tokio's paused time, a task that slept here would let the clock jump ahead.
@@ -101,12 +97,12 @@ impl Saver {
         let mut file = self.file.lock();
         let (unsaved, number) = {
             let mut ledger = self.ledger.lock();
-            self.awaits_writer.store(false, SeqCst);
-            (ledger.as_mut().take_unsaved(), self.requested.load(SeqCst))
+            self.state.awaits_writer.store(false, SeqCst);
+            (ledger.as_mut().take_unsaved(), self.state.requested.load(SeqCst))
         };
         let written =
             unsaved.as_ref().map_or(Ok(()), |unsaved| self.write(unsaved, |lines| file.append(lines)));
-        match (&written, self.is_failing.swap(written.is_err(), SeqCst)) {
+        match (&written, self.state.is_failing.swap(written.is_err(), SeqCst)) {
             (Err(error), false) => {
                 tracing::error!(file = %self.path.display(), %error, "cannot save counts; a restart would forget them");
             }
@@ -116,11 +112,11 @@ impl Saver {
         if let (Err(_), Some(unsaved)) = (written, unsaved) {
             self.ledger.lock().as_mut().put_back(&unsaved.scopes);
         }
-        self.finished.fetch_max(number, SeqCst);
-        self.has_finished.notify_waiters();
+        self.state.finished.fetch_max(number, SeqCst);
+        self.state.has_finished.notify_waiters();
 
         static FLUSHER: OnceLock<Sender<Arc<Saver>>> = OnceLock::new();
-        if file.is_ours() && !self.awaits_flusher.swap(true, SeqCst) {
+        if file.is_ours() && !self.state.awaits_flusher.swap(true, SeqCst) {
             self.hand_to(FLUSHER.get_or_init(|| start("paceline-flusher", FLUSH_INTERVAL, Self::flush)));
         }
     }
@@ -135,7 +131,7 @@ impl Saver {
     }
 
     fn flush(self: &Arc<Self>) {
-        self.awaits_flusher.store(false, SeqCst);
+        self.state.awaits_flusher.store(false, SeqCst);
         // While the disk fails, nothing asks the writer to save.
         if self.ledger.lock().as_mut().needs_saving() {
             self.save();
@@ -152,7 +148,7 @@ impl Saver {
 
     /// The writer goes on appending meanwhile, and what it adds is copied over at the end.
     fn compact(&self) -> io::Result<()> {
-        let _rewriting = self.rewriting.lock();
+        let _rewriting = self.state.rewriting.lock();
         let Some(offset) = self.file.lock().start_compaction() else { return Ok(()) };
         let whole = self.ledger.lock().as_mut().whole();
         let draft = self.draft(&whole, b"")?;
@@ -169,7 +165,7 @@ impl Saver {
 
     /// Saves the exact counts, and blocks until they are on the disk.
     pub fn close(&self, now: Time) {
-        let (_rewriting, mut file) = (self.rewriting.lock(), self.file.lock());
+        let (_rewriting, mut file) = (self.state.rewriting.lock(), self.file.lock());
         let Some(whole) = self.ledger.lock().as_mut().close(now) else { return };
         let draft = self.draft(&whole, &Snapshot::closing().encode());
         if let Err(error) = draft.and_then(|draft| file.replace_with(draft, None)) {

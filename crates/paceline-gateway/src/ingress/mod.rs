@@ -32,14 +32,8 @@ impl Shared {
     pub fn new(registry: Registry, jobs: JobService) -> Self {
         let (budget, jobs) = (Arc::new(Budget::new(registry.body_budget())), Arc::new(jobs));
         let (registry, pipeline) = (RwLock::new(Arc::new(registry)), Pipeline::new(Arc::clone(&jobs)));
-        Self {
-            registry,
-            budget,
-            pipeline,
-            permits: api::Permits::default(),
-            jobs,
-            stopping: CancellationToken::new(),
-        }
+        let (permits, stopping) = Default::default();
+        Self { registry, budget, pipeline, permits, jobs, stopping }
     }
 
     pub fn registry(&self) -> Arc<Registry> {

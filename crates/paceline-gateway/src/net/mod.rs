@@ -7,6 +7,7 @@ mod socket;
 pub(crate) mod tls;
 mod upload;
 mod upstream;
+mod wait;
 
 pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop};
 pub(crate) use self::listener::{

@@ -12,10 +12,12 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+
+use super::wait::Wait;
 
 /// The most that a connection holds back. A larger write gains nothing from company, and is not copied.
 const MAX_UNSENT: usize = 16 << 10;
@@ -25,7 +27,7 @@ const MAX_AGE: Duration = Duration::from_millis(1);
 
 /// As with the kernel's own buffer, a flush does not wait for the bytes to leave. A shutdown does.
 /// Dropped without one, it still writes what the peer has room for.
-pub(crate) struct Socket(Arc<Mutex<Buffered>>);
+pub(crate) struct Socket(Arc<Mutex<Buffered>>, Option<Arc<Wait>>);
 
 struct Buffered {
     stream: TcpStream,
@@ -36,7 +38,18 @@ struct Buffered {
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self(Arc::new(Mutex::new(Buffered { stream, unsent: Vec::new(), writer: None })))
+        Self::watched(stream, None)
+    }
+
+    /// `blocked` is on while the peer takes no more.
+    pub(super) fn watched(stream: TcpStream, blocked: Option<Arc<Wait>>) -> Self {
+        Self(Arc::new(Mutex::new(Buffered { stream, unsent: Vec::new(), writer: None })), blocked)
+    }
+
+    fn write_with<T>(&self, write: impl FnOnce(MutexGuard<'_, Buffered>) -> Poll<T>) -> Poll<T> {
+        let written = write(self.0.lock());
+        self.1.iter().for_each(|blocked| blocked.set(written.is_pending()));
+        written
     }
 
     /// It is left to be read.
@@ -107,18 +120,19 @@ impl AsyncWrite for Socket {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let size = bufs.iter().map(|buf| buf.len()).sum();
-        let mut buffered = self.0.lock();
-        ready!(buffered.poll_leftovers(cx))?;
-        if buffered.unsent.len() + size > MAX_UNSENT {
-            ready!(buffered.poll_send(cx))?;
-            return Pin::new(&mut buffered.stream).poll_write_vectored(cx, bufs);
-        }
-        buffered.unsent.reserve(size);
-        bufs.iter().for_each(|buf| buffered.unsent.extend_from_slice(buf));
-        let is_listed = buffered.writer.replace(cx.waker().clone()).is_some();
-        drop(buffered);
-        Batch::step((!is_listed).then(|| Arc::clone(&self.0)));
-        Poll::Ready(Ok(size))
+        self.write_with(|mut buffered| {
+            ready!(buffered.poll_leftovers(cx))?;
+            if buffered.unsent.len() + size > MAX_UNSENT {
+                ready!(buffered.poll_send(cx))?;
+                return Pin::new(&mut buffered.stream).poll_write_vectored(cx, bufs);
+            }
+            buffered.unsent.reserve(size);
+            bufs.iter().for_each(|buf| buffered.unsent.extend_from_slice(buf));
+            let is_listed = buffered.writer.replace(cx.waker().clone()).is_some();
+            drop(buffered);
+            Batch::step((!is_listed).then(|| Arc::clone(&self.0)));
+            Poll::Ready(Ok(size))
+        })
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -126,19 +140,20 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.lock().poll_leftovers(cx)
+        self.write_with(|mut buffered| buffered.poll_leftovers(cx))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut buffered = self.0.lock();
-        ready!(buffered.poll_send(cx))?;
-        Pin::new(&mut buffered.stream).poll_shutdown(cx)
+        self.write_with(|mut buffered| {
+            ready!(buffered.poll_send(cx))?;
+            Pin::new(&mut buffered.stream).poll_shutdown(cx)
+        })
     }
 }
 
 /// The connections with something to write, each listed once. They write when it is dropped.
 struct Batch {
-    lines: Mutex<Vec<Arc<Mutex<Buffered>>>>,
+    sockets: Mutex<Vec<Arc<Mutex<Buffered>>>>,
     due: Instant,
 }
 
@@ -152,7 +167,7 @@ impl Batch {
         let open = OPEN.with_borrow(Weak::upgrade);
         let Some(batch) = open.or_else(|| buffered.is_some().then(Self::open)) else { return };
         if let Some(buffered) = buffered {
-            batch.lines.lock().push(buffered);
+            batch.sockets.lock().push(buffered);
         }
         if Instant::now() >= batch.due {
             OPEN.take();
@@ -161,7 +176,7 @@ impl Batch {
     }
 
     fn open() -> Arc<Self> {
-        let batch = Arc::new(Self { lines: Mutex::default(), due: Instant::now() + MAX_AGE });
+        let batch = Arc::new(Self { sockets: Mutex::default(), due: Instant::now() + MAX_AGE });
         OPEN.set(Arc::downgrade(&batch));
         let kept = Arc::clone(&batch);
         // A new task runs after those that are ready now.
@@ -170,7 +185,7 @@ impl Batch {
     }
 
     fn send(&self) {
-        self.lines.lock().drain(..).for_each(|buffered| buffered.lock().send_in_batch());
+        self.sockets.lock().drain(..).for_each(|buffered| buffered.lock().send_in_batch());
     }
 }
 

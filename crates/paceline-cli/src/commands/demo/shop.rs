@@ -47,11 +47,8 @@ impl Shop {
             Err(_) => stub.listen((Ipv4Addr::LOCALHOST, 0)).await,
             listening => listening,
         };
-        let server = server.map_err(|error| {
-            Failure::Work(format!(
-                "cannot listen on 127.0.0.1: {error}; the demo needs the loopback interface"
-            ))
-        })?;
+        let remedy = "the demo needs the loopback interface";
+        let server = server.map_err(|error| format!("cannot listen on 127.0.0.1: {error}; {remedy}"))?;
         Ok(Self { stub, server, book })
     }
 

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -71,11 +71,7 @@ impl Crew {
     }
 
     pub fn score(&self) -> Score {
-        self.tally().clone()
-    }
-
-    fn tally(&self) -> MutexGuard<'_, Score> {
-        self.score.lock()
+        self.score.lock().clone()
     }
 
     pub async fn work(&self) {
@@ -91,7 +87,7 @@ impl Crew {
 
     /// Dropping the future ends its calls.
     async fn round(&self, products: u32, workers: u32) {
-        *self.tally() = Score::default();
+        *self.score.lock() = Score::default();
         let (began, mut tasks) = (Instant::now(), JoinSet::new());
         for first in 0..workers {
             let crew = self.clone();
@@ -111,7 +107,7 @@ impl Crew {
             }
         }
         tasks.join_all().await;
-        self.tally().took = Some(began.elapsed());
+        self.score.lock().took = Some(began.elapsed());
     }
 
     async fn call(&self, chore: Chore, number: u32) {
@@ -123,7 +119,7 @@ impl Crew {
             sleep(asked.max(backoff).mul_f64(1.0 + fastrand::f64() / 4.0)).await;
             tried = self.attempt(chore, number).await;
         }
-        let mut score = self.tally();
+        let mut score = self.score.lock();
         score.done += u32::from(matches!(tried, Tried::Done));
         score.urgent.extend((chore == Chore::Check).then(|| began.elapsed()));
     }

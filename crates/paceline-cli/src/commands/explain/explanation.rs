@@ -27,10 +27,10 @@ pub struct Explanation {
 impl Explanation {
     pub fn new(response: PastedResponse, preset: &Preset, now: Timestamp) -> Self {
         let body = &response.body.as_bytes()[..response.body.len().min(INSPECTED_BYTES)];
-        let read_as = |status| signal::read(status, &response.headers, body, preset.dialect(), || now);
+        let read_as = |status| signal::read(status, &response.headers, body, &preset.rules.dialect, || now);
         let reading = read_as(response.status.unwrap_or_else(|| likely_status(&read_as)));
         let decide = |safety| {
-            retry::decide(preset.retry_policy(), Ending::Answered(&reading), &Situation::first(safety))
+            retry::decide(&preset.rules.retry, Ending::Answered(&reading), &Situation::first(safety))
         };
         let (after_read, after_write) = (decide(Safety::Read), decide(Safety::Unsafe));
         Self { date: response.date(now), response, reading, now, after_read, after_write }

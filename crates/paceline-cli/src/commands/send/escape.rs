@@ -1,11 +1,10 @@
 //! Writes a value so that it stays a value in its place, whatever it holds.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use paceline_core::config::URL_COMPONENT;
+use percent_encoding::utf8_percent_encode;
 use serde::de::IgnoredAny;
 
 use super::table::Cell;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -32,7 +31,7 @@ pub enum Decimal {
 /// An error gives the cause and the remedy, and never the value.
 pub fn escape(cell: &Cell, place: Place, decimal: Decimal) -> Result<String, &'static str> {
     let text = cell.text();
-    let encoded = || utf8_percent_encode(&text, RESERVED).to_string();
+    let encoded = || utf8_percent_encode(&text, URL_COMPONENT).to_string();
     match place {
         // `DELETE /items/` is not the same call as `DELETE /items/17`.
         Place::PathSegment if text.trim().is_empty() => {

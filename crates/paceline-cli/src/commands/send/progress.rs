@@ -34,16 +34,8 @@ impl Progress {
     pub fn new(rows: usize, quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is fixed");
         let (tally, now) = (Tally { rows, ..Tally::default() }, Instant::now());
-        Self {
-            bar: (!quiet).then(|| ProgressBar::new(rows as u64).with_style(style)),
-            inner: RefCell::new(Inner {
-                tally,
-                began: now,
-                over: Duration::ZERO,
-                waiting_until: now,
-                last_line: now,
-            }),
-        }
+        let inner = Inner { tally, began: now, over: Duration::ZERO, waiting_until: now, last_line: now };
+        Self { bar: (!quiet).then(|| ProgressBar::new(rows as u64).with_style(style)), inner: inner.into() }
     }
 
     pub fn settled_earlier(&self, state: State) {

@@ -90,14 +90,8 @@ pub struct PendingRow {
 
 impl PendingRow {
     pub fn new(record: Arc<Record>, entry: Entry, ready_since: Instant) -> Self {
-        Self {
-            record,
-            entry,
-            keyed: Arc::default(),
-            record_failure: Arc::default(),
-            ready_since,
-            trying_since: None,
-        }
+        let (keyed, record_failure) = Default::default();
+        Self { record, entry, keyed, record_failure, ready_since, trying_since: None }
     }
 
     /// How the row ends if it cannot be sent any more.

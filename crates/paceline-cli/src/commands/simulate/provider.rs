@@ -73,16 +73,8 @@ impl Provider {
     ) -> Self {
         let limits = limits.into_iter().map(|limit| Metered { limit, counts: BTreeMap::new(), spent: 0.0 });
         let (known, covers, endings) = Default::default();
-        Self {
-            behaviour,
-            limits: limits.collect(),
-            enforcer: Enforcer::new([]),
-            start,
-            random,
-            known,
-            covers,
-            endings,
-        }
+        let enforcer = Enforcer::new([]);
+        Self { behaviour, limits: limits.collect(), enforcer, start, random, known, covers, endings }
     }
 
     pub fn network_delay(&mut self) -> Duration {

@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full};
 use paceline_core::model::{AccountId, Cost};
 use paceline_core::retry::Outcome;
 use paceline_engine::{Attempt, Engine, Setup, Transport};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -99,7 +99,7 @@ async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String
         result => result.is_ok(),
     };
 
-    let (elapsed, state) = (world.began.elapsed(), world.state());
+    let (elapsed, state) = (world.began.elapsed(), world.state.lock());
     let report = state.record.report(name, seed, elapsed, finished, state.provider.usage(elapsed));
     let mut timeline = state.record.timeline.clone();
     timeline.ceiling = state.provider.ceiling();
@@ -107,10 +107,6 @@ async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String
 }
 
 impl World {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
     fn count_call(&self) -> Result<(), String> {
         match self.made.fetch_add(1, Ordering::Relaxed) {
             ..MAX_CALLS => Ok(()),
@@ -123,11 +119,11 @@ impl World {
     /// Asks the limiter what calls wait for, at uneven times so as not to beat with a rhythm of the work.
     async fn watch(self: Arc<Self>, mut random: Rng) {
         loop {
-            let step = self.state().record.timeline.width.mul_f64((0.5 + random.f64()) / 8.0);
+            let step = self.state.lock().record.timeline.width.mul_f64((0.5 + random.f64()) / 8.0);
             let before = Instant::now();
             sleep(step).await;
             let holding = || self.engine.status().waiting_for;
-            self.state().record.sample(self.began.elapsed(), before.elapsed(), holding);
+            self.state.lock().record.sample(self.began.elapsed(), before.elapsed(), holding);
         }
     }
 
@@ -143,7 +139,7 @@ impl World {
                 }
                 return;
             }
-            let (now, state) = (self.began.elapsed(), &mut *self.state());
+            let (now, state) = (self.began.elapsed(), &mut *self.state.lock());
             state.record.neighbour(state.provider.answer(&arrival, now).fate, now);
         }
     }
@@ -207,7 +203,7 @@ impl Caller {
     }
 
     async fn open(&self) {
-        if self.world.state().record.opened(self.kind) > MAX_OPEN_CALLS {
+        if self.world.state.lock().record.opened(self.kind) > MAX_OPEN_CALLS {
             let (name, seconds) = (&self.work().name, self.world.began.elapsed().as_secs());
             let remedy = "give a large batch `workers`, give calls a `deadline`, or lower the load";
             self.end_run(format!(
@@ -246,18 +242,24 @@ impl Caller {
                     None if misread => Some(MISREAD.into()),
                     None => report.reason(),
                 };
-                world.state().record.setback(self.kind, outcome, why);
+                world.state.lock().record.setback(self.kind, outcome, why);
             }
             if outcome != Outcome::Defer || !work.comes_back {
                 let now = Instant::now();
-                world.state().record.closed(self.kind, outcome, now - began, wire.spent, now - world.began);
+                world.state.lock().record.closed(
+                    self.kind,
+                    outcome,
+                    now - began,
+                    wire.spent,
+                    now - world.began,
+                );
                 return outcome;
             }
             let for_what = error.as_ref().and_then(|error| error.waiting_for.clone());
             let for_what = for_what.as_deref().unwrap_or("the time at which to try again");
-            world.state().record.went_away(for_what);
+            world.state.lock().record.went_away(for_what);
             sleep(report.retry_after.unwrap_or(REST).max(TICK)).await;
-            world.state().record.came_back(for_what);
+            world.state.lock().record.came_back(for_what);
         }
     }
 }
@@ -277,7 +279,7 @@ struct Trip<'a, 'b>(&'a mut Wire<'b>, Instant);
 impl Drop for Trip<'_, '_> {
     fn drop(&mut self) {
         self.0.spent += self.1.elapsed();
-        self.0.world.state().record.returned(self.0.kind);
+        self.0.world.state.lock().record.returned(self.0.kind);
     }
 }
 
@@ -292,14 +294,14 @@ impl Transport for Wire<'_> {
         let (world, kind, sent) = (self.world, self.kind, Instant::now());
         let trip = Trip(self, sent);
         let way_there = {
-            let state = &mut *world.state();
+            let state = &mut *world.state.lock();
             state.record.sent(kind, sent - world.began);
             state.provider.network_delay()
         };
         sleep_until(sent + way_there).await;
         let arrived = Instant::now();
         let answer = {
-            let (now, state) = (arrived - world.began, &mut *world.state());
+            let (now, state) = (arrived - world.began, &mut *world.state.lock());
             let arrival = Arrival {
                 kind,
                 head,

@@ -1,6 +1,6 @@
 //! What the leader requests: grants to those who asked, and each round's changes to all and to the store.
 
-use super::Leader;
+use super::{Channel, Leader};
 use crate::fleet::message::{LeaderUpdate, Message};
 use crate::fleet::server::GrantServer;
 use crate::fleet::{HEARTBEAT_INTERVAL, LeaseAction, Save, StoreRequest};
@@ -17,6 +17,12 @@ const MAX_BOTTLENECKS: usize = 10;
 pub(super) struct Log {
     whole: usize,
     appended: usize,
+}
+
+impl Channel {
+    fn update(&self, round: u64, stamp: Time) -> LeaderUpdate {
+        LeaderUpdate { session: self.id, serial: self.sent, stamp, round, ..LeaderUpdate::default() }
+    }
 }
 
 impl Leader {
@@ -64,23 +70,14 @@ impl Leader {
             };
             whole_copies += if channel.sent == 0 { copy.len() } else { 0 };
             replies += channel.replies.len();
-            let update = LeaderUpdate {
-                session: channel.id,
-                serial: channel.sent,
-                stamp: now,
-                round: self.round,
-                roster,
-                copy,
-                bottlenecks: bottlenecks.clone(),
-                replies: std::mem::take(&mut channel.replies),
-                resigning: false,
-            };
+            let (bottlenecks, replies) = (bottlenecks.clone(), std::mem::take(&mut channel.replies));
+            let update =
+                LeaderUpdate { roster, copy, bottlenecks, replies, ..channel.update(self.round, now) };
             channel.sent += 1;
             request.messages.push((*id, Message::LeaderUpdate(update).encode()));
         }
-        request
-            .messages
-            .extend(std::mem::take(&mut self.loose).into_iter().map(|(id, message)| (id, message.encode())));
+        let loose = std::mem::take(&mut self.loose);
+        request.messages.extend(loose.into_iter().map(|(id, message)| (id, message.encode())));
         (request, replies)
     }
 
@@ -103,24 +100,11 @@ impl Leader {
         let channels = self.peers.iter().filter_map(|(id, peer)| Some((*id, peer.session.as_ref()?)));
         // Too many whole copies would take longer than the others take to notice by themselves.
         let messages = channels.take(1 + WHOLE_COPIES_AT_ONCE / copy.len().max(1)).map(|(id, channel)| {
-            let update = LeaderUpdate {
-                session: channel.id,
-                serial: channel.sent,
-                stamp: now,
-                round: self.round,
-                roster: Some(roster.clone()),
-                copy: copy.clone(),
-                bottlenecks: None,
-                replies: Vec::new(),
-                resigning: true,
-            };
+            let (roster, copy) = (Some(roster.clone()), copy.clone());
+            let update = LeaderUpdate { roster, copy, resigning: true, ..channel.update(self.round, now) };
             (id, Message::LeaderUpdate(update).encode())
         });
-        StoreRequest {
-            lease_action: LeaseAction::Release,
-            messages: messages.collect(),
-            ledger: Save::Replace(copy),
-            roster: Some(roster),
-        }
+        let (messages, ledger) = (messages.collect(), Save::Replace(copy));
+        StoreRequest { lease_action: LeaseAction::Release, messages, ledger, roster: Some(roster) }
     }
 }

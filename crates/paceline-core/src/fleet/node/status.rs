@@ -6,8 +6,8 @@ use super::Node;
 use super::roles::Role;
 use crate::ledger::WaitReason;
 use crate::limit::Portion;
-use crate::model::{AccountId, Claim, Lane, Scope};
-use crate::scheduler::Why;
+use crate::model::{AccountId, Claim, Scope};
+use crate::scheduler::{QueueDepth, Why};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,8 +69,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn depths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        self.calls.depth.depths()
+    pub(crate) fn depth(&self) -> &QueueDepth {
+        &self.calls.depth
     }
 
     pub(crate) fn in_flight(&self) -> u64 {

@@ -1,13 +1,7 @@
 //! A token bucket, kept as the time at which it is full again.
 
 use crate::model::{Rate, Span, Time};
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Bucket {
-    pub full_at: Time,
-    /// A full bucket starts to refill only when the first call arrives, which may be this late.
-    pub refills_from: Time,
-}
+use crate::snapshot::Bucket;
 
 impl Bucket {
     pub fn room_at(&self, rate: Rate, burst: u64, amount: u64, now: Time) -> Time {

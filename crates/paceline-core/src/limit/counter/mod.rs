@@ -5,18 +5,17 @@ mod fleet;
 mod period;
 mod window;
 
-use self::bucket::Bucket;
+use std::mem::discriminant;
+
 use self::fleet::Reservation;
 pub(crate) use self::fleet::ReservationState;
-use self::period::Period;
-use self::window::Window;
 use super::latency::{Margin, Pace};
 use super::reserve::{next_release, still_reserved};
 use super::{Constraint, Context, Demand};
-use crate::model::{Limit, Rate, Schedule, Shape, Span, Time, Unit, WallClock};
+use crate::model::{Limit, Rate, Shape, Span, Time, Unit, WallClock};
 use crate::signal::Quota;
 use crate::snapshot;
-use crate::snapshot::{Authority, MAX_COUNT};
+use crate::snapshot::{Authority, Bucket, Count, MAX_COUNT, Period, Window};
 
 /// A pace that looks further ahead than this could outlast a restart, so it is saved.
 const FAST_PACE: Span = Span::SECOND;
@@ -33,13 +32,6 @@ pub(crate) struct Counter {
     /// What the last save covers beyond the count. A crash counts it as spent.
     prepaid: u64,
     reservation: Reservation,
-}
-
-#[derive(Clone, Debug)]
-enum Count {
-    Window(Window),
-    Bucket { burst: u64, bucket: Bucket },
-    Calendar { schedule: Box<Schedule>, period: Period },
 }
 
 impl Constraint for Counter {
@@ -83,18 +75,8 @@ impl Counter {
             }
         };
         let authority = if limit.provisional { Authority::Provisional } else { Authority::Ceiling };
-        let pace = even.then(Pace::default);
-        let reservation = Reservation::default();
-        Self {
-            unit: limit.unit(),
-            rate: limit.rate,
-            count,
-            pace,
-            authority,
-            held: 0,
-            prepaid: 0,
-            reservation,
-        }
+        let (unit, rate, pace) = (limit.unit(), limit.rate, even.then(Pace::default));
+        Self { unit, rate, count, pace, authority, held: 0, prepaid: 0, reservation: Reservation::default() }
     }
 
     pub fn binds(&self) -> bool {
@@ -310,14 +292,9 @@ impl Counter {
 
     /// After a reload or restart: takes over the count of `old`. Returns false if that is another limit.
     pub fn inherit(&mut self, old: &Self) -> bool {
-        let same = self.unit == old.unit
-            && match (&self.count, &old.count) {
-                (Count::Window(_), Count::Window(_)) => self.rate.period == old.rate.period,
-                (Count::Calendar { .. }, Count::Calendar { .. }) => self.rate.period == old.rate.period,
-                (Count::Bucket { .. }, Count::Bucket { .. }) => true,
-                _ => false,
-            };
-        if !same {
+        let is_same_kind = discriminant(&self.count) == discriminant(&old.count);
+        let is_same_period = self.is_bucket() || self.rate.period == old.rate.period;
+        if self.unit != old.unit || !is_same_kind || !is_same_period {
             return false;
         }
         if self.is_provisional() && old.authority != Authority::Ceiling {
@@ -392,48 +369,25 @@ impl Counter {
     }
 
     pub fn snapshot(&self) -> snapshot::Counter {
-        let count = match self.count.clone() {
-            Count::Window(Window { releases, taken }) => {
-                snapshot::Count::Window { releases: releases.into(), taken }
-            }
-            Count::Bucket { burst, bucket: Bucket { full_at, refills_from } } => {
-                snapshot::Count::Bucket { burst, bucket: snapshot::Bucket { full_at, refills_from } }
-            }
-            Count::Calendar { schedule, period: Period { ends, spent, carried } } => {
-                snapshot::Count::Calendar { schedule, period: snapshot::Period { ends, spent, carried } }
-            }
-        };
-        let Self { unit, rate, authority, held, prepaid, .. } = *self;
-        let (pace, reserved) = (self.pace.map(|pace| pace.next), self.reservation.amount);
+        let Self { unit, rate, count, pace, authority, held, prepaid, reservation } = self.clone();
+        let (pace, reserved) = (pace.map(|pace| pace.next), reservation.amount);
         snapshot::Counter { unit, rate, count, pace, authority, held, prepaid, reserved }
     }
 
     pub fn restore(saved: snapshot::Counter) -> Self {
-        let sane = |count: u64| count.min(MAX_COUNT);
-        let count = match saved.count {
-            snapshot::Count::Window { releases, taken } => {
-                let releases = releases.into_iter().map(|(time, amount)| (time, sane(amount))).collect();
-                Count::Window(Window { releases, taken: sane(taken) })
+        let snapshot::Counter { unit, rate, mut count, pace, authority, mut held, mut prepaid, reserved } =
+            saved;
+        let mut amounts = vec![&mut held, &mut prepaid];
+        match &mut count {
+            Count::Window(Window { releases, taken }) => {
+                amounts.extend(releases.iter_mut().map(|(_, amount)| amount).chain([taken]))
             }
-            snapshot::Count::Bucket { burst, bucket: snapshot::Bucket { full_at, refills_from } } => {
-                Count::Bucket { burst, bucket: Bucket { full_at, refills_from } }
-            }
-            snapshot::Count::Calendar { schedule, period: snapshot::Period { ends, spent, carried } } => {
-                Count::Calendar {
-                    schedule,
-                    period: Period { ends, spent: sane(spent), carried: sane(carried) },
-                }
-            }
-        };
-        Self {
-            unit: saved.unit,
-            rate: saved.rate,
-            count,
-            pace: saved.pace.map(|next| Pace { next }),
-            authority: saved.authority,
-            held: sane(saved.held),
-            prepaid: sane(saved.prepaid),
-            reservation: Reservation { amount: saved.reserved, round: 0 },
+            Count::Calendar { period, .. } => amounts.extend([&mut period.spent, &mut period.carried]),
+            Count::Bucket { .. } => {}
         }
+        amounts.into_iter().for_each(|amount| *amount = MAX_COUNT.min(*amount));
+        let (pace, reservation) =
+            (pace.map(|next| Pace { next }), Reservation { amount: reserved, round: 0 });
+        Self { unit, rate, count, pace, authority, held, prepaid, reservation }
     }
 }

@@ -1,18 +1,11 @@
 //! The count of a calendar quota.
 
 use crate::model::{Schedule, Span, Time, WallClock};
+use crate::snapshot::Period;
 
 /// The provider's clock may differ from ours by this much, so a period opens this late, and calls
 /// this close to its end are counted in the next as well.
 const CLOCK_DOUBT: Span = Span::SECOND;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Period {
-    /// On the calendar, as nanoseconds since the Unix epoch, so that it follows a clock that is set.
-    pub ends: Time,
-    pub spent: u64,
-    pub carried: u64,
-}
 
 impl Period {
     pub fn ends(&self, clock: WallClock) -> Time {

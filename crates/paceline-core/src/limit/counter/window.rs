@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::model::{Rate, Span, Time};
+use crate::snapshot::Window;
 
 /// Places that come free within the same thousandth of a period are counted together, and come
 /// free with the last of them. So memory does not grow with the limit.
@@ -10,13 +11,6 @@ const SLICES: u64 = 1024;
 
 /// What an idle window is reduced to.
 const IDLE_SLICES: usize = 12;
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Window {
-    /// When places come free, and how many, in order of time.
-    pub releases: VecDeque<(Time, u64)>,
-    pub taken: u64,
-}
 
 impl Window {
     pub fn taken(&mut self, now: Time) -> u64 {

@@ -10,7 +10,7 @@ const FIRST_CALM: u32 = 4;
 const CONFIRMED_CALM: u32 = 64;
 const LONGEST_CALM: u32 = 1024;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct CapSearch {
     pub cap: u32,
     /// The last cap that lasted a calm spell.
@@ -26,15 +26,7 @@ pub(crate) struct CapSearch {
 
 impl CapSearch {
     pub fn begin(cap: u32) -> Self {
-        Self {
-            cap: cap.max(1),
-            proven: None,
-            step: 1,
-            calm: FIRST_CALM,
-            accepted: 0,
-            at_cap: 0,
-            late_refusals: 0,
-        }
+        Self { cap: cap.max(1), step: 1, calm: FIRST_CALM, ..Self::default() }
     }
 
     /// Tightens the cap. Returns false where the refusals no longer look like those of a cap.

@@ -38,7 +38,7 @@ pub(crate) struct Bracket {
     pub refusals: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct RateSearch {
     pub rate: f64,
     pub pace: Pace,
@@ -97,19 +97,13 @@ impl RateSearch {
             pace: Pace { next: now },
             believed: true,
             floor: rate,
-            ceiling: None,
-            confirmed: false,
             anchor: rate,
             window_count,
-            window: None,
-            floor_is_proven: false,
             changed: now,
-            accepted: 0,
-            held_back: 0,
             // A refusal costs the same however bold the test, and the ceiling may never have been one.
             step: 1.0,
             retest_backoff: 1,
-            calm_left: 0,
+            ..Self::default()
         }
     }
 

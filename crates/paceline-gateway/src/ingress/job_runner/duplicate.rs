@@ -17,15 +17,10 @@ use crate::registry::Registry;
 
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 
+#[derive(derive_more::From)]
 enum Unanswered {
     Deferred(Duration),
     Failed(String),
-}
-
-impl From<String> for Unanswered {
-    fn from(cause: String) -> Self {
-        Self::Failed(cause)
-    }
 }
 
 /// `review` is how the job ends if there is no check, or the check does not tell.
@@ -48,11 +43,8 @@ pub(super) async fn settle(pipeline: &Pipeline, registry: &Registry, run: &Run, 
             let reason = "the duplicate check did not find the write, so it is sent again".into();
             // The engine still holds it for any pause, but a failed write's own Retry-After is no pause.
             let stated = review.answer.as_ref().and_then(|it| stated_wait(it.status, &it.headers));
-            return Verdict::Wait {
-                progress: certain,
-                until: later(now, stated.unwrap_or_default()),
-                reason,
-            };
+            let until = later(now, stated.unwrap_or_default());
+            return Verdict::Wait { progress: certain, until, reason };
         }
         Err(Unanswered::Deferred(wait)) => {
             let reason = "its duplicate check waits for a turn".into();
@@ -101,11 +93,8 @@ async fn ask(
         // It waits for the outage to end as jobs do, and is a safe probe. It is not the job's first failure.
         let trying_since = progress.doubt.map(|doubt| doubt.since);
         let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
-        request.stored = Some(Stored {
-            progress: check.for_call(now, now),
-            keep_trying: registry.keep_trying,
-            journal: None,
-        });
+        let progress = check.for_call(now, now);
+        request.stored = Some(Stored { progress, keep_trying: registry.keep_trying, journal: None });
     }
     let sent = pipeline.send(request).await;
     let report = sent.as_ref().map_or_else(|error| &error.report, |(_, report)| report);

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use itertools::chain;
 use jiff::Timestamp;
 use paceline_core::fleet::Mode;
 use paceline_core::model::Span;
@@ -58,10 +59,9 @@ async fn carry(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Verdict {
     let verdict =
         send(pipeline, registry, run).await.unwrap_or_else(|reason| Verdict::give_up(run.progress, reason));
     let verdict = match verdict {
-        Verdict::Wait { progress, until, .. } if is_late(run, until) => {
-            Verdict::give_up(progress, LATE.into())
-        }
-        Verdict::NoTurn { progress, until, .. } if is_late(run, until) => {
+        Verdict::Wait { progress, until, .. } | Verdict::NoTurn { progress, until, .. }
+            if is_late(run, until) =>
+        {
             Verdict::give_up(progress, LATE.into())
         }
         verdict => verdict,
@@ -124,15 +124,11 @@ async fn send(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Result<Ver
         None if !error.report.is_stored => return Err(error.message),
         None => return Ok(Verdict::give_up(progress, error.message)),
     };
-    Ok(if progress.attempts == run.progress.attempts {
-        Verdict::NoTurn {
-            progress: Progress { doubt: run.progress.doubt, ..progress },
-            until: later(now, wait),
-            reason,
-        }
-    } else {
-        Verdict::Wait { progress, until: later(now, wait), reason }
-    })
+    let until = later(now, wait);
+    if progress.attempts != run.progress.attempts {
+        return Ok(Verdict::Wait { progress, until, reason });
+    }
+    Ok(Verdict::NoTurn { progress: Progress { doubt: run.progress.doubt, ..progress }, until, reason })
 }
 
 /// Routes a request by the configuration of the day, as if the job's caller had just made it.
@@ -191,17 +187,10 @@ async fn keep(run: &Run, response: Response<pipeline::Answer>, report: &Report, 
     let is_rejected_repeat =
         state == State::Review && head.status.is_client_error() && report.progress.attempts > 1;
     let doubt = is_rejected_repeat.then(|| "an earlier attempt may have had its effect".to_owned());
-    Ending {
-        state,
-        progress: Progress::from_call(report.progress, run.checkpoint.now()),
-        reason: report
-            .reason()
-            .into_iter()
-            .chain(doubt)
-            .chain(lost)
-            .reduce(|all, more| format!("{all}; {more}")),
-        answer: Some(Answer { status: head.status, headers: head.headers, body: body.ok() }),
-    }
+    let progress = Progress::from_call(report.progress, run.checkpoint.now());
+    let reason = chain!(report.reason(), doubt, lost).reduce(|all, more| format!("{all}; {more}"));
+    let answer = Some(Answer { status: head.status, headers: head.headers, body: body.ok() });
+    Ending { state, progress, reason, answer }
 }
 
 struct JobJournal {

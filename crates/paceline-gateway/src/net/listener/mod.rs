@@ -33,7 +33,7 @@ pub(crate) use self::cores::Cores;
 pub(crate) use self::limit::ConnectionLimit;
 use self::limit::ConnectionPermit;
 pub(crate) use self::timeouts::CallerBody;
-use self::timeouts::{ConnectionTimeouts, Watched};
+use self::timeouts::ConnectionTimeouts;
 use crate::net::linger;
 use crate::net::socket::Socket;
 
@@ -50,7 +50,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 
-/// What the configuration says of a connection. Each keeps the terms that it was accepted under.
+/// What the configuration says of a connection. Each keeps the settings that it was accepted under.
 pub(crate) struct ConnectionSettings {
     pub tls: Option<TlsAcceptor>,
     pub timeout: Duration,
@@ -148,7 +148,7 @@ async fn attend(
 ) {
     let timeouts = ConnectionTimeouts::new();
     let exchanges = async {
-        let stream = timeouts.watch(Socket::new(stream));
+        let stream = timeouts.watch(stream);
         let mut stream = match &settings.tls {
             None => Either::Left(stream),
             Some(tls) => {
@@ -192,11 +192,11 @@ fn http() -> http1::Builder {
     http
 }
 
-async fn secure<'a>(
-    mut stream: Watched<'a>,
+async fn secure(
+    mut stream: Socket,
     tls: &TlsAcceptor,
     settings: &ConnectionSettings,
-) -> Option<Box<TlsStream<Watched<'a>>>> {
+) -> Option<Box<TlsStream<Socket>>> {
     /// How a TLS handshake begins (RFC 8446, section 5.1).
     const HANDSHAKE: u8 = 22;
     if stream.first_byte().await? == HANDSHAKE {

@@ -3,7 +3,6 @@
 //! A request reads no clock and sets no timer. It only notes what the connection waits for, and one
 //! timer for the whole connection counts the ticks for which that has lasted.
 
-use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
@@ -14,14 +13,13 @@ use std::time::Duration;
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use paceline_engine::BoxError;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 
 use crate::net::socket::Socket;
-
-/// A wait begins anywhere between two ticks, so it is cut up to one tick late.
-const TICKS_IN_TIMEOUT: u8 = 4;
+use crate::net::wait::{TICKS_IN_TIMEOUT, Wait};
 
 pub(super) struct ConnectionTimeouts(Arc<Waits>);
 
@@ -35,36 +33,7 @@ struct Waits {
     body: Wait,
     body_reader: AtomicWaker,
     /// For the caller to take more of an answer.
-    write: Wait,
-}
-
-/// Zero, or else one more than the ticks for which it has lasted.
-#[derive(Default)]
-struct Wait(AtomicU8);
-
-impl Wait {
-    fn is_on(&self) -> bool {
-        self.0.load(Relaxed) > 0
-    }
-
-    fn set(&self, is_on: bool) {
-        if self.is_on() != is_on {
-            self.0.store(is_on.into(), Relaxed);
-        }
-    }
-
-    fn restart(&self) {
-        self.0.store(1, Relaxed);
-    }
-
-    fn tick(&self) {
-        // It fails only for a wait that is not on.
-        let _ = self.0.try_update(Relaxed, Relaxed, |ticks| (ticks > 0).then(|| ticks.saturating_add(1)));
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.0.load(Relaxed) > 1 + TICKS_IN_TIMEOUT
-    }
+    write: Arc<Wait>,
 }
 
 impl ConnectionTimeouts {
@@ -74,8 +43,8 @@ impl ConnectionTimeouts {
         Self(Arc::new(waits))
     }
 
-    pub fn watch(&self, stream: Socket) -> Watched<'_> {
-        Watched { stream, write: &self.0.write }
+    pub fn watch(&self, stream: TcpStream) -> Socket {
+        Socket::watched(stream, Some(Arc::clone(&self.0.write)))
     }
 
     pub fn take_request(&self) -> InHand {
@@ -115,8 +84,13 @@ impl InHand {
         CallerBody { waits: (!body.is_end_stream()).then(|| Arc::clone(&self.0)), body }
     }
 
-    pub fn answer_body<B>(self, body: B) -> AnswerBody<B> {
-        AnswerBody { body, _in_hand: self }
+    /// The request stays in hand for as long as this body lives.
+    pub fn answer_body<B: Body>(self, body: B) -> impl Body<Data = B::Data, Error = B::Error> {
+        // Unlike `map_frame`, this keeps the body's length.
+        body.map_err(move |error| {
+            let _in_hand = &self;
+            error
+        })
     }
 }
 
@@ -174,88 +148,5 @@ impl Drop for CallerBody {
         if let Some(waits) = &self.waits {
             waits.body.set(false);
         }
-    }
-}
-
-pub(super) struct AnswerBody<B> {
-    body: B,
-    _in_hand: InHand,
-}
-
-impl<B: Body + Unpin> Body for AnswerBody<B> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-/// A caller's socket, which notes when the caller does not read.
-pub(super) struct Watched<'a> {
-    stream: Socket,
-    write: &'a Wait,
-}
-
-impl Watched<'_> {
-    /// It is left to be read.
-    pub async fn first_byte(&self) -> Option<u8> {
-        self.stream.first_byte().await
-    }
-
-    fn noted<T>(&self, written: Poll<T>) -> Poll<T> {
-        self.write.set(written.is_pending());
-        written
-    }
-}
-
-impl AsyncRead for Watched<'_> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        to: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, to)
-    }
-}
-
-impl AsyncWrite for Watched<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.noted(written)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
-        self.noted(written)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        self.noted(flushed)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
-        self.noted(closed)
     }
 }
