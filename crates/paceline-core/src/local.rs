@@ -51,8 +51,8 @@ impl LocalAdmission {
         self.scheduler.wake_all();
     }
 
-    pub fn retune(&mut self, limit_set: Arc<LimitSet>, now: Time) {
-        self.ledger.retune(limit_set, now);
+    pub fn apply_limits(&mut self, limit_set: Arc<LimitSet>, now: Time) {
+        self.ledger.apply_limits(limit_set, now);
         self.scheduler.wake_all();
     }
 }

@@ -92,7 +92,7 @@ struct Details {
     proxy_error: &'static str,
     detail: String,
     report: Option<Report>,
-    /// When to come back, for a call that is deferred before it reaches a limiter.
+    /// When to come back, for a call that is deferred before it reaches an engine.
     put_off_for: Option<Duration>,
     /// The provider's answer that this one stands in for.
     answer: Option<Response<Bytes>>,
@@ -221,7 +221,7 @@ pub(crate) fn wants_plain_json(request: &HeaderMap) -> bool {
     accept.contains("json") && !accept.contains("problem+json")
 }
 
-/// Adds the headers that every answer carries. Without a report, the call never reached a limiter.
+/// Adds the headers that every answer carries. Without a report, the call never reached an engine.
 pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
     let number = |number: u64| match number {
         0 => HeaderValue::from_static("0"),

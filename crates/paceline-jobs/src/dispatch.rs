@@ -180,7 +180,7 @@ impl Jobs {
         self.with_window(|window| window.claimed(flow, claims.jobs.len(), bytes, next));
         for claimed in claims.jobs {
             self.0.tasks.spawn(self.clone().carry(flow, claimed, sender.clone()));
-            // Lets it join the limiter's queue before the next, so that a flow keeps its order.
+            // Lets it join the engine's queue before the next, so that a flow keeps its order.
             tokio::task::yield_now().await;
         }
     }

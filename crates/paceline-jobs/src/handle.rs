@@ -35,7 +35,7 @@ pub(crate) struct Inner {
     pub rebound: Notify,
     pub window: Mutex<Window>,
     pub replan: Notify,
-    /// For each job in the window, takes it out of its limiter's queue.
+    /// For each job in the window, takes it out of its engine's queue.
     pub recalls: Mutex<BTreeMap<Lease, CancellationToken>>,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,

@@ -1,6 +1,6 @@
 //! Which flow's jobs to take into memory next. It decides only: time is an argument.
 //!
-//! A flow keeps a few jobs queued at its limiter, enough never to miss a turn. Lanes and pauses are the
+//! A flow keeps a few jobs queued at its engine, enough never to miss a turn. Lanes and pauses are the
 //! limiter's business, so all that matters here is that every flow has a job there to speak for it.
 
 use std::collections::{BTreeSet, HashMap};

@@ -14,7 +14,7 @@ use crate::scheduler::{Bounds, Denial, QueueDepth, Ticket, Waiter};
 /// would not cover it.
 const FRESH_FOR: Span = Span::millis(25);
 
-/// A grant that stays in the leader's books.
+/// A grant that stays in the leader's ledger.
 #[derive(Debug)]
 pub struct RemoteGrant {
     pub(super) call: u64,
@@ -50,13 +50,13 @@ pub(super) enum Stage {
         cost: Cost,
         sent: Time,
         heard: bool,
-        /// It was granted by books that no longer decide, so it is not written if it has not been yet.
+        /// It was granted by a ledger that no longer decides, so it is not written if it has not been yet.
         orphaned: bool,
     },
 }
 
 impl Call {
-    /// Puts it before books that do not know it.
+    /// Puts it before a ledger that does not know it.
     fn present(&self, call: u64, timeline: &Timeline) -> Command {
         let claim = self.claim.clone();
         match self.stage {

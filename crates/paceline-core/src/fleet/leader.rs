@@ -42,7 +42,7 @@ pub(super) struct Leader {
 #[derive(Debug)]
 struct Peer {
     config: NodeConfig,
-    applied: Time,
+    joined_at: Time,
     /// The first round whose copies hold what it had spent alone.
     joined_round: u64,
     /// The stamp and the round of the last update that it is known to have had.
@@ -61,7 +61,7 @@ struct Channel {
 
 impl Peer {
     fn last_sign(&self) -> Time {
-        self.heard.max(self.applied)
+        self.heard.max(self.joined_at)
     }
 }
 
@@ -92,7 +92,7 @@ impl Leader {
         };
         leader.roster.revised = now;
         leader.review(server, now);
-        leader.retune(server, now);
+        leader.apply_limits(server, now);
         leader
     }
 
@@ -110,7 +110,7 @@ impl Leader {
     ) -> Result<(), FleetError> {
         let FollowerUpdate { from, session, serial, echo, round, join_request, commands, leaving } = report;
         let known = self.peers.get(&from).and_then(|peer| peer.session.as_ref()).map(|channel| channel.id);
-        // An join request that has lain in the inbox may be from a node that has gone on alone.
+        // A join request that has lain in the inbox may be from a node that has gone on alone.
         let is_fresh =
             (self.elected..=now).contains(&echo) && now < echo + LIVENESS_TIMEOUT && known != Some(session);
         if let Some(join_request) = join_request.filter(|_| is_fresh) {
@@ -139,7 +139,7 @@ impl Leader {
         }
         for command in commands {
             match command {
-                Command::Retune(limit_set) => self.set_limit_set(from, *limit_set, server, now),
+                Command::ApplyLimits(limit_set) => self.set_limit_set(from, *limit_set, server, now),
                 command => server.take(from, command, now),
             }
         }
@@ -148,7 +148,7 @@ impl Leader {
             self.peers.remove(&from);
             self.roster.remove(from);
             self.revise_roster(now);
-            self.retune(server, now);
+            self.apply_limits(server, now);
         }
         if was_silent || leaving {
             self.review(server, now);
@@ -169,10 +169,10 @@ impl Leader {
         self.roster.admit(id, config.share_for, now);
         let (heard, round) = self.peers.get(&id).map_or((Time::ZERO, 0), |peer| (peer.heard, peer.round));
         let joined_round = self.round + 1;
-        self.peers.insert(id, Peer { config, applied: now, joined_round, heard, round, session: None });
+        self.peers.insert(id, Peer { config, joined_at: now, joined_round, heard, round, session: None });
         self.loose.remove(&id);
         self.revise_roster(now);
-        self.retune(server, now);
+        self.apply_limits(server, now);
         server.local.ledger.join_copy(&copy, now)?;
         let channel = Channel { id: session, received: 0, sent: 0, replies: Vec::new() };
         self.peers.entry(id).and_modify(|peer| peer.session = Some(channel));
@@ -203,18 +203,18 @@ impl Leader {
     pub fn set_limit_set(&mut self, of: NodeId, limit_set: LimitSet, server: &mut GrantServer, now: Time) {
         let config = self.peers.get_mut(&of).map_or(&mut self.config, |peer| &mut peer.config);
         config.limit_set = limit_set;
-        self.retune(server, now);
+        self.apply_limits(server, now);
     }
 
     /// Goes by the strictest of the members' configurations.
-    fn retune(&mut self, server: &mut GrantServer, now: Time) {
+    fn apply_limits(&mut self, server: &mut GrantServer, now: Time) {
         let mut limit_set = self.config.limit_set.clone();
         self.peers.values().for_each(|peer| limit_set.tighten(&peer.config.limit_set));
         if self.has_unknown_members() {
             limit_set.tighten(&self.roster.limit_set);
         }
         if limit_set != **server.local.ledger.limit_set() {
-            server.local.retune(Arc::new(limit_set.clone()), now);
+            server.local.apply_limits(Arc::new(limit_set.clone()), now);
         }
         if limit_set != self.roster.limit_set {
             self.roster.limit_set = limit_set;
@@ -251,7 +251,7 @@ impl Leader {
         }
         if self.roster.members != before {
             self.revise_roster(now);
-            self.retune(server, now);
+            self.apply_limits(server, now);
         }
 
         let granting = (self.roster.portion(), self.has_unknown_members());

@@ -106,7 +106,7 @@ pub(super) enum Command {
     Finish(u64, Option<Cost>),
     Rest(AccountId, Time),
     Halt(bool),
-    Retune(Box<LimitSet>),
+    ApplyLimits(Box<LimitSet>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

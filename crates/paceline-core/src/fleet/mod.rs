@@ -2,8 +2,8 @@
 //!
 //! One node, the *leader*, holds a lease in the store and runs the ledger and the scheduler for all.
 //! The others *follow*: they send it their calls and reports in messages, and get back grants and
-//! copies of the ledger. A node that loses the leader goes on *alone* from its copy, on the share
-//! that its share stands for, or holds its calls.
+//! copies of the ledger. A node that loses the leader goes on *alone* from its copy, on its
+//! share of each limit, or holds its calls.
 //!
 //! The store only carries messages, keeps the lease and the last copy, and tells the time. Whoever
 //! drives a [`Node`] takes each [`StoreRequest`] to the store, and brings back its [`StoreResponse`] and the messages.
@@ -34,8 +34,8 @@ const PROTOCOL: u8 = 1;
 
 /// How often the leader writes to every node.
 const HEARTBEAT_INTERVAL: Span = Span::millis(200);
-/// For how long after it was sent a message that has been answered shows that its reader is there.
-/// The same goes for a request and the lease.
+/// A node counts as alive for this long after the leader sent the last message that it has answered. The
+/// leader trusts its lease for as long after it asked to renew it.
 const LIVENESS_TIMEOUT: Span = Span::millis(600);
 /// Longer than [`LIVENESS_TIMEOUT`], so that a leader has stopped before the next is elected.
 pub const LEASE: Span = Span::millis(800);

@@ -253,19 +253,19 @@ impl Node {
         let (limit_set, now) = (self.config.limit_set.clone(), self.timeline.shared(now));
         match &mut self.role {
             Role::Leader(leader) => leader.set_limit_set(self.id, limit_set, &mut self.server, now),
-            Role::Follower(follower) => follower.commands.push(Command::Retune(Box::new(limit_set))),
-            _ => self.retune_copy(now),
+            Role::Follower(follower) => follower.commands.push(Command::ApplyLimits(Box::new(limit_set))),
+            _ => self.apply_limits_to_copy(now),
         }
         self.server.local.scheduler.wake_all();
     }
 
-    fn retune_copy(&mut self, shared_now: Time) {
+    fn apply_limits_to_copy(&mut self, shared_now: Time) {
         // The fleet's limits keep their order, by which the leader names them.
         let fleet = (!self.roster.members.is_empty()).then_some(&self.roster.limit_set);
         let mut limit_set = LimitSet { groups: BTreeMap::new(), ..self.config.limit_set.clone() };
         fleet.into_iter().chain([&self.config.limit_set]).for_each(|other| limit_set.tighten(other));
         if limit_set != **self.server.local.ledger.limit_set() {
-            self.server.local.retune(Arc::new(limit_set), shared_now);
+            self.server.local.apply_limits(Arc::new(limit_set), shared_now);
         }
     }
 }

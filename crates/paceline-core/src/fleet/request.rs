@@ -44,7 +44,7 @@ pub struct StoreResponse {
     pub leader: Option<NodeId>,
     /// The store holds no roster: it is new, or has lost its data.
     pub is_blank: bool,
-    /// What is stored, for a node that stood and won.
+    /// What is stored, for a node that has won the lease.
     pub ledger: Option<Vec<u8>>,
     pub roster: Option<Vec<u8>>,
 }

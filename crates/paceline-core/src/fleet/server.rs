@@ -1,4 +1,4 @@
-//! Where the calls of all nodes meet the books: at the leader, or at a node that is alone.
+//! Where the calls of all nodes meet the ledger: at the leader, or at a node that is alone.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -33,7 +33,7 @@ struct Entry {
 enum Stage {
     Waiting(Ticket),
     Granted(Grant),
-    /// It was charged in other books, so nothing can be given back.
+    /// It was charged in another ledger, so nothing can be given back.
     Adopted(Grant),
 }
 
@@ -84,7 +84,7 @@ impl GrantServer {
             }
             Command::Rest(account, until) => self.local.rest(account, until, now),
             Command::Halt(halted) => self.local.set_halted(halted),
-            Command::Ask { .. } | Command::Adopt { .. } | Command::Retune(_) => {}
+            Command::Ask { .. } | Command::Adopt { .. } | Command::ApplyLimits(_) => {}
         }
     }
 

@@ -49,7 +49,7 @@ fn has_limit_for(group: Option<&Group>, counter: &Counter) -> bool {
 }
 
 impl Ledger {
-    /// Call this after the limit set has changed, and before the meters are retuned, which drops the counts
+    /// Call this after the limit set has changed, and before the limits are applied to the meters, which drops the counts
     /// of limits that are gone. `old` is not known after a restart.
     pub(super) fn carry_over(&mut self, old: Option<&LimitSet>, now: Time) {
         let limit_set = std::sync::Arc::clone(&self.env.limit_set);
@@ -120,7 +120,7 @@ impl Ledger {
             for new in new_limits {
                 let Some(heir) = new.heir_of(&counter, scope, was) else { continue };
                 let meter = self.meters.get(heir, &cx);
-                meter.retune(Some(new.group), &cx);
+                meter.apply_limits(Some(new.group), &cx);
                 let same = meter.counters.iter_mut().find(|it| it.unit == counter.unit && it.rate == limit);
                 if let Some(same) = same {
                     same.absorb(&mut counter, &cx);

@@ -143,7 +143,7 @@ impl Ledger {
         self.unsaved.is_urgent |= was_halted != self.halted;
         let cx = self.env.at(now);
         for (scope, mut meter) in meters {
-            meter.retune(cx.limit_set.groups.get(&scope.group), &cx);
+            meter.apply_limits(cx.limit_set.groups.get(&scope.group), &cx);
             // Our own pause stays, since the leader may not have heard of its refusal yet.
             let old = self.meters.by_scope.remove(&scope);
             let (ours, writes) = old.map(|old| (old.pause, old.writes)).unwrap_or_default();
@@ -173,7 +173,7 @@ impl Ledger {
         if stored.is_open {
             stored.take_over(now);
         }
-        stored.retune(Arc::clone(&self.env.limit_set), now);
+        stored.apply_limits(Arc::clone(&self.env.limit_set), now);
         stored.pool = self.pool.clone();
         stored.member = self.member;
         stored.meters.max = self.meters.max;
@@ -194,7 +194,7 @@ impl Ledger {
         let cx = self.env.at(now);
         let (Some(share), Some(unshared)) = (cx.share, &mut self.unshared) else { return };
         for (scope, mut theirs) in other.meters.by_scope {
-            theirs.retune(cx.limit_set.groups.get(&scope.group), &cx);
+            theirs.apply_limits(cx.limit_set.groups.get(&scope.group), &cx);
             theirs.interrupt_pause();
             if !theirs.can_be_dropped(&cx) {
                 self.meters.get(scope, &cx).join(theirs, share, &cx);

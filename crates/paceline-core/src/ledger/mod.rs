@@ -83,16 +83,16 @@ impl Ledger {
     pub fn reload(&mut self, limit_set: Arc<LimitSet>, now: Time) {
         let old = std::mem::replace(&mut self.env.limit_set, Arc::clone(&limit_set));
         self.carry_over(Some(&old), now);
-        self.retune(limit_set, now);
+        self.apply_limits(limit_set, now);
     }
 
     /// Applies changed limits, keeping every count, pause and lesson of the groups that stay.
-    pub fn retune(&mut self, limit_set: Arc<LimitSet>, now: Time) {
+    pub fn apply_limits(&mut self, limit_set: Arc<LimitSet>, now: Time) {
         self.env.limit_set = limit_set;
         self.env.revise_margin();
         let cx = self.env.at(now);
         for (scope, meter) in &mut self.meters.by_scope {
-            meter.retune(cx.limit_set.groups.get(&scope.group), &cx);
+            meter.apply_limits(cx.limit_set.groups.get(&scope.group), &cx);
         }
     }
 

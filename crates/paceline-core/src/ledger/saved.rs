@@ -106,7 +106,7 @@ impl Ledger {
             ledger.take_over(now);
         }
         ledger.carry_over(None, now);
-        ledger.retune(Arc::clone(&ledger.env.limit_set), now);
+        ledger.apply_limits(Arc::clone(&ledger.env.limit_set), now);
         Ok((ledger, now))
     }
 

@@ -1,4 +1,4 @@
-//! Tells metrics and findings what a limiter does.
+//! Tells metrics and findings what an engine does.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use paceline_core::ledger::Notice;
 use paceline_core::model::{AccountId, Lane};
 use paceline_core::retry::{Decision, Ending};
 
-/// Called on the path of every call, outside the limiter's lock, so it must be quick.
+/// Called on the path of every call, outside the engine's lock, so it must be quick.
 pub trait Observer: Send + Sync {
     /// A call has got its turn, or has been turned away.
     fn waited(&self, lane: Lane, waited: Duration, admitted: bool);

@@ -1,4 +1,4 @@
-//! The part of a limiter that a reload replaces.
+//! The part of an engine that a reload replaces.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A limiter's state, for operators.
+//! An engine's state, for operators.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::keys::KeyStatus;
 const MAX_SCOPES_SHOWN: usize = 200;
 const MAX_BOTTLENECKS_SHOWN: usize = 10;
 
-/// What a limiter has spent and learned, and who waits.
+/// What an engine has spent and learned, and who waits.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Status {

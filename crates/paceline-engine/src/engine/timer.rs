@@ -17,7 +17,7 @@ pub(super) struct Timers(Vec<Entry>);
 #[derive(Debug)]
 struct Entry {
     runtime: runtime::Id,
-    /// It runs on Paceline's own thread for as long as the limiter lives, so no other is needed.
+    /// It runs on Paceline's own thread for as long as the engine lives, so no other is needed.
     serves_all: bool,
     /// When it will next wake.
     planned: Time,

@@ -108,7 +108,7 @@ struct QueueGuard<'a> {
 }
 
 impl QueueGuard<'_> {
-    /// Gives `None` if the limiter is stopping.
+    /// Gives `None` if the engine is stopping.
     fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<AnyGrant, Denial>>> {
         let mut state = self.engine.state.lock();
         let queue = &mut state.queue;

@@ -1,4 +1,4 @@
-//! The keys that a limiter holds: which one an attempt gets, when it is renewed, and when it rests.
+//! The keys that an engine holds: which one an attempt gets, when it is renewed, and when it rests.
 
 mod source;
 

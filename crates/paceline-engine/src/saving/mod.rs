@@ -173,7 +173,7 @@ impl Saver {
         }
     }
 
-    /// Lets another limiter have the file at once, though a thread may still hold this saver.
+    /// Lets another engine have the file at once, though a thread may still hold this saver.
     pub fn release(&self) {
         self.file.lock().release();
     }

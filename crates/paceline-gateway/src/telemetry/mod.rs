@@ -1,7 +1,7 @@
 //! What operators see of one provider: live figures, refusals and findings.
 //!
-//! Calls tell a [`Recorder`]. While they do, the `sampler` reads it and the limiter each second, into a
-//! short `series` for plots and a long history, from which the core decides the findings.
+//! Calls tell a [`Recorder`]. While they do, the `sampler` reads it and the engine each second, into a
+//! short `series` for plots and a long history, from which the `findings` are decided.
 
 mod archive;
 pub mod findings;
@@ -73,7 +73,7 @@ pub(crate) struct JobsLeft {
 }
 
 impl Telemetry {
-    /// `recorder` is the limiter's observer.
+    /// `recorder` is the engine's observer.
     pub fn new(recorder: Arc<Recorder>, engine: Arc<Engine>, file: Option<PathBuf>) -> Arc<Self> {
         let history = file.as_deref().map(archive::load).unwrap_or_default();
         let memory = Mutex::new(Memory { history, ..Memory::default() });

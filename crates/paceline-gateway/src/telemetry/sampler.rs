@@ -9,7 +9,7 @@ use super::{Recorder, Telemetry};
 
 /// A crash loses this much of the roll-ups at most.
 const SAVE_AFTER: Duration = Duration::from_secs(300);
-/// A sample visits every scope under the limiter's lock, so many scopes are sampled less often.
+/// A sample visits every scope under the engine's lock, so many scopes are sampled less often.
 const SCOPES_A_SECOND: usize = 10_000;
 
 /// What a sample tells the schedule.

@@ -1,4 +1,4 @@
-//! News on its way to the dispatcher, or to other gateways.
+//! Notifications on their way to the dispatcher, or to other gateways.
 
 use std::collections::BTreeSet;
 

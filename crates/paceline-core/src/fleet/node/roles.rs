@@ -244,12 +244,12 @@ impl Node {
         if let Some(roster) = roster.filter(|stored| stored.revised >= self.roster.revised) {
             self.roster = roster;
         }
-        self.retune_copy(shared_now);
+        self.apply_limits_to_copy(shared_now);
         let own = has_ledger.then(|| self.ledger().replace_with(stored, shared_now));
         if own.is_none() {
             self.trust_ledger(shared_now);
         }
-        self.enrol();
+        self.mark_joined();
         let valid_until = self.timeline.shared(self.election.requested.0) + LIVENESS_TIMEOUT;
         let (config, roster) = (self.config.clone(), self.roster.clone());
         let leader = Leader::new(self.id, config, roster, valid_until, &mut self.server, shared_now);
@@ -265,7 +265,7 @@ impl Node {
         Ok(())
     }
 
-    fn enrol(&mut self) {
+    fn mark_joined(&mut self) {
         self.server.local.ledger.set_member(self.id.0);
         self.election.has_fleet_time = true;
     }
@@ -280,7 +280,7 @@ impl Node {
             (Message::FollowerUpdate(report), Role::Leader(leader)) => {
                 leader.read(report, &mut self.server, shared_now)?
             }
-            (Message::Welcome { from, session, stamp }, _) => self.apply(from, session, stamp, now),
+            (Message::Welcome { from, session, stamp }, _) => self.join(from, session, stamp, now),
             (Message::LeaderUpdate(update), Role::Follower(follower))
                 if update.session == follower.session =>
             {
@@ -295,7 +295,7 @@ impl Node {
         Ok(())
     }
 
-    fn apply(&mut self, leader: NodeId, session: Session, stamp: Time, now: Time) {
+    fn join(&mut self, leader: NodeId, session: Session, stamp: Time, now: Time) {
         if !self.is_free_for(leader, now)
             || now >= session + LIVENESS_TIMEOUT
             || session < self.election.last_session
@@ -331,11 +331,11 @@ impl Node {
 
         let shared_now = self.timeline.shared(now);
         if is_first {
-            self.enrol();
+            self.mark_joined();
         }
         if let Some(roster) = &update.roster {
             self.roster = Roster::read(roster)?;
-            self.retune_copy(shared_now);
+            self.apply_limits_to_copy(shared_now);
         }
         if !update.copy.is_empty() {
             self.ledger().follow(&update.copy, shared_now)?;

@@ -78,17 +78,17 @@ impl Wait {
 impl Meter {
     pub fn new(group: Option<&Group>, cx: &Context<'_>) -> Self {
         let mut meter = Self { last_used: cx.now, ..Self::default() };
-        meter.retune(group, cx);
+        meter.apply_limits(group, cx);
         meter
     }
 
     /// Applies the group's limits, keeping what was spent under those that are still there.
-    pub fn retune(&mut self, group: Option<&Group>, cx: &Context<'_>) {
+    pub fn apply_limits(&mut self, group: Option<&Group>, cx: &Context<'_>) {
         self.concurrency.configured = group.and_then(|group| group.concurrency);
         let limits = group.map_or(&[][..], |group| &group.limits);
-        retune(&mut self.counters, limits, cx);
+        apply_limits(&mut self.counters, limits, cx);
         for counters in self.partition.iter_mut().flat_map(|partition| partition.lists()) {
-            retune(counters, limits, cx);
+            apply_limits(counters, limits, cx);
         }
     }
 
@@ -252,7 +252,7 @@ impl Meter {
     }
 }
 
-fn retune(counters: &mut Vec<Counter>, limits: &[Limit], cx: &Context<'_>) {
+fn apply_limits(counters: &mut Vec<Counter>, limits: &[Limit], cx: &Context<'_>) {
     let mut old = std::mem::replace(counters, limits.iter().map(|limit| Counter::new(limit, cx)).collect());
     let mut unmatched = Vec::new();
     for counter in counters {

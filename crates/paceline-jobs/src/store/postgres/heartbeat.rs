@@ -1,5 +1,5 @@
 //! The connection that keeps a gateway in the fleet: it renews leases, takes over lapsed ones, and
-//! carries news. It is apart from the pool, so that no rush of jobs can cost a lease.
+//! carries notifications. It is apart from the pool, so that no rush of jobs can cost a lease.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::{Node, messages, read, row, schema};
 use crate::store::Notification;
 
 const BETWEEN_CONNECTS: Duration = Duration::from_millis(250);
-/// Every gateway acts on a message, so under load news is gathered for this long.
+/// Every gateway acts on a message, so under load notifications are gathered for this long.
 const BETWEEN_MESSAGES: Duration = Duration::from_millis(10);
 
 pub(super) struct Heartbeat {
@@ -149,7 +149,7 @@ impl Heartbeat {
 
     async fn tell(&mut self, notifications: &[Notification]) -> Result<(), Fault> {
         let messages = messages::write_messages(self.node.id, notifications);
-        let sql = "SELECT pg_notify('paceline', letter) FROM unnest($1::text[]) AS letter";
+        let sql = "SELECT pg_notify('paceline', message) FROM unnest($1::text[]) AS message";
         self.db.query(sql, &[&messages]).await.map(drop)
     }
 

@@ -1,6 +1,6 @@
-//! News as gateways send it to one another.
+//! Notifications as gateways send them to one another.
 //!
-//! It is sent after the change that it tells of, and not with it: a transaction with a `NOTIFY` takes a
+//! Each is sent after the change that it tells of, and not with it: a transaction with a `NOTIFY` takes a
 //! lock on the whole server through its commit. What a crash loses, the next rescan finds.
 
 use crate::store::Notification;

@@ -149,7 +149,7 @@ impl Pool {
                 Unanswered::Failed(failure) => break failure,
             }
         };
-        // The limiter logs what it decides. Only here is the cause known to hold no URL.
+        // The engine logs what it decides. Only here is the cause known to hold no URL.
         tracing::info!(host = %destination.authority, "an attempt failed: {failure}");
         Err(failure)
     }
