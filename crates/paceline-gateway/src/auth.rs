@@ -11,7 +11,7 @@ use paceline_engine::read_secret;
 use sha2::{Digest, Sha256};
 
 use crate::config::{Caller, Config};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 const TOKEN: HeaderName = HeaderName::from_static("paceline-token");
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
@@ -61,7 +61,7 @@ impl Auth {
 
     /// The caller's identity, where tokens are configured. A page cannot know a token, so one is proof
     /// enough. A key's header that holds a token is removed, before anything can forward or store it.
-    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Caller>, Problem> {
+    pub fn admit(&self, headers: &mut HeaderMap) -> Result<Option<&Caller>> {
         if self.callers.is_empty() {
             return self.check_browser(headers, false).map(|()| None);
         }
@@ -81,7 +81,7 @@ impl Auth {
     }
 
     /// For all of the admin port that shows or changes anything.
-    pub fn admit_operator(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    pub fn admit_operator(&self, headers: &HeaderMap) -> Result<()> {
         let Some(admin) = self.admin else { return self.check_browser(headers, true) };
         let is_admin = |hash| (hash == admin).then_some(());
         let found = headers.get(TOKEN).and_then(|token| is_admin(hash(token)));
@@ -93,7 +93,7 @@ impl Auth {
     }
 
     /// A link in an alert may open the dashboard. Its files hold no data, and cannot be framed.
-    pub fn admit_to_page(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    pub fn admit_to_page(&self, headers: &HeaderMap) -> Result<()> {
         if self.admin.is_some() { Ok(()) } else { self.check_host(headers) }
     }
 
@@ -106,7 +106,7 @@ impl Auth {
     }
 
     /// `own_pages` lets in requests from pages that this same port served.
-    fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<(), Problem> {
+    fn check_browser(&self, headers: &HeaderMap, own_pages: bool) -> Result<()> {
         self.check_host(headers)?;
         let host = || headers.get(HOST).map(|host| host.as_bytes());
         let is_own = |origin: &[u8]| {
@@ -123,7 +123,7 @@ impl Auth {
     }
 
     /// A page can point a name of its own at 127.0.0.1, but it cannot change the Host that is sent.
-    fn check_host(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    fn check_host(&self, headers: &HeaderMap) -> Result<()> {
         let host = headers.get(HOST).map(|host| without_port(host.to_str().unwrap_or_default()));
         if host.is_some_and(|host| !self.knows_host(host)) {
             let detail =

@@ -13,7 +13,7 @@ use paceline_jobs::{Bounds, Jobs, StoreError};
 
 use crate::config;
 use crate::config::{Config, DataFolder, JobSettings};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 pub(crate) struct JobService {
     /// The gateway's jobs, or why it has none.
@@ -53,7 +53,7 @@ impl JobService {
         config.postgres.iter().try_for_each(|postgres| settings(postgres)?.check())
     }
 
-    pub fn get(&self) -> Result<&Jobs, Problem> {
+    pub fn get(&self) -> Result<&Jobs> {
         self.jobs.as_ref().map_err(|error| error.clone().into())
     }
 

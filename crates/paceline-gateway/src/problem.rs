@@ -82,6 +82,8 @@ impl Code {
     }
 }
 
+pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub(crate) struct Problem(Box<Details>);
 
@@ -103,6 +105,10 @@ impl Problem {
         let (status, _, proxy_error) = code.facts();
         let (detail, report, put_off_for, answer) = (detail.into(), None, None, None);
         Self(Box::new(Details { code, status, proxy_error, detail, report, put_off_for, answer }))
+    }
+
+    pub fn bad_request(detail: impl Into<String>) -> Self {
+        Self::new(Code::BadRequest, detail)
     }
 
     /// For a bound of the gateway's own, which any call that ends will ease.
@@ -140,10 +146,8 @@ impl Problem {
     /// Stands in for a provider's 5xx on a write, for SDKs that would repeat the write on seeing it.
     pub fn of_doubtful_answer(answer: Response<Bytes>, report: Report, status: u16) -> Self {
         let reason = report.reason().unwrap_or_default();
-        let mut problem = Self::new(
-            Code::NeedsReview,
-            format!("the provider answered {}; {reason}", answer.status().as_u16()),
-        );
+        let detail = format!("the provider answered {}; {reason}", answer.status().as_u16());
+        let mut problem = Self::new(Code::NeedsReview, detail);
         problem.0.status = status;
         problem.0.report = Some(report);
         problem.0.answer = Some(answer);
@@ -228,16 +232,12 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
         1 => HeaderValue::from_static("1"),
         _ => number.into(),
     };
-    headers.insert(
-        OUTCOME,
-        HeaderValue::from_static(report.map_or(Outcome::Stop, |report| report.outcome).as_str()),
-    );
+    let outcome = report.map_or(Outcome::Stop, |report| report.outcome);
+    headers.insert(OUTCOME, HeaderValue::from_static(outcome.as_str()));
     headers.insert(ATTEMPTS, number(report.map_or(0, |report| report.progress.attempts).into()));
     headers.insert(WAITED, number(report.map_or(0, |report| report.waited.as_millis() as u64)));
-    if let Some(report) = report.filter(|report| report.is_stored) {
-        headers
-            .extend(HeaderValue::try_from(report.progress.to_string()).ok().map(|value| (PROGRESS, value)));
-    }
+    let progress = report.filter(|report| report.is_stored).map(|report| report.progress.to_string());
+    headers.extend(progress.and_then(|text| Some((PROGRESS, text.try_into().ok()?))));
     if report.is_some_and(Report::discourages_retry) {
         headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
     }
@@ -254,7 +254,7 @@ impl From<UploadError> for Problem {
 
 pub(crate) fn refuse_connection(refusal: Refusal, request: &HeaderMap) -> Response<Bytes> {
     let problem = match refusal {
-        Refusal::PlainHttp => Problem::new(Code::BadRequest, "this port speaks TLS; call it with https://"),
+        Refusal::PlainHttp => Problem::bad_request("this port speaks TLS; call it with https://"),
         Refusal::TooManyConnections => Problem::no_room(
             "the gateway has all the connections that its limit on open files allows; \
              call again shortly, or raise that limit",

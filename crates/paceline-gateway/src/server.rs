@@ -4,10 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_engine::Redis;
 use tokio_util::task::TaskTracker;
 
-use crate::config::{Config, DataFolder, Postgres};
+use crate::config::{Config, DataFolder};
 use crate::ingress::{Proxy, Shared};
 use crate::job_service::JobService;
 use crate::net::{ConnectionLimit, Connections, Cores, Listener};
@@ -39,9 +38,11 @@ pub fn check(config: &Config) -> Result<(), String> {
 /// A running gateway.
 pub struct Gateway {
     shared: Arc<Shared>,
-    fixed: Fixed,
-    listen: SocketAddr,
-    own_ports: Vec<(ListenerKind, SocketAddr)>,
+    /// As it started, without its providers: the settings that only a restart can change.
+    started_with: (Config, DataFolder),
+    listener_kinds: Vec<(ListenerKind, SocketAddr)>,
+    /// As they were bound, the main one first.
+    ports: Vec<(ListenerKind, SocketAddr)>,
     admin: Option<SocketAddr>,
     connections: TaskTracker,
     /// Kept here, since connections outlive their listener in a drain.
@@ -72,14 +73,11 @@ impl Gateway {
         }
 
         let gateway = Self {
-            listen: listeners[0].1.address,
-            own_ports: listeners[1..]
-                .iter()
-                .map(|(kind, listener)| (kind.clone(), listener.address))
-                .collect(),
+            ports: listeners.iter().map(|(kind, listener)| (kind.clone(), listener.address)).collect(),
             admin: admin.as_ref().map(|listener| listener.address),
             shared: Arc::clone(&shared),
-            fixed: Fixed::of(config, &data),
+            started_with: (Config { providers: Vec::new(), ..config.clone() }, data),
+            listener_kinds: listener_kinds(config),
             connections: TaskTracker::new(),
             cores: Arc::new(Cores::start(callers_limit.count)),
         };
@@ -96,23 +94,20 @@ impl Gateway {
             // It serves through the drain, so that readiness can say no.
             let (cores, stopping, open) = Default::default();
             let router = crate::admin::router(Arc::clone(&shared));
-            tokio::spawn(listener.serve(
-                router,
-                settings,
-                Connections { limit: admin_limit, cores, stopping, open },
-            ));
+            let connections = Connections { limit: admin_limit, cores, stopping, open };
+            tokio::spawn(listener.serve(router, settings, connections));
         }
         Ok(gateway)
     }
 
     pub fn listen(&self) -> SocketAddr {
-        self.listen
+        self.ports[0].1
     }
 
     /// Where a provider is served at the root path, if it has a `listen` of its own.
     pub fn own_port(&self, provider: &str) -> Option<SocketAddr> {
         let wanted = ListenerKind::Provider(provider.into());
-        self.own_ports.iter().find(|(kind, _)| *kind == wanted).map(|(_, address)| *address)
+        self.ports[1..].iter().find(|(kind, _)| *kind == wanted).map(|(_, address)| *address)
     }
 
     pub fn admin(&self) -> Option<SocketAddr> {
@@ -121,7 +116,16 @@ impl Gateway {
 
     /// Applies a new configuration whole, or not at all. Counts, queues and connections are kept.
     pub fn reload(&self, config: &Config, data: &DataFolder) -> Result<(), String> {
-        if let Some(setting) = self.fixed.difference(&Fixed::of(config, data)) {
+        let (old, old_data) = &self.started_with;
+        let fixed = [
+            (self.listener_kinds != listener_kinds(config), "`listen`"),
+            (old.admin != config.admin, "`admin`"),
+            (old.tls.is_some() != config.tls.is_some(), "whether there is `tls`"),
+            (old_data != data, "`data`"),
+            (old.redis != config.redis, "`redis`"),
+            (old.postgres != config.postgres, "`postgres`"),
+        ];
+        if let Some((_, setting)) = fixed.into_iter().find(|(differs, _)| *differs) {
             return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
         self.shared.set_registry(Registry::build(config, Some(data), Some(&self.shared.registry()))?);
@@ -158,39 +162,4 @@ fn listener_kinds(config: &Config) -> Vec<(ListenerKind, SocketAddr)> {
 
 fn bind(address: SocketAddr) -> Result<Listener, StartError> {
     Listener::bind(address).map_err(|error| StartError::Listen(address, error))
-}
-
-/// The settings that only a restart can change.
-struct Fixed {
-    listener_kinds: Vec<(ListenerKind, SocketAddr)>,
-    admin: Option<SocketAddr>,
-    has_tls: bool,
-    data: DataFolder,
-    redis: Option<Redis>,
-    postgres: Option<Postgres>,
-}
-
-impl Fixed {
-    fn of(config: &Config, data: &DataFolder) -> Self {
-        Self {
-            listener_kinds: listener_kinds(config),
-            admin: config.admin,
-            has_tls: config.tls.is_some(),
-            data: data.clone(),
-            redis: config.redis.clone(),
-            postgres: config.postgres.clone(),
-        }
-    }
-
-    fn difference(&self, other: &Self) -> Option<&'static str> {
-        let settings = [
-            (self.listener_kinds != other.listener_kinds, "`listen`"),
-            (self.admin != other.admin, "`admin`"),
-            (self.has_tls != other.has_tls, "whether there is `tls`"),
-            (self.data != other.data, "`data`"),
-            (self.redis != other.redis, "`redis`"),
-            (self.postgres != other.postgres, "`postgres`"),
-        ];
-        settings.into_iter().find_map(|(differs, setting)| differs.then_some(setting))
-    }
 }

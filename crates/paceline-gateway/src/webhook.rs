@@ -69,10 +69,8 @@ impl Webhook {
                     return Verdict::End(Ending { state: State::Done, progress, reason: None, answer: None });
                 }
                 Ok(head) if head.status == StatusCode::GONE => {
-                    return Verdict::give_up(
-                        progress,
-                        "the receiver answered 410, which asks for no more attempts".into(),
-                    );
+                    let reason = "the receiver answered 410, which asks for no more attempts";
+                    return Verdict::give_up(progress, reason.into());
                 }
                 Ok(head) => (
                     format!("the receiver answered {}", head.status.as_u16()),
@@ -80,12 +78,8 @@ impl Webhook {
                 ),
                 Err(error) => (format!("the receiver gave no answer: {error}"), None),
             };
-        tracing::warn!(
-            provider = run.job.provider,
-            job = run.job.id,
-            attempt = progress.attempts,
-            "{reason}"
-        );
+        let (provider, job) = (&run.job.provider, &run.job.id);
+        tracing::warn!(provider, job, attempt = progress.attempts, "{reason}");
         let Some(backoff) = SCHEDULE.get(progress.attempts as usize - 1) else {
             return Verdict::give_up(progress, reason);
         };
@@ -123,12 +117,8 @@ fn signer(secret: &str) -> Result<Hmac<Sha256>, String> {
     let key = STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
     let signer =
         key.filter(|key| key.len() >= MIN_SECRET_BYTES).and_then(|key| Hmac::new_from_slice(&key).ok());
-    signer.ok_or_else(|| {
-        format!(
-            "its secret is not {MIN_SECRET_BYTES} bytes or more in base64; make one with \
-             `echo whsec_$(openssl rand -base64 32)`"
-        )
-    })
+    let remedy = "make one with `echo whsec_$(openssl rand -base64 32)`";
+    signer.ok_or_else(|| format!("its secret is not {MIN_SECRET_BYTES} bytes or more in base64; {remedy}"))
 }
 
 fn signature(signer: &Hmac<Sha256>, id: &str, timestamp: i64, body: &[u8]) -> String {

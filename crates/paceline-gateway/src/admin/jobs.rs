@@ -13,15 +13,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, IntoResponses, ToSchema};
 use utoipa_axum::routes;
 
-use super::{ProblemBody, Routes};
+use super::{Gateway, ProblemBody, Routes};
 use crate::ingress::Shared;
 use crate::ingress::api::jobs::{act, no_such_job};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
-
-type Gateway = State<Arc<Shared>>;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -117,11 +115,11 @@ enum OneJob {
 ))]
 async fn list_jobs(
     State(shared): Gateway,
-    Parameters(selection): Parameters<Selection>,
-    Parameters(paging): Parameters<Paging>,
-) -> Result<Json<JobPage>, Problem> {
-    let (store, limit) = (shared.jobs.get()?, paging.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE));
-    let mut jobs = store.list(selection.checked(&shared).await?, limit + 1).await?;
+    selection: Parameters<Selection>,
+    paging: Parameters<Paging>,
+) -> Result<Json<JobPage>> {
+    let (store, limit) = (shared.jobs.get()?, paging.0.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE));
+    let mut jobs = store.list(selection.0.checked(&shared).await?, limit + 1).await?;
     let next = (jobs.len() > limit).then(|| jobs[limit - 1].seq);
     jobs.truncate(limit);
     Ok(Json(JobPage { jobs, next, counts: store.summary().await? }))
@@ -137,7 +135,7 @@ async fn show_job(Named(job): Named) -> Json<Job> {
 ///
 /// For a job in `review` or `stopped`. It gets fresh attempts, and keeps its idempotency key.
 #[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = String, Path), Whose), responses(OneJob, Refusal))]
-async fn retry_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Job>, Problem> {
+async fn retry_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Job>> {
     change_one(&shared, job, Action::Retry).await
 }
 
@@ -145,17 +143,17 @@ async fn retry_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Job
 #[utoipa::path(post, path = "/v1/jobs/{id}/resolve", params(("id" = String, Path), Whose, Finding), responses(OneJob, Refusal))]
 async fn resolve_job(
     State(shared): Gateway,
-    Parameters(finding): Parameters<Finding>,
+    finding: Parameters<Finding>,
     Named(job): Named,
-) -> Result<Json<Job>, Problem> {
-    change_one(&shared, job, finding.into()).await
+) -> Result<Json<Job>> {
+    change_one(&shared, job, finding.0.into()).await
 }
 
 /// Cancel a job
 ///
 /// For a job in `waiting` or `review`.
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path), Whose), responses(OneJob, Refusal))]
-async fn cancel_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Job>, Problem> {
+async fn cancel_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Job>> {
     change_one(&shared, job, Action::Cancel).await
 }
 
@@ -165,11 +163,8 @@ async fn cancel_job(State(shared): Gateway, Named(job): Named) -> Result<Json<Jo
 #[utoipa::path(post, path = "/v1/jobs/retry", params(Selection), responses(
     (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
 ))]
-async fn retry_jobs(
-    State(shared): Gateway,
-    Parameters(selection): Parameters<Selection>,
-) -> Result<Json<Tally>, Problem> {
-    change_all(&shared, selection, Action::Retry).await
+async fn retry_jobs(State(shared): Gateway, selection: Parameters<Selection>) -> Result<Json<Tally>> {
+    change_all(&shared, selection.0, Action::Retry).await
 }
 
 /// End the review of the jobs that match
@@ -180,10 +175,10 @@ async fn retry_jobs(
 ))]
 async fn resolve_jobs(
     State(shared): Gateway,
-    Parameters(selection): Parameters<Selection>,
-    Parameters(finding): Parameters<Finding>,
-) -> Result<Json<Tally>, Problem> {
-    change_all(&shared, selection, finding.into()).await
+    selection: Parameters<Selection>,
+    finding: Parameters<Finding>,
+) -> Result<Json<Tally>> {
+    change_all(&shared, selection.0, finding.0.into()).await
 }
 
 /// Cancel the jobs that match
@@ -192,27 +187,20 @@ async fn resolve_jobs(
 #[utoipa::path(post, path = "/v1/jobs/cancel", params(Selection), responses(
     (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
 ))]
-async fn cancel_jobs(
-    State(shared): Gateway,
-    Parameters(selection): Parameters<Selection>,
-) -> Result<Json<Tally>, Problem> {
-    change_all(&shared, selection, Action::Cancel).await
+async fn cancel_jobs(State(shared): Gateway, selection: Parameters<Selection>) -> Result<Json<Tally>> {
+    change_all(&shared, selection.0, Action::Cancel).await
 }
 
-async fn change_one(shared: &Shared, job: Job, action: Action) -> Result<Json<Job>, Problem> {
+async fn change_one(shared: &Shared, job: Job, action: Action) -> Result<Json<Job>> {
     let job = act(shared.jobs.get()?, job, action).await?;
     tracing::info!(provider = job.provider, job = job.id, state = %job.state, "a job was changed by an operator");
     Ok(Json(job))
 }
 
-async fn change_all(shared: &Shared, selection: Selection, action: Action) -> Result<Json<Tally>, Problem> {
+async fn change_all(shared: &Shared, selection: Selection, action: Action) -> Result<Json<Tally>> {
     // Jobs in review may have had their effect, so none is swept up by a filter that does not name them.
-    let Some(state) = selection.state else {
-        return Err(Problem::new(
-            Code::BadRequest,
-            "say which jobs are meant with `state`, as in ?state=review",
-        ));
-    };
+    let unnamed = || Problem::bad_request("say which jobs are meant with `state`, as in ?state=review");
+    let state = selection.state.ok_or_else(unnamed)?;
     let tally = shared.jobs.get()?.change_all(selection.checked(shared).await?, action).await?;
     tracing::info!(jobs = tally.changed, from = %state, ?action, "jobs were changed by an operator");
     Ok(Json(tally))
@@ -220,7 +208,7 @@ async fn change_all(shared: &Shared, selection: Selection, action: Action) -> Re
 
 impl Selection {
     /// A misspelt provider would match no job, and pass for one with nothing to do.
-    async fn checked(self, shared: &Shared) -> Result<Filter, Problem> {
+    async fn checked(self, shared: &Shared) -> Result<Filter> {
         let Self { state, provider, caller, before } = self;
         if let Some(name) = &provider {
             let (stored, registry) = (shared.jobs.get()?.summary().await?, shared.registry());
@@ -230,7 +218,7 @@ impl Selection {
             if !known.contains(name) {
                 let known = Vec::from_iter(known).join(", ");
                 let detail = format!("that provider is not configured and has no jobs; name one of: {known}");
-                return Err(Problem::new(Code::BadRequest, detail));
+                return Err(Problem::bad_request(detail));
             }
         }
         Ok(Filter { id: None, state, provider, caller, before })
@@ -249,17 +237,16 @@ struct Parameters<T>(T);
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Problem> {
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self> {
         const KNOWN: [&str; 6] = ["state", "provider", "caller", "before", "limit", "as"];
-        let wrong = |cause: String| Problem::new(Code::BadRequest, format!("the query is wrong: {cause}"));
+        let wrong = |cause: String| Problem::bad_request(format!("the query is wrong: {cause}"));
         let mut names =
             head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
         if names.any(|name| !name.is_empty() && !KNOWN.contains(&name)) {
             return Err(wrong(format!("use only {}", KNOWN.join(", "))));
         }
-        Query::try_from_uri(&head.uri)
-            .map(|Query(query)| Self(query))
-            .map_err(|error| wrong(error.body_text()))
+        let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| wrong(error.body_text()))?;
+        Ok(Self(query))
     }
 }
 
@@ -269,16 +256,14 @@ struct Named(Job);
 impl FromRequestParts<Arc<Shared>> for Named {
     type Rejection = Problem;
 
-    async fn from_request_parts(head: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Problem> {
+    async fn from_request_parts(head: &mut Parts, shared: &Arc<Shared>) -> Result<Self> {
         let Path(id) = Path::<String>::from_request_parts(head, shared).await.map_err(|_| no_such_job())?;
         let Parameters(Whose { caller }) = Parameters::from_request_parts(head, shared).await?;
         let mut jobs =
             shared.jobs.get()?.list(Filter { id: Some(id), caller, ..Filter::default() }, 2).await?;
         if jobs.len() > 1 {
-            return Err(Problem::new(
-                Code::JobConflict,
-                "several callers have a job with that id; name the `caller`",
-            ));
+            let detail = "several callers have a job with that id; name the `caller`";
+            return Err(Problem::new(Code::JobConflict, detail));
         }
         jobs.pop().map(Self).ok_or_else(no_such_job)
     }

@@ -20,8 +20,9 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::ingress::Shared;
 use crate::net::{CallerBody, Handler};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
+type Gateway = State<Arc<Shared>>;
 type Routes = OpenApiRouter<Arc<Shared>>;
 
 #[derive(OpenApi)]
@@ -73,20 +74,12 @@ fn require_token(description: &mut utoipa::openapi::OpenApi) {
         Some(vec![SecurityRequirement::new(NAME, [""; 0]), SecurityRequirement::default()]);
 }
 
-async fn admit_operator(
-    State(shared): State<Arc<Shared>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Problem> {
+async fn admit_operator(State(shared): Gateway, request: Request, next: Next) -> Result<Response> {
     shared.registry().auth.admit_operator(request.headers())?;
     Ok(next.run(request).await)
 }
 
-async fn admit_to_page(
-    State(shared): State<Arc<Shared>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Problem> {
+async fn admit_to_page(State(shared): Gateway, request: Request, next: Next) -> Result<Response> {
     shared.registry().auth.admit_to_page(request.headers())?;
     Ok(next.run(request).await)
 }

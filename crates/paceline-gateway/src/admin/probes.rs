@@ -6,8 +6,7 @@ use axum::extract::State;
 use http::StatusCode;
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::ingress::Shared;
+use super::{Gateway, Routes};
 use crate::registry::Provider;
 
 pub(super) fn routes() -> Routes {
@@ -25,7 +24,7 @@ async fn liveness() -> &'static str {
     (status = OK, description = "It does.", body = String),
     (status = SERVICE_UNAVAILABLE, description = "It is stopping, or has yet to join the others in Redis.", body = String),
 ))]
-async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+async fn readiness(State(shared): Gateway) -> (StatusCode, &'static str) {
     // A later loss of Redis may hit every gateway at once, and they answer better than none would.
     let is_outside = |provider: &Arc<Provider>| provider.engine.fleet().is_some_and(|fleet| !fleet.joined);
     if shared.stopping.is_cancelled() {

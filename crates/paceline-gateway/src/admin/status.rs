@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{ProblemBody, Routes};
+use super::{Gateway, ProblemBody, Routes};
 use crate::ingress::Shared;
-use crate::problem::{Code, Problem};
+use crate::problem::{Problem, Result};
 use crate::registry::{Provider, Registry};
 use crate::telemetry::{JobsLeft, ProviderStatus, Telemetry};
 
@@ -48,11 +48,10 @@ struct Wanted {
     (status = BAD_REQUEST, description = "The query is wrong.", body = ProblemBody, content_type = "application/problem+json"),
 ))]
 async fn status(
-    State(shared): State<Arc<Shared>>,
+    State(shared): Gateway,
     wanted: Result<Query<Wanted>, QueryRejection>,
-) -> Result<Json<GatewayStatus>, Problem> {
-    let Query(wanted) =
-        wanted.map_err(|_| Problem::new(Code::BadRequest, "write `samples=true`, or leave it out"))?;
+) -> Result<Json<GatewayStatus>> {
+    let Query(wanted) = wanted.map_err(|_| Problem::bad_request("write `samples=true`, or leave it out"))?;
     let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
     let all = survey(&registry, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
     let providers = all.map(|(provider, status)| (provider.engine.name.clone(), status)).collect();
@@ -61,7 +60,7 @@ async fn status(
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, description = "Text format 0.0.4.", body = String)))]
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+async fn metrics(State(shared): Gateway) -> impl IntoResponse {
     let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
     let page = crate::telemetry::metrics::render(&survey(&registry, jobs.as_deref(), false), jobs.as_deref());
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)

@@ -1,7 +1,6 @@
 //! Who may reach the gateway, and what each caller may do.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -67,10 +66,8 @@ impl Caller {
             providers.iter().flatten().find(|wanted| names().all(|name| name != wanted.get_ref()))
         {
             let names = names().join(", ");
-            return Err((
-                Some(wrong.span()),
-                format!("there is no provider `{wrong}`; write one of: {names}"),
-            ));
+            let message = format!("there is no provider `{wrong}`; write one of: {names}");
+            return Err((Some(wrong.span()), message));
         }
         let caller = Self {
             name,
@@ -107,41 +104,27 @@ impl Config {
         let callers_exposed = own_ports.chain([self.listen]).any(is_exposed);
         let tokens_exposed =
             (callers_exposed && !self.callers.is_empty()) || self.admin.is_some_and(is_exposed);
-        let warnings = [
-            (
-                callers_exposed && self.callers.is_empty(),
-                "whoever can reach the gateway can spend its keys; unless the network is trusted, configure `callers`",
-            ),
-            (
-                tokens_exposed && self.tls.is_none(),
-                "tokens cross the network unencrypted; unless the network is trusted, configure `tls`",
-            ),
-        ];
-        warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+        let open = "whoever can reach the gateway can spend its keys; unless the network is trusted, configure `callers`";
+        let plain = "tokens cross the network unencrypted; unless the network is trusted, configure `tls`";
+        let open = (callers_exposed && self.callers.is_empty()).then_some(open);
+        open.into_iter().chain((tokens_exposed && self.tls.is_none()).then_some(plain)).collect()
     }
 }
 
 /// `guarded` is whether callers need tokens, or the network is said to be trusted.
-pub(super) fn check_exposure(address: SocketAddr, guarded: bool, span: Range<usize>) -> Result<(), Flaw> {
+pub(super) fn check_exposure(address: SocketAddr, guarded: bool) -> Result<(), String> {
     if guarded || address.ip().is_loopback() {
         return Ok(());
     }
     let remedy = "listen on 127.0.0.1, or configure `callers` with tokens (or set PACELINE_TOKEN), or on a \
                   trusted network name the gateway in `allowed_hosts` (or PACELINE_ALLOWED_HOSTS)";
-    Err((Some(span), format!("{address} would let other machines spend your keys; {remedy}")))
+    Err(format!("{address} would let other machines spend your keys; {remedy}"))
 }
 
-pub(super) fn check_admin_exposure(
-    address: SocketAddr,
-    has_token: bool,
-    span: Range<usize>,
-) -> Result<(), Flaw> {
+pub(super) fn check_admin_exposure(address: SocketAddr, has_token: bool) -> Result<(), String> {
     if has_token || address.ip().is_loopback() {
         return Ok(());
     }
     let remedy = "keep it on 127.0.0.1, or configure `admin_token` (or set PACELINE_ADMIN_TOKEN)";
-    Err((
-        Some(span),
-        format!("an admin port on {address} would let other machines control the gateway; {remedy}"),
-    ))
+    Err(format!("an admin port on {address} would let other machines control the gateway; {remedy}"))
 }

@@ -6,7 +6,6 @@ mod postgres;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -155,10 +154,8 @@ impl Config {
     /// The JSON Schema of the file, for editors.
     pub fn schema() -> Schema {
         let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
-        settings
-            .with_transform(RecursiveTransform(without_null))
-            .into_generator()
-            .into_root_schema_for::<File>()
+        let generator = settings.with_transform(RecursiveTransform(without_null)).into_generator();
+        generator.into_root_schema_for::<File>()
     }
 
     /// Of every listener.
@@ -171,25 +168,25 @@ impl Config {
             let remedy = "add a table such as [providers.shop] with upstream = \"https://api.example.com\"";
             return Err((None, format!("no provider is configured; {remedy}")));
         }
+        let at = |span| move |message| (Some(span), message);
         let guarded = !file.callers.is_empty() || !file.allowed_hosts.is_empty();
         let mut taken =
             vec![file.listen.as_ref().map_or(Self::DEFAULT_LISTEN, |address| address.get_ref().0)];
         if let Some(admin) = &file.admin {
-            check_admin_exposure(admin.get_ref().0, file.admin_token.is_some(), admin.span())?;
-            take_port(&mut taken, admin.get_ref().0, admin.span())?;
+            check_admin_exposure(admin.get_ref().0, file.admin_token.is_some()).map_err(at(admin.span()))?;
+            take_port(&mut taken, admin.get_ref().0).map_err(at(admin.span()))?;
         }
         let mut providers = Vec::new();
         for (name, settings) in file.providers {
             let span = settings.listen.as_ref().map_or(name.span(), Spanned::span);
             let provider = Provider::check(&name, settings, read_file)?;
             if let Some(address) = provider.listen {
-                check_exposure(address, guarded, span.clone())?;
-                take_port(&mut taken, address, span)?;
+                check_exposure(address, guarded).and(take_port(&mut taken, address)).map_err(at(span))?;
             }
             providers.push(provider);
         }
         if let Some(listen) = &file.listen {
-            check_exposure(listen.get_ref().0, guarded, listen.span())?;
+            check_exposure(listen.get_ref().0, guarded).map_err(at(listen.span()))?;
         }
         let callers = file.callers.into_iter().map(|(name, table)| Caller::check(name, table, &providers));
         Ok(Self {
@@ -224,9 +221,9 @@ const fn loopback(port: u16) -> SocketAddr {
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), port)
 }
 
-fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr, span: Range<usize>) -> Result<(), Flaw> {
+fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr) -> Result<(), String> {
     if address.port() != 0 && taken.contains(&address) {
-        return Err((Some(span), format!("the gateway already listens on {address}; choose another port")));
+        return Err(format!("the gateway already listens on {address}; choose another port"));
     }
     taken.push(address);
     Ok(())
@@ -239,22 +236,19 @@ impl Provider {
         if !name.get_ref().starts_with(|c: char| c.is_ascii_alphanumeric())
             || !name.get_ref().bytes().all(is_plain)
         {
-            return Err(here(
-                "a provider's name is part of a URL; use letters, digits, `-`, `_` and `.`".into(),
-            ));
+            let message = "a provider's name is part of a URL; use letters, digits, `-`, `_` and `.`";
+            return Err(here(message.into()));
         }
         let settings = settings.with_preset(read_file)?;
         let rules =
             Rules::compile(&settings).map_err(|(span, message)| (span.or(Some(name.span())), message))?;
-        let upstream = settings.upstream.ok_or_else(|| {
-            here(format!(
-                "the provider `{name}` has no upstream; give one, such as \"https://api.example.com\""
-            ))
-        })?;
+        let remedy = "give one, such as \"https://api.example.com\"";
+        let missing = || here(format!("the provider `{name}` has no upstream; {remedy}"));
+        let listen = settings.listen.map(|address| address.into_inner().0);
         Ok(Self {
             name: name.get_ref().clone(),
-            upstream,
-            listen: settings.listen.map(|address| address.into_inner().0),
+            upstream: settings.upstream.ok_or_else(missing)?,
+            listen,
             rules,
         })
     }

@@ -27,11 +27,8 @@ impl Embedded {
             redis.when_lost = Some(WhenLost::Hold);
         }
         let registry = Registry::build(&config, Some(data), None)?;
-        Ok(Self {
-            registry,
-            pipeline: Pipeline::new(Arc::new(JobService::none())),
-            kind: ListenerKind::main(&config),
-        })
+        let pipeline = Pipeline::new(Arc::new(JobService::none()));
+        Ok(Self { registry, pipeline, kind: ListenerKind::main(&config) })
     }
 
     /// Sends a stored call, in the `bulk` lane unless its headers or a route name another.

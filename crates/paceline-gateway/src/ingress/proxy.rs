@@ -11,7 +11,7 @@ use paceline_engine::Report;
 use super::{Shared, api};
 use crate::net::{CallerBody, Handler, Upload};
 use crate::pipeline::{Answer, JobOptions, ListenerKind, Reply, Request};
-use crate::problem::{Problem, stamp, wants_plain_json};
+use crate::problem::{Problem, Result, stamp, wants_plain_json};
 
 /// Answers the requests of one of the callers' ports.
 pub(crate) struct Proxy {
@@ -29,7 +29,7 @@ impl Handler for Proxy {
 }
 
 impl Proxy {
-    async fn forward(&self, request: http::Request<CallerBody>) -> Result<Response<Answer>, Problem> {
+    async fn forward(&self, request: http::Request<CallerBody>) -> Result<Response<Answer>> {
         let (shared, kind, registry) = (&*self.shared, &self.kind, &*self.shared.registry());
         let (mut head, body) = request.into_parts();
         let caller = registry.auth.admit(&mut head.headers)?;

@@ -1,4 +1,7 @@
 //! Connections and bodies, on the callers' side and on the providers'. It knows nothing of the rest.
+use bytes::Bytes;
+use http_body::Frame;
+use paceline_engine::BoxError;
 
 mod hop_by_hop;
 mod linger;
@@ -15,3 +18,6 @@ pub(crate) use self::listener::{
 };
 pub(crate) use self::upload::{Budget, Replay, Upload, UploadError};
 pub(crate) use self::upstream::{Connectors, Destination, Download, Fence, Pool, UpstreamError, origin};
+
+/// What a body gives when it is polled.
+pub(crate) type PolledFrame = std::task::Poll<Option<Result<Frame<Bytes>, BoxError>>>;

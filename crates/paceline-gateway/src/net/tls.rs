@@ -45,11 +45,8 @@ pub(crate) fn trusting(private_roots: Vec<CertificateDer<'static>>) -> Result<Cl
     let verifier = Arc::new(verifier.map_err(cannot_set_up)?);
     let builder = ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
     // "Dangerous" is rustls's name for any verifier but its own. This one checks as the platform does.
-    Ok(builder
-        .map_err(cannot_set_up)?
-        .dangerous()
-        .with_custom_certificate_verifier(verifier)
-        .with_no_client_auth())
+    let builder = builder.map_err(cannot_set_up)?.dangerous();
+    Ok(builder.with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
 fn cannot_set_up(error: rustls::Error) -> String {

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::listener::CallerBody;
+use crate::net::PolledFrame;
 
 /// A body this small is read before its call joins the queue, and so is one of unstated length, which
 /// would otherwise be counted as the largest possible. That ends after `GRACE`: it may be a live stream.
@@ -157,11 +158,9 @@ impl Upload {
     pub fn replay(&self) -> Replay {
         match (&self.whole, &self.recording) {
             (None, Some(recording)) => {
-                let (reader, left) = {
-                    let mut recording = recording.lock();
-                    recording.reader += 1;
-                    (recording.reader, recording.declared)
-                };
+                let mut locked = recording.lock();
+                locked.reader += 1;
+                let (reader, left) = (locked.reader, locked.declared);
                 Replay::Stream { recording: Arc::clone(recording), reader, next: 0, left }
             }
             (whole, _) => Replay::Whole(whole.clone().unwrap_or_default()),
@@ -240,10 +239,7 @@ impl Body for Replay {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let (recording, reader, next, left) = match self.get_mut() {
             Self::Whole(whole) => {
                 return Poll::Ready((!whole.is_empty()).then(|| Ok(Frame::data(std::mem::take(whole)))));

@@ -4,11 +4,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Body, SizeHint};
 use http_body_util::Full;
 use paceline_engine::BoxError;
 
-use crate::net::Download;
+use crate::net::{Download, PolledFrame};
 
 pub(crate) enum Answer {
     Own(Full<Bytes>),
@@ -23,10 +23,7 @@ impl Body for Answer {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let this = self.get_mut();
         let polled = match this {
             Self::Own(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),

@@ -1,5 +1,7 @@
 //! The headers that stop at the gateway: the caller's `Paceline-*` options, and hop-by-hop fields.
 
+use std::fmt::Display;
+
 use http::header;
 use http::header::{HeaderMap, HeaderValue};
 use paceline_core::model::{StatedCost, parse_duration};
@@ -7,10 +9,10 @@ use paceline_core::retry::Progress;
 use paceline_core::rules::CallOptions;
 
 use crate::net::{is_hop_by_hop, strip_hop_by_hop};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 /// Reads the `Paceline-*` headers, and removes them and all else that must not be forwarded.
-pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(CallOptions, Option<Progress>), Problem> {
+pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(CallOptions, Option<Progress>)> {
     let (mut options, mut progress) = (CallOptions::default(), None);
     let (mut ours, mut has_hop_by_hop) = (Vec::new(), false);
     for (name, value) in &*headers {
@@ -21,35 +23,31 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<(CallOptions, Opti
             options.deadline = timeout;
         }
         let Some(option) = name.as_str().strip_prefix("paceline-") else { continue };
-        // The value is never quoted back: it could be a key, put in the wrong header.
-        let wrong =
-            |remedy: &str| Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"));
+
         let text = String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
         match option {
             _ if text.is_empty() => {}
             "priority" => options.priority = Some(text.into()),
             "account" => options.account = Some(text.into()),
             "tenant" => options.tenant = Some(text.into()),
-            "cost" => options.cost = text.parse::<StatedCost>().map_err(|remedy| wrong(&remedy))?.0,
+            "cost" => options.cost = text.parse::<StatedCost>().map_err(|remedy| wrong(name, &remedy))?.0,
             "deadline" => {
                 options.deadline =
-                    Some(parse_duration(&text).map_err(|_| wrong("write a duration, such as 10s"))?);
+                    Some(parse_duration(&text).map_err(|_| wrong(name, "write a duration, such as 10s"))?);
             }
-            "progress" => progress = Some(text.parse().map_err(wrong)?),
+            "progress" => progress = Some(text.parse().map_err(|remedy| wrong(name, remedy))?),
             _ => {}
         }
         ours.push(name.clone());
     }
     let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
     if has_hop_by_hop && headers.get(header::UPGRADE).is_some_and(is_websocket) {
-        return Err(Problem::new(
-            Code::BadRequest,
-            "WebSockets are not passed on; connect to the provider directly",
-        ));
+        let detail = "WebSockets are not passed on; connect to the provider directly";
+        return Err(Problem::bad_request(detail));
     }
     if has_hop_by_hop && has_other_coding(headers) {
         let detail = "the only Transfer-Encoding that is read is chunked; compress with Content-Encoding";
-        return Err(Problem::new(Code::BadRequest, detail));
+        return Err(Problem::bad_request(detail));
     }
     ours.into_iter().for_each(|name| drop(headers.remove(name)));
     if has_hop_by_hop {
@@ -64,6 +62,11 @@ fn has_other_coding(headers: &HeaderMap) -> bool {
     let mut codings =
         lists.flat_map(|list| list.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
     codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"chunked"))
+}
+
+/// The value is never quoted back: it could be a key, put in the wrong header.
+pub(super) fn wrong(name: impl Display, remedy: &str) -> Problem {
+    Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"))
 }
 
 #[cfg(test)]

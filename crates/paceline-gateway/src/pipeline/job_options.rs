@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use paceline_core::model::parse_duration;
 use paceline_jobs::{digest, later};
 
-use crate::problem::{Code, Problem};
+use super::headers::wrong;
+use crate::problem::{Code, Problem, Result};
 use crate::registry::Registry;
 
 const NEED_A_JOB: [&str; 4] = ["paceline-not-before", "paceline-spread", "paceline-order", "paceline-notify"];
@@ -37,7 +38,7 @@ impl JobOptions {
         at_root: bool,
         registry: &Registry,
         clock: impl FnOnce() -> Timestamp,
-    ) -> Result<Option<Box<Self>>, Problem> {
+    ) -> Result<Option<Box<Self>>> {
         let Some(mut options) = Self::read(&head.headers, clock)? else { return Ok(None) };
         if options.notify.as_ref().is_some_and(|name| !registry.webhooks.contains_key(name)) {
             return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
@@ -49,7 +50,7 @@ impl JobOptions {
         Ok(Some(Box::new(options)))
     }
 
-    fn read(headers: &HeaderMap, clock: impl FnOnce() -> Timestamp) -> Result<Option<Self>, Problem> {
+    fn read(headers: &HeaderMap, clock: impl FnOnce() -> Timestamp) -> Result<Option<Self>> {
         if !headers.keys().any(|name| name == "paceline-mode" || NEED_A_JOB.contains(&name.as_str())) {
             return Ok(None);
         }
@@ -77,10 +78,8 @@ impl JobOptions {
         let not_before = text("paceline-not-before")?.map(|text| moment(text, now)).transpose()?;
         let (spread, order) = (duration("paceline-spread")?, bytes("paceline-order").map(<[u8]>::to_vec));
         let deadline = duration("paceline-deadline")?.map(|wait| later(now, wait));
-        if let Some(deadline) = deadline {
-            check_start(not_before, spread, deadline, now)?;
-        }
-        Ok(Some(Self {
+
+        let options = Self {
             request: paceline_jobs::Request::default(),
             // Only the store can keep a start time, or a place behind other jobs.
             tries_holding: is_auto && not_before.is_none() && spread.is_none() && order.is_none(),
@@ -91,7 +90,24 @@ impl JobOptions {
             not_before,
             spread,
             now,
-        }))
+        };
+        options.check_start()?;
+        Ok(Some(options))
+    }
+
+    /// The whole spread must fit, or a job's id would decide whether it is ever sent.
+    fn check_start(&self) -> Result<()> {
+        let Self { not_before, spread, deadline: Some(deadline), now, .. } = *self else { return Ok(()) };
+        let cause = if not_before.is_some_and(|start| start >= deadline) {
+            "Paceline-Not-Before is not before"
+        } else if spread.is_some_and(|spread| later(not_before.unwrap_or(now), spread) > deadline) {
+            "Paceline-Spread ends after"
+        } else {
+            return Ok(());
+        };
+        let remedy = "start sooner, or give a longer deadline";
+        let detail = format!("{cause} Paceline-Deadline, which counts from now; {remedy}");
+        Err(Problem::new(Code::BadHeader, detail))
     }
 
     /// The earliest start of the job with this id.
@@ -103,31 +119,7 @@ impl JobOptions {
     }
 }
 
-/// The value is never quoted back: it could be a key, put in the wrong header.
-fn wrong(name: &str, remedy: &str) -> Problem {
-    Problem::new(Code::BadHeader, format!("the header {name} is wrong; {remedy}"))
-}
-
-/// The whole spread must fit, or a job's id would decide whether it is ever sent.
-fn check_start(
-    not_before: Option<Timestamp>,
-    spread: Option<Duration>,
-    deadline: Timestamp,
-    now: Timestamp,
-) -> Result<(), Problem> {
-    let cause = if not_before.is_some_and(|start| start >= deadline) {
-        "Paceline-Not-Before is not before"
-    } else if spread.is_some_and(|spread| later(not_before.unwrap_or(now), spread) > deadline) {
-        "Paceline-Spread ends after"
-    } else {
-        return Ok(());
-    };
-    let detail =
-        format!("{cause} Paceline-Deadline, which counts from now; start sooner, or give a longer deadline");
-    Err(Problem::new(Code::BadHeader, detail))
-}
-
-fn checked_id(id: &str) -> Result<String, Problem> {
+fn checked_id(id: &str) -> Result<String> {
     if id.len() > MAX_ID_BYTES || id.contains(char::is_control) || RESERVED_IDS.contains(&id) {
         let remedy =
             format!("write up to {MAX_ID_BYTES} bytes of text, other than {}", RESERVED_IDS.join(" "));
@@ -136,7 +128,7 @@ fn checked_id(id: &str) -> Result<String, Problem> {
     Ok(id.into())
 }
 
-fn moment(text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
+fn moment(text: &str, now: Timestamp) -> Result<Timestamp> {
     let from_now = || parse_duration(text).ok().map(|wait| later(now, wait));
     let rfc_3339 = || text.parse().ok().map(|time| later(time, Duration::ZERO));
     let http_date = || jiff::fmt::rfc2822::parse(text).ok().map(|time| time.timestamp());
@@ -150,7 +142,7 @@ fn moment(text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
 mod tests {
     use super::*;
 
-    fn read(fields: &[(&'static str, &str)]) -> Result<Option<JobOptions>, Problem> {
+    fn read(fields: &[(&'static str, &str)]) -> Result<Option<JobOptions>> {
         let field =
             |(name, value): &(&str, &str)| (name.parse().unwrap(), value.as_bytes().try_into().unwrap());
         JobOptions::read(&fields.iter().map(field).collect::<HeaderMap>(), Timestamp::now)

@@ -12,13 +12,13 @@ use super::answer::Answer;
 use super::request::Request;
 use super::{Call, Reply, Stage, Target};
 use crate::net::{Destination, Download, Fence, Upload};
-use crate::problem::Problem;
+use crate::problem::Result;
 use crate::registry::Provider;
 
 pub(super) struct Limit;
 
 impl Stage for Limit {
-    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply> {
         let Some(target) = call.request.target.take() else {
             let Call { request: Request { head, options, .. }, state } = *call;
             let permit = Box::pin(state.permit(rules::Request::of(&head, None), &options)).await;

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use super::{Call, Reply, Stage};
-use crate::problem::Problem;
+use crate::problem::Result;
 use crate::telemetry::metrics::spans::Trace;
 
 pub(super) struct Measure<Next>(pub Next);
 
 impl<Next: Stage> Stage for Measure<Next> {
-    async fn call(&self, call: Box<Call>) -> Result<Reply, Problem> {
+    async fn call(&self, call: Box<Call>) -> Result<Reply> {
         let (telemetry, is_held) = (Arc::clone(&call.request.provider.telemetry), call.request.is_held);
-        telemetry.recorder().mark_active();
+        telemetry.recorder.mark_active();
         let reply = Trace::of(&call.request.head.headers).around(self.0.call(call)).await;
         if let (Ok(Reply::Sent(sent)), true) = (&reply, is_held) {
             let report = sent.as_ref().map_or_else(|error| &error.report, |(_, report)| report);
-            telemetry.recorder().counters.count_outcome(report.outcome);
+            telemetry.recorder.counters.count_outcome(report.outcome);
         }
         reply
     }

@@ -28,7 +28,7 @@ use self::rewrite::RewriteLinks;
 use self::store::StoreAsJob;
 pub(crate) use self::target::{ListenerKind, Target};
 use crate::job_service::JobService;
-use crate::problem::Problem;
+use crate::problem::Result;
 
 /// The stages, from the first to the last.
 type Stack = StoreAsJob<RewriteLinks<Measure<Limit>>>;
@@ -44,7 +44,7 @@ pub(crate) struct Pipeline(Stack);
 
 /// Unlike a tower `Service`, it needs no boxed future, and has no readiness apart from a call's own wait.
 trait Stage: Send + Sync {
-    fn call(&self, call: Box<Call>) -> impl Future<Output = Result<Reply, Problem>> + Send;
+    fn call(&self, call: Box<Call>) -> impl Future<Output = Result<Reply>> + Send;
 }
 
 struct Call {
@@ -70,7 +70,7 @@ impl Pipeline {
         Self(stack(jobs))
     }
 
-    pub async fn call(&self, request: Request) -> Result<Reply, Problem> {
+    pub async fn call(&self, request: Request) -> Result<Reply> {
         let is_large = request.body.whole().is_some_and(|body| body.len() >= LARGE_BODY);
         match if is_large { Box::pin(classify_elsewhere(request)).await } else { classify(request) } {
             Ok(call) => self.0.call(call).await,
@@ -93,7 +93,7 @@ fn classify(request: Request) -> Result<Box<Call>, Box<CallError>> {
     let facts = rules::Request::of(&request.head, request.body.whole());
     let state = paceline_engine::Call::classify(&request.provider.engine, facts, &request.options);
     if let (Err(error), true, None) = (&state, request.is_held, &request.job) {
-        request.provider.telemetry.recorder().counters.count_outcome(error.report.outcome);
+        request.provider.telemetry.recorder.counters.count_outcome(error.report.outcome);
     }
     Ok(Box::new(Call { state: state?, request }))
 }

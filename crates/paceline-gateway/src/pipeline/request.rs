@@ -14,7 +14,7 @@ use super::job_options::JobOptions;
 use super::target::{ListenerKind, Target};
 use crate::config::Caller;
 use crate::net::Upload;
-use crate::problem::{Code, Problem};
+use crate::problem::{Problem, Result};
 use crate::registry::{Provider, Registry};
 
 pub(crate) struct Request {
@@ -40,11 +40,11 @@ impl Request {
         kind: &ListenerKind,
         caller: Option<&Caller>,
         mut head: Parts,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self> {
         let (provider, mut target) = Target::of(registry, kind, caller, std::mem::take(&mut head.uri))?;
         if head.method == Method::TRACE {
             let detail = "TRACE would echo the provider's key, so it is not passed on";
-            return Err(Problem::new(Code::BadRequest, detail));
+            return Err(Problem::bad_request(detail));
         }
         head.uri = target.upstream_uri(&provider.upstream)?;
         target.callers_host = head.headers.insert(http::header::HOST, target.host.clone());
@@ -60,7 +60,7 @@ impl Request {
         provider: &Arc<Provider>,
         caller: Option<&Caller>,
         mut head: Parts,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self> {
         let (mut options, progress) = take_options(&mut head.headers)?;
         if let Some(caller) = caller {
             options.caller = Some(caller.name.as_str().into());

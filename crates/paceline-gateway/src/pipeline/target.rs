@@ -9,7 +9,7 @@ use paceline_core::config::Upstream;
 use percent_encoding::percent_decode_str;
 
 use crate::config::{Caller, Config};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 use crate::registry::{Provider, Registry};
 
 /// What a listener serves.
@@ -47,7 +47,7 @@ impl Target {
         kind: &ListenerKind,
         caller: Option<&Caller>,
         uri: Uri,
-    ) -> Result<(&'a Arc<Provider>, Self), Problem> {
+    ) -> Result<(&'a Arc<Provider>, Self)> {
         if uri.authority().is_some() || !uri.path().starts_with('/') {
             let detail = "Paceline is not a forward proxy; set the client's base URL to the gateway instead";
             return Err(Problem::new(Code::BadPath, detail));
@@ -58,10 +58,8 @@ impl Target {
         };
         let provider = registry.provider_for(caller, name)?.ok_or_else(|| {
             let names = registry.providers_of(caller).map(|it| format!("/{}/", it.name)).join(", ");
-            Problem::new(
-                Code::UnknownProvider,
-                format!("the path must start with a provider's name: {names}"),
-            )
+            let detail = format!("the path must start with a provider's name: {names}");
+            Problem::new(Code::UnknownProvider, detail)
         })?;
 
         let mut customer = None;
@@ -81,12 +79,10 @@ impl Target {
             }
         };
         if climbs(path) {
-            return Err(Problem::new(
-                Code::BadPath,
-                "the path has a `..` segment, which could leave the upstream's base; remove it",
-            ));
+            let detail = "the path has a `..` segment, which could leave the upstream's base; remove it";
+            return Err(Problem::new(Code::BadPath, detail));
         }
-        let (prefix_length, scheme) = (uri.path().len() - path.len(), registry.connection_settings.scheme());
+        let (prefix_length, scheme) = (uri.path().len() - path.len(), registry.scheme);
         Ok((provider, Self { uri, prefix_length, customer, authority, host, scheme, callers_host: None }))
     }
 
@@ -101,7 +97,7 @@ impl Target {
     }
 
     /// The path and query to send, byte for byte as they came, below the upstream's base.
-    pub fn upstream_uri(&self, upstream: &Upstream) -> Result<Uri, Problem> {
+    pub fn upstream_uri(&self, upstream: &Upstream) -> Result<Uri> {
         let (base, query) = (upstream.base_path.as_str(), self.uri.query());
         let path = if base.is_empty() && self.path().is_empty() { "/" } else { self.path() };
         let text = [base, path, if query.is_some() { "?" } else { "" }, query.unwrap_or_default()].concat();

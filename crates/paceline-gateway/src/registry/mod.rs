@@ -15,12 +15,14 @@ pub(crate) use self::provider::Provider;
 use crate::auth::Auth;
 use crate::config::{Caller, Config, DataFolder};
 use crate::net::{ConnectionSettings, Connectors, tls};
-use crate::problem::{Code, Problem, refuse_connection};
+use crate::problem::{Code, Problem, Result, refuse_connection};
 use crate::webhook::Webhook;
 
 pub(crate) struct Registry {
     providers: BTreeMap<String, Arc<Provider>>,
     pub auth: Auth,
+    /// Of every listener.
+    pub scheme: &'static str,
     pub connection_settings: Arc<ConnectionSettings>,
     pub webhooks: BTreeMap<String, Webhook>,
     /// For jobs, and for the rows of `send`.
@@ -56,9 +58,9 @@ impl Registry {
             provider.telemetry.activate();
             providers.insert(provider.name.clone(), Arc::new(provider));
         }
+        let (scheme, connection_settings) = (config.scheme(), Arc::new(settings));
         let keep_trying = config.jobs.keep_trying.0;
-        let registry =
-            Self { providers, auth, connection_settings: Arc::new(settings), webhooks, keep_trying };
+        let registry = Self { providers, auth, scheme, connection_settings, webhooks, keep_trying };
         if let Some(running) = running {
             running.warn_of_renames(&registry);
         }
@@ -72,11 +74,8 @@ impl Registry {
                 it.upstream.host() == old.upstream.host() && self.provider(&it.name).is_none()
             };
             for heir in new.providers().filter(is_heir) {
-                tracing::warn!(
-                    provider = heir.name,
-                    "counts start afresh, since those so far were kept for `{}`",
-                    old.name
-                );
+                let (provider, old) = (&heir.name, &old.name);
+                tracing::warn!(provider, "counts start afresh, since those so far were kept for `{old}`");
             }
         }
     }
@@ -90,11 +89,7 @@ impl Registry {
     }
 
     /// The provider of that name, if there is one. It is an error if the caller may not use it.
-    pub fn provider_for(
-        &self,
-        caller: Option<&Caller>,
-        name: &str,
-    ) -> Result<Option<&Arc<Provider>>, Problem> {
+    pub fn provider_for(&self, caller: Option<&Caller>, name: &str) -> Result<Option<&Arc<Provider>>> {
         match self.provider(name) {
             Some(_) if caller.is_some_and(|caller| !caller.may_use(name)) => {
                 Err(Problem::new(Code::Forbidden, format!("add `{name}` to this caller's `providers`")))

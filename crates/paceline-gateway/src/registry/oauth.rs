@@ -80,12 +80,8 @@ impl TokenClient {
         let name =
             format!("{:016x}.json", u64::from(AccountId::of([&*settings.client_id, &configured].join("\0"))));
         let current = RefreshToken::new(self.latest(&name)?.unwrap_or(configured));
-        let answer = client
-            .exchange_refresh_token(&current)
-            .add_scopes(scopes)
-            .request_async(self)
-            .await
-            .map_err(describe)?;
+        let exchange = client.exchange_refresh_token(&current).add_scopes(scopes);
+        let answer = exchange.request_async(self).await.map_err(describe)?;
         if let Some(next) = answer.refresh_token().filter(|next| next.secret() != current.secret()) {
             self.rotated.lock().insert(name.clone(), next.secret().clone());
             if let Some(folder) = &self.folder
@@ -99,12 +95,8 @@ impl TokenClient {
 
     fn latest(&self, name: &str) -> Result<Option<String>, String> {
         let in_memory = self.rotated.lock().get(name).cloned();
-        let Some(path) = self
-            .folder
-            .as_ref()
-            .map(|folder| folder.join(name))
-            .filter(|path| in_memory.is_none() && path.exists())
-        else {
+        let path = self.folder.as_ref().map(|folder| folder.join(name));
+        let Some(path) = path.filter(|path| in_memory.is_none() && path.exists()) else {
             return Ok(in_memory);
         };
         let saved = std::fs::read(&path).ok().and_then(|text| serde_json::from_slice::<Saved>(&text).ok());

@@ -13,22 +13,14 @@ pub(super) fn load(path: &Path) -> History {
         Ok(Err(error)) => error.to_string(),
     };
     let aside = path.with_extension("unreadable");
-    match std::fs::rename(path, &aside) {
-        Ok(()) => tracing::warn!(
-            "cannot use {}: {cause}; it is kept as {}, and trends start afresh",
-            path.display(),
-            aside.display()
-        ),
-        Err(_) => tracing::warn!("cannot use {}: {cause}; trends start afresh", path.display()),
-    }
+    let kept = std::fs::rename(path, &aside).map(|()| format!("it is kept as {}, and ", aside.display()));
+    tracing::warn!("cannot use {}: {cause}; {}trends start afresh", path.display(), kept.unwrap_or_default());
     History::default()
 }
 
 pub(super) fn save(path: &Path, text: &str) {
     if let Err(error) = paceline_engine::atomic_file::replace(path, text.as_bytes()) {
-        tracing::warn!(
-            "cannot save {}: {error}; check the data folder's space and permissions",
-            path.display()
-        );
+        let path = path.display();
+        tracing::warn!("cannot save {path}: {error}; check the data folder's space and permissions");
     }
 }

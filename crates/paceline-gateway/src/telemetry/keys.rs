@@ -86,12 +86,9 @@ impl KeyCounters {
             let earlier = rest.earlier_attempts.get(slot(account)).copied().unwrap_or(0);
             let later = self.attempts.get().map_or(0, |attempts| attempts[slot(account)].load(Relaxed));
             let attempts = u64::from(later) + u64::from(earlier);
-            KeyRecord {
-                account: name(account),
-                attempts: attempts.max(refused.count),
-                refused: refused.count,
-                caller: refused.by_caller.into_iter().max_by_key(|(_, count)| *count),
-            }
+            let caller = refused.by_caller.into_iter().max_by_key(|(_, count)| *count);
+            let refused = refused.count;
+            KeyRecord { account: name(account), attempts: attempts.max(refused), refused, caller }
         };
         all.into_iter().map(record).collect()
     }

@@ -32,7 +32,7 @@ use self::sampler::Sampled;
 use self::series::{Counts, Sample, Series, Traffic};
 
 pub(crate) struct Telemetry {
-    recorder: Arc<Recorder>,
+    pub recorder: Arc<Recorder>,
     pub engine: Arc<Engine>,
     /// For the roll-ups.
     file: Option<PathBuf>,
@@ -91,10 +91,6 @@ impl Telemetry {
         }
     }
 
-    pub fn recorder(&self) -> &Recorder {
-        &self.recorder
-    }
-
     pub fn status(&self, jobs: JobsLeft, with_samples: bool) -> ProviderStatus {
         if with_samples {
             self.recorder.mark_active();
@@ -145,11 +141,8 @@ impl Telemetry {
             scopes: &status.scopes,
         });
         memory.series.push(span, counts, pace::in_force(&status), status.queue);
-        Sampled {
-            queued: queued > 0,
-            unsaved: memory.unsaved && self.file.is_some(),
-            scopes: status.scope_count,
-        }
+        let unsaved = memory.unsaved && self.file.is_some();
+        Sampled { queued: queued > 0, unsaved, scopes: status.scope_count }
     }
 
     fn age_keys(&self) {

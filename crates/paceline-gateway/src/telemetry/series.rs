@@ -28,10 +28,7 @@ impl Counts {
             waits: counters.waits().map(|(lane, it)| (lane.to_owned(), (it.count(), it.seconds()))).collect(),
             accepted: counters.attempts(Accepted),
             refused: counters.attempts(Refused),
-            failed: [ClientError, ServerError, Unknown, NotSent]
-                .into_iter()
-                .map(|it| counters.attempts(it))
-                .sum(),
+            failed: [ClientError, ServerError, Unknown, NotSent].map(|it| counters.attempts(it)).iter().sum(),
         }
     }
 
@@ -125,11 +122,9 @@ impl Series {
             let sum = lanes.entry(lane).or_default();
             *sum = (sum.0 + turns, sum.1 + waited_s);
         }
+        let mean = |(lane, (turns, sum)): (&String, (u64, f64))| (lane.clone(), rounded(sum / turns as f64));
         Traffic {
-            lane_wait_s: lanes
-                .into_iter()
-                .map(|(lane, (turns, sum))| (lane.clone(), rounded(sum / turns as f64)))
-                .collect(),
+            lane_wait_s: lanes.into_iter().map(mean).collect(),
             limit_per_s,
             accepted_per_s: rounded(sum(|counts| counts.accepted as f64) / seconds),
             refused_per_s: rounded(sum(|counts| counts.refused as f64) / seconds),

@@ -16,10 +16,10 @@ use serde_json::{Value, json};
 
 pub(super) use self::question::Question;
 use super::{Context, json_response};
-use crate::problem::{Code, Problem, stamp};
+use crate::problem::{Problem, Result, stamp};
 
-pub(super) fn handle(context: Context<'_>, body: &[u8]) -> Result<Response<Bytes>, Problem> {
-    let question = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
+pub(super) fn handle(context: Context<'_>, body: &[u8]) -> Result<Response<Bytes>> {
+    let question = Question::parse(body).map_err(Problem::bad_request)?;
     let setup = context.provider(question.provider.as_deref())?.map(|provider| provider.engine.setup());
     let now = Timestamp::now();
     let decision = decide(&question, setup.as_ref().map(|setup| &setup.rules), now, fastrand::f64());
@@ -34,9 +34,8 @@ pub(super) fn handle(context: Context<'_>, body: &[u8]) -> Result<Response<Bytes
 fn decide(question: &Question, rules: Option<&Rules>, now: Timestamp, random: f64) -> Decision {
     let usual = (RetryPolicy::default(), Dialect::default());
     let (policy, dialect) = rules.map_or((&usual.0, &usual.1), |rules| (&rules.retry, &rules.dialect));
-    let reading = question
-        .status
-        .map(|status| signal::read(status, &question.headers, &question.body, dialect, || now));
+    let read = |status| signal::read(status, &question.headers, &question.body, dialect, || now);
+    let reading = question.status.map(read);
     let situation =
         Situation { attempt: question.attempt, random, ..Situation::first(safety(question, rules)) };
     retry::decide(policy, reading.as_ref().map_or(Ending::Unknown, Ending::Answered), &situation)

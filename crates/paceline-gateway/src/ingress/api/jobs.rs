@@ -15,7 +15,7 @@ use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde_json::json;
 
 use super::{Context, PREFIX, json_response};
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 const LONGEST_POLL: Duration = Duration::from_secs(300);
 
@@ -25,7 +25,7 @@ pub(crate) async fn handle(
     head: &Parts,
     id: &str,
     rest: &[&str],
-) -> Result<Response<Bytes>, Problem> {
+) -> Result<Response<Bytes>> {
     let jobs = context.shared.jobs.get()?;
     let find = async |poll_timeout| {
         let caller = context.caller.map_or("", |caller| &caller.name);
@@ -67,7 +67,7 @@ fn stamp(headers: &mut HeaderMap, job: &Job) {
     headers.insert("paceline-attempts", job.attempts.into());
 }
 
-pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action) -> Result<Job, Problem> {
+pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action) -> Result<Job> {
     // So that a DELETE whose answer was lost can be repeated.
     if (action, job.state) == (Action::Cancel, State::Cancelled) {
         return Ok(job);
@@ -77,21 +77,18 @@ pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action) -> Result<Job, Pr
 }
 
 pub(crate) fn no_such_job() -> Problem {
-    Problem::new(
-        Code::NotFound,
-        "there is no job with that id; one that has ended is kept for `jobs.retention`",
-    )
+    let detail = "there is no job with that id; one that has ended is kept for `jobs.retention`";
+    Problem::new(Code::NotFound, detail)
 }
 
-fn poll_timeout(head: &Parts) -> Result<Duration, Problem> {
+fn poll_timeout(head: &Parts) -> Result<Duration> {
     let wait = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("wait="));
     let wait = wait.map_or(Ok(Duration::ZERO), parse_duration);
-    let wait =
-        wait.map_err(|_| Problem::new(Code::BadRequest, "`wait` is wrong; write a duration, such as 30s"))?;
+    let wait = wait.map_err(|_| Problem::bad_request("`wait` is wrong; write a duration, such as 30s"))?;
     Ok(wait.min(LONGEST_POLL))
 }
 
-async fn response(jobs: &Jobs, job: Job) -> Result<Response<Bytes>, Problem> {
+async fn response(jobs: &Jobs, job: Job) -> Result<Response<Bytes>> {
     if job.state.is_active() {
         return Ok(acknowledge(&job));
     }

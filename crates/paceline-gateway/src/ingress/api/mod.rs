@@ -20,7 +20,7 @@ use super::Shared;
 use crate::config::Caller;
 use crate::net::CallerBody;
 use crate::pipeline::ListenerKind;
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 use crate::registry::{Provider, Registry};
 
 /// Paths that start with this never reach a provider.
@@ -39,16 +39,12 @@ pub(crate) struct Context<'a> {
     pub caller: Option<&'a Caller>,
 }
 
-pub(crate) async fn handle(
-    context: Context<'_>,
-    head: Parts,
-    body: CallerBody,
-) -> Result<Response<Bytes>, Problem> {
+pub(crate) async fn handle(context: Context<'_>, head: Parts, body: CallerBody) -> Result<Response<Bytes>> {
     let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
     let segments: Vec<&str> = path.trim_end_matches('/').split('/').collect();
     match (&head.method, &segments[..]) {
         (&Method::POST, ["v1", "decide"]) => decide::handle(context, &read_body(body).await?),
-        (_, ["v1", "decide"]) => Err(Problem::new(Code::BadRequest, "call decide with POST and a JSON body")),
+        (_, ["v1", "decide"]) => Err(Problem::bad_request("call decide with POST and a JSON body")),
         (&Method::POST, ["v1", "permits"]) => {
             permits::acquire(context, head.headers.clone(), &read_body(body).await?).await
         }
@@ -63,7 +59,7 @@ pub(crate) async fn handle(
 
 impl<'a> Context<'a> {
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
-    pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Arc<Provider>>, Problem> {
+    pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Arc<Provider>>> {
         let caller = self.caller;
         let allowed = || self.registry.providers_of(caller);
         let name = match (name, self.kind) {
@@ -79,14 +75,14 @@ impl<'a> Context<'a> {
 }
 
 /// A request's whole body, within a bound on its size and on the time that it may take.
-pub(crate) async fn read_body(body: CallerBody) -> Result<Bytes, Problem> {
+pub(crate) async fn read_body(body: CallerBody) -> Result<Bytes> {
     let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let detail = match read {
         Ok(Ok(body)) => return Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => "the request's body is over 16 MiB; send less",
         _ => "the request's body was cut short; send it again",
     };
-    Err(Problem::new(Code::BadRequest, detail))
+    Err(Problem::bad_request(detail))
 }
 
 pub(crate) fn json_response(body: &Value) -> Response<Bytes> {

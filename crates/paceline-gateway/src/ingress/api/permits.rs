@@ -18,7 +18,7 @@ use tokio::task::AbortHandle;
 use super::decide::Question;
 use super::{Context, json_response};
 use crate::pipeline::{Reply, Request};
-use crate::problem::{Code, Problem, stamp};
+use crate::problem::{Code, Problem, Result, stamp};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(60);
 const LONGEST_TTL: Duration = Duration::from_secs(3600);
@@ -63,8 +63,8 @@ pub(super) async fn acquire(
     context: Context<'_>,
     headers: HeaderMap,
     body: &[u8],
-) -> Result<Response<Bytes>, Problem> {
-    let wrong = |detail: &str| Problem::new(Code::BadRequest, detail);
+) -> Result<Response<Bytes>> {
+    let wrong = |detail: &str| Problem::bad_request(detail);
     let wanted: Wanted = if body.is_empty() { Ok(Wanted::default()) } else { serde_json::from_slice(body) }
         .map_err(|_| {
         wrong("send a JSON object whose members are among `ttl` and the strings `provider`, `method` and `path`")
@@ -103,8 +103,8 @@ pub(super) async fn acquire(
 }
 
 /// `POST /permits/{id}`
-pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Response<Bytes>, Problem> {
-    let answer = Question::parse(body).map_err(|detail| Problem::new(Code::BadRequest, detail))?;
+pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Response<Bytes>> {
+    let answer = Question::parse(body).map_err(Problem::bad_request)?;
     let permits = &context.shared.permits;
     let (Stage::Out(permit), info) = permits.take(id, context, |stage| matches!(stage, Stage::Out(_)))?
     else {
@@ -130,7 +130,7 @@ pub(super) fn report(context: Context<'_>, id: &str, body: &[u8]) -> Result<Resp
 }
 
 /// `POST /permits/{id}/retry`
-pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
+pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Bytes>> {
     let permits = &context.shared.permits;
     let (Stage::MayRetry(retry), info) =
         permits.take(id, context, |stage| matches!(stage, Stage::MayRetry(_)))?
@@ -141,7 +141,7 @@ pub(super) async fn retry(context: Context<'_>, id: &str) -> Result<Response<Byt
 }
 
 /// `DELETE /permits/{id}`: the call was not made, so its cost is refunded.
-pub(super) fn give_back(context: Context<'_>, id: &str) -> Result<Response<Bytes>, Problem> {
+pub(super) fn give_back(context: Context<'_>, id: &str) -> Result<Response<Bytes>> {
     if let (Stage::Out(permit), _) = context.shared.permits.take(id, context, |_| true)? {
         permit.not_sent();
     }
@@ -152,23 +152,16 @@ pub(super) fn give_back(context: Context<'_>, id: &str) -> Result<Response<Bytes
 }
 
 fn unknown() -> Problem {
-    Problem::new(
-        Code::NotFound,
-        "no such permit is waiting for that; it may have expired, so ask for a longer `ttl`",
-    )
+    let detail = "no such permit is waiting for that; it may have expired, so ask for a longer `ttl`";
+    Problem::new(Code::NotFound, detail)
 }
 
 impl Permits {
-    fn hand_out(
-        &self,
-        permit: Result<Permit, Box<CallError>>,
-        info: PermitInfo,
-    ) -> Result<Response<Bytes>, Problem> {
+    fn hand_out(&self, permit: Result<Permit, Box<CallError>>, info: PermitInfo) -> Result<Response<Bytes>> {
         let permit = permit.map_err(|error| Problem::of_error(&error, None))?;
         let account = permit.account_name();
-        let mut response = json_response(
-            &json!({ "id": info.id, "ttlSeconds": info.ttl.as_secs_f64(), "account": account }),
-        );
+        let body = json!({ "id": info.id, "ttlSeconds": info.ttl.as_secs_f64(), "account": account });
+        let mut response = json_response(&body);
         *response.status_mut() = StatusCode::CREATED;
         stamp(response.headers_mut(), Some(&permit.report()));
         let location = HeaderValue::try_from(format!("/_paceline/v1/permits/{}", info.id));
@@ -195,7 +188,7 @@ impl Permits {
         id: &str,
         context: Context<'_>,
         fits: impl Fn(&Stage) -> bool,
-    ) -> Result<(Stage, PermitInfo), Problem> {
+    ) -> Result<(Stage, PermitInfo)> {
         let mut entries = self.0.lock();
         let is_theirs =
             |entry: &Entry| entry.info.caller.as_ref() == context.caller.map(|caller| &caller.name);

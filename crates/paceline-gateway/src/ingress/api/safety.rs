@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{Context, json_response};
 use crate::pipeline::Target;
-use crate::problem::{Code, Problem};
+use crate::problem::{Problem, Result};
 
 #[derive(Deserialize)]
 struct Question {
@@ -22,13 +22,12 @@ struct Question {
     path: String,
 }
 
-pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>, Problem> {
+pub(super) fn handle(context: Context<'_>, uri: &Uri) -> Result<Response<Bytes>> {
     let read = || {
         let Query(Question { method, path }) = Query::try_from_uri(uri).ok()?;
         Some((method.to_ascii_uppercase().parse::<Method>().ok()?, path.parse::<Uri>().ok()?))
     };
-    let wrong =
-        || Problem::new(Code::BadRequest, "give the call's method and path: ?method=POST&path=/shop/orders");
+    let wrong = || Problem::bad_request("give the call's method and path: ?method=POST&path=/shop/orders");
     let (method, path) = read().ok_or_else(wrong)?;
     let (provider, target) = Target::of(context.registry, context.kind, context.caller, path)?;
     let rules = &provider.engine.setup().rules;

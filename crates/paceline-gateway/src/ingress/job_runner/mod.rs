@@ -50,10 +50,8 @@ async fn carry(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Verdict {
     }
     // A job for a sandbox, with its credentials, must not go to whatever host now has the same name.
     if registry.provider(&job.provider).is_none_or(|provider| provider.upstream.host() != upstream) {
-        let reason = format!(
-            "no provider `{}` is configured for {upstream}; restore it, or cancel the job",
-            job.provider
-        );
+        let (name, remedy) = (&job.provider, "restore it, or cancel the job");
+        let reason = format!("no provider `{name}` is configured for {upstream}; {remedy}");
         return run.no_turn(WITHOUT_ITS_TARGET, reason);
     }
     let verdict =

@@ -63,12 +63,6 @@ pub(crate) enum Refusal {
     TooManyConnections,
 }
 
-impl ConnectionSettings {
-    pub fn scheme(&self) -> &'static str {
-        if self.tls.is_some() { "https" } else { "http" }
-    }
-}
-
 pub(crate) struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,

@@ -12,12 +12,13 @@ use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Body, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use paceline_engine::BoxError;
 use tokio::net::TcpStream;
 
+use crate::net::PolledFrame;
 use crate::net::socket::Socket;
 use crate::net::wait::{TICKS_IN_TIMEOUT, Wait};
 
@@ -118,10 +119,7 @@ impl Body for CallerBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let polled = Pin::new(&mut self.body).poll_frame(cx).map_err(Into::into);
         let Some(waits) = &self.waits else { return polled };
         waits.body.set(polled.is_pending());

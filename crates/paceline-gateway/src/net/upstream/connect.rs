@@ -134,18 +134,14 @@ impl Connector {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(60)));
         let Some(proxy) = self.proxies.intercept(&uri).filter(|_| destination.tls) else {
-            return tcp
-                .call(uri)
-                .await
-                .map(TokioIo::into_inner)
-                .map_err(|error| UpstreamError::connecting(host, &error));
+            let stream = tcp.call(uri).await.map_err(|error| UpstreamError::connecting(host, &error))?;
+            return Ok(stream.into_inner());
         };
         if proxy.uri().scheme_str() != Some("http") {
             let message =
                 "only an http:// proxy can be used; change HTTPS_PROXY, or add the provider to NO_PROXY";
-            return Err(
-                Failure::not_sent(UpstreamError::new("proxy_configuration_error", message.into())).lasting()
-            );
+            let error = UpstreamError::new("proxy_configuration_error", message.into());
+            return Err(Failure::not_sent(error).lasting());
         }
         let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
         if let Some(login) = proxy.basic_auth() {

@@ -13,6 +13,7 @@ use http_body::{Body, Frame};
 use paceline_engine::BoxError;
 
 use super::Mapping;
+use crate::net::PolledFrame;
 
 /// Compressed input is unpacked in steps this small, since each can grow a thousandfold.
 const UNPACK_STEP: usize = 4096;
@@ -58,12 +59,8 @@ impl Rewriter {
         let to = format!("\"{}{}", mapping.gateway, mapping.prefix);
         let spellings =
             ["/", "\\/"].map(|slash| (from.replace('/', slash).into(), to.replace('/', slash).into()));
-        Self {
-            spellings,
-            held: Vec::new(),
-            escaped: false,
-            gzip: is_gzip.then(|| GzDecoder::new(Vec::new())),
-        }
+        let gzip = is_gzip.then(|| GzDecoder::new(Vec::new()));
+        Self { spellings, held: Vec::new(), escaped: false, gzip }
     }
 
     pub fn wrap<B>(self, body: B) -> Rewritten<B> {
@@ -120,10 +117,7 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Body for Rewritten<B> {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let this = self.get_mut();
         while let Some(body) = &mut this.body {
             if this.unread.is_empty() {

@@ -14,12 +14,12 @@ use super::answer::Answer;
 use super::target::Target;
 use super::{Call, Reply, Stage};
 use crate::net::strip_hop_by_hop;
-use crate::problem::Problem;
+use crate::problem::Result;
 
 pub(super) struct RewriteLinks<Next>(pub Next);
 
 impl<Next: Stage> Stage for RewriteLinks<Next> {
-    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply> {
         let (provider, target) = (Arc::clone(&call.request.provider), call.request.target.clone());
         let rewrites_body = call.state.setup.rules.rewrite_bodies && call.request.head.method != Method::HEAD;
         if rewrites_body {

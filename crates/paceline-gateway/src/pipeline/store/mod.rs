@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderValue;
+use http::header::HOST;
 use jiff::Timestamp;
 use paceline_core::retry::Safety;
 use paceline_engine::ErrorKind;
@@ -17,12 +18,12 @@ use paceline_jobs::{Flow, Lane, NewJob, Progress, StoreError, digest, later};
 use super::job_options::JobOptions;
 use super::{Call, Reply, Stage};
 use crate::job_service::JobService;
-use crate::problem::{Code, Problem};
+use crate::problem::{Code, Problem, Result};
 
 pub(super) struct StoreAsJob<Next>(pub Arc<JobService>, pub Next);
 
 impl<Next: Stage> Stage for StoreAsJob<Next> {
-    async fn call(&self, mut call: Box<Call>) -> Result<Reply, Problem> {
+    async fn call(&self, mut call: Box<Call>) -> Result<Reply> {
         match call.request.job.take() {
             Some(options) => Box::pin(self.store(call, *options)).await,
             None => self.1.call(call).await,
@@ -31,7 +32,7 @@ impl<Next: Stage> Stage for StoreAsJob<Next> {
 }
 
 impl<Next: Stage> StoreAsJob<Next> {
-    async fn store(&self, mut call: Box<Call>, options: JobOptions) -> Result<Reply, Problem> {
+    async fn store(&self, mut call: Box<Call>, options: JobOptions) -> Result<Reply> {
         let (jobs, tries_holding, has_id) = (self.0.get()?, options.tries_holding, options.id.is_some());
         if call.request.body.whole().is_none() {
             if tries_holding {
@@ -64,13 +65,12 @@ impl<Next: Stage> StoreAsJob<Next> {
         }
     }
 
-    fn describe(&self, call: &Call, mut options: JobOptions) -> Result<NewJob, Problem> {
+    fn describe(&self, call: &Call, mut options: JobOptions) -> Result<NewJob> {
         let (provider, head, rules) = (&call.request.provider, &call.request.head, &call.state.setup.rules);
         let (classified, mut request) = (&call.state.classified, std::mem::take(&mut options.request));
         if let (Safety::Keyed(_), Some(idempotency)) = (classified.safety, &rules.idempotency) {
-            request.headers.extend(
-                head.headers.get(&idempotency.header).map(|key| (idempotency.header.clone(), key.clone())),
-            );
+            let name = &idempotency.header;
+            request.headers.extend(head.headers.get(name).map(|key| (name.clone(), key.clone())));
         }
         if !rules.keys.is_empty() {
             // The gateway's key takes its place, so it is a placeholder that need not be kept.
@@ -82,7 +82,7 @@ impl<Next: Stage> StoreAsJob<Next> {
                 "a header or parameter has `{word}` in its name, and a job's credentials are stored in \
                  PostgreSQL only encrypted; set `postgres.encryption_keys`, or let the gateway hold the `keys`"
             );
-            return Err(Problem::new(Code::BadRequest, detail));
+            return Err(Problem::bad_request(detail));
         }
         request.upstream = provider.upstream.host().into();
         request.body = Bytes::copy_from_slice(call.request.body.whole().unwrap_or_default());
@@ -94,31 +94,21 @@ impl<Next: Stage> StoreAsJob<Next> {
         let route = hasher.hash_one((&claim.scope_keys, claim.endpoint, claim.tenant));
         let kind = hasher.hash_one((&head.method, claim.endpoint.family));
         let lane = format!("{} {} {:?}", provider.name, request.upstream, claim.lane.id);
-        let whose = |value: &[u8]| {
-            let (account, host) = (
-                request.headers.get("paceline-account"),
-                head.headers.get(http::header::HOST).map_or(&[][..], HeaderValue::as_bytes),
-            );
-            let account = account.map_or(&[][..], |account| account.as_bytes());
-            digest(&[caller.as_bytes(), provider.name.as_bytes(), host, account, value])
-        };
+        let [account, host] = [request.headers.get("paceline-account"), head.headers.get(HOST)]
+            .map(|value| value.map_or(&[][..], HeaderValue::as_bytes));
+        let (callers, providers) = (caller.as_bytes(), provider.name.as_bytes());
         // Other headers are left out: a repeat may well have a renewed token, or another trace id.
         let call = digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
-        let matched = rules
-            .routes
-            .iter()
-            .find(|it| it.pattern.matches(&head.method, rules.below_base(head.uri.path())));
+        let path = rules.below_base(head.uri.path());
+        let matched = rules.routes.iter().find(|route| route.pattern.matches(&head.method, path));
         Ok(NewJob {
             provider: provider.name.clone(),
             method: head.method.to_string(),
             route: matched.map(|route| route.pattern.as_str().into()),
             flow: Flow::of(&lane, claim.account.into(), route).of_kind(kind),
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
-            fingerprint: whose(&call),
-            ordering: options
-                .order
-                .as_deref()
-                .map(|order| digest(&[caller.as_bytes(), provider.name.as_bytes(), order])),
+            fingerprint: digest(&[callers, providers, host, account, &call]),
+            ordering: options.order.as_deref().map(|order| digest(&[callers, providers, order])),
             not_before: options.start(&id),
             deadline: options.deadline,
             notify: options.notify,
@@ -146,7 +136,7 @@ fn take_over(job: &mut NewJob, reply: &Reply, now: Timestamp) -> bool {
     job.deadline.is_none() || job.not_before < job.deadline
 }
 
-fn queued(inserted: Inserted) -> Result<Reply, Problem> {
+fn queued(inserted: Inserted) -> Result<Reply> {
     match inserted {
         Inserted::New(job) | Inserted::Repeat(job) => Ok(Reply::Queued(Box::new(job))),
         Inserted::Conflict => Err(Problem::new(

@@ -113,15 +113,9 @@ fn spare_quota(scopes: &[ScopeStatus]) -> Option<String> {
         });
         let shares = quotas().filter_map(|quota| Some((share_used(limit, quota)?, quota)));
         let (used, quota) = shares.max_by(|a, b| a.0.total_cmp(&b.0))?;
-        (!nearly_spent && used <= NEARLY_FULL).then(|| {
-            format!(
-                "Calls wait for the limit {} of {}, while {} of the provider's quota {} goes unused.",
-                limit.limit,
-                place(scope),
-                percent(1.0 - used),
-                quota.name
-            )
-        })
+        let waits = format!("Calls wait for the limit {} of {}", limit.limit, place(scope));
+        let unused = format!("{} of the provider's quota {} goes unused", percent(1.0 - used), quota.name);
+        (!nearly_spent && used <= NEARLY_FULL).then(|| format!("{waits}, while {unused}."))
     })
 }
 

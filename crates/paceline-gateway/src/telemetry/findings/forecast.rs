@@ -63,13 +63,8 @@ impl Forecasts {
                 let rate = (mark.left - left).max(0.0) / watched.max(reset_s / 50.0).max(10.0);
                 let lasts_s = Some(left / rate).filter(|lasts_s| *lasts_s < LASTS_WELL * reset_s)?;
                 let (lasts, reset) = (Roughly(lasts_s), Roughly(reset_s));
-                (
-                    lasts_s,
-                    format!(
-                        "{subject} runs out in about {lasts} at {}, and resets in {reset}.",
-                        PerSecond(rate)
-                    ),
-                )
+                let rate = PerSecond(rate);
+                (lasts_s, format!("{subject} runs out in about {lasts} at {rate}, and resets in {reset}."))
             };
             let advice = "Send work that can wait in the `bulk` lane, which leaves a `reserve`, or spread \
                           the quota with a limit that has `pace = \"even\"`.";

@@ -27,10 +27,8 @@ pub(super) fn refused(key: &KeyRecord) -> Option<(f64, Finding)> {
     if *refused < MIN_REFUSALS || share <= REFUSED_SHARE {
         return None;
     }
-    let mut summary = format!(
-        "The account {account} was refused on {} of its recent attempts ({refused} of {attempts}).",
-        percent(share)
-    );
+    let recent = format!("{} of its recent attempts ({refused} of {attempts})", percent(share));
+    let mut summary = format!("The account {account} was refused on {recent}.");
     let mut advice =
         "Set `limits` or `concurrency` to what the provider really allows, or add `headroom`.".to_owned();
     match caller {
@@ -45,18 +43,11 @@ pub(super) fn shared(scope: &ScopeStatus) -> impl Iterator<Item = (f64, Finding)
         // Without a known window, the time to the reset is the least that it can be.
         let window_s = quota.rate.map(|rate| rate.period.as_secs_f64()).or(quota.reset_s)?;
         let share = quota.others_per_s * window_s / quota.limit.filter(|limit| *limit > 0.0)?;
-        let finding = || Finding {
-            code: Code::SharedKey,
-            summary: format!(
-                "Something else spends about {} of the quota {} of {}.",
-                PerSecond(quota.others_per_s),
-                quota.name,
-                place(scope)
-            ),
-            advice: "Paceline leaves room for it. Send that program through Paceline too, or give \
-                     Paceline a key of its own in `keys`."
-                .into(),
-        };
-        (share >= NEIGHBOUR_SHARE).then(|| (share, finding()))
+        let (rate, name, place) = (PerSecond(quota.others_per_s), &quota.name, place(scope));
+        let summary = format!("Something else spends about {rate} of the quota {name} of {place}.");
+        let advice = "Paceline leaves room for it. Send that program through Paceline too, or give \
+                      Paceline a key of its own in `keys`.";
+        let finding = Finding { code: Code::SharedKey, summary, advice: advice.into() };
+        (share >= NEIGHBOUR_SHARE).then_some((share, finding))
     })
 }

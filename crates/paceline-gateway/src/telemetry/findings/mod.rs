@@ -120,33 +120,23 @@ fn outage(down: &DownStatus) -> Finding {
 }
 
 fn stopped(jobs: u64) -> Option<Finding> {
-    let subject = match jobs {
-        0 => return None,
-        1 => "1 job has".to_owned(),
-        _ => format!("{jobs} jobs have"),
-    };
-    Some(Finding {
-        code: Code::JobsStopped,
-        summary: format!("{subject} stopped, and will not be sent."),
-        advice: "`paceline jobs list --state stopped` says why. Mend the cause, and send them again with \
-                 `paceline jobs retry --state stopped`. One whose credentials were erased needs a new id."
-            .into(),
-    })
+    let summary = format!("{} stopped, and will not be sent.", count_jobs(jobs, "has", "have")?);
+    let advice = "`paceline jobs list --state stopped` says why. Mend the cause, and send them again with \
+                  `paceline jobs retry --state stopped`. One whose credentials were erased needs a new id.";
+    Some(Finding { code: Code::JobsStopped, summary, advice: advice.into() })
 }
 
 fn review(jobs: u64) -> Option<Finding> {
-    let subject = match jobs {
-        0 => return None,
-        1 => "1 job waits".to_owned(),
-        _ => format!("{jobs} jobs wait"),
-    };
-    Some(Finding {
-        code: Code::JobsInReview,
-        summary: format!("{subject} for review: the write may or may not have happened."),
-        advice: "Check at the provider, then resolve or retry each. Where a repeat is safe, set \
-                 `idempotency` or a route's `idempotent`, and Paceline retries by itself."
-            .into(),
-    })
+    let subject = count_jobs(jobs, "waits", "wait")?;
+    let summary = format!("{subject} for review: the write may or may not have happened.");
+    let advice = "Check at the provider, then resolve or retry each. Where a repeat is safe, set \
+                  `idempotency` or a route's `idempotent`, and Paceline retries by itself.";
+    Some(Finding { code: Code::JobsInReview, summary, advice: advice.into() })
+}
+
+/// Such as `1 job waits`, or `2 jobs wait`.
+fn count_jobs(jobs: u64, singular: &str, plural: &str) -> Option<String> {
+    (jobs > 0).then(|| if jobs == 1 { format!("1 job {singular}") } else { format!("{jobs} jobs {plural}") })
 }
 
 /// Such as `the account acme` or `the route GET /search (account acme)`.

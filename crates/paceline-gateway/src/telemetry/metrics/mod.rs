@@ -55,7 +55,7 @@ pub(crate) fn render(providers: &[(&Telemetry, ProviderStatus)], jobs: Option<&[
     }
     for (provider, status) in providers {
         page.provider.clone_from(&provider.engine.name);
-        let (recorder, setup) = (provider.recorder(), provider.engine.setup());
+        let (recorder, setup) = (&provider.recorder, provider.engine.setup());
         traffic(&mut page, &recorder.counters);
         page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
         queue(&mut page, &status.engine);

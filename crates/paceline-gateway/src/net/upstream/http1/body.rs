@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
 
 use super::error::Error::{self, Malformed};
+use super::error::Result;
 use super::fields::{Section, trailers};
 
 /// For the line that starts a chunk, with its extensions.
@@ -23,7 +24,7 @@ pub(crate) enum Framing {
 
 impl Framing {
     /// `None` where the body has ended, or more must be received first.
-    pub fn take(&mut self, received: &mut BytesMut) -> Result<Option<Frame<Bytes>>, Error> {
+    pub fn take(&mut self, received: &mut BytesMut) -> Result<Option<Frame<Bytes>>> {
         while !received.is_empty() {
             match self {
                 Self::Length(left) | Self::Chunk(left) => {
@@ -63,7 +64,7 @@ impl Framing {
     }
 
     /// The provider has closed the connection, which cuts any body that has an end of its own.
-    pub fn close(&mut self) -> Result<(), Error> {
+    pub fn close(&mut self) -> Result<()> {
         let Self::UntilClose = self else { return Err(Error::Closed) };
         *self = Self::Ended;
         Ok(())
@@ -78,7 +79,7 @@ impl Framing {
     }
 }
 
-fn take_size(received: &mut BytesMut) -> Result<Option<u64>, Error> {
+fn take_size(received: &mut BytesMut) -> Result<Option<u64>> {
     // httparse takes a line without digits for the last chunk.
     if !received.first().is_some_and(u8::is_ascii_hexdigit) {
         return Err(BAD_CHUNK);

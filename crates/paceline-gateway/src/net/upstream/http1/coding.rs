@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 use flate2::write::{GzDecoder, ZlibDecoder};
 
 use super::error::Error::{self, Malformed};
+use super::error::Result;
 
 /// Deflate unpacks a thousandfold at most, so one step gives about a mebibyte at most.
 const STEP: usize = 1 << 10;
@@ -38,7 +39,7 @@ impl Decoder {
     }
 
     /// The next decoded piece. `None` once it needs more input.
-    pub fn take(&mut self) -> Result<Option<Bytes>, Error> {
+    pub fn take(&mut self) -> Result<Option<Bytes>> {
         while !self.input.is_empty() {
             let step = &self.input[..self.input.len().min(STEP)];
             let output = match &mut self.format {
@@ -55,7 +56,7 @@ impl Decoder {
     }
 
     /// Fails if the input ended before gzip's checksum.
-    pub fn finish(&mut self) -> Result<(), Error> {
+    pub fn finish(&mut self) -> Result<()> {
         let finished = match &mut self.format {
             Format::Gzip(decoder) => decoder.try_finish(),
             Format::Deflate(decoder) => decoder.try_finish(),

@@ -11,3 +11,5 @@ pub(crate) enum Error {
     #[error("the request's body failed: {0}")]
     Upload(Box<dyn std::error::Error + Send + Sync>),
 }
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

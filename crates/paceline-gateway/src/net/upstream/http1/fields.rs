@@ -3,8 +3,8 @@
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::error::Error;
 use super::error::Error::Malformed;
+use super::error::{Error, Result};
 
 /// For a head, and for the trailers.
 const MAX_HEAD_BYTES: usize = 256 << 10;
@@ -18,7 +18,7 @@ pub(crate) struct Section {
 }
 
 impl Section {
-    pub fn take(&mut self, received: &mut BytesMut) -> Result<Option<Bytes>, Error> {
+    pub fn take(&mut self, received: &mut BytesMut) -> Result<Option<Bytes>> {
         let ends_empty_line =
             |end: &usize| matches!(received[..*end], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
         let new_line_ends = memchr::memchr_iter(b'\n', &received[self.searched..]);
@@ -38,7 +38,7 @@ pub(super) fn parser() -> httparse::ParserConfig {
     config
 }
 
-pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap, Error> {
+pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap> {
     // httparse is as lenient only with a whole head.
     let text = Bytes::from([b"HTTP/1.1 200\r\n", &text[..]].concat());
     let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
@@ -49,7 +49,7 @@ pub(crate) fn trailers(text: &Bytes) -> Result<HeaderMap, Error> {
     }
 }
 
-pub(super) fn field(text: &Bytes, field: &httparse::Header<'_>) -> Result<(HeaderName, HeaderValue), Error> {
+pub(super) fn field(text: &Bytes, field: &httparse::Header<'_>) -> Result<(HeaderName, HeaderValue)> {
     let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| BAD_FIELD)?;
     Ok((name, HeaderValue::from_maybe_shared(text.slice_ref(field.value)).map_err(|_| BAD_FIELD)?))
 }

@@ -9,8 +9,8 @@ use hyper::ext::ReasonPhrase;
 
 use super::body::Framing;
 use super::coding::Decoder;
-use super::error::Error;
 use super::error::Error::Malformed;
+use super::error::{Error, Result};
 use super::fields::{BAD_FIELD, MAX_FIELDS, Section, field, parser};
 
 /// For the `Paceline-*` fields that every answer gains.
@@ -24,11 +24,7 @@ pub(crate) struct Head {
 }
 
 /// The final head, once all of it is in `received`. Interim ones are dropped.
-pub(crate) fn take(
-    section: &mut Section,
-    received: &mut BytesMut,
-    method: &Method,
-) -> Result<Option<Head>, Error> {
+pub(crate) fn take(section: &mut Section, received: &mut BytesMut, method: &Method) -> Result<Option<Head>> {
     while !received.is_empty() {
         let Some(text) = section.take(received)? else {
             // Another protocol may never send an empty line.
@@ -44,7 +40,7 @@ pub(crate) fn take(
 
 const NO_STATUS: Error = Malformed("it has no status line");
 
-fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>, Error> {
+fn parse(text: &Bytes, method: &Method) -> Result<Option<Head>> {
     let mut fields = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut parsed = httparse::Response::new(&mut []);
     // Only a stray empty line is partial.
@@ -141,7 +137,7 @@ impl Stated {
     }
 
     /// RFC 9112, section 6.3.
-    fn framing(&self, version: Version) -> Result<Framing, Error> {
+    fn framing(&self, version: Version) -> Result<Framing> {
         match (self.ends_chunked, self.length) {
             (Some(_), _) if version == Version::HTTP_10 => {
                 Err(Malformed("HTTP/1.0 has no Transfer-Encoding"))
@@ -154,7 +150,7 @@ impl Stated {
         }
     }
 
-    fn decoder(&self) -> Result<Option<Box<Decoder>>, Error> {
+    fn decoder(&self) -> Result<Option<Box<Decoder>>> {
         let decoder = match &self.codings[..] {
             [] => return Ok(None),
             [coding] => Decoder::named(coding),

@@ -27,6 +27,7 @@ use tokio::task::coop::unconstrained;
 use self::body::Framing;
 use self::coding::Decoder;
 pub(super) use self::error::Error;
+use self::error::Result;
 use self::fields::Section;
 use self::head::Head;
 use self::request::Writer;
@@ -50,16 +51,9 @@ pub(super) struct Http1<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     pub fn new(stream: S) -> Self {
-        let (writer, received) = Default::default();
-        Self {
-            stream,
-            writer,
-            received,
-            read_size: MIN_READ,
-            framing: Framing::Ended,
-            decoder: None,
-            stays_open: true,
-        }
+        let (writer, received, decoder) = Default::default();
+        let (read_size, framing) = (MIN_READ, Framing::Ended);
+        Self { stream, writer, received, read_size, framing, decoder, stays_open: true }
     }
 
     /// Whether a request and its response have both ended, with nothing left over.
@@ -74,7 +68,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     }
 
     /// Writes a request until its response's head comes. After an error it may have been sent.
-    pub fn send(&mut self, head: &Parts, body: Replay) -> impl Future<Output = Result<Response<()>, Error>> {
+    pub fn send(&mut self, head: &Parts, body: Replay) -> impl Future<Output = Result<Response<()>>> {
         self.writer.begin(head, body);
         // By now the last response has let go of the buffer, so this winds it back and allocates nothing.
         self.received.reserve(MIN_READ);
@@ -87,7 +81,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
         cx: &mut Context<'_>,
         method: &Method,
         section: &mut Section,
-    ) -> Poll<Result<Response<()>, Error>> {
+    ) -> Poll<Result<Response<()>>> {
         self.writer.advance(cx, &mut self.stream)?;
         loop {
             if let Some(Head { response, framing, decoder, stays_open }) =
@@ -106,7 +100,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
     }
 
     /// The next part of the response's body. A request that is still being written goes on meanwhile.
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>>> {
         self.writer.advance(cx, &mut self.stream)?;
         while let Some(decoder) = &mut self.decoder {
             if let Some(data) = decoder.take()? {
@@ -123,7 +117,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
         self.poll_encoded(cx)
     }
 
-    fn poll_encoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+    fn poll_encoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>>> {
         loop {
             let frame = self.framing.take(&mut self.received)?;
             self.shrink_at_end();

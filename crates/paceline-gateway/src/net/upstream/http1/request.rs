@@ -12,6 +12,7 @@ use http_body::Body;
 use tokio::io::AsyncWrite;
 
 use super::Error;
+use super::error::Result;
 use crate::net::upload::Replay;
 use crate::net::upstream::must_state_length;
 
@@ -66,11 +67,7 @@ impl Writer {
     }
 
     /// Writes what can be written now. It fails only where the body does.
-    pub fn advance(
-        &mut self,
-        cx: &mut Context<'_>,
-        stream: &mut (impl AsyncWrite + Unpin),
-    ) -> Result<(), Error> {
+    pub fn advance(&mut self, cx: &mut Context<'_>, stream: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
         if self.state != State::Writing {
             return Ok(());
         }
@@ -91,7 +88,7 @@ impl Writer {
         &mut self,
         cx: &mut Context<'_>,
         mut stream: Pin<&mut impl AsyncWrite>,
-    ) -> Poll<Result<(), Error>> {
+    ) -> Poll<Result<()>> {
         loop {
             self.take_data(cx)?;
             if self.text.is_empty() && self.data.is_empty() {
@@ -113,7 +110,7 @@ impl Writer {
     }
 
     /// Takes the body's next chunk, if the last has been written and one is at hand.
-    fn take_data(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+    fn take_data(&mut self, cx: &mut Context<'_>) -> Result<()> {
         while self.data.is_empty()
             && let Some(body) = &mut self.body
             && let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx)

@@ -4,31 +4,27 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Body, SizeHint};
 use hyper::body::Incoming;
 use paceline_engine::BoxError;
 
 use super::Pooled;
+use crate::net::PolledFrame;
 use crate::net::upstream::http2::Http2;
 
 /// Dropped before its end, it closes an HTTP/1 connection or resets an HTTP/2 stream.
 pub(crate) struct Download(Source);
 
-enum Source {
+pub(super) enum Source {
     Http1(Box<Pooled>),
-    Http2 { body: Incoming, _stream: Http2 },
+    /// The stream stays counted for as long as its body is open.
+    Http2((Incoming, Http2)),
     Ended,
 }
 
 impl Download {
-    pub(super) fn over_http1(pooled: Box<Pooled>) -> Self {
-        let mut download = Self(Source::Http1(pooled));
-        download.release_at_end();
-        download
-    }
-
-    pub(super) fn over_http2((body, stream): (Incoming, Http2)) -> Self {
-        let mut download = Self(Source::Http2 { body, _stream: stream });
+    pub(super) fn new(source: Source) -> Self {
+        let mut download = Self(source);
         download.release_at_end();
         download
     }
@@ -46,13 +42,10 @@ impl Body for Download {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let frame = match &mut self.0 {
             Source::Http1(pooled) => ready!(pooled.connection.poll_frame(cx))?,
-            Source::Http2 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
+            Source::Http2((body, _)) => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Ended => None,
         };
         self.release_at_end();
@@ -65,7 +58,7 @@ impl Body for Download {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Source::Http1(pooled) => pooled.connection.is_at_end(),
-            Source::Http2 { body, .. } => body.is_end_stream(),
+            Source::Http2((body, _)) => body.is_end_stream(),
             Source::Ended => true,
         }
     }
@@ -73,7 +66,7 @@ impl Body for Download {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Source::Http1(pooled) => pooled.connection.size_hint(),
-            Source::Http2 { body, .. } => body.size_hint(),
+            Source::Http2((body, _)) => body.size_hint(),
             Source::Ended => SizeHint::with_exact(0),
         }
     }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::download::Download;
+use self::download::Source;
 use self::idle::IdleTimeout;
 use super::connect::{Connector, Opened};
 use super::http1::Http1;
@@ -117,7 +118,7 @@ impl Pool {
                         match pooled.connection.send(head, body()).await {
                             Ok(response) => {
                                 pooled.stated_idle_time = stated_idle_time(response.headers());
-                                return Ok(response.map(|()| Download::over_http1(pooled)));
+                                return Ok(response.map(|()| Download::new(Source::Http1(pooled))));
                             }
                             Err(error) => {
                                 if !is_new {
@@ -132,7 +133,7 @@ impl Pool {
                     }
                 }
                 Connection::Http2(shared) => match Box::pin(shared.send(destination, head, body())).await {
-                    Ok(response) => return Ok(response.map(Download::over_http2)),
+                    Ok(response) => return Ok(response.map(Source::Http2).map(Download::new)),
                     Err(unanswered) => unanswered,
                 },
             };
