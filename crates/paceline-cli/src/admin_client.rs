@@ -19,14 +19,8 @@ const MAX_ANSWER_BYTES: usize = 256 << 20;
 #[derive(clap::Args)]
 pub struct Admin {
     /// The gateway's admin port; its token, if it has one, is read from PACELINE_ADMIN_TOKEN
-    #[arg(
-        long = "admin",
-        value_name = "URL",
-        env = "PACELINE_ADMIN",
-        default_value = "http://127.0.0.1:8430",
-        value_parser = base_url,
-        global = true
-    )]
+    #[arg(long = "admin", value_name = "URL", env = "PACELINE_ADMIN", global = true)]
+    #[arg(default_value = "http://127.0.0.1:8430", value_parser = base_url)]
     url: BaseUrl,
     /// A private CA to trust besides the platform's, in PEM form [default: $PACELINE_CA_FILE]
     #[arg(long, value_name = "FILE", global = true)]

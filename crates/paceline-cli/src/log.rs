@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stderr};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -29,10 +30,7 @@ impl Logging {
         // Other crates' logs stay out at every level, since they print headers and URLs.
         let ours =
             tracing_subscriber::registry().with(Targets::new().with_target("paceline", self.log_level));
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(stderr)
-            .with_target(false)
-            .log_internal_errors(false);
+        let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
         match self.log_format {
             Format::Text => ours.with(lines.with_ansi(stderr().is_terminal())).init(),
             Format::Json => ours.with(lines.json().flatten_event(true)).init(),

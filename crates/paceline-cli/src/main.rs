@@ -86,10 +86,8 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = builder.enable_all().build().map_err(|error| {
-        Failure::Work(format!(
-            "cannot start worker threads: {error}; check the limits on threads and open files"
-        ))
-    })?;
+    let remedy = "check the limits on threads and open files";
+    let failed = |error| format!("cannot start worker threads: {error}; {remedy}");
+    let runtime = builder.enable_all().build().map_err(failed)?;
     runtime.block_on(command)
 }

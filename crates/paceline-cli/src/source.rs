@@ -86,12 +86,9 @@ impl Source {
 
     fn has_provider_flags(&self) -> bool {
         let Single { limit, concurrency, listen, admin, .. } = &self.single;
-        self.single.names_provider()
-            || !limit.is_empty()
-            || concurrency.is_some()
-            || self.ca_file.is_some()
-            || listen.is_some()
-            || admin.is_some()
+        let has_limit = !limit.is_empty() || concurrency.is_some();
+        let has_port = listen.is_some() || admin.is_some();
+        self.single.names_provider() || has_limit || has_port || self.ca_file.is_some()
     }
 
     fn means_usual_file(&self) -> bool {

@@ -8,6 +8,8 @@ use paceline_core::retry::{Outcome, Progress, Reason};
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+pub(crate) type Result<T, E = Box<CallError>> = std::result::Result<T, E>;
+
 /// The outcome of a call, or of its latest attempt.
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -87,15 +89,8 @@ pub enum ErrorKind {
 
 impl CallError {
     pub(crate) fn new(kind: ErrorKind, message: String, report: Report) -> Self {
-        Self {
-            kind,
-            message,
-            report,
-            may_have_been_sent: false,
-            response: None,
-            source: None,
-            waiting_for: None,
-        }
+        let (may_have_been_sent, response, source, waiting_for) = Default::default();
+        Self { kind, message, report, may_have_been_sent, response, source, waiting_for }
     }
 
     /// For a call that never reached the queue.

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::handle::Jobs;
 use crate::job::{Ending, Flow, Job, Progress, Request, State, later};
-use crate::store::{Claimed, Claims, Lease, Notification, Room, Step, StoreError};
+use crate::store::{Claimed, Claims, Lease, Notification, Result, Room, Step, StoreError};
 
 /// The wait before a store that has failed is asked again.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
@@ -84,7 +84,7 @@ impl Checkpoint {
     }
 
     /// Records `progress`, which counts an attempt that is about to leave. After an error it must not leave.
-    pub async fn sending(&self, progress: Progress) -> Result<(), StoreError> {
+    pub async fn sending(&self, progress: Progress) -> Result<()> {
         let Held { jobs, flow, began, .. } = &*self.0;
         if !began.swap(true, Ordering::Relaxed) {
             jobs.with_window(|window| window.began(*flow));
@@ -93,11 +93,11 @@ impl Checkpoint {
     }
 
     /// Takes back an attempt that was not written after all.
-    pub async fn unsent(&self, progress: Progress) -> Result<(), StoreError> {
+    pub async fn unsent(&self, progress: Progress) -> Result<()> {
         self.record(Step::Unsent(progress)).await
     }
 
-    async fn record(&self, step: Step) -> Result<(), StoreError> {
+    async fn record(&self, step: Step) -> Result<()> {
         let recorded = self.0.jobs.0.store.record(self.0.lease, step, self.now()).await?;
         recorded.map(drop).ok_or_else(|| StoreError::Failed("the job was cancelled or taken over".into()))
     }
@@ -261,10 +261,10 @@ fn until_next_purge(oldest: Option<Timestamp>, horizon: Timestamp, retention: Du
 }
 
 /// Asks until the store answers, as when a full disk has been cleared or a server is back.
-async fn persist<T, F>(give_up: &CancellationToken, ask: impl Fn() -> F) -> Option<T>
-where
-    F: Future<Output = Result<T, StoreError>>,
-{
+async fn persist<T, F: Future<Output = Result<T>>>(
+    give_up: &CancellationToken,
+    ask: impl Fn() -> F,
+) -> Option<T> {
     let mut is_logged = false;
     loop {
         match ask().await {

@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
 use crate::job::{Answer, Flow, Job, NewJob, State};
-use crate::store::{Action, Count, Filter, Inserted, Lease, Store, StoreError};
+use crate::store::{Action, Count, Filter, Inserted, Lease, Result, Store, StoreError};
 use crate::window::Window;
 
 /// Long polls share this many wakers by their job's number, so they need no map. One that is
@@ -64,17 +64,10 @@ pub struct Tally {
 
 impl Jobs {
     pub fn new(store: impl Store + 'static, bounds: Bounds) -> Self {
-        Self(Arc::new(Inner {
-            store: Box::new(store),
-            bounds: Mutex::new(bounds),
-            rebound: Notify::new(),
-            window: Mutex::default(),
-            replan: Notify::new(),
-            recalls: Mutex::default(),
-            stopping: CancellationToken::new(),
-            tasks: TaskTracker::new(),
-            wakers: (0..WAKERS).map(|_| Notify::new()).collect(),
-        }))
+        let (store, bounds) = (Box::new(store), Mutex::new(bounds));
+        let (rebound, window, replan, recalls, stopping, tasks) = Default::default();
+        let wakers = (0..WAKERS).map(|_| Notify::new()).collect();
+        Self(Arc::new(Inner { store, bounds, rebound, window, replan, recalls, stopping, tasks, wakers }))
     }
 
     /// Also lets jobs that got no turn ask again, since a reload may have raised their limits.
@@ -90,7 +83,7 @@ impl Jobs {
     }
 
     /// Returns once the job is on disk.
-    pub async fn submit(&self, mut job: NewJob) -> Result<Inserted, StoreError> {
+    pub async fn submit(&self, mut job: NewJob) -> Result<Inserted> {
         self.to_the_end(|jobs| async move {
             let (now, max_bytes) = (jobs.now(), jobs.0.bounds.lock().bytes);
             job.flow = jobs.0.window.lock().expect(job.flow);
@@ -104,12 +97,12 @@ impl Jobs {
     }
 
     /// The newest first.
-    pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+    pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>> {
         self.0.store.list(filter, limit).await
     }
 
     /// The job, once it has ended or come to review, or as it is when `timeout` runs out.
-    pub async fn find(&self, caller: &str, id: &str, timeout: Duration) -> Result<Option<Job>, StoreError> {
+    pub async fn find(&self, caller: &str, id: &str, timeout: Duration) -> Result<Option<Job>> {
         let filter = Filter { id: Some(id.into()), caller: Some(caller.into()), ..Filter::default() };
         let end = Instant::now() + timeout;
         let mut known = None;
@@ -128,25 +121,21 @@ impl Jobs {
         }
     }
 
-    pub async fn answer(&self, job: &Job) -> Result<Option<Answer>, StoreError> {
+    pub async fn answer(&self, job: &Job) -> Result<Option<Answer>> {
         self.0.store.answer(job.seq).await
     }
 
     /// The number of jobs by provider and state. Cheap however many there are.
-    pub async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+    pub async fn summary(&self) -> Result<Vec<Count>> {
         self.0.store.summary().await
     }
 
     /// Gives each job as it now is, or why it was left alone.
-    pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>, StoreError> {
+    pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>> {
         self.change_by_seq(jobs.iter().map(|job| job.seq).collect(), action).await
     }
 
-    async fn change_by_seq(
-        &self,
-        seqs: Vec<i64>,
-        action: Action,
-    ) -> Result<Vec<Result<Job, String>>, StoreError> {
+    async fn change_by_seq(&self, seqs: Vec<i64>, action: Action) -> Result<Vec<Result<Job, String>>> {
         self.to_the_end(|jobs| async move {
             let changes = jobs.0.store.change(seqs, action, jobs.now()).await?;
             for job in changes.jobs.iter().flatten() {
@@ -162,7 +151,7 @@ impl Jobs {
     }
 
     /// Looks from the newest back, so it ends while jobs keep coming.
-    pub async fn change_all(&self, mut filter: Filter, action: Action) -> Result<Tally, StoreError> {
+    pub async fn change_all(&self, mut filter: Filter, action: Action) -> Result<Tally> {
         let (mut tally, mut jobs) = (Tally::default(), Vec::new());
         for _ in 0..BATCHES {
             let page = self.list(filter.clone(), BATCH).await?;
@@ -186,9 +175,9 @@ impl Jobs {
     }
 
     /// The window must hear of a change to the store even if whoever asked for it hangs up.
-    async fn to_the_end<T: Send + 'static, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, StoreError>
+    async fn to_the_end<T: Send + 'static, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
     {
         let joined = self.0.tasks.spawn(work(self.clone())).await;
         joined.map_err(|error| StoreError::Failed(format!("the job store was interrupted: {error}")))?

@@ -79,12 +79,9 @@ fn read_input(file: Option<&Path>) -> Result<Vec<u8>, Failure> {
         let unreadable = |error| format!("cannot read standard input: {error}; name a file instead");
         return Ok(read(&mut io::stdin()).map_err(unreadable)?);
     };
-    File::open(path).and_then(|mut file| read(&mut file)).map_err(|error| {
-        Failure::Usage(format!(
-            "cannot read {}: {error}; name a file that holds the response, or send the text to standard input",
-            path.display()
-        ))
-    })
+    let remedy = "name a file that holds the response, or send the text to standard input";
+    let unreadable = |error| Failure::Usage(format!("cannot read {}: {error}; {remedy}", path.display()));
+    File::open(path).and_then(|mut file| read(&mut file)).map_err(unreadable)
 }
 
 /// Keeps a provider's text from steering the terminal. The escapes are JSON's, so JSON stays valid.

@@ -238,8 +238,6 @@ fn conclusion(tally: Tally, ended: Result<(), String>, id: &str) -> Result<Strin
     }
     let again = format!("run it again with --run-id {id}; without it, every row is sent again");
     let doubt = "\nrows in review may or may not have had their effect; check them at the provider";
-    Err(format!(
-        "{tally}\nto send only the rows that failed, {again}{}",
-        if tally.review > 0 { doubt } else { "" }
-    ))
+    let doubt = if tally.review > 0 { doubt } else { "" };
+    Err(format!("{tally}\nto send only the rows that failed, {again}{doubt}"))
 }

@@ -44,11 +44,8 @@ fn announce(config: &Config, gateway: &Gateway) {
     let (scheme, listen) = (config.scheme(), gateway.listen());
     for provider in &config.providers {
         let prefix = if config.at_root { String::new() } else { format!("/{}", provider.name) };
-        tracing::info!(
-            provider = provider.name,
-            "serving {} at {scheme}://{listen}{prefix}",
-            provider.upstream
-        );
+        let upstream = &provider.upstream;
+        tracing::info!(provider = provider.name, "serving {upstream} at {scheme}://{listen}{prefix}");
         if let Some(address) = gateway.own_port(&provider.name) {
             tracing::info!(provider = provider.name, "also at {scheme}://{address}");
         }

@@ -163,15 +163,8 @@ impl Calls {
         }
         self.depth.leave(call.claim.lane, bytes);
         call.stage = Stage::Out { account, cost, sent: now, heard: false, orphaned: false };
-        let grant = RemoteGrant {
-            call: number,
-            account,
-            cost,
-            sent: now,
-            is_probe: probe,
-            is_early: false,
-            has_turn: false,
-        };
+        let (call, sent, is_probe) = (number, now, probe);
+        let grant = RemoteGrant { call, account, cost, sent, is_probe, is_early: false, has_turn: false };
         self.answers.push_back((token, Ok(grant)));
         None
     }

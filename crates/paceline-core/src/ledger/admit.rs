@@ -54,20 +54,13 @@ impl Ledger {
             // Wait at the narrowest obstacle, where the call holds up the fewest others.
             let breadth = |obstacle: Obstacle| {
                 let Obstacle { scope, unit, reserve } = obstacle;
-                (
-                    scope.account == AccountId::EVERYONE,
-                    scope.group == LimitSet::ACCOUNT,
-                    unit == Unit::REQUESTS,
-                    !reserve,
-                )
+                let is_shared = scope.account == AccountId::EVERYONE;
+                (is_shared, scope.group == LimitSet::ACCOUNT, unit == Unit::REQUESTS, !reserve)
             };
             blocked = Some(blocked.map_or(next, |first| {
                 let narrowest = if breadth(next.obstacle) < breadth(first.obstacle) { next } else { first };
-                Blocked {
-                    until: first.until.min(next.until),
-                    certain: first.certain && next.certain,
-                    ..narrowest
-                }
+                let certain = first.certain && next.certain;
+                Blocked { until: first.until.min(next.until), certain, ..narrowest }
             }));
         }
         // With no pool, as after a reload that removed the keys, the default account serves.
@@ -81,10 +74,8 @@ impl Ledger {
     /// The pool, less its resting accounts. If all rest, all are tried, and callers see why they fail.
     fn usable_accounts(&self, now: Time) -> smallvec::SmallVec<[AccountId; 8]> {
         let rests = |account: &AccountId| {
-            self.meters
-                .by_scope
-                .get(&Scope::of_account(*account))
-                .is_some_and(|meter| now < meter.rested_until)
+            let meter = self.meters.by_scope.get(&Scope::of_account(*account));
+            meter.is_some_and(|meter| now < meter.rested_until)
         };
         let all_rest = self.pool.iter().all(rests);
         self.pool.iter().copied().filter(|account| all_rest || !rests(account)).collect()

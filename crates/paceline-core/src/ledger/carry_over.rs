@@ -93,11 +93,8 @@ impl Ledger {
         let mut new_limits = Vec::new();
         for (&id, group) in &limit_set.groups {
             let limits = group.limits.iter().filter(|limit| !known.contains(&kind(id, limit)));
-            new_limits.extend(limits.map(|limit| NewLimit {
-                id,
-                group,
-                limit: limit.less(limit_set.headroom),
-            }));
+            let limits = limits.map(|limit| limit.less(limit_set.headroom));
+            new_limits.extend(limits.map(|limit| NewLimit { id, group, limit }));
         }
         new_limits
     }

@@ -120,11 +120,8 @@ impl Ledger {
         now: Time,
     ) -> Vec<u8> {
         let (mut copy, cx) = (Snapshot::opening(), self.env.at(now));
-        copy.0.extend([
-            Record::Clock(cx.clock),
-            Record::Halted(self.halted),
-            Record::Latency(cx.latency.snapshot()),
-        ]);
+        let latency = cx.latency.snapshot();
+        copy.0.extend([Record::Clock(cx.clock), Record::Halted(self.halted), Record::Latency(latency)]);
         copy.0.extend(directory);
         for (scope, meter) in scopes.filter_map(|scope| self.meters.by_scope.get_key_value(scope)) {
             // Made smaller, in ways that can only overstate what is spent.

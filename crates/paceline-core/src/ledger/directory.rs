@@ -79,11 +79,8 @@ impl Directory {
             copy(&self.0.families, &mut part.families, endpoint.family);
             copy(&self.0.majorities, &mut part.majorities, endpoint.family);
             copy(&self.0.endpoints, &mut part.endpoints, endpoint.exact);
-            copy(
-                &self.0.names,
-                &mut part.names,
-                self.0.endpoints.get(&endpoint.exact).copied().unwrap_or_default(),
-            );
+            let name = self.0.endpoints.get(&endpoint.exact).copied().unwrap_or_default();
+            copy(&self.0.names, &mut part.names, name);
         }
         part
     }

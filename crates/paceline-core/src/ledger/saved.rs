@@ -46,12 +46,8 @@ impl Ledger {
         }
         let changes = std::mem::take(&mut self.unsaved);
         self.is_open = true;
-        Some(
-            self.unsaved_with(
-                changes.directory_record(&self.directory),
-                changes.scopes.into_iter().collect(),
-            ),
-        )
+        let directory = changes.directory_record(&self.directory);
+        Some(self.unsaved_with(directory, changes.scopes.into_iter().collect()))
     }
 
     /// These could not be written after all.

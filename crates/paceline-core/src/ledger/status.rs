@@ -163,6 +163,8 @@ impl Ledger {
             unit: advertised.unit,
         });
         let learner = meter.learner.as_deref();
+        let pause = meter.pause.as_ref().filter(|pause| pause.until > now);
+        let learned = learner.and_then(|learner| learner.rate.as_ref());
         ScopeStatus {
             account_id: scope.account,
             whole_account: scope.group == LimitSet::ACCOUNT,
@@ -170,17 +172,10 @@ impl Ledger {
             scope: label,
             in_flight: meter.in_flight,
             concurrency: meter.concurrency.cap(),
-            paused_s: meter
-                .pause
-                .as_ref()
-                .filter(|pause| pause.until > now)
-                .map(|pause| (pause.until - now).as_secs_f64()),
+            paused_s: pause.map(|pause| (pause.until - now).as_secs_f64()),
             limits: limits.collect(),
             quotas: quotas.collect(),
-            learned_rate_per_s: learner
-                .and_then(|it| it.rate.as_ref())
-                .filter(|it| it.believed)
-                .map(|it| it.rate),
+            learned_rate_per_s: learned.filter(|search| search.believed).map(|search| search.rate),
             learned_concurrency: learner.and_then(|it| it.cap.as_ref()).map(|search| search.cap),
         }
     }

@@ -93,11 +93,8 @@ impl fmt::Display for Event {
                  if they are one key, give it an `account`, which keeps its counts wherever it is read from",
             ),
             Self::ExternalUsage(rate) => {
-                write!(
-                    f,
-                    "something else spends about {} of this quota; leaving room for it",
-                    PerSecond(rate)
-                )
+                let rate = PerSecond(rate);
+                write!(f, "something else spends about {rate} of this quota; leaving room for it")
             }
         }
     }

@@ -59,12 +59,8 @@ impl SendLog {
             let loss = |index: usize| {
                 let (earlier, mark) = (marks[index - 1], marks[index]);
                 let (gap, age) = ((mark.0 - earlier.0).0 as f32, (now - mark.0).0 as f32 + 1.0);
-                (
-                    gap / age
-                        + mark.1.saturating_sub(earlier.1) as f32
-                            / (self.total.saturating_sub(mark.1) + 1) as f32,
-                    index,
-                )
+                let (between, since) = (mark.1.saturating_sub(earlier.1), self.total.saturating_sub(mark.1));
+                (gap / age + between as f32 / (since + 1) as f32, index)
             };
             std::cmp::min_by(loss(2 * pair + 1), loss(2 * pair + 2), |a, b| a.0.total_cmp(&b.0))
         });

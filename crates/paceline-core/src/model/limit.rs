@@ -42,11 +42,8 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let unreadable = || {
-            format!(
-                "`{text}` is not a rate; write a count and a period, such as \"10/s\", \"100/2s\" or \"5000/hour\""
-            )
-        };
+        let remedy = "write a count and a period, such as \"10/s\", \"100/2s\" or \"5000/hour\"";
+        let unreadable = || format!("`{text}` is not a rate; {remedy}");
         let lower = text.to_ascii_lowercase();
         let (count, period) =
             lower.split_once('/').or_else(|| lower.split_once(" per ")).ok_or_else(unreadable)?;

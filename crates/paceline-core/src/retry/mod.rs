@@ -228,12 +228,8 @@ pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -
     let reading = ending.reading();
     let throttled = reading.is_some_and(|reading| reading.throttle.is_some());
     if reading.is_some_and(|reading| reading.status < 400) && !throttled {
-        return Decision {
-            outcome: Outcome::Success,
-            wait: Duration::ZERO,
-            reason: Reason::Accepted,
-            in_doubt: false,
-        };
+        let (outcome, reason) = (Outcome::Success, Reason::Accepted);
+        return Decision { outcome, wait: Duration::ZERO, reason, in_doubt: false };
     }
 
     let in_doubt = leaves_doubt(policy, ending, situation);

@@ -98,11 +98,8 @@ impl Rules {
             request.body.filter(|_| self.needs_body(request.method, request.path)).map(RequestFacts::parse);
 
         let named_lane = |name| self.lanes.find(name).map_err(ClassifyError::UnknownLane);
-        let lane = match (
-            options.priority.as_deref(),
-            routes.iter().find_map(|route| route.lane),
-            options.default_priority.as_deref(),
-        ) {
+        let of_route = routes.iter().find_map(|route| route.lane);
+        let lane = match (options.priority.as_deref(), of_route, options.default_priority.as_deref()) {
             (Some(name), ..) | (None, None, Some(name)) => named_lane(name)?,
             (None, Some(lane), _) => lane,
             (None, None, None) => self.lanes.normal(),
@@ -191,13 +188,8 @@ impl Rules {
                 let (amount, most) = (cost.of(limit.unit()), limit.capacity());
                 if amount > most {
                     let (unit, label) = (limit.unit_name.clone(), group.label.clone());
-                    return Err(ClassifyError::ImpossibleCost {
-                        amount,
-                        unit,
-                        limit: limit.to_string(),
-                        label,
-                        most,
-                    });
+                    let limit = limit.to_string();
+                    return Err(ClassifyError::ImpossibleCost { amount, unit, limit, label, most });
                 }
             }
         }
@@ -206,10 +198,8 @@ impl Rules {
 
     fn safety(&self, request: Request<'_>, routes: &[&Route], facts: Option<&RequestFacts>) -> Safety {
         let graphql = || {
-            routes
-                .iter()
-                .find_map(|route| route.graphql)
-                .unwrap_or_else(|| self.is_graphql_path(request.path))
+            let stated = routes.iter().find_map(|route| route.graphql);
+            stated.unwrap_or_else(|| self.is_graphql_path(request.path))
         };
         let safety =
             match (Safety::of_method(request.method), routes.iter().find_map(|route| route.idempotent)) {

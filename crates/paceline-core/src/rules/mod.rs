@@ -206,17 +206,11 @@ impl Rules {
             }
         }
         for route in &self.routes {
-            let groups = self
-                .scope_keys
-                .iter()
-                .chain(&route.scope_keys)
-                .filter_map(|key| self.limit_set.groups.get(&key.group));
+            let keys = self.scope_keys.iter().chain(&route.scope_keys);
+            let groups = keys.filter_map(|key| self.limit_set.groups.get(&key.group));
             let costs_more = |limit: &&Limit| {
-                route
-                    .cost
-                    .iter()
-                    .flat_map(|cost| &cost.0)
-                    .any(|(unit, amount)| *unit == limit.unit() && *amount > limit.capacity())
+                let mut amounts = route.cost.iter().flat_map(|cost| &cost.0);
+                amounts.any(|(unit, amount)| *unit == limit.unit() && *amount > limit.capacity())
             };
             if let Some(limit) =
                 groups.flat_map(|group| &group.limits).filter(|limit| !limit.provisional).find(costs_more)

@@ -43,11 +43,8 @@ impl Gates {
         }
         gate.open = true;
         let scope = gate.obstacle.scope;
-        let widest_waits = || {
-            self.open
-                .front()
-                .is_some_and(|first| self.gates[*first].obstacle.scope.account == AccountId::EVERYONE)
-        };
+        let is_widest = |gate: &usize| self.gates[*gate].obstacle.scope.account == AccountId::EVERYONE;
+        let widest_waits = || self.open.front().is_some_and(is_widest);
         if scope.account == AccountId::EVERYONE {
             self.open.push_front(index);
         } else if scope.group == LimitSet::ACCOUNT {

@@ -263,11 +263,8 @@ impl Scheduler {
                 rival.filter(|rival| entry.is_some_and(|entry| !gate.precedes(&entry, rival)))
             {
                 let (obstacle, parked) = (gate.obstacle, self.flows[rival.flow].parked);
-                self.park(
-                    index,
-                    obstacle,
-                    parked.map_or((obstacle.scope, WaitReason::Concurrency), |(_, why)| why),
-                );
+                let why = parked.map_or((obstacle.scope, WaitReason::Concurrency), |(_, why)| why);
+                self.park(index, obstacle, why);
                 return;
             }
         }

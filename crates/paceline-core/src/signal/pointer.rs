@@ -32,12 +32,8 @@ impl Pointer {
     /// Looking for the names is far faster than parsing, and rules out nearly every success.
     fn may_occur_in(&self, json: &[u8]) -> bool {
         let is_plain_name = |segment: &&String| segment.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
-        !json.is_empty()
-            && self
-                .segments
-                .iter()
-                .filter(is_plain_name)
-                .all(|name| memchr::memmem::find(json, name.as_bytes()).is_some())
+        let mut names = self.segments.iter().filter(is_plain_name);
+        !json.is_empty() && names.all(|name| memchr::memmem::find(json, name.as_bytes()).is_some())
     }
 }
 

@@ -122,7 +122,7 @@ impl<B> Stream<B> {
     }
 }
 
-impl<B: Source> http_body::Body for Body<B> {
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin> http_body::Body for Body<B> {
     type Data = Bytes;
     type Error = BoxError;
 

@@ -9,7 +9,7 @@ use paceline_core::signal::{Cause, Reading};
 
 use crate::attempt::Attempt;
 use crate::call::Call;
-use crate::error::{CallError, ErrorKind};
+use crate::error::{CallError, ErrorKind, Result};
 use crate::keys::{Key, NoKey, Remedy};
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub(crate) struct Credentials {
 
 impl Call {
     /// One client may call several hosts, and a key must go only to its own.
-    pub(super) fn check_host(&self, uri: &Uri) -> Result<(), Box<CallError>> {
+    pub(super) fn check_host(&self, uri: &Uri) -> Result<()> {
         let rules = &self.setup.rules;
         let (Some(upstream), Some(host), false) = (&rules.upstream, uri.authority(), rules.keys.is_empty())
         else {
@@ -40,7 +40,7 @@ impl Call {
     }
 
     /// Waits for a turn, and puts the idempotency key and the provider's key in `headers`.
-    pub(super) async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Box<CallError>> {
+    pub(super) async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt> {
         self.add_idempotency_key(headers);
         loop {
             // Boxed, so that a call which does not wait neither builds nor moves their state.
@@ -72,11 +72,7 @@ impl Call {
 
     /// The key is added now and not when the call joined the queue, so it is the freshest there is.
     /// Returns `None` if the call must go back in line.
-    async fn add_key(
-        &mut self,
-        mut attempt: Attempt,
-        headers: &mut HeaderMap,
-    ) -> Result<Option<Attempt>, Box<CallError>> {
+    async fn add_key(&mut self, mut attempt: Attempt, headers: &mut HeaderMap) -> Result<Option<Attempt>> {
         let setup = self.engine.setup();
         match setup.keys.take(attempt.key_use(), std::mem::take(&mut self.credentials.has_waited)) {
             Ok(key) => {

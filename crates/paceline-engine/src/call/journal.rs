@@ -11,7 +11,7 @@ use paceline_core::retry::{Progress, Reason, Safety};
 use super::Call;
 use crate::attempt::Attempt;
 use crate::engine::Rejection;
-use crate::error::{CallError, ErrorKind};
+use crate::error::{ErrorKind, Result};
 use crate::transport::Failure;
 
 /// Where a stored call's progress is kept.
@@ -44,10 +44,7 @@ pub struct Stored {
 
 impl Call {
     /// Fails if the call cannot be sent again.
-    pub fn resume(
-        &mut self,
-        Stored { progress, keep_trying, journal }: Stored,
-    ) -> Result<(), Box<CallError>> {
+    pub fn resume(&mut self, Stored { progress, keep_trying, journal }: Stored) -> Result<()> {
         let (policy, now) = (&self.setup.rules.retry, self.engine.clock.now());
         let end = self.progress.resume(progress, keep_trying, policy, now);
         self.journal = journal;
@@ -61,7 +58,7 @@ impl Call {
         })
     }
 
-    pub(super) fn restore_key(&self, headers: &mut HeaderMap) -> Result<(), Box<CallError>> {
+    pub(super) fn restore_key(&self, headers: &mut HeaderMap) -> Result<()> {
         let (Some(journal), Safety::Keyed(_), Some(idempotency)) =
             (&self.journal, self.classified.safety, &self.setup.rules.idempotency)
         else {
@@ -73,7 +70,7 @@ impl Call {
     }
 
     /// The attempt is held meanwhile: limits count on arrival, so the disk's time is not time in flight.
-    pub(super) async fn write_ahead(&self, mut attempt: Attempt) -> Result<Attempt, Box<CallError>> {
+    pub(super) async fn write_ahead(&self, mut attempt: Attempt) -> Result<Attempt> {
         let Some(journal) = &self.journal else { return Ok(attempt) };
         attempt.hold();
         let progress = self.saved_progress().with_attempt(self.classified.safety, attempt.account);
@@ -85,7 +82,7 @@ impl Call {
     }
 
     /// For an attempt that was called off, or stopped by the loss of its lease. It counts for nothing.
-    pub(super) async fn take_back(&self, attempt: Attempt, failure: &Failure) -> Result<(), Box<CallError>> {
+    pub(super) async fn take_back(&self, attempt: Attempt, failure: &Failure) -> Result<()> {
         let was_called_off = attempt.called_off;
         attempt.give_back();
         if let Some(journal) = &self.journal {

@@ -23,7 +23,7 @@ use self::outage::{Evidence, ProbeTurn};
 pub use self::permit::{Permit, Retry};
 use crate::attempt::Attempt;
 use crate::engine::{Attempted, Engine, Rejection, Setup, Turn};
-use crate::error::{CallError, ErrorKind, Report};
+use crate::error::{CallError, ErrorKind, Report, Result};
 
 /// A call that has been classified. [`Call::send`] or [`Call::permit`] takes it on from there.
 pub struct Call {
@@ -49,11 +49,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn classify(
-        engine: &Arc<Engine>,
-        request: Request<'_>,
-        options: &CallOptions,
-    ) -> Result<Self, Box<CallError>> {
+    pub fn classify(engine: &Arc<Engine>, request: Request<'_>, options: &CallOptions) -> Result<Self> {
         let setup = engine.setup();
         let request = Request { path: setup.rules.below_base(request.path), ..request };
         let classified = setup.rules.classify(request, options, engine.recent_points()).map_err(|error| {
@@ -129,7 +125,7 @@ impl Call {
     }
 
     /// Waits out any backoff, and then for a turn, unless the call has been `granted` one.
-    async fn admit(&mut self, mut granted: Option<Attempt>) -> Result<Attempt, Box<CallError>> {
+    async fn admit(&mut self, mut granted: Option<Attempt>) -> Result<Attempt> {
         loop {
             let mut attempt = match granted.take() {
                 Some(attempt) => attempt,
@@ -147,7 +143,7 @@ impl Call {
         }
     }
 
-    async fn wait_for_grant(&mut self) -> Result<Attempt, Box<CallError>> {
+    async fn wait_for_grant(&mut self) -> Result<Attempt> {
         let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));
         let clock = &self.engine.clock;
         if must_sleep {
@@ -278,10 +274,8 @@ impl Call {
     }
 
     fn error(&self, kind: ErrorKind, message: String, report: Report) -> Box<CallError> {
-        Box::new(CallError {
-            may_have_been_sent: self.may_have_been_sent,
-            ..CallError::new(kind, message, report)
-        })
+        let may_have_been_sent = self.may_have_been_sent;
+        Box::new(CallError { may_have_been_sent, ..CallError::new(kind, message, report) })
     }
 
     /// The error for a call that gets no turn.

@@ -11,7 +11,7 @@ use tokio::time::timeout_at;
 use crate::attempt::Attempt;
 use crate::call::Call;
 use crate::engine::{Engine, Rejection};
-use crate::error::{CallError, ErrorKind};
+use crate::error::{ErrorKind, Result};
 
 /// A stored call then goes back to its store for a moment, which notes why it waits.
 const LONGEST_WAIT: Span = Span::MINUTE;
@@ -76,7 +76,7 @@ impl<'a> Evidence<'a> {
 
 impl Call {
     /// For a stored call: returns when the provider is up, or this call is to find out whether it is.
-    pub(super) async fn wait_out_outage(&mut self) -> Result<(), Box<CallError>> {
+    pub(super) async fn wait_out_outage(&mut self) -> Result<()> {
         self.probe = None;
         let Some((waiting, began)) = self.start_waiting() else { return Ok(()) };
         let Waiting { engine, breaker, waiter } = &waiting;

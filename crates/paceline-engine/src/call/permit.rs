@@ -10,7 +10,7 @@ use super::Call;
 use super::usage::reported_cost;
 use crate::attempt::Attempt;
 use crate::decode::decode_start;
-use crate::error::{CallError, Report};
+use crate::error::{Report, Result};
 
 /// Permission to send one attempt, now. It holds a concurrency slot until it is completed or dropped.
 pub struct Permit {
@@ -26,11 +26,7 @@ pub struct Retry(Box<(Call, HeaderMap)>);
 
 impl Call {
     /// Waits for a turn. `request` and `options` are read again only if a reload changes the rules.
-    pub async fn permit(
-        mut self,
-        request: Request<'_>,
-        options: &CallOptions,
-    ) -> Result<Permit, Box<CallError>> {
+    pub async fn permit(mut self, request: Request<'_>, options: &CallOptions) -> Result<Permit> {
         let mut headers = HeaderMap::new();
         let mut attempt = self.next_permit(&mut headers).await?;
         while self.reclassify(request, options) {
@@ -41,7 +37,7 @@ impl Call {
     }
 
     /// A permit's holder writes without asking, so the asking is done here.
-    async fn next_permit(&mut self, headers: &mut HeaderMap) -> Result<Attempt, Box<CallError>> {
+    async fn next_permit(&mut self, headers: &mut HeaderMap) -> Result<Attempt> {
         loop {
             let mut attempt = self.next_attempt(headers).await?;
             if attempt.ready().await {
@@ -120,7 +116,7 @@ impl Permit {
 
 impl Retry {
     /// Waits as long as it should, and then for a turn.
-    pub async fn permit(self) -> Result<Permit, Box<CallError>> {
+    pub async fn permit(self) -> Result<Permit> {
         let (mut call, mut headers) = *self.0;
         let attempt = call.next_permit(&mut headers).await?;
         Ok(Permit { attempt, call, headers, headers_taken: false })

@@ -18,7 +18,7 @@ use crate::attempt::Attempt;
 use crate::call::Call;
 use crate::decode::offer_only_what_is_read;
 use crate::engine::Engine;
-use crate::error::{CallError, ErrorKind, Report};
+use crate::error::{CallError, ErrorKind, Report, Result};
 use crate::transport::{Failure, Transport};
 
 impl Engine {
@@ -28,7 +28,7 @@ impl Engine {
         mut head: Parts,
         options: &CallOptions,
         transport: &mut T,
-    ) -> Result<(Response<Body<T::Body>>, Report), Box<CallError>> {
+    ) -> Result<(Response<Body<T::Body>>, Report)> {
         let mut call = Call::classify(self, Request::of(&head, transport.body()), options)?;
         call.send(&mut head, options, transport).await
     }
@@ -42,7 +42,7 @@ impl Call {
         head: &mut Parts,
         options: &CallOptions,
         transport: &mut T,
-    ) -> Result<(Response<Body<T::Body>>, Report), Box<CallError>> {
+    ) -> Result<(Response<Body<T::Body>>, Report)> {
         self.bytes = transport.size();
         self.check_host(&head.uri)?;
         self.restore_key(&mut head.headers)?;
@@ -122,7 +122,7 @@ fn unanswered(
     mut attempt: Attempt,
     failure: Option<Failure>,
     can_repeat: bool,
-) -> Result<(), Box<CallError>> {
+) -> Result<()> {
     let (failure, kind) = match failure {
         Some(failure) => (failure, ErrorKind::Transport),
         None => {

@@ -13,10 +13,8 @@ const MAX_SCANNED: usize = 256 << 20;
 pub(crate) type Scanner = Decoder<Bounded<UsageScanner>>;
 
 pub(crate) fn scanner(headers: &HeaderMap) -> Option<Scanner> {
-    Decoder::new(
-        headers,
-        Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MAX_SCANNED },
-    )
+    let sink = Bounded { target: UsageScanner::default(), take: UsageScanner::feed, room: MAX_SCANNED };
+    Decoder::new(headers, sink)
 }
 
 /// For a body that is at hand whole.

@@ -20,11 +20,8 @@ pub(super) fn timestamp(time: SystemTime) -> Timestamp {
 
 impl Clock {
     pub fn new(now: Time, follows_system: bool) -> Self {
-        Self {
-            origin: Instant::now(),
-            at_origin: now,
-            real_origin: follows_system.then(std::time::Instant::now),
-        }
+        let real_origin = follows_system.then(std::time::Instant::now);
+        Self { origin: Instant::now(), at_origin: now, real_origin }
     }
 
     pub fn now(&self) -> Time {

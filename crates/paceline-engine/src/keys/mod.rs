@@ -317,7 +317,6 @@ impl Slot {
 }
 
 fn header_value(header: &KeyHeader, key: &str) -> Result<HeaderValue, String> {
-    header
-        .value(key)
-        .ok_or_else(|| "the key has more than one line, or a character that a header cannot hold".into())
+    let cause = "the key has more than one line, or a character that a header cannot hold";
+    header.value(key).ok_or_else(|| cause.into())
 }

@@ -55,12 +55,8 @@ struct SaveState {
 
 impl Saver {
     pub fn new(file: LedgerFile, ledger: Arc<Mutex<dyn AsMut<Ledger> + Send>>) -> Arc<Self> {
-        Arc::new(Self {
-            ledger,
-            path: file.path.clone(),
-            file: Mutex::new(file),
-            state: SaveState::default(),
-        })
+        let path = file.path.clone();
+        Arc::new(Self { ledger, path, file: Mutex::new(file), state: SaveState::default() })
     }
 
     /// Asks the writer to save. Call it under the ledger's lock, so that each change belongs to one save.

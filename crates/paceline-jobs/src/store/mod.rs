@@ -32,31 +32,30 @@ const MAX_SPARE_REQUESTS: i64 = 1000;
 pub trait Store: Send + Sync {
     /// Refuses a new job while the store holds more than `max_bytes`, which leaves others room to end.
     /// The requests of jobs that are done give way first, the oldest first.
-    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError>;
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted>;
 
     /// Leases the flow's oldest jobs that are due.
-    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError>;
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims>;
 
     /// Returns the flows that have gained a job by it, or `None` if the lease is no longer good.
-    async fn record(&self, lease: Lease, step: Step, now: Timestamp)
-    -> Result<Option<Vec<Flow>>, StoreError>;
+    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>>;
 
     /// Applies an operator's action to each of these jobs that still exists.
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError>;
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes>;
 
     /// Removes a batch of the jobs that ended before `time`. Returns when the oldest one left ended.
-    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError>;
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>>;
 
     /// The newest first.
-    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError>;
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>>;
 
-    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError>;
+    async fn answer(&self, job: i64) -> Result<Option<Answer>>;
 
     /// Its cost does not grow with the number of jobs.
-    async fn summary(&self) -> Result<Vec<Count>, StoreError>;
+    async fn summary(&self) -> Result<Vec<Count>>;
 
     /// Each flow with a job to claim, and when. Its cost grows with the flows, not the jobs.
-    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError>;
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>>;
 
     /// The time by the one clock that all who share the store go by.
     fn now(&self) -> Timestamp {
@@ -89,6 +88,8 @@ pub enum Notification {
     /// Anything may have happened.
     Missed,
 }
+
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -252,4 +253,11 @@ pub struct Count {
     /// When the oldest of them was stored.
     #[schema(value_type = String, format = DateTime)]
     pub oldest: Timestamp,
+}
+
+/// The migrations that a store of this format has yet to get.
+fn pending<'a>(migrations: &'a [&'a str], format: i64) -> Result<&'a [&'a str], String> {
+    let known = migrations.len();
+    let pending = usize::try_from(format).ok().and_then(|format| migrations.get(format..));
+    pending.ok_or(format!("its format is {format}, and this Paceline reads up to {known}; upgrade Paceline"))
 }

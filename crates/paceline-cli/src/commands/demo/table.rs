@@ -25,12 +25,8 @@ pub fn draw(sides: [(&Score, &Shop); 2]) -> String {
     let line = |name: &str, plain: &str, paced: &str| format!("  {name:<30}{plain:>12}{paced:>14}\n");
     let rows =
         ROWS.iter().zip(plain.iter().zip(&paced)).map(|(name, (plain, paced))| line(name, plain, paced));
-    format!(
-        "{}  {}\n{}\n{NOTE}",
-        line("", "Retry loop", "Paceline"),
-        "─".repeat(56),
-        rows.collect::<String>()
-    )
+    let (head, rule) = (line("", "Retry loop", "Paceline"), "─".repeat(56));
+    format!("{head}  {rule}\n{}\n{NOTE}", rows.collect::<String>())
 }
 
 fn column(score: &Score, shop: &Shop) -> [String; ROWS.len()] {

@@ -76,20 +76,14 @@ pub fn of_response(explanation: &Explanation) -> String {
 
 pub fn of_time(time: Reset, now: Timestamp) -> String {
     let moment = time.at.unwrap_or_else(|| later(now, time.after));
-    render(&Report {
-        wait_s: Some(seconds(time.after)),
-        wait_until: Some(moment.to_string()),
-        ..Report::default()
-    })
+    let (wait_s, wait_until) = (Some(seconds(time.after)), Some(moment.to_string()));
+    render(&Report { wait_s, wait_until, ..Report::default() })
 }
 
 fn decision(decision: &Decision) -> DecisionReport {
     let waits = matches!(decision.outcome, Outcome::Retry | Outcome::Defer);
-    DecisionReport {
-        outcome: decision.outcome.as_str(),
-        wait_s: waits.then(|| seconds(decision.wait)),
-        reason: decision.reason.to_string(),
-    }
+    let wait_s = waits.then(|| seconds(decision.wait));
+    DecisionReport { outcome: decision.outcome.as_str(), wait_s, reason: decision.reason.to_string() }
 }
 
 /// Whole counts are written as integers, which typed readers expect.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use itertools::Itertools;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use paceline_core::retry::{Decision, Outcome};
@@ -24,9 +25,7 @@ pub fn of_response(explanation: &Explanation, zone: &TimeZone) -> String {
     }
     sections.push(decision_section(explanation));
     sections.push(explanation.notes());
-    let sections: Vec<_> =
-        sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")).collect();
-    sections.join("\n\n")
+    sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")).join("\n\n")
 }
 
 pub fn of_time(time: Reset, now: Timestamp, zone: &TimeZone) -> String {
@@ -77,10 +76,8 @@ fn summary(explanation: &Explanation, zone: &TimeZone) -> Vec<String> {
     if let Some(date) = explanation.date
         && date.duration_since(explanation.now).unsigned_abs() > Duration::from_secs(5)
     {
-        lines.push(row(
-            "Dated",
-            format!("{}; the times here count from then", relative(date, explanation.now)),
-        ));
+        let when = relative(date, explanation.now);
+        lines.push(row("Dated", format!("{when}; the times here count from then")));
     }
     lines
 }
@@ -94,17 +91,12 @@ fn quota_section(quota: &Quota, explanation: &Explanation, zone: &TimeZone) -> V
         (None, limit) => limit.map(|limit| row("Limit", format!("{limit} {unit}"))),
     });
     lines.extend(quota.window.map(|window| row("Window", length(window))));
-    lines.extend(
-        quota
-            .refill
-            .map(|refill| row("Refills", format!("at least {} a second", (refill * 1e3).floor() / 1e3))),
-    );
+    let refill = quota.refill.map(|refill| (refill * 1e3).floor() / 1e3);
+    lines.extend(refill.map(|refill| row("Refills", format!("at least {refill} a second"))));
     if let Some(reset) = quota.reset {
         let at = explanation.moment_of(reset);
-        lines.push(row(
-            "Resets",
-            format!("{}, at {}", relative(at, explanation.after(Duration::ZERO)), moment(at, zone)),
-        ));
+        let when = relative(at, explanation.after(Duration::ZERO));
+        lines.push(row("Resets", format!("{when}, at {}", moment(at, zone))));
     }
     lines
 }
@@ -172,7 +164,5 @@ fn length(duration: Duration) -> String {
     let seconds = millis.div_ceil(1000);
     let parts =
         [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-    let parts: Vec<_> =
-        parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
-    parts.join(" ")
+    parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).join(" ")
 }

@@ -1,11 +1,13 @@
 //! Sending with no gateway: rows go through the gateway's pipeline, in this process.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response};
+use http_body::Body;
 use paceline_core::retry::Outcome;
-use paceline_engine::CallError;
+use paceline_engine::{CallError, Report};
 use paceline_gateway::Embedded;
 
 use super::record::State;
@@ -22,13 +24,10 @@ impl RowSender for Embedded {
 }
 
 /// The call is stored, so every wait between its attempts comes back here and is recorded.
-pub async fn step_after<B>(
-    sent: Result<(Response<B>, paceline_engine::Report), Box<CallError>>,
+pub async fn step_after(
+    sent: Result<(Response<impl Body<Data = Bytes, Error: Display>>, Report), Box<CallError>>,
     row: &mut PendingRow,
-) -> Result<Step, String>
-where
-    B: http_body::Body<Data = Bytes, Error: std::fmt::Display>,
-{
+) -> Result<Step, String> {
     if let Some(cause) = row.record_failure.get() {
         return Err(cause.clone());
     }

@@ -63,11 +63,8 @@ pub fn least_time(destination: &Destination, rows: usize) -> Duration {
     let times = config.providers.iter().flat_map(|provider| {
         let rules = &provider.rules;
         let each = rows.div_ceil(rules.accounts.len().max(1)) as u64;
-        let limits = rules
-            .scope_keys
-            .iter()
-            .filter_map(|it| rules.limit_set.groups.get(&it.group))
-            .flat_map(|it| &it.limits);
+        let groups = rules.scope_keys.iter().filter_map(|key| rules.limit_set.groups.get(&key.group));
+        let limits = groups.flat_map(|group| &group.limits);
         let limits = limits.filter(|limit| limit.unit() == Unit::REQUESTS && !limit.provisional);
         limits.map(move |limit| limit.rate.time_for(each.saturating_sub(limit.capacity())))
     });

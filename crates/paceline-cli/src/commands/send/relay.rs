@@ -29,6 +29,7 @@ const QUEUED_MS: u32 = 20;
 /// Enough to keep the gateway's queue from running empty between two rows.
 const MIN_AT_ONCE: usize = 2;
 const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
+const DEADLINE: HeaderName = HeaderName::from_static("paceline-deadline");
 const START_IT: &str = "start `paceline serve`";
 
 pub struct Relay {
@@ -88,9 +89,7 @@ impl Relay {
         }
         if let Some(key_expiry) = call.last_chance() {
             let left = format!("{}ms", Duration::from(key_expiry - now).as_millis());
-            head.headers.extend(
-                HeaderValue::try_from(left).map(|it| (HeaderName::from_static("paceline-deadline"), it)),
-            );
+            head.headers.extend(HeaderValue::try_from(left).map(|left| (DEADLINE, left)));
         }
         head.headers.entry("paceline-priority").or_insert(HeaderValue::from_static("bulk"));
         head.headers.extend(HeaderValue::try_from(row.progress().to_string()).map(|it| (PROGRESS, it)));

@@ -118,15 +118,9 @@ fn write_json(out: &mut impl Write, row: &Row, columns: &[String], entry: Entry)
     };
     let mut inputs =
         columns.iter().zip(&row.cells).map(|(name, cell)| format!("{}:{}", json!(name), cell.json()));
-    writeln!(
-        out,
-        r#"{{"row":{},"outcome":{},"status":{},"attempts":{},"reason":{},"input":{{{}}},"body":{body}}}"#,
-        row.number,
-        json!(entry.state),
-        json!(entry.status),
-        entry.attempts,
-        json!(entry.reason),
-        inputs.join(","),
-    )?;
+    let (number, input, attempts) = (row.number, inputs.join(","), entry.attempts);
+    let (outcome, status, reason) = (json!(entry.state), json!(entry.status), json!(entry.reason));
+    write!(out, r#"{{"row":{number},"outcome":{outcome},"status":{status},"attempts":{attempts},"#)?;
+    writeln!(out, r#""reason":{reason},"input":{{{input}}},"body":{body}}}"#)?;
     out.flush()
 }

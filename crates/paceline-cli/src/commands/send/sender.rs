@@ -1,5 +1,6 @@
 //! What the runner asks of a way of sending, and the row that it hands over.
 
+use std::fmt::Display;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use http_body::Body;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use paceline_core::model::AccountId;
@@ -52,10 +54,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub async fn read<B>(response: Response<B>) -> Self
-    where
-        B: http_body::Body<Data = Bytes, Error: std::fmt::Display>,
-    {
+    pub async fn read(response: Response<impl Body<Data = Bytes, Error: Display>>) -> Self {
         let status = response.status().as_u16();
         let (mut source, mut body, mut cut) = (std::pin::pin!(response.into_body()), Vec::new(), None);
         while cut.is_none()

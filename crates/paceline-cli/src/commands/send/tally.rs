@@ -20,9 +20,7 @@ impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} of {} rows succeeded", self.success, self.rows)?;
         let others = [(self.stop, "failed"), (self.review, "to review"), (self.left(), "left")];
-        others
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .try_for_each(|(count, what)| write!(f, ", {count} {what}"))
+        let mut others = others.iter().filter(|(count, _)| *count > 0);
+        others.try_for_each(|(count, what)| write!(f, ", {count} {what}"))
     }
 }

@@ -96,20 +96,13 @@ pub fn draw(report: &Report, timeline: &Timeline) -> String {
     }
 
     let mut canvas = Canvas { svg: String::new(), seconds, slice_seconds, top: 0.0, highest: 1.0 };
-    canvas.text(
-        (LEFT, 34.0),
-        &format!(r#"font-size="20" font-weight="bold" fill="{INK}""#),
-        &report.provider,
-    );
-    canvas.text((LEFT, 58.0), &format!(r#"font-size="14" fill="{FAINT}""#), &headline(report));
+    canvas.text((LEFT, 34.0), r#"font-size="20" font-weight="bold""#, INK, &report.provider);
+    canvas.text((LEFT, 58.0), r#"font-size="14""#, FAINT, &headline(report));
     canvas.top = canvas.legend(&throughput) + 48.0;
     let title = format!("Calls a second at the provider, averaged over {}", brief(slice_seconds));
     canvas.stack(&title, &throughput, timeline.ceiling);
-    canvas.stack(
-        "Most calls waiting",
-        &by_lane(&|slice, lane, _| Some(slice.lanes[lane].most_waiting.into())),
-        None,
-    );
+    let waiting = by_lane(&|slice, lane, _| Some(slice.lanes[lane].most_waiting.into()));
+    canvas.stack("Most calls waiting", &waiting, None);
     let waits = by_lane(&|slice, lane, _| slice.lanes[lane].longest_wait.map(|wait| wait.as_secs_f64()));
     canvas.dots("Longest wait among the calls just done", &waits);
 
@@ -144,7 +137,7 @@ impl Canvas {
                 r#"<rect x="{x}" y="{}" width="12" height="12" rx="2" fill="{colour}"/>"#,
                 y - 10.0
             ));
-            self.text((x + 18.0, y), &format!(r#"fill="{INK}""#), name);
+            self.text((x + 18.0, y), "", INK, name);
             x += width;
         }
         y
@@ -164,22 +157,15 @@ impl Canvas {
         self.axes(title, most, step, |value| format!("{}", (value * 1e6).round() / 1e6));
         // The tallest first, each covered in part by the next.
         for (colour, tops) in layers.iter().rev() {
-            let steps = tops
-                .iter()
-                .enumerate()
-                .map(|(index, top)| format!("V{:.1}H{:.1}", self.y(*top), self.x(index as f64 + 1.0)));
-            let (steps, base) = (steps.collect::<String>(), self.y(0.0));
+            let step = |(top, end): (&f64, u32)| format!("V{:.1}H{:.1}", self.y(*top), self.x(end.into()));
+            let (steps, base) = (tops.iter().zip(1..).map(step).collect::<String>(), self.y(0.0));
             self.add(format_args!(r#"<path d="M{LEFT} {base}{steps}V{base}Z" fill="{colour}"/>"#));
         }
         if let Some(y) = ceiling.map(|limit| self.y(limit)) {
             self.add(format_args!(
                 r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{INK}" stroke-dasharray="6 4"/>"#
             ));
-            self.text(
-                (RIGHT, y - 6.0),
-                &format!(r#"text-anchor="end" fill="{INK}""#),
-                "the provider's limit",
-            );
+            self.text((RIGHT, y - 6.0), r#"text-anchor="end""#, INK, "the provider's limit");
         }
         self.top += PANEL_PITCH;
     }
@@ -202,21 +188,17 @@ impl Canvas {
     fn axes(&mut self, title: &str, most: f64, step: f64, label: impl Fn(f64) -> String) {
         let ticks = (most / step).ceil();
         self.highest = ticks * step;
-        self.text(
-            (LEFT, self.top - 14.0),
-            &format!(r#"font-size="14" font-weight="bold" fill="{INK}""#),
-            title,
-        );
+        self.text((LEFT, self.top - 14.0), r#"font-size="14" font-weight="bold""#, INK, title);
         for value in (0..=ticks as u32).map(|tick| f64::from(tick) * step) {
             let y = self.y(value);
             self.add(format_args!(r#"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="{GRID}"/>"#));
-            self.text((LEFT - 8.0, y + 4.0), &format!(r#"text-anchor="end" fill="{FAINT}""#), &label(value));
+            self.text((LEFT - 8.0, y + 4.0), r#"text-anchor="end""#, FAINT, &label(value));
         }
         let (step, base) = (round_step(&TIME_STEPS, self.seconds / 10.0), self.y(0.0));
         for time in (0..=(self.seconds / step) as u32).map(|tick| f64::from(tick) * step) {
             let x = self.x(time / self.slice_seconds);
             self.add(format_args!(r#"<path d="M{x:.1} {base}v5" stroke="{FAINT}"/>"#));
-            self.text((x, base + 19.0), &format!(r#"text-anchor="middle" fill="{FAINT}""#), &brief(time));
+            self.text((x, base + 19.0), r#"text-anchor="middle""#, FAINT, &brief(time));
         }
     }
 
@@ -228,8 +210,13 @@ impl Canvas {
         self.top + PANEL_HEIGHT * (1.0 - value / self.highest)
     }
 
-    fn text(&mut self, (x, y): (f64, f64), attributes: &str, text: &str) {
-        self.add(format_args!(r#"<text x="{x:.1}" y="{y:.1}" {attributes}>{}</text>"#, escape(text)));
+    fn text(&mut self, (x, y): (f64, f64), style: &str, colour: &str, text: &str) {
+        let attributes = format!(r#"{style} fill="{colour}""#);
+        self.add(format_args!(
+            r#"<text x="{x:.1}" y="{y:.1}" {}>{}</text>"#,
+            attributes.trim_start(),
+            escape(text)
+        ));
     }
 
     fn add(&mut self, element: std::fmt::Arguments<'_>) {

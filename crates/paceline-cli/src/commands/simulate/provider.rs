@@ -129,11 +129,8 @@ impl Provider {
                 if limit.pattern.as_ref().is_none_or(|pattern| pattern.matches(method, path)) {
                     let owner = if limit.shared { AccountId::EVERYONE } else { arrival.account };
                     let resource = limit.pattern.as_ref().and_then(|_| path.split('/').nth(1));
-                    cover.counts.push(
-                        *counts
-                            .entry(owner)
-                            .or_insert_with(|| self.enforcer.add(limit.model.clone(), resource)),
-                    );
+                    let add = || self.enforcer.add(limit.model.clone(), resource);
+                    cover.counts.push(*counts.entry(owner).or_insert_with(add));
                     cover.limits.push(index);
                 }
             }
@@ -155,11 +152,8 @@ impl Provider {
                 Allowance::InFlight(cap) => f64::from(*cap) * seconds,
             } * counts.len() as f64;
             let share = if most > 0.0 { (spent / most).min(1.0) } else { 0.0 };
-            LimitUse {
-                limit: limit.label.clone(),
-                accounts: counts.len(),
-                used_percent: (share * 1e3).round() / 10.0,
-            }
+            let used_percent = (share * 1e3).round() / 10.0;
+            LimitUse { limit: limit.label.clone(), accounts: counts.len(), used_percent }
         };
         self.limits.iter().map(usage).collect()
     }

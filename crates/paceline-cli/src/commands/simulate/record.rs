@@ -191,12 +191,8 @@ impl Record {
             time_percent: (time.div_duration_f64(elapsed) * 1e3).round() / 10.0,
         });
         let setbacks = self.work.iter().flat_map(|entry| {
-            let setbacks = entry.setbacks.iter();
-            setbacks.map(|(outcome, reason)| Setback {
-                work: entry.name.clone(),
-                outcome,
-                reason: reason.clone(),
-            })
+            let setback = |(outcome, reason)| Setback { work: entry.name.clone(), outcome, reason };
+            entry.setbacks.clone().into_iter().map(setback)
         });
         Report {
             provider,

@@ -13,7 +13,7 @@ use http::request::Parts;
 use http_body_util::{BodyExt, Full};
 use paceline_core::model::{AccountId, Cost};
 use paceline_core::retry::Outcome;
-use paceline_engine::{Attempt, Engine, Setup, Transport};
+use paceline_engine::{Attempt, Engine, Failure, Setup, Transport};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -25,7 +25,6 @@ use super::report::Report;
 use super::scenario::Scenario;
 use super::timeline::Timeline;
 use super::work::{Arrivals, MAX_OPEN_CALLS, Work};
-use crate::Failure;
 
 /// Bounds a run's real time. Calls that come back, and the neighbour's, count too.
 const MAX_CALLS: u64 = 100_000_000;
@@ -56,12 +55,11 @@ struct Caller {
     overrun: mpsc::Sender<String>,
 }
 
-pub fn simulate(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), Failure> {
+pub fn simulate(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), crate::Failure> {
     // With no I/O driver, nothing here could reach a socket or start a command.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let runtime =
-        runtime.map_err(|error| Failure::Work(format!("cannot start the virtual clock: {error}")))?;
-    runtime.block_on(run(scenario, seed)).map_err(Failure::Usage)
+    let runtime = runtime.map_err(|error| format!("cannot start the virtual clock: {error}"))?;
+    runtime.block_on(run(scenario, seed)).map_err(crate::Failure::Usage)
 }
 
 async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String> {
@@ -73,22 +71,17 @@ async fn run(scenario: Scenario, seed: u64) -> Result<(Report, Timeline), String
     let mut random = Rng::with_seed(seed);
     let (wall, engine_seed) = (Some(start), Some(random.u64(..)));
     let begin = paceline_engine::Start { name: name.clone(), wall, seed: engine_seed, ..Default::default() };
-    let engine = Setup::new(rules, None, None).and_then(|setup| Engine::start(setup, begin));
+    let engine = Setup::new(rules, None, None).and_then(|setup| Engine::start(setup, begin))?;
     let neighbour = behaviour.neighbour;
-    let world = Arc::new(World {
-        engine: engine?,
-        work,
-        began: Instant::now(),
-        made: AtomicU64::new(0),
-        state: Mutex::new(State { provider: Provider::new(behaviour, limits, start, random.fork()), record }),
-    });
+    let state =
+        Mutex::new(State { provider: Provider::new(behaviour, limits, start, random.fork()), record });
+    let world = Arc::new(World { engine, work, began: Instant::now(), made: AtomicU64::new(0), state });
 
     let (overrun, mut ended) = mpsc::channel(1);
     tokio::spawn(Arc::clone(&world).watch(random.fork()));
     for kind in 0..world.work.len() {
-        tokio::spawn(
-            Caller { world: Arc::clone(&world), kind, overrun: overrun.clone() }.begin(random.fork()),
-        );
+        let caller = Caller { world: Arc::clone(&world), kind, overrun: overrun.clone() };
+        tokio::spawn(caller.begin(random.fork()));
     }
     if let Some(gap) = neighbour {
         tokio::spawn(Arc::clone(&world).neighbour(gap, first_account, overrun.downgrade()));
@@ -206,10 +199,8 @@ impl Caller {
         if self.world.state.lock().record.opened(self.kind) > MAX_OPEN_CALLS {
             let (name, seconds) = (&self.work().name, self.world.began.elapsed().as_secs());
             let remedy = "give a large batch `workers`, give calls a `deadline`, or lower the load";
-            self.end_run(format!(
-                "over {MAX_OPEN_CALLS} calls are open after {seconds} s, at {name:?}; {remedy}"
-            ))
-            .await;
+            let bound = format!("over {MAX_OPEN_CALLS} calls are open after {seconds} s, at {name:?}");
+            self.end_run(format!("{bound}; {remedy}")).await;
         }
     }
 
@@ -246,13 +237,8 @@ impl Caller {
             }
             if outcome != Outcome::Defer || !work.comes_back {
                 let now = Instant::now();
-                world.state.lock().record.closed(
-                    self.kind,
-                    outcome,
-                    now - began,
-                    wire.spent,
-                    now - world.began,
-                );
+                let (took, at) = (now - began, now - world.began);
+                world.state.lock().record.closed(self.kind, outcome, took, wire.spent, at);
                 return outcome;
             }
             let for_what = error.as_ref().and_then(|error| error.waiting_for.clone());
@@ -286,11 +272,7 @@ impl Drop for Trip<'_, '_> {
 impl Transport for Wire<'_> {
     type Body = Full<Bytes>;
 
-    async fn send(
-        &mut self,
-        head: &Parts,
-        attempt: &mut Attempt,
-    ) -> Result<Response<Self::Body>, paceline_engine::Failure> {
+    async fn send(&mut self, head: &Parts, attempt: &mut Attempt) -> Result<Response<Self::Body>, Failure> {
         let (world, kind, sent) = (self.world, self.kind, Instant::now());
         let trip = Trip(self, sent);
         let way_there = {
@@ -302,20 +284,15 @@ impl Transport for Wire<'_> {
         let arrived = Instant::now();
         let answer = {
             let (now, state) = (arrived - world.began, &mut *world.state.lock());
-            let arrival = Arrival {
-                kind,
-                head,
-                account: paceline_engine::transport::account(attempt),
-                cost: &world.work[kind].cost,
-            };
+            let account = paceline_engine::transport::account(attempt);
+            let arrival = Arrival { kind, head, account, cost: &world.work[kind].cost };
             let answer = state.provider.answer(&arrival, now);
             state.record.arrived(kind, answer.fate, now);
             answer
         };
         trip.0.was_refused = answer.fate == Fate::Refused;
         sleep_until((arrived + answer.after).max(sent + TICK)).await;
-        let response =
-            answer.response.ok_or_else(|| paceline_engine::Failure::unknown("the provider hung up"))?;
+        let response = answer.response.ok_or_else(|| Failure::unknown("the provider hung up"))?;
         Ok(response.map(Full::new))
     }
 

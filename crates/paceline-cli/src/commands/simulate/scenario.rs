@@ -138,17 +138,12 @@ impl Scenario {
             return Err((None, "no work is described; add a [[work]] table, such as calls = 1000".into()));
         }
         if let Some(extra) = file.work.get(MAX_WORK_TABLES) {
-            return Err((
-                Some(extra.span()),
-                format!("there are over {MAX_WORK_TABLES} [[work]] tables; merge some"),
-            ));
+            let message = format!("there are over {MAX_WORK_TABLES} [[work]] tables; merge some");
+            return Err((Some(extra.span()), message));
         }
         let run_ends = file.duration.map(|_| duration);
-        let work = file
-            .work
-            .into_iter()
-            .enumerate()
-            .map(|(index, table)| Work::check(index, table, &rules, run_ends));
+        let tables = file.work.into_iter().enumerate();
+        let work = tables.map(|(index, table)| Work::check(index, table, &rules, run_ends));
         let work = work.collect::<Result<_, _>>()?;
 
         let behaviour = provider.behaviour()?;
@@ -172,13 +167,8 @@ fn choose(
     let is_meant = |name: &String| wanted.map_or(names.len() == 1, |wanted| wanted.get_ref() == name);
     config.providers.into_iter().find(|provider| is_meant(&provider.name)).ok_or_else(|| {
         let span = wanted.map_or(table.clone(), Spanned::span);
-        (
-            Some(span),
-            format!(
-                "say which provider of the configuration this is; set `name` to one of: {}",
-                names.join(", ")
-            ),
-        )
+        let remedy = format!("set `name` to one of: {}", names.join(", "));
+        (Some(span), format!("say which provider of the configuration this is; {remedy}"))
     })
 }
 

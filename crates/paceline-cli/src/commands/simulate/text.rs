@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::report::{Counts, Figures, Named, Report, Spread};
 
 pub(super) fn describe(report: &Report, config: &Path) -> String {
@@ -39,15 +41,11 @@ pub(super) fn headline(report: &Report) -> String {
 
 fn endings(total: &Figures) -> Option<String> {
     let Counts { stopped, review, given_up, .. } = total.counts;
-    let kinds = [
-        (stopped, "stopped"),
-        (review, "in review"),
-        (given_up, "given up"),
-        (total.unfinished, "still open"),
-    ];
-    let parts: Vec<_> =
-        kinds.iter().filter(|(count, _)| *count > 0).map(|(count, kind)| format!("{count} {kind}")).collect();
-    (!parts.is_empty()).then(|| format!("The rest: {}.", parts.join(", ")))
+    let counts = [stopped, review, given_up, total.unfinished];
+    let kinds = counts.into_iter().zip(["stopped", "in review", "given up", "still open"]);
+    let parts =
+        kinds.filter(|(count, _)| *count > 0).map(|(count, kind)| format!("{count} {kind}")).join(", ");
+    (!parts.is_empty()).then(|| format!("The rest: {parts}."))
 }
 
 fn table(heading: &str, rows: &[Named]) -> Vec<String> {
@@ -80,12 +78,9 @@ pub fn printable(text: &str) -> String {
 
 /// A time in the unit that suits it: `40ms`, `2.5s`, `3min 20s`, `1h 5min`.
 pub fn brief(seconds: f64) -> String {
-    let two_units = |count: f64, per: u64, large: &str, small: &str| match (
-        count.round() as u64 / per,
-        count.round() as u64 % per,
-    ) {
-        (whole, 0) => format!("{whole}{large}"),
-        (whole, rest) => format!("{whole}{large} {rest}{small}"),
+    let two_units = |count: f64, per: u64, large: &str, small: &str| {
+        let (whole, rest) = (count.round() as u64 / per, count.round() as u64 % per);
+        if rest == 0 { format!("{whole}{large}") } else { format!("{whole}{large} {rest}{small}") }
     };
     match seconds {
         ..=0.0 => "0".into(),

@@ -48,18 +48,15 @@ fn down(down: &Value) -> Option<String> {
 }
 
 fn fleet(fleet: &Value) -> Option<String> {
-    let share = 100.0 * number(&fleet["share"]);
+    let (share, members, silent) = (100.0 * number(&fleet["share"]), &fleet["members"], &fleet["silent"]);
     let role = if fleet["keeper"] == true { "; this is the keeper" } else { "" };
     Some(match fleet["mode"].as_str()? {
         "holding" => "holding calls until it has joined the others".into(),
         "fallback" => format!("fallback: cut off, and spending {share:.0}% of each limit"),
         mode if share < 100.0 => {
-            format!(
-                "{mode} by {}, of which {} silent; spending {share:.0}%{role}",
-                fleet["members"], fleet["silent"]
-            )
+            format!("{mode} by {members}, of which {silent} silent; spending {share:.0}%{role}")
         }
-        mode => format!("{mode} by {}{role}", fleet["members"]),
+        mode => format!("{mode} by {members}{role}"),
     })
 }
 
@@ -79,12 +76,8 @@ fn throughput(traffic: &Value) -> String {
             percent => format!(" ({percent:.0}% of {})", PerSecond(limit)),
         }
     });
-    format!(
-        "{} accepted{share}, {} refused, {} failed",
-        rate("accepted_per_s"),
-        rate("refused_per_s"),
-        rate("failed_per_s")
-    )
+    let [accepted, refused, failed] = ["accepted_per_s", "refused_per_s", "failed_per_s"].map(rate);
+    format!("{accepted} accepted{share}, {refused} refused, {failed} failed")
 }
 
 fn queue(provider: &Value) -> String {
@@ -95,9 +88,8 @@ fn queue(provider: &Value) -> String {
 
 fn waits(traffic: &Value) -> Option<String> {
     let lanes = traffic["lane_wait_s"].as_object()?.iter();
-    lanes
-        .map(|(lane, wait)| format!("{lane} {:.2} s", number(wait)))
-        .reduce(|all, next| format!("{all}, {next}"))
+    let waits = lanes.map(|(lane, wait)| format!("{lane} {:.2} s", number(wait))).join(", ");
+    (!waits.is_empty()).then_some(waits)
 }
 
 fn bottleneck(it: &Value) -> String {
@@ -126,15 +118,12 @@ fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {
     };
     let mut all = Vec::new();
     all.extend(scope["paused_s"].as_f64().map(|left| (None, format!("paused for {} more", Roughly(left)))));
-    all.extend(
-        scope["learned_rate_per_s"].as_f64().map(|rate| (None, format!("learned rate {}", PerSecond(rate)))),
-    );
+    let learned = scope["learned_rate_per_s"].as_f64();
+    all.extend(learned.map(|rate| (None, format!("learned rate {}", PerSecond(rate)))));
     for limit in each(&scope["limits"]) {
         let (used, capacity) = (number(&limit["used"]), number(&limit["capacity"]));
-        all.push((
-            Some(used / capacity),
-            format!("{}: {used} of {capacity} used{}", text(&limit["limit"]), resets(limit)),
-        ));
+        let words = format!("{}: {used} of {capacity} used{}", text(&limit["limit"]), resets(limit));
+        all.push((Some(used / capacity), words));
     }
     for quota in each(&scope["quotas"]) {
         let Some(left) = quota["remaining"].as_f64() else { continue };
@@ -144,10 +133,8 @@ fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {
         all.push((limit.map(|limit| 1.0 - left / limit), words));
     }
     for (name, field) in [("concurrency", "concurrency"), ("learned concurrency", "learned_concurrency")] {
-        let in_flight = number(&scope["in_flight"]);
-        all.extend(
-            scope[field].as_f64().map(|cap| (Some(in_flight / cap), format!("{name}: {in_flight} of {cap}"))),
-        );
+        let (in_flight, cap) = (number(&scope["in_flight"]), scope[field].as_f64());
+        all.extend(cap.map(|cap| (Some(in_flight / cap), format!("{name}: {in_flight} of {cap}"))));
     }
     for (field, usual) in [("scope", "the account"), ("account", "default")] {
         if scope[field] != usual {

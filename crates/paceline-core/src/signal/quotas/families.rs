@@ -101,11 +101,8 @@ struct Member<'a> {
 
 impl<'a> Families<'a> {
     pub fn note(&mut self, header: &'a str, value: &str, response: &Response<'_>) {
-        let (prefix, bucket) = PREFIXES
-            .iter()
-            .find(|(prefix, _)| header.starts_with(prefix))
-            .copied()
-            .unwrap_or(("", TokenBucket::No));
+        let known = PREFIXES.iter().find(|(prefix, _)| header.starts_with(prefix));
+        let (prefix, bucket) = known.copied().unwrap_or(("", TokenBucket::No));
         let (name, part, window) = match IRREGULAR.iter().find(|(irregular, ..)| *irregular == header) {
             Some(&(_, name, part, window)) => (name, part, window),
             None if prefix.is_empty() => return,
@@ -119,11 +116,8 @@ impl<'a> Families<'a> {
             self.policies.extend(value.split(',').filter_map(policy).take(room));
         }
         // The suffixless header is the limit of the family that its name begins.
-        let prefix = PREFIXES
-            .iter()
-            .map(|entry| entry.0)
-            .find(|p| p.strip_suffix('-') == Some(header))
-            .unwrap_or(prefix);
+        let bare = PREFIXES.iter().find(|(known, _)| known.strip_suffix('-') == Some(header));
+        let prefix = bare.map_or(prefix, |(known, _)| known);
         if let Some(member) = self.member(prefix, name, bucket) {
             member.figures.window = member.figures.window.or(window);
             member.note(part, value, response);
@@ -139,13 +133,8 @@ impl<'a> Families<'a> {
         let known = self.members.iter().position(|member| member.prefix == prefix && member.name == name);
         let index = known.unwrap_or(self.members.len());
         if known.is_none() && index < MAX_QUOTAS {
-            self.members.push(Member {
-                prefix,
-                name,
-                figures: Figures::default(),
-                is_token_bucket: false,
-                bucket,
-            });
+            let figures = Figures::default();
+            self.members.push(Member { prefix, name, figures, is_token_bucket: false, bucket });
         }
         self.members.get_mut(index)
     }

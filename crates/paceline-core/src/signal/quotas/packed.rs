@@ -27,10 +27,8 @@ const HEADERS: &[(&str, Format)] = &[
 /// Returns whether the header is one of these.
 pub(super) fn read(header: &str, value: &str, response: &Response<'_>, quotas: &mut Quotas) -> bool {
     let known = HEADERS.iter().find_map(|(name, format)| {
-        header
-            .strip_prefix(name)
-            .filter(|rest| rest.is_empty() != name.ends_with('-'))
-            .map(|rest| (rest, format))
+        let rest = header.strip_prefix(name)?;
+        (rest.is_empty() != name.ends_with('-')).then_some((rest, format))
     });
     let Some((rest_of_name, format)) = known else { return false };
     match *format {

@@ -146,10 +146,8 @@ impl Servers {
     pub(super) fn explain(&self, error: &RedisError) -> String {
         let cause = error.to_string().split_whitespace().join(" ");
         let known = REMEDIES.iter().find(|(sign, _)| cause.to_ascii_lowercase().contains(sign));
-        let remedy = known.map_or(
-            "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS",
-            |it| it.1,
-        );
+        let usual = "check that Redis runs there, and that the URL has rediss:// exactly if it speaks TLS";
+        let remedy = known.map_or(usual, |(_, remedy)| remedy);
         format!("{}: {cause}; {remedy}", self.addresses)
     }
 }
@@ -166,7 +164,7 @@ impl Access {
         server.set_redis_settings(login)
     }
 
-    fn one(self, server: ConnectionInfo) -> Result<Deployment, RedisError> {
+    fn one(self, server: ConnectionInfo) -> RedisResult<Deployment> {
         let server = self.log_in(server);
         match self.certificates {
             Some(certificates) => Client::build_with_tls(server, certificates),
@@ -181,7 +179,7 @@ impl Access {
         all: &[ConnectionInfo],
         first: &ConnectionInfo,
         master: &str,
-    ) -> Result<Deployment, RedisError> {
+    ) -> RedisResult<Deployment> {
         let addresses = all.iter().map(|sentinel| sentinel.addr().clone());
         let mut builder = SentinelClientBuilder::new(addresses, master, SentinelServerType::Master)?;
         if let Some(name) = first.redis_settings().username() {
@@ -206,7 +204,7 @@ impl Access {
         builder.build().map(|client| Deployment::Sentinel(Box::new(client)))
     }
 
-    fn cluster(self, nodes: Vec<ConnectionInfo>) -> Result<Deployment, RedisError> {
+    fn cluster(self, nodes: Vec<ConnectionInfo>) -> RedisResult<Deployment> {
         let builder = ClusterClient::builder(nodes.into_iter().map(|node| self.log_in(node)));
         // Enough to follow a slot that has moved. After a failure, a new session does better than a late request.
         let mut builder = builder.retries(2).response_timeout(RESPONSE_TIMEOUT);

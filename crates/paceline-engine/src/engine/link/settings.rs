@@ -104,19 +104,15 @@ impl Written for Redis {
     }
 
     fn from_table(mut table: RedisTable) -> Result<Self, String> {
-        let servers =
-            match (table.url.take(), table.sentinels.take(), table.master.take(), table.cluster.take()) {
-                (Some(url), None, None, None) => Topology::One(url),
-                (None, Some(sentinels), Some(master), None) if !sentinels.is_empty() => {
-                    Topology::Sentinel { sentinels, master }
-                }
-                (None, None, None, Some(nodes)) if !nodes.is_empty() => Topology::Cluster(nodes),
-                _ => {
-                    return Err(
-                        "write one of: `url`; `sentinels` (URLs) with `master`; `cluster` (URLs)".into()
-                    );
-                }
-            };
+        let named = (table.url.take(), table.sentinels.take(), table.master.take(), table.cluster.take());
+        let servers = match named {
+            (Some(url), None, None, None) => Topology::One(url),
+            (None, Some(sentinels), Some(master), None) if !sentinels.is_empty() => {
+                Topology::Sentinel { sentinels, master }
+            }
+            (None, None, None, Some(nodes)) if !nodes.is_empty() => Topology::Cluster(nodes),
+            _ => return Err("write one of: `url`; `sentinels` (URLs) with `master`; `cluster` (URLs)".into()),
+        };
         if table.prefix.as_ref().is_some_and(|prefix| prefix.contains(['{', '}'])) {
             return Err("Redis Cluster gives braces a meaning; write a `prefix` without them".into());
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::fault::Fault;
+use super::fault::Result;
 use super::{Node, row, write};
 use crate::job::State;
 use crate::store::{Action, Changes, Notification};
@@ -42,12 +42,7 @@ const SETTLE: &str = concat!(
     " SELECT * FROM job"
 );
 
-pub(super) async fn change(
-    node: &Node,
-    jobs: &[i64],
-    action: Action,
-    now: Timestamp,
-) -> Result<Changes, Fault> {
+pub(super) async fn change(node: &Node, jobs: &[i64], action: Action, now: Timestamp) -> Result<Changes> {
     let mut db = node.session().await?;
     let orderings = db.query(ORDERINGS, &[&jobs]).await?;
     let orderings = orderings.iter().map(|it| it.try_get(0)).collect::<Result<Vec<Option<&[u8]>>, _>>()?;

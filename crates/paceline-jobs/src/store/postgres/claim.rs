@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::fault::Fault;
+use super::fault::Result;
 use super::leases::{LeasedJob, Moment};
 use super::payload::Payload;
 use super::{Node, row};
@@ -56,7 +56,7 @@ const NEXT: &str = "SELECT (
     )";
 
 /// If it fails half-way, the leases that it took are never renewed, and lapse.
-pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, Fault> {
+pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -> Result<Claims> {
     let (mut db, Flow { lane, account, route }) = (node.session().await?, flow);
     db.query(RIPEN, &[&lane, &account, &route, &now.as_millisecond()]).await?;
     let (asked, most_jobs, max_bytes) = (Moment::now(), row::bigint(room.jobs), row::bigint(room.bytes));
@@ -100,7 +100,7 @@ pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -
     Ok(Claims { jobs: taken.into_iter().map(hold).collect(), next })
 }
 
-fn open_request(node: &Node, stored: &Row) -> Result<Result<Request, String>, Fault> {
+fn open_request(node: &Node, stored: &Row) -> Result<Result<Request, String>> {
     let credentials = match stored.try_get("kind")? {
         "redacted" if stored.try_get::<_, Option<&str>>("secret_kind")?.is_none() => Err("is missing".into()),
         "redacted" => Request::open(&node.keys, stored, "secret_")?.map(Some),

@@ -8,6 +8,8 @@ use tokio_postgres::error::{DbError, Severity};
 use super::tls;
 use crate::store::StoreError;
 
+pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Fault {
     /// Nothing was changed, and waiting may help.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use super::leases::Moment;
 use super::session::Session;
 use super::{Node, messages, read, row, schema};
@@ -28,7 +28,7 @@ pub(super) struct Heartbeat {
 }
 
 /// Runs until the store is closed, and connects again whenever it must.
-pub(super) async fn keep(node: Arc<Node>, mut connected: Result<Heartbeat, Fault>) {
+pub(super) async fn keep(node: Arc<Node>, mut connected: Result<Heartbeat>) {
     let mut logged = None;
     loop {
         let fault = match connected {
@@ -58,7 +58,7 @@ pub(super) async fn keep(node: Arc<Node>, mut connected: Result<Heartbeat, Fault
 }
 
 impl Heartbeat {
-    pub async fn connect(node: &Arc<Node>) -> Result<Self, Fault> {
+    pub async fn connect(node: &Arc<Node>) -> Result<Self> {
         let hearer = Arc::clone(node);
         let hear = move |message: &str| hearer.inbox.post(messages::read_message(hearer.id, message));
         let mut db = Session::connect(&node.pool.address, hear).await?;
@@ -71,7 +71,7 @@ impl Heartbeat {
         Ok(heartbeat)
     }
 
-    async fn serve(&mut self) -> Result<Infallible, Fault> {
+    async fn serve(&mut self) -> Result<Infallible> {
         let node = Arc::clone(&self.node);
         // The first rescan is at once, for what happened while nobody here listened.
         let (mut beats, mut rescans) =
@@ -92,7 +92,7 @@ impl Heartbeat {
         }
     }
 
-    async fn beat(&mut self) -> Result<(), Fault> {
+    async fn beat(&mut self) -> Result<()> {
         let asked = Instant::now();
         let stated = schema::sign_in(&mut self.db, &self.node).await?;
         self.node.clock.correct(row::timestamp(stated)?, asked);
@@ -112,7 +112,7 @@ impl Heartbeat {
     }
 
     /// A lease that has run out is still good until somebody takes it over.
-    async fn renew(&mut self) -> Result<(), Fault> {
+    async fn renew(&mut self) -> Result<()> {
         let (asked, leases) = (Moment::now(), &self.node.leases);
         let (jobs, fences) = leases.all();
         if jobs.is_empty() {
@@ -129,7 +129,7 @@ impl Heartbeat {
     }
 
     /// The progress stays as last recorded, so a job that was `sending` is in doubt.
-    async fn take_over(&mut self) -> Result<(), Fault> {
+    async fn take_over(&mut self) -> Result<()> {
         let sql = "UPDATE jobs SET state = 'waiting', due = 0, leased = false, fence = fence + 1
             WHERE seq = ANY (ARRAY (
                 SELECT seq FROM jobs WHERE leased AND leased_until < (SELECT now_ms())
@@ -147,14 +147,14 @@ impl Heartbeat {
         Ok(())
     }
 
-    async fn tell(&mut self, notifications: &[Notification]) -> Result<(), Fault> {
+    async fn tell(&mut self, notifications: &[Notification]) -> Result<()> {
         let messages = messages::write_messages(self.node.id, notifications);
         let sql = "SELECT pg_notify('paceline', message) FROM unnest($1::text[]) AS message";
         self.db.query(sql, &[&messages]).await.map(drop)
     }
 
     /// Tells the others of the jobs that this gateway has given back.
-    async fn leave(&mut self) -> Result<(), Fault> {
+    async fn leave(&mut self) -> Result<()> {
         self.tell(&self.node.outbox.take()).await?;
         self.db.query("DELETE FROM gateways WHERE id = $1", &[&self.node.id]).await.map(drop)
     }

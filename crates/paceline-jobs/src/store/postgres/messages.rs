@@ -9,10 +9,8 @@ use crate::store::Notification;
 const NOTIFICATIONS_IN_A_MESSAGE: usize = 48;
 
 pub(super) fn write_messages(sender: i64, notifications: &[Notification]) -> Vec<String> {
-    notifications
-        .chunks(NOTIFICATIONS_IN_A_MESSAGE)
-        .map(|notifications| serde_json::json!([sender, notifications]).to_string())
-        .collect()
+    let message = |chunk| serde_json::json!([sender, chunk]).to_string();
+    notifications.chunks(NOTIFICATIONS_IN_A_MESSAGE).map(message).collect()
 }
 
 /// A message that cannot be read, as from a later release, still says that something has changed.

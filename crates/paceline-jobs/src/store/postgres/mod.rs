@@ -46,6 +46,7 @@ use super::{
     Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
 };
 use crate::job::{Answer, Flow, Job, NewJob};
+use crate::store::Result;
 
 /// It has no `Debug`, since it holds secrets.
 #[derive(Clone)]
@@ -91,7 +92,7 @@ struct Node {
 impl Postgres {
     /// Fails for what waiting cannot mend, such as a wrong password or key. A server that is away is
     /// waited for in the background, and until then each method says why it fails.
-    pub async fn open(settings: &PostgresSettings) -> Result<Self, StoreError> {
+    pub async fn open(settings: &PostgresSettings) -> Result<Self> {
         let node = Arc::new(Node::new(settings).map_err(StoreError::Failed)?);
         let heartbeat = match Heartbeat::connect(&node).await {
             Err(fault @ Fault::Refused(_)) => return Err(fault.into()),
@@ -129,7 +130,7 @@ impl Node {
 
 #[async_trait]
 impl Store for Postgres {
-    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted> {
         match write::submit(&self.node, &job, max_bytes, now).await {
             Ok(inserted) => inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes)),
             Err(Fault::Cut(cause)) => Err(StoreError::Unsure(format!(
@@ -141,41 +142,36 @@ impl Store for Postgres {
         }
     }
 
-    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims> {
         Ok(claim::claim(&self.node, flow, room, now).await?)
     }
 
-    async fn record(
-        &self,
-        lease: Lease,
-        step: Step,
-        now: Timestamp,
-    ) -> Result<Option<Vec<Flow>>, StoreError> {
+    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>> {
         Ok(write::record(&self.node, lease, &step, now).await?)
     }
 
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes> {
         Ok(change::change(&self.node, &jobs, action, now).await?)
     }
 
-    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError> {
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>> {
         Ok(tidy::purge(&mut *self.node.session().await?, time).await?)
     }
 
-    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>> {
         Ok(read::list(&mut *self.node.session().await?, &filter, limit).await?)
     }
 
-    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {
+    async fn answer(&self, job: i64) -> Result<Option<Answer>> {
         let answer = read::answer(&mut *self.node.session().await?, &self.node.keys, job).await?;
         answer.transpose().map_err(|cause| StoreError::Failed(format!("the job's answer {cause}")))
     }
 
-    async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+    async fn summary(&self) -> Result<Vec<Count>> {
         Ok(read::summary(&mut *self.node.session().await?).await?)
     }
 
-    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>> {
         Ok(read::flows(&mut *self.node.session().await?).await?)
     }
 

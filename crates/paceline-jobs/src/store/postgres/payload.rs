@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use http::StatusCode;
 use tokio_postgres::Row;
 
-use super::fault::Fault;
+use super::fault::Result;
 use super::seal::{Keyring, Label};
 use crate::job::{Answer, Request};
 use crate::store::fields;
@@ -14,13 +14,13 @@ pub(super) trait Payload: Sized {
 
     fn from_bytes(bytes: Bytes) -> Option<Self>;
 
-    fn seal(&self, keys: &Keyring, kind: &str, caller: &str, id: &str) -> Result<Vec<u8>, Fault> {
+    fn seal(&self, keys: &Keyring, kind: &str, caller: &str, id: &str) -> Result<Vec<u8>> {
         keys.seal(Label { kind, caller, id }, self.to_bytes())
     }
 
     /// From `caller`, `id`, and the payload's `kind`, `key_id` and `content`, whose names may have a
     /// `prefix`. The inner error follows "the request" or "the answer".
-    fn open(keys: &Keyring, row: &Row, prefix: &str) -> Result<Result<Self, String>, Fault> {
+    fn open(keys: &Keyring, row: &Row, prefix: &str) -> Result<Result<Self, String>> {
         let [kind, key_id, content] = ["kind", "key_id", "content"].map(|name| format!("{prefix}{name}"));
         let label =
             Label { kind: row.try_get(&*kind)?, caller: row.try_get("caller")?, id: row.try_get("id")? };

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::fault::Fault;
+use super::fault::Result;
 use super::payload::Payload;
 use super::row;
 use super::seal::Keyring;
@@ -46,7 +46,7 @@ const FLOWS: &str = "WITH RECURSIVE lines AS (
         ) AS next
     ) SELECT * FROM lines";
 
-pub(super) async fn list(db: &mut Session, filter: &Filter, limit: usize) -> Result<Vec<Job>, Fault> {
+pub(super) async fn list(db: &mut Session, filter: &Filter, limit: usize) -> Result<Vec<Job>> {
     let Filter { id, caller, provider, state, before } = filter;
     // No job has a NUL in its names, and the server would refuse the question.
     if [id, caller, provider].into_iter().flatten().any(|name| name.contains('\0')) {
@@ -76,13 +76,13 @@ pub(super) async fn answer(
     db: &mut Session,
     keys: &Keyring,
     seq: i64,
-) -> Result<Option<Result<Answer, String>>, Fault> {
+) -> Result<Option<Result<Answer, String>>> {
     let sql = "SELECT caller, id, kind, key_id, content FROM jobs JOIN payloads USING (seq)
         WHERE seq = $1 AND kind = 'answer'";
     db.query(sql, &[&seq]).await?.first().map(|stored| Answer::open(keys, stored, "")).transpose()
 }
 
-pub(super) async fn summary(db: &mut Session) -> Result<Vec<Count>, Fault> {
+pub(super) async fn summary(db: &mut Session) -> Result<Vec<Count>> {
     let count = |row: &Row| {
         Ok(Count {
             provider: row.try_get("provider")?,
@@ -94,13 +94,13 @@ pub(super) async fn summary(db: &mut Session) -> Result<Vec<Count>, Fault> {
     db.query(SUMMARY, &[]).await?.iter().map(count).collect()
 }
 
-pub(super) async fn flows(db: &mut Session) -> Result<Vec<(Flow, Timestamp)>, Fault> {
+pub(super) async fn flows(db: &mut Session) -> Result<Vec<(Flow, Timestamp)>> {
     let flow = |row: &Row| Ok((row::flow(row)?, row::timestamp(row.try_get("due")?)?));
     db.query(FLOWS, &[]).await?.iter().map(flow).collect()
 }
 
 /// The size of what is stored. The server's own figure would not fall when jobs are removed.
-pub(super) async fn bytes_used(db: &mut Session) -> Result<u64, Fault> {
+pub(super) async fn bytes_used(db: &mut Session) -> Result<u64> {
     let sql = "SELECT coalesce(sum(bytes + jobs * $1), 0)::bigint FROM counts";
     Ok(db.value::<i64>(sql, &[&BYTES_OF_A_ROW.cast_signed()]).await?.try_into().unwrap_or(0))
 }

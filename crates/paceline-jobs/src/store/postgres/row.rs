@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use paceline_core::model::AccountId;
 use tokio_postgres::Row;
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use crate::job::{Doubt, Flow, Job, Progress, State};
 use crate::store::{Lease, Notification};
 
-pub(super) fn job(row: &Row) -> Result<Job, Fault> {
+pub(super) fn job(row: &Row) -> Result<Job> {
     let state = state(row)?;
     // Format 1 erased the request of every cancelled job.
     let keeps_request = row.try_get("keep_request")? && row.try_get::<_, i64>("request_bytes")? > 0;
@@ -32,29 +32,26 @@ pub(super) fn job(row: &Row) -> Result<Job, Fault> {
     })
 }
 
-pub(super) fn state(row: &Row) -> Result<State, Fault> {
+pub(super) fn state(row: &Row) -> Result<State> {
     row.try_get::<_, &str>("state")?.parse().map_err(|_| Fault::damaged("a job's state"))
 }
 
-pub(super) fn flow(row: &Row) -> Result<Flow, Fault> {
-    Ok(Flow {
-        lane: row.try_get("line_lane")?,
-        account: row.try_get("line_account")?,
-        route: row.try_get("line_route")?,
-    })
+pub(super) fn flow(row: &Row) -> Result<Flow> {
+    let [lane, account, route] = ["line_lane", "line_account", "line_route"].map(|name| row.try_get(name));
+    Ok(Flow { lane: lane?, account: account?, route: route? })
 }
 
 /// That the job can be claimed, if it can.
-pub(super) fn due(row: &Row) -> Result<Option<Notification>, Fault> {
+pub(super) fn due(row: &Row) -> Result<Option<Notification>> {
     let flow = flow(row)?;
     Ok(time(row, "due")?.map(|due| Notification::Due(flow, due)))
 }
 
-pub(super) fn lease(row: &Row) -> Result<Lease, Fault> {
+pub(super) fn lease(row: &Row) -> Result<Lease> {
     Ok(Lease { job: row.try_get("seq")?, fence: row.try_get("fence")? })
 }
 
-pub(super) fn progress(row: &Row) -> Result<Progress, Fault> {
+pub(super) fn progress(row: &Row) -> Result<Progress> {
     let doubt = time(row, "doubt_since")?.zip(row.try_get::<_, Option<i64>>("doubt_account")?);
     let doubt =
         doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
@@ -68,11 +65,11 @@ pub(super) fn progress_columns(progress: Progress) -> (i64, Option<i64>, Option<
     (progress.attempts.into(), since, account)
 }
 
-pub(super) fn time(row: &Row, column: &str) -> Result<Option<Timestamp>, Fault> {
+pub(super) fn time(row: &Row, column: &str) -> Result<Option<Timestamp>> {
     row.try_get::<_, Option<i64>>(column)?.map(timestamp).transpose()
 }
 
-pub(super) fn timestamp(millis: i64) -> Result<Timestamp, Fault> {
+pub(super) fn timestamp(millis: i64) -> Result<Timestamp> {
     Timestamp::from_millisecond(millis).map_err(|_| Fault::damaged("a job's time"))
 }
 
@@ -80,6 +77,6 @@ pub(super) fn bigint(number: usize) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-fn count(row: &Row, column: &str) -> Result<u32, Fault> {
+fn count(row: &Row, column: &str) -> Result<u32> {
     row.try_get::<_, i64>(column)?.try_into().map_err(|_| Fault::damaged("a job's count of attempts"))
 }

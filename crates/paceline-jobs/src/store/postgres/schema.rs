@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::Node;
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use super::session::Session;
+use crate::store;
 
 /// The format is the number of these that have been applied. None is ever edited once released.
 const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
@@ -15,7 +16,7 @@ const LONGEST_MIGRATION: Duration = Duration::from_secs(600);
 const TAKE_TURN: &str =
     "SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1885430629, 1818848869)";
 
-pub(super) async fn join(db: &mut Session, node: &Node) -> Result<(), Fault> {
+pub(super) async fn join(db: &mut Session, node: &Node) -> Result<()> {
     let encoding: String = db.value("SHOW server_encoding", &[]).await?;
     if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
         return Err(Fault::Refused(format!(
@@ -34,13 +35,13 @@ pub(super) async fn join(db: &mut Session, node: &Node) -> Result<(), Fault> {
 }
 
 /// Says that this gateway is running. Returns the server's time.
-pub(super) async fn sign_in(db: &mut Session, node: &Node) -> Result<i64, Fault> {
+pub(super) async fn sign_in(db: &mut Session, node: &Node) -> Result<i64> {
     let sql = "INSERT INTO gateways VALUES ($1, $2, now_ms() + $3)
         ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until RETURNING now_ms()";
     db.value(sql, &[&node.id, &node.keys.current(), &node.leases.length_ms()]).await
 }
 
-async fn migrate(db: &mut Session) -> Result<(), Fault> {
+async fn migrate(db: &mut Session) -> Result<()> {
     // `IF NOT EXISTS` would need the right to create them even where they exist.
     if db.value("SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'paceline')", &[]).await? {
         db.script("CREATE SCHEMA paceline").await?;
@@ -51,13 +52,7 @@ async fn migrate(db: &mut Session) -> Result<(), Fault> {
         db.script("CREATE TABLE paceline.format (version integer PRIMARY KEY)").await?;
     }
     let format: i32 = db.value("SELECT coalesce(max(version), 0) FROM paceline.format", &[]).await?;
-    let pending =
-        usize::try_from(format).ok().and_then(|format| MIGRATIONS.get(format..)).ok_or_else(|| {
-            let known = MIGRATIONS.len();
-            Fault::Refused(format!(
-                "its format is {format}, and this Paceline reads up to {known}; upgrade Paceline"
-            ))
-        })?;
+    let pending = store::pending(&MIGRATIONS, format.into()).map_err(Fault::Refused)?;
     for (migration, format) in pending.iter().zip(format + 1..) {
         db.long_script(migration, LONGEST_MIGRATION).await?;
         db.query("INSERT INTO format VALUES ($1)", &[&format]).await?;
@@ -65,7 +60,7 @@ async fn migrate(db: &mut Session) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn check_keys(db: &mut Session, node: &Node) -> Result<(), Fault> {
+async fn check_keys(db: &mut Session, node: &Node) -> Result<()> {
     let in_use = "WITH RECURSIVE stored (key_id) AS (
             SELECT min(key_id) FROM payloads
             UNION ALL

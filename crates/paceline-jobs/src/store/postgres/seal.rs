@@ -6,8 +6,9 @@ use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use itertools::Itertools;
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use crate::job::digest;
 
 const MIN_KEY_BYTES: usize = 32;
@@ -64,14 +65,12 @@ impl Keyring {
 
     /// Words that follow "encrypted under".
     pub fn lacking(&self, id: &str) -> String {
-        let has = match self.0.iter().map(|key| key.id.as_str()).collect::<Vec<_>>() {
-            ids if ids.is_empty() => "none".to_owned(),
-            ids => format!("only {}", ids.join(" and ")),
-        };
+        let ids = self.0.iter().map(|key| &key.id).join(" and ");
+        let has = if ids.is_empty() { "none".to_owned() } else { format!("only {ids}") };
         format!("the key {id}, and this gateway has {has}; add that key to `postgres.encryption_keys`")
     }
 
-    pub fn seal(&self, label: Label<'_>, mut content: Vec<u8>) -> Result<Vec<u8>, Fault> {
+    pub fn seal(&self, label: Label<'_>, mut content: Vec<u8>) -> Result<Vec<u8>> {
         let Some(key) = self.0.first() else { return Ok(content) };
         let mut seal = || {
             let mut salt = [0; SALT_BYTES];

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{AsyncMessage, Client, Row, Statement};
+use tokio_postgres::types::{FromSqlOwned, ToSql};
+use tokio_postgres::{AsyncMessage, Client, Error, Row, Statement};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::address::Address;
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 
 /// For a connection, a turn on one, or a statement. It outlasts the server's `statement_timeout`,
 /// whose error says for certain that nothing was changed.
@@ -46,7 +46,7 @@ pub(super) struct Session {
 
 impl Session {
     /// `hear` is given the payload of each notification.
-    pub async fn connect(address: &Address, hear: impl Fn(&str) + Send + 'static) -> Result<Self, Fault> {
+    pub async fn connect(address: &Address, hear: impl Fn(&str) + Send + 'static) -> Result<Self> {
         let connected = within(TIMEOUT, address.config.connect(address.tls.clone())).await;
         let (client, mut connection) = connected.map_err(Fault::harmless)?;
         let closed = CancellationToken::new();
@@ -67,7 +67,7 @@ impl Session {
         Ok(session)
     }
 
-    pub async fn query(&mut self, sql: &'static str, values: Values<'_>) -> Result<Vec<Row>, Fault> {
+    pub async fn query(&mut self, sql: &'static str, values: Values<'_>) -> Result<Vec<Row>> {
         self.is_answered = false;
         if !self.statements.contains_key(sql) {
             let statement = within(TIMEOUT, self.client.prepare(sql)).await.map_err(Fault::harmless)?;
@@ -79,40 +79,34 @@ impl Session {
     }
 
     /// The first column of a query that always gives one row.
-    pub async fn value<T>(&mut self, sql: &'static str, values: Values<'_>) -> Result<T, Fault>
-    where
-        T: tokio_postgres::types::FromSqlOwned,
-    {
+    pub async fn value<T: FromSqlOwned>(&mut self, sql: &'static str, values: Values<'_>) -> Result<T> {
         let row = self.query(sql, values).await?.pop();
         Ok(row.ok_or_else(|| Fault::damaged("a table"))?.try_get(0)?)
     }
 
-    pub async fn script(&mut self, sql: &str) -> Result<(), Fault> {
+    pub async fn script(&mut self, sql: &str) -> Result<()> {
         self.long_script(sql, TIMEOUT).await
     }
 
-    pub async fn long_script(&mut self, sql: &str, timeout: Duration) -> Result<(), Fault> {
+    pub async fn long_script(&mut self, sql: &str, timeout: Duration) -> Result<()> {
         self.is_answered = false;
         within(timeout, self.client.batch_execute(sql)).await?;
         self.is_answered = true;
         Ok(())
     }
 
-    pub async fn begin(&mut self) -> Result<(), Fault> {
+    pub async fn begin(&mut self) -> Result<()> {
         self.in_transaction = true;
         self.script("BEGIN").await.map_err(Fault::harmless)
     }
 
     /// Does nothing where no transaction was begun, since each statement was then its own.
-    pub async fn commit(&mut self) -> Result<(), Fault> {
+    pub async fn commit(&mut self) -> Result<()> {
         if std::mem::take(&mut self.in_transaction) { self.script("COMMIT").await } else { Ok(()) }
     }
 }
 
-async fn within<T>(
-    timeout: Duration,
-    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T, Fault> {
+async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T> {
     let silent = |_| Fault::Cut(format!("it was silent for {} s", timeout.as_secs()));
     Ok(tokio::time::timeout(timeout, work).await.map_err(silent)??)
 }
@@ -135,7 +129,7 @@ impl Pool {
         Self { address, idle: Mutex::default(), turns: Semaphore::new(connections) }
     }
 
-    pub async fn take(&self) -> Result<Pooled<'_>, Fault> {
+    pub async fn take(&self) -> Result<Pooled<'_>> {
         let turn = tokio::time::timeout(TIMEOUT, self.turns.acquire()).await.ok().and_then(Result::ok);
         let turn = turn.ok_or_else(|| Fault::Away("all of `postgres.connections` are busy".into()))?;
         let kept = std::iter::from_fn(|| self.idle.lock().pop()).find(|kept| !kept.closed.is_cancelled());

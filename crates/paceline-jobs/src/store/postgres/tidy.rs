@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use super::seal::Label;
 use super::session::Session;
 use super::{Node, row};
@@ -22,7 +22,7 @@ const FOLD_COUNTS: &str = "WITH closed AS (
 const FORGET_GATEWAYS: &str = "DELETE FROM gateways
     WHERE id IN (SELECT id FROM gateways WHERE alive_until < now_ms() FOR UPDATE SKIP LOCKED)";
 
-pub(super) async fn purge(db: &mut Session, time: Timestamp) -> Result<Option<Timestamp>, Fault> {
+pub(super) async fn purge(db: &mut Session, time: Timestamp) -> Result<Option<Timestamp>> {
     let sql = "DELETE FROM jobs WHERE seq = ANY (ARRAY (
             SELECT seq FROM jobs WHERE ended_at < $1 ORDER BY ended_at LIMIT 500 FOR UPDATE SKIP LOCKED
         ))";
@@ -41,7 +41,7 @@ pub(super) async fn keep_tidy(node: Arc<Node>) {
     }
 }
 
-async fn tidy(node: &Node) -> Result<(), Fault> {
+async fn tidy(node: &Node) -> Result<()> {
     let gateways = {
         let mut db = node.session().await?;
         db.query(FOLD_COUNTS, &[]).await?;
@@ -62,7 +62,7 @@ async fn tidy(node: &Node) -> Result<(), Fault> {
     Ok(())
 }
 
-async fn reseal_all(node: &Node, retired: &str) -> Result<(), Fault> {
+async fn reseal_all(node: &Node, retired: &str) -> Result<()> {
     let next = "SELECT seq, kind, caller, id, content FROM (
             SELECT * FROM payloads WHERE key_id = $1 AND (key_id, seq, kind) > ($1, $2, $3)
             ORDER BY key_id, seq, kind LIMIT 1

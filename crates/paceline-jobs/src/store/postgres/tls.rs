@@ -144,14 +144,8 @@ impl ServerCertVerifier for Verifier {
         if certificates.contains(certificate) {
             self.verify_root(certificate, name, now)?;
         } else {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                store,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
+            let (parsed, algorithms) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
+            verify_server_cert_signed_by_trust_anchor(&parsed, store, intermediates, now, algorithms)?;
             if self.checks_name {
                 verify_server_name(&parsed, name)?;
             }

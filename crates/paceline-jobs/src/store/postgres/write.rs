@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::fault::Fault;
+use super::fault::{Fault, Result};
 use super::leases::{LeasedJob, Moment};
 use super::payload::Payload;
 use super::session::{Session, Values};
@@ -94,7 +95,7 @@ pub(super) async fn submit(
     job: &NewJob,
     max_bytes: u64,
     now: Timestamp,
-) -> Result<Option<Inserted>, Fault> {
+) -> Result<Option<Inserted>> {
     let mut db = node.session().await?;
     if node.bytes_used.load(Ordering::Relaxed) > max_bytes {
         let bytes_used = make_room(&mut db, max_bytes).await.map_err(Fault::harmless)?;
@@ -131,7 +132,7 @@ pub(super) async fn submit(
 }
 
 /// Returns the bytes that are then used.
-async fn make_room(db: &mut Session, max_bytes: u64) -> Result<u64, Fault> {
+async fn make_room(db: &mut Session, max_bytes: u64) -> Result<u64> {
     const AT_ONCE: i64 = 100;
     let mut bytes_used = read::bytes_used(db).await?;
     for _ in 0..MAX_SPARE_REQUESTS / AT_ONCE {
@@ -143,7 +144,7 @@ async fn make_room(db: &mut Session, max_bytes: u64) -> Result<u64, Fault> {
     Ok(bytes_used)
 }
 
-async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<Notification>, Fault> {
+async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<Notification>> {
     let Some(ordering) = &job.ordering else { return Ok(Vec::new()) };
     let values: Values<'_> = &[&&ordering[..], &i64::from(job.lane.weight), &job.lane.name, &job.flow.lane];
     let notifications =
@@ -152,7 +153,7 @@ async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<Notification
 }
 
 /// `None` if its id is taken.
-async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> Result<Option<Row>, Fault> {
+async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> Result<Option<Row>> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(job.progress);
     let (kept, credentials) = job.split_request();
     let kind = if credentials.is_some() { "redacted" } else { "request" };
@@ -190,13 +191,9 @@ async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> 
 pub(super) async fn lock_orderings(
     db: &mut Session,
     orderings: impl IntoIterator<Item = &[u8]>,
-) -> Result<(), Fault> {
-    let mut locks: Vec<i64> = orderings
-        .into_iter()
-        .filter_map(<[u8]>::first_chunk)
-        .map(|start| i64::from_be_bytes(*start))
-        .collect();
-    locks.sort_unstable();
+) -> Result<()> {
+    let starts = orderings.into_iter().filter_map(<[u8]>::first_chunk);
+    let locks: Vec<i64> = starts.map(|start| i64::from_be_bytes(*start)).sorted().collect();
     if !locks.is_empty() {
         db.query("SELECT pg_advisory_xact_lock(key) FROM unnest($1::bigint[]) AS key", &[&locks]).await?;
     }
@@ -208,7 +205,7 @@ pub(super) async fn record(
     lease: Lease,
     step: &Step,
     now: Timestamp,
-) -> Result<Option<Vec<Flow>>, Fault> {
+) -> Result<Option<Vec<Flow>>> {
     let Some((number, leased_job)) = node.leases.next_step(lease) else { return Ok(None) };
     let asked = Moment::now();
     let notifications = match step {
@@ -230,7 +227,7 @@ async fn advance(
     number: i64,
     step: &Step,
     now: Timestamp,
-) -> Result<Option<Vec<Notification>>, Fault> {
+) -> Result<Option<Vec<Notification>>> {
     let (state, progress, reason) = step.outcome();
     let (attempts, doubt_since, doubt_account) = row::progress_columns(progress);
     // Only a wait sets `due`, which gives up the lease.
@@ -270,7 +267,7 @@ async fn end(
     job: &LeasedJob,
     ending: &Ending,
     now: Timestamp,
-) -> Result<Option<Vec<Notification>>, Fault> {
+) -> Result<Option<Vec<Notification>>> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(ending.progress);
     let answer = ending.answer.as_ref();
     let values: Values<'_> = &[
@@ -299,11 +296,7 @@ async fn end(
 }
 
 /// All that follows when jobs end or come to review, in the transaction that holds their ordering keys.
-pub(super) async fn conclude(
-    db: &mut Session,
-    node: &Node,
-    jobs: &[Row],
-) -> Result<Vec<Notification>, Fault> {
+pub(super) async fn conclude(db: &mut Session, node: &Node, jobs: &[Row]) -> Result<Vec<Notification>> {
     let (mut orderings, mut gained) = (Vec::new(), Vec::new());
     for stored in jobs {
         orderings.extend(stored.try_get::<_, Option<&[u8]>>("ordering")?);

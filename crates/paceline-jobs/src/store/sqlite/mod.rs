@@ -22,6 +22,7 @@ use super::{
     Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
 };
 use crate::job::{Answer, Flow, Job, NewJob};
+use crate::store::Result;
 
 pub struct Sqlite {
     folder: PathBuf,
@@ -41,7 +42,7 @@ struct Workers {
 impl Sqlite {
     /// Opens or makes the store in `folder`, and brings its format up to date. Even reading needs some
     /// room, so on a full disk each method tries again, and gives [`StoreError::Full`] until it can.
-    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+    pub fn open(folder: &Path) -> Result<Self> {
         let workers = match Workers::start(folder) {
             Ok(workers) => OnceCell::from(workers),
             Err(StoreError::Full(_)) => OnceCell::new(),
@@ -50,7 +51,7 @@ impl Sqlite {
         Ok(Self { folder: folder.into(), workers, notifications: Mailbox::default() })
     }
 
-    async fn workers(&self) -> Result<&Workers, StoreError> {
+    async fn workers(&self) -> Result<&Workers> {
         let start = async || {
             let folder = self.folder.clone();
             spawn_blocking(move || Workers::start(&folder)).await.map_err(io::Error::from)?
@@ -60,7 +61,7 @@ impl Sqlite {
 }
 
 impl Workers {
-    fn start(folder: &Path) -> Result<Self, StoreError> {
+    fn start(folder: &Path) -> Result<Self> {
         let start = || {
             let lock = open::lock(folder)?;
             let (writer, reader) = open::connect(folder, &lock)?;
@@ -75,7 +76,7 @@ impl Workers {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted, StoreError> {
+    async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted> {
         let writer = &self.workers().await?.writer;
         let inserted = writer.run(move |db| write::submit(db, &job, max_bytes, now)).await?;
         let (inserted, notifications) = inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes))?;
@@ -83,40 +84,35 @@ impl Store for Sqlite {
         Ok(inserted)
     }
 
-    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims, StoreError> {
+    async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims> {
         self.workers().await?.writer.run(move |db| write::claim(db, flow, room, now)).await
     }
 
-    async fn record(
-        &self,
-        lease: Lease,
-        step: Step,
-        now: Timestamp,
-    ) -> Result<Option<Vec<Flow>>, StoreError> {
+    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>> {
         self.workers().await?.writer.run(move |db| write::record(db, lease, &step, now)).await
     }
 
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
+    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes> {
         self.workers().await?.writer.run(move |db| write::change(db, &jobs, action, now)).await
     }
 
-    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>, StoreError> {
+    async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>> {
         self.workers().await?.writer.run(move |db| write::purge(db, time)).await
     }
 
-    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
+    async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>> {
         self.workers().await?.reader.run(move |db| read::list(db, &filter, limit)).await
     }
 
-    async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {
+    async fn answer(&self, job: i64) -> Result<Option<Answer>> {
         self.workers().await?.reader.run(move |db| read::answer(db, job)).await
     }
 
-    async fn summary(&self) -> Result<Vec<Count>, StoreError> {
+    async fn summary(&self) -> Result<Vec<Count>> {
         self.workers().await?.reader.run(read::summary).await
     }
 
-    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>, StoreError> {
+    async fn flows(&self) -> Result<Vec<(Flow, Timestamp)>> {
         self.workers().await?.reader.run(read::flows).await
     }
 

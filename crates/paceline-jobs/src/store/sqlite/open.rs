@@ -7,7 +7,8 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::fault::damaged;
-use crate::store::StoreError;
+use crate::store;
+use crate::store::{Result, StoreError};
 
 /// The format is the number of these that have been applied. None is ever edited once released.
 const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
@@ -22,7 +23,7 @@ const WRITER_SETTINGS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -2048;";
 
-pub(super) fn lock(folder: &Path) -> Result<File, StoreError> {
+pub(super) fn lock(folder: &Path) -> Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = private_file(&folder.join("lock"))?;
     match lock.try_lock() {
@@ -35,7 +36,7 @@ pub(super) fn lock(folder: &Path) -> Result<File, StoreError> {
 }
 
 /// The connections for writing and for reading.
-pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connection), StoreError> {
+pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connection)> {
     let path = folder.join("jobs.sqlite");
     let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
     // SQLite takes an empty file for a new database, so the lock file's length says that there was one.
@@ -59,12 +60,7 @@ pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connect
         let path = path.display();
         tracing::warn!("{path} was cut short; unless its disk was full, restore its folder from a backup");
     }
-    let Some(pending) = MIGRATIONS.get(format as usize..) else {
-        let known = MIGRATIONS.len();
-        return Err(StoreError::Failed(format!(
-            "its format is {format}, and this Paceline reads up to {known}; upgrade Paceline"
-        )));
-    };
+    let pending = store::pending(&MIGRATIONS, format.into()).map_err(StoreError::Failed)?;
     writer.execute_batch(WRITER_SETTINGS)?;
     writer.set_prepared_statement_cache_capacity(64);
 
@@ -74,10 +70,8 @@ pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connect
         transaction.pragma_update(None, "user_version", format)?;
     }
     // The lock proves that whoever held these leases is gone.
-    transaction.execute(
-        "UPDATE jobs SET state = 'waiting', due = 0, leased = 0, fence = fence + 1 WHERE leased = 1",
-        [],
-    )?;
+    let lapse = "UPDATE jobs SET state = 'waiting', due = 0, leased = 0, fence = fence + 1 WHERE leased = 1";
+    transaction.execute(lapse, [])?;
     transaction.commit()?;
     lock.set_len(1)?;
 

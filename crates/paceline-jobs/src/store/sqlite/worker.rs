@@ -7,7 +7,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 use tokio::sync::{Semaphore, oneshot};
 
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 
 /// Tasks past this wait their turn to join the queue.
 const MAX_QUEUED: usize = 512;
@@ -26,13 +26,13 @@ type Tasks = Receiver<Box<dyn Task>>;
 trait Task: Send {
     /// Runs again if its transaction fails for another task's sake.
     fn run(&mut self, db: &Connection) -> rusqlite::Result<()>;
-    fn reply(self: Box<Self>, committed: Result<(), StoreError>);
+    fn reply(self: Box<Self>, committed: Result<()>);
 }
 
 struct Pending<F, T> {
     work: F,
     result: Option<T>,
-    reply: oneshot::Sender<Result<T, StoreError>>,
+    reply: oneshot::Sender<Result<T>>,
 }
 
 impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Task for Pending<F, T> {
@@ -41,7 +41,7 @@ impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Task for Pending
         Ok(())
     }
 
-    fn reply(self: Box<Self>, committed: Result<(), StoreError>) {
+    fn reply(self: Box<Self>, committed: Result<()>) {
         let Self { result, reply, .. } = *self;
         // Nobody listens if the caller has hung up.
         let _ = reply.send(committed.and_then(|()| result.ok_or_else(stopped)));
@@ -75,7 +75,7 @@ impl Worker {
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
+    ) -> Result<T> {
         let _place = self.room.acquire().await.map_err(|_| stopped())?;
         let (reply, replied) = oneshot::channel();
         let (queue, _) = self.running.as_ref().ok_or_else(stopped)?;

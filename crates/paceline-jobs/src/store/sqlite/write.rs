@@ -84,13 +84,14 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     let due = (!is_behind).then(|| job.not_before.map_or(0, Timestamp::as_millisecond).max(0));
     let reason = is_behind.then_some(BEHIND);
     let (doubt_since, doubt_account) = row::doubt(job.progress);
-    execute(
-        db,
-        "INSERT INTO jobs (
+    let insert = "INSERT INTO jobs (
             id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
             line_account, line_route, due, reason, attempts, doubt_since, doubt_account, not_before, deadline,
             weight, created_at, updated_at, state
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?21, ?21, 'waiting')",
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?21, ?21, 'waiting')";
+    execute(
+        db,
+        insert,
         params![
             job.id,
             job.caller,
@@ -128,14 +129,11 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
 
 pub(super) fn claim(db: &Connection, flow: Flow, room: Room, now: Timestamp) -> Result<Claims> {
     // Jobs whose time has come rejoin the flow in order of arrival, so a retry is not sent to the back.
-    execute(
-        db,
-        "UPDATE jobs SET due = 0 WHERE seq IN (
+    let ripen = "UPDATE jobs SET due = 0 WHERE seq IN (
             SELECT seq FROM jobs
             WHERE line_lane = ? AND line_account = ? AND line_route = ? AND due BETWEEN 1 AND ? LIMIT 256
-        )",
-        params![flow.lane, flow.account, flow.route, Millis(now)],
-    )?;
+        )";
+    execute(db, ripen, params![flow.lane, flow.account, flow.route, Millis(now)])?;
     let mut first = db.prepare_cached(
         "SELECT seq, due FROM jobs
          WHERE line_lane = ? AND line_account = ? AND line_route = ? AND due IS NOT NULL
@@ -189,11 +187,13 @@ pub(super) fn record(
 ) -> Result<Option<Vec<Flow>>> {
     let (state, progress, reason) = step.outcome();
     let (doubt_since, doubt_account) = row::doubt(progress);
-    let changed = execute(
-        db,
+    let advance =
         "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
             reason = ?, not_before = NULL, updated_at = ?
-         WHERE seq = ? AND fence = ? AND leased = 1",
+         WHERE seq = ? AND fence = ? AND leased = 1";
+    let changed = execute(
+        db,
+        advance,
         params![
             state,
             progress.attempts,
@@ -291,13 +291,11 @@ pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timesta
             }
         };
         // Cancelling settles nothing about an earlier attempt, so its doubt stays to be seen.
-        execute(
-            db,
+        let settle =
             "UPDATE jobs SET state = ?1, reason = ?2, updated_at = ?3, fence = fence + 1, not_before = NULL,
                 doubt_since = iif(?1 = 'cancelled', doubt_since, NULL)
-             WHERE seq = ?4",
-            params![state, action.reason(), Millis(now), seq],
-        )?;
+             WHERE seq = ?4";
+        execute(db, settle, params![state, action.reason(), Millis(now), seq])?;
         match action {
             Action::Retry => changes.flows.push(restart(db, seq)?),
             _ => changes.flows.extend(conclude(db, &read::job(db, seq)?)?),

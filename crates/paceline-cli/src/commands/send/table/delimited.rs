@@ -62,14 +62,11 @@ impl Layout {
         let mut rest = below_header.peekable();
         std::iter::from_fn(move || {
             let record = rest.next()?;
-            Some(if rest.peek().is_none() && record.is_total() {
-                Err(format!(
-                    "row {} looks like a total; remove it, or move it up if it is to be sent",
-                    record.number
-                ))
-            } else {
-                self.row(record)
-            })
+            if rest.peek().is_none() && record.is_total() {
+                let remedy = "remove it, or move it up if it is to be sent";
+                return Some(Err(format!("row {} looks like a total; {remedy}", record.number)));
+            }
+            Some(self.row(record))
         })
     }
 
@@ -83,10 +80,8 @@ impl Layout {
             None => format!("row {number}, column {}: {cause}", position + 1),
         };
         if let Some(position) = record.open_quote {
-            return Err(flaw(
-                position,
-                "a quote opens and never closes; close it, and double any quote within",
-            ));
+            let cause = "a quote opens and never closes; close it, and double any quote within";
+            return Err(flaw(position, cause));
         }
         let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         if let Some(extra) = record.fields.iter().skip(width).position(|field| !field.trim().is_empty()) {
@@ -148,10 +143,8 @@ impl Record {
             [position] => Ok(position),
             [] => {
                 let names: String = self.names().join(", ").chars().take(500).collect();
-                Err(format!(
-                    "no column is named `{column}`; row {} has {names:?}: use those names in the templates",
-                    self.number
-                ))
+                let remedy = "use those names in the templates";
+                Err(format!("no column is named `{column}`; row {} has {names:?}: {remedy}", self.number))
             }
             _ => Err(format!("row {} names two columns `{column}`; rename one", self.number)),
         }
@@ -160,11 +153,9 @@ impl Record {
 
 /// The rows that are not empty, numbered as a spreadsheet would: empty ones count.
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record> + '_ {
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
+    let mut builder = csv::ReaderBuilder::new();
+    let mut reader =
+        builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
     let (mut record, mut number) = (csv::StringRecord::new(), 0);
     let all = std::iter::from_fn(move || {
         let start = reader.position().byte() as usize;
