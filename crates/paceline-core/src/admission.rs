@@ -215,7 +215,7 @@ impl Admission {
         self.ledger().set_pool(rules.accounts.iter().map(|(id, _)| *id));
         match self {
             Self::Local(local) => {
-                local.scheduler.set_bounds(rules.queue);
+                local.scheduler.bounds = rules.queue;
                 local.reload(Arc::clone(&rules.limit_set), now);
                 for &(old, new) in renamed {
                     local.ledger.rename_account(old, new, now);

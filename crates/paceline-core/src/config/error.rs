@@ -73,11 +73,8 @@ fn in_plain_words(message: &str) -> String {
 /// The name that `written` is most likely a slip for.
 pub(crate) fn closest<'a>(written: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_ascii_lowercase();
-    names
-        .map(|name| (strsim::jaro_winkler(&written, name), name))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+    let likely = names.map(|name| (strsim::jaro_winkler(&written, name), name)).filter(|it| it.0 > 0.8);
+    likely.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 
 /// A cause, and where in the file it lies.

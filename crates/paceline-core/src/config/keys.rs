@@ -101,6 +101,19 @@ pub struct OAuth {
     pub client_auth: ClientAuth,
 }
 
+impl OAuth {
+    fn checked(self) -> Result<Self, &'static str> {
+        let url = self.token_url.parse::<Uri>().ok();
+        if url.as_ref().and_then(Uri::authority).is_some_and(|host| host.as_str().contains('@')) {
+            return Err("`token_url` cannot hold a user or password; give `client_id` and `client_secret`");
+        }
+        let is_http = url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        is_http
+            .then_some(self)
+            .ok_or("`token_url` is not a URL; write one such as \"https://example.com/oauth/token\"")
+    }
+}
+
 /// How the client's id and secret reach the token endpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -179,22 +192,7 @@ impl Written for Key {
             (None, None, Some(program), None, ttl) if !program.is_empty() => {
                 KeySource::Command { program, ttl: ttl.map(|ttl| ttl.0) }
             }
-            (None, None, None, Some(oauth), None) => {
-                let url = oauth.token_url.parse::<Uri>().ok();
-                if url.as_ref().and_then(Uri::authority).is_some_and(|host| host.as_str().contains('@')) {
-                    return Err(
-                        "`token_url` cannot hold a user or password; give `client_id` and `client_secret`"
-                            .into(),
-                    );
-                }
-                if !url.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-                    return Err(
-                        "`token_url` is not a URL; write one such as \"https://example.com/oauth/token\""
-                            .into(),
-                    );
-                }
-                KeySource::OAuth(oauth)
-            }
+            (None, None, None, Some(oauth), None) => KeySource::OAuth(oauth.checked()?),
             _ => {
                 return Err(
                     "a key has exactly one of `env`, `file`, `command` (with any `ttl`) and `oauth`".into()

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use http::Method;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 use crate::written;
@@ -44,18 +45,15 @@ impl Pattern {
     }
 
     pub fn has_parameter(&self, wanted: &str) -> bool {
-        self.segments
-            .iter()
-            .any(|segment| matches!(segment, Segment::Variable { name, .. } if name == wanted))
+        let is_it = |segment: &Segment| matches!(segment, Segment::Variable { name, .. } if name == wanted);
+        self.segments.iter().any(is_it)
     }
 
     pub fn matches(&self, method: &Method, path: &str) -> bool {
         let mut parts = segments(path);
+        let fits = |segment: &Segment| parts.next().is_some_and(|part| segment.capture(&part).is_some());
         (self.methods.is_empty() || self.methods.contains(method))
-            && self
-                .segments
-                .iter()
-                .all(|segment| parts.next().is_some_and(|part| segment.capture(&part).is_some()))
+            && self.segments.iter().all(fits)
             && (self.open_ended || parts.next().is_none())
     }
 
@@ -130,8 +128,7 @@ impl FromStr for Pattern {
         let segments = segments.ok_or_else(|| {
             flawed("may have one * or {name} in a segment, ** only at the end, and no query")
         })?;
-        let names: Vec<_> = methods.iter().map(Method::as_str).collect();
-        let text = format!("{} {path}", names.join("|")).trim_start().to_owned();
+        let text = format!("{} {path}", methods.iter().join("|")).trim_start().to_owned();
         Ok(Self { methods, segments, open_ended: fixed_part.is_some(), text })
     }
 }

@@ -84,13 +84,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
-        port.map(|port| SocketAddr::from(([127, 0, 0, 1], port))).or_else(|_| text.parse()).map(Self).map_err(
-            |_| {
-                format!(
-                    "`{text}` is not an address; write an IP address and a port, such as \"127.0.0.1:8429\""
-                )
-            },
-        )
+        let address = port.map(|port| SocketAddr::from(([127, 0, 0, 1], port))).or_else(|_| text.parse());
+        let remedy = "write an IP address and a port, such as \"127.0.0.1:8429\"";
+        address.map(Self).map_err(|_| format!("`{text}` is not an address; {remedy}"))
     }
 }
 
@@ -188,10 +184,7 @@ impl Written for StatedCost {
     fn from_table(table: Self::Table) -> Result<Self, String> {
         let amounts =
             table.iter().map(|(unit, amount)| (Unit::named(&Unit::normal_name(unit)), u64::from(*amount)));
-        let mut trial = Cost::ONE_REQUEST;
-        amounts
-            .clone()
-            .try_for_each(|(unit, amount)| trial.set(unit, amount))
+        Cost::try_from(amounts.clone().collect::<smallvec::SmallVec<_>>())
             .map_err(|error| error.to_string())?;
         Ok(Self(amounts.collect()))
     }

@@ -93,10 +93,8 @@ impl Calls {
 
     pub fn add(&mut self, claim: &Claim, waiter: Waiter, timeline: &Timeline) -> (Ticket, Command) {
         self.last_number += 1;
-        let (ticket, call) = (
-            Ticket::numbered(self.last_number),
-            Call { claim: claim.clone(), stage: Stage::Waiting(waiter) },
-        );
+        let ticket = Ticket::numbered(self.last_number);
+        let call = Call { claim: claim.clone(), stage: Stage::Waiting(waiter) };
         self.depth.join(claim.lane, ticket, waiter.bytes);
         let ask = call.present(self.last_number, timeline);
         self.by_number.insert(self.last_number, call);

@@ -15,7 +15,8 @@ pub(super) struct Follower {
     pub bottlenecks: Vec<(Why, usize)>,
     join_request: Option<Box<JoinRequest>>,
     sent: u64,
-    received: u64,
+    /// How many updates it has had, which is also the serial number of the next.
+    pub received: u64,
     echo: Time,
     round: u64,
     owes_echo: bool,
@@ -30,10 +31,6 @@ impl Follower {
     /// Whether the leader has taken in its join request.
     pub fn has_joined(&self) -> bool {
         self.received > 0
-    }
-
-    pub fn expects(&self) -> u64 {
-        self.received
     }
 
     pub fn acknowledge(&mut self, update: &mut LeaderUpdate, now: Time) {

@@ -293,12 +293,11 @@ impl Leader {
 
     /// The last round that the store has, and every node that might go on from it.
     fn agreed_round(&self) -> u64 {
-        let must_know =
-            self.roster.members.iter().filter(|member| member.share_index.is_some()).filter_map(|member| {
-                self.peers
-                    .get(&member.id)
-                    .filter(|peer| member.silent_since.is_none() || peer.session.is_some())
-            });
+        let with_share = self.roster.members.iter().filter(|member| member.share_index.is_some());
+        let must_know = with_share.filter_map(|member| {
+            let peer = self.peers.get(&member.id)?;
+            (member.silent_since.is_none() || peer.session.is_some()).then_some(peer)
+        });
         must_know.map(|peer| peer.round).fold(self.stored_round, u64::min)
     }
 

@@ -83,9 +83,7 @@ impl Ledger {
         let kind = |id: Id, limit: &Limit| (id, limit.unit(), limit.rate.period.0);
         let mut known = HashSet::<_, FixedState>::default();
         for (scope, meter) in &self.meters.by_scope {
-            known.extend(
-                meter.counters.iter().map(|counter| (scope.group, counter.unit, counter.rate.period.0)),
-            );
+            known.extend(meter.counters.iter().map(|it| (scope.group, it.unit, it.rate.period.0)));
         }
         for (id, group) in old.iter().flat_map(|old| &old.groups) {
             known.extend(group.limits.iter().map(|limit| kind(*id, limit)));
@@ -124,10 +122,8 @@ impl Ledger {
                 }
                 heirs.push(heir);
                 self.unsaved.add(heir, true);
-                tell_once(
-                    events,
-                    Event::CountMoved { limit, from: from.clone(), to: new.group.label.clone() },
-                );
+                let (from, to) = (from.clone(), new.group.label.clone());
+                tell_once(events, Event::CountMoved { limit, from, to });
             }
             // In its own group, a limit of another period starts from this one's count.
             let is_replaced =

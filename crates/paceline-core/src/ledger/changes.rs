@@ -38,8 +38,7 @@ impl Changes {
 
     pub fn directory_record(&self, directory: &Directory) -> Option<Record> {
         let endpoints = (!self.whole_directory).then_some(&self.endpoints[..]);
-        endpoints
-            .is_none_or(|changed| !changed.is_empty())
-            .then(|| Record::Directory(directory.snapshot(endpoints)))
+        let has_changed = endpoints.is_none_or(|changed| !changed.is_empty());
+        has_changed.then(|| Record::Directory(directory.snapshot(endpoints)))
     }
 }

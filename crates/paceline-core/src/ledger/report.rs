@@ -233,9 +233,7 @@ impl Ledger {
                 amount: grant.cost.of(Unit::REQUESTS),
                 wait: reading.wait.map(|wait| Span::from(wait.duration)),
                 others_in_flight: meter.in_flight.saturating_sub(1),
-                said_concurrency: reading
-                    .throttle
-                    .is_some_and(|throttle| throttle.cause == Cause::Concurrency),
+                said_concurrency: reading.throttle.is_some_and(|it| it.cause == Cause::Concurrency),
                 unexplained: reading.throttle.is_some() && !explained,
             };
             meter.refuse(refusal, cx, events);

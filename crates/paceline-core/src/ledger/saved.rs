@@ -78,10 +78,8 @@ impl Ledger {
 
     fn unsaved_with(&self, directory: Option<Record>, scopes: Vec<Scope>) -> Unsaved {
         let head = [Record::Clock(self.env.clock), Record::Halted(self.halted)].into_iter();
-        Unsaved {
-            head: Snapshot(head.chain(self.member.map(Record::Member)).chain(directory).collect()),
-            scopes,
-        }
+        let head = head.chain(self.member.map(Record::Member)).chain(directory);
+        Unsaved { head: Snapshot(head.collect()), scopes }
     }
 
     pub fn snapshot(&self, scopes: &[Scope]) -> Snapshot {

@@ -150,16 +150,7 @@ impl Ledger {
             reset_s: advertised.level.map(|level| (level.reset.latest - now).as_secs_f64()),
             window_s: advertised.stated_window.map(Span::as_secs_f64),
             others_per_s: advertised.external_rate(),
-            rate: match (
-                advertised.stated_window,
-                advertised.limit.filter(|limit| *limit > 0.0),
-                advertised.refill,
-            ) {
-                (None, Some(limit), Some(refill)) => {
-                    Some(Rate::new(limit, Span::from_secs_f64(limit / refill)))
-                }
-                _ => advertised.rate(),
-            },
+            rate: advertised.bucket_rate().or(advertised.rate()),
             unit: advertised.unit,
         });
         let learner = meter.learner.as_deref();

@@ -1,7 +1,5 @@
 //! Things that the ledger finds out, for whoever drives it to log.
 
-use std::fmt;
-
 use crate::model::{PerSecond, Rate, Scope, Seconds, Span};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,90 +10,52 @@ pub struct Notice {
     pub event: Event,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Event {
     /// `asked` is longer than `length` where it was cut to `max_pause`.
-    Paused {
-        length: Span,
-        asked: Option<Span>,
-    },
-    LearnedRate {
-        per_second: f64,
-        configured: Option<Rate>,
-    },
+    #[display("{}", pause_words(*length, *asked))]
+    Paused { length: Span, asked: Option<Span> },
+    #[display("{}; pacing at {}", rate_words(*configured), PerSecond(*per_second))]
+    LearnedRate { per_second: f64, configured: Option<Rate> },
+    #[display("trying a pace of {}", PerSecond(*_0))]
     RaisedRate(f64),
+    #[display("found a concurrency cap; keeping to {_0} in flight")]
     LearnedConcurrency(u32),
+    #[display("trying {_0} in flight")]
     RaisedConcurrency(u32),
+    #[display("a learned limit no longer holds anything back, and is forgotten")]
     Lifted,
-    StatedLimitDiffers {
-        stated: Rate,
-        configured: Rate,
-    },
+    #[display("the provider states a limit of {stated}, not the configured {configured}; the lower holds")]
+    StatedLimitDiffers { stated: Rate, configured: Rate },
     /// Units a second.
+    #[display("something else spends about {} of this quota; leaving room for it", PerSecond(*_0))]
     ExternalUsage(f64),
     /// After a change of configuration. `from` and `to` are labels.
-    CountMoved {
-        limit: Rate,
-        from: String,
-        to: String,
-    },
-    CountDropped {
-        limit: Rate,
-        from: String,
-    },
-    PauseDropped {
-        from: String,
-    },
+    #[display("the count of {limit} has moved from {from} to {to}")]
+    CountMoved { limit: Rate, from: String, to: String },
+    #[display(
+        "the count of {limit} for {from} is dropped, since that limit is no longer configured; \
+         any limit that takes its place starts afresh"
+    )]
+    CountDropped { limit: Rate, from: String },
+    #[display("the pause of {from} is dropped, since that route is no longer configured")]
+    PauseDropped { from: String },
+    #[display(
+        "this key's counts start afresh, while a key that is gone had spent some; \
+         if they are one key, give it an `account`, which keeps its counts wherever it is read from"
+    )]
     FreshAccount,
 }
 
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Paused { length, asked: Some(asked) } if asked > length => write!(
-                f,
-                "the provider asked for a pause of {}; pausing for the ceiling of {} (`max_pause`)",
-                Seconds(asked.into()),
-                Seconds(length.into())
-            ),
-            Self::Paused { length, .. } => write!(f, "refused; pausing for {}", Seconds(length.into())),
-            Self::LearnedRate { per_second, configured: Some(configured) } => write!(
-                f,
-                "the real rate limit is below the configured {configured}; pacing at {}",
-                PerSecond(per_second)
-            ),
-            Self::LearnedRate { per_second, .. } => {
-                write!(f, "found a rate limit; pacing at {}", PerSecond(per_second))
-            }
-            Self::RaisedRate(per_second) => write!(f, "trying a pace of {}", PerSecond(per_second)),
-            Self::LearnedConcurrency(cap) => write!(f, "found a concurrency cap; keeping to {cap} in flight"),
-            Self::RaisedConcurrency(cap) => write!(f, "trying {cap} in flight"),
-            Self::Lifted => f.write_str("a learned limit no longer holds anything back, and is forgotten"),
-            Self::StatedLimitDiffers { stated, configured } => {
-                write!(
-                    f,
-                    "the provider states a limit of {stated}, not the configured {configured}; the lower holds"
-                )
-            }
-            Self::CountMoved { limit, ref from, ref to } => {
-                write!(f, "the count of {limit} has moved from {from} to {to}")
-            }
-            Self::CountDropped { limit, ref from } => write!(
-                f,
-                "the count of {limit} for {from} is dropped, since that limit is no longer configured; \
-                 any limit that takes its place starts afresh"
-            ),
-            Self::PauseDropped { ref from } => {
-                write!(f, "the pause of {from} is dropped, since that route is no longer configured")
-            }
-            Self::FreshAccount => f.write_str(
-                "this key's counts start afresh, while a key that is gone had spent some; \
-                 if they are one key, give it an `account`, which keeps its counts wherever it is read from",
-            ),
-            Self::ExternalUsage(rate) => {
-                let rate = PerSecond(rate);
-                write!(f, "something else spends about {rate} of this quota; leaving room for it")
-            }
-        }
-    }
+fn pause_words(length: Span, asked: Option<Span>) -> String {
+    let seconds = Seconds(length.into());
+    let Some(asked) = asked.filter(|asked| *asked > length).map(|asked| Seconds(asked.into())) else {
+        return format!("refused; pausing for {seconds}");
+    };
+    format!("the provider asked for a pause of {asked}; pausing for the ceiling of {seconds} (`max_pause`)")
+}
+
+fn rate_words(configured: Option<Rate>) -> String {
+    let below = |rate| format!("the real rate limit is below the configured {rate}");
+    configured.map_or_else(|| "found a rate limit".into(), below)
 }

@@ -125,10 +125,8 @@ impl Pause {
 
     pub fn snapshot(&self) -> snapshot::Pause {
         let Episode { began, failed_probes, refusal_time, .. } = self.episode;
-        snapshot::Pause {
-            until: self.until,
-            episode: snapshot::Episode { began, failed_probes, refusal_time, retired: () },
-        }
+        let episode = snapshot::Episode { began, failed_probes, refusal_time, retired: () };
+        snapshot::Pause { until: self.until, episode }
     }
 
     /// The evidence is gone, so nothing is learned from this episode.

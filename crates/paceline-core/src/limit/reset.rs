@@ -27,10 +27,8 @@ impl ProviderClock {
         let (reading, ours) = self.known?;
         let (ahead, behind) = (theirs - reading, reading - theirs);
         let drift = Span((ahead + behind).0 / Self::DRIFT);
-        Some(TimeRange {
-            earliest: ours.earliest + ahead - behind - drift,
-            latest: ours.latest + ahead + drift - behind,
-        })
+        let earliest = ours.earliest + ahead - behind - drift;
+        Some(TimeRange { earliest, latest: ours.latest + ahead + drift - behind })
     }
 
     /// When a stated reset falls on our timeline. Providers round it up.

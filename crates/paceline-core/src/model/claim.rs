@@ -61,11 +61,8 @@ pub struct Scope {
 
 impl Scope {
     pub(crate) fn of(key: ScopeKey, account: AccountId) -> Self {
-        Self {
-            account: if key.shared { AccountId::EVERYONE } else { account },
-            group: key.group,
-            part: key.part,
-        }
+        let account = if key.shared { AccountId::EVERYONE } else { account };
+        Self { account, group: key.group, part: key.part }
     }
 
     /// The scope that every call of `account` is charged to.

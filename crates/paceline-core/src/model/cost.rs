@@ -120,11 +120,8 @@ impl FromStr for StatedCost {
             let amount: u32 = amount.trim().parse().ok().filter(|_| !unit.is_empty())?;
             Some((Unit::named(&unit), u64::from(amount)))
         };
-        text.split([',', ';'])
-            .map(part)
-            .collect::<Option<_>>()
-            .map(Self)
-            .ok_or_else(|| format!("write whole numbers up to {}, such as `5` or `tokens=1200`", u32::MAX))
+        let amounts = text.split([',', ';']).map(part).collect::<Option<_>>().map(Self);
+        amounts.ok_or_else(|| format!("write whole numbers up to {}, such as `5` or `tokens=1200`", u32::MAX))
     }
 }
 

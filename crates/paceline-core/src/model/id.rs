@@ -2,6 +2,7 @@
 //!
 //! Saved ledgers hold these numbers, so the hash functions are part of the stored format.
 
+use derive_more::{From, Into};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -39,20 +40,7 @@ impl Id {
 }
 
 /// Whose budget a call spends. It may stand for a caller's own key, so the hash is one-way.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    derive_more::From,
-    derive_more::Into,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, From, Into)]
 pub struct AccountId(u64);
 
 impl AccountId {

@@ -50,6 +50,10 @@ impl LimitSet {
     /// Every call is charged to this group, which also takes the pauses that concern the whole account.
     pub const ACCOUNT: Id = Id::of("account");
 
+    fn group(&mut self, id: Id, label: &str) -> &mut Group {
+        self.groups.entry(id).or_insert_with(|| Group { label: label.into(), ..Group::default() })
+    }
+
     /// Makes this at least as strict as `other`, which another node of a fleet was configured with.
     pub(crate) fn tighten(&mut self, other: &Self) {
         self.headroom = self.headroom.max(other.headroom);
@@ -57,10 +61,7 @@ impl LimitSet {
         self.penalty = self.penalty.max(other.penalty);
         self.max_pause = self.max_pause.max(other.max_pause);
         for (id, theirs) in &other.groups {
-            let ours = self
-                .groups
-                .entry(*id)
-                .or_insert_with(|| Group { label: theirs.label.clone(), ..Group::default() });
+            let ours = self.group(*id, &theirs.label);
             ours.concurrency = ours.concurrency.into_iter().chain(theirs.concurrency).min();
             for limit in theirs.limits.iter().filter(|limit| limit.capacity().min(limit.rate.count) > 0) {
                 let kind = |limit: &Limit| {
@@ -87,7 +88,7 @@ impl LimitSet {
         concurrency: Option<u32>,
     ) -> Result<Vec<ScopeKey>, String> {
         let (id, label) = owner;
-        let own = self.groups.entry(id).or_insert_with(|| Group { label: label.into(), ..Group::default() });
+        let own = self.group(id, label);
         own.concurrency = own.concurrency.into_iter().chain(concurrency).min();
         let mut scope_keys = vec![ScopeKey { group: id, part: Id::NONE, shared: false }];
         for (limit, provisional) in limits {
@@ -98,23 +99,23 @@ impl LimitSet {
             };
             if limit.shared {
                 group = group.and("shared");
-                label =
-                    if id == Self::ACCOUNT && limit.name.is_none() { "the provider".into() } else { label };
+                if id == Self::ACCOUNT && limit.name.is_none() {
+                    label = "the provider".into();
+                }
             }
             let key = ScopeKey { group, part: Id::NONE, shared: limit.shared };
             if !scope_keys.contains(&key) {
                 scope_keys.push(key);
             }
-            let filed =
-                &mut self.groups.entry(group).or_insert_with(|| Group { label, ..Group::default() }).limits;
+            let filed = &mut self.group(group, &label).limits;
             let rival =
                 |other: &&Limit| other.rate.period == limit.rate.period && other.unit() == limit.unit();
             match (filed.iter().find(rival), &limit.name) {
                 (Some(other), _) if *other == limit => {}
                 (Some(other), Some(name)) => {
+                    let rate = other.rate;
                     return Err(format!(
-                        "the limit \"{name}\" is also written as {}; make them the same",
-                        other.rate
+                        "the limit \"{name}\" is also written as {rate}; make them the same"
                     ));
                 }
                 _ => filed.push(limit),

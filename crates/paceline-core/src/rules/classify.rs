@@ -161,17 +161,13 @@ impl Rules {
             };
         }
         let own_key = || request.headers?.get(self.account_from.as_ref()?).map(http::HeaderValue::as_bytes);
-        Ok(
-            match (
-                options.customer.as_deref(),
-                options.account.as_deref().map(str::as_bytes).or_else(own_key),
-            ) {
-                (None, None) => AccountId::DEFAULT,
-                (Some(customer), None) => AccountId::of(customer),
-                (None, Some(name)) => AccountId::of(name),
-                (Some(customer), Some(name)) => AccountId::of([customer.as_bytes(), b"/", name].concat()),
-            },
-        )
+        let name = options.account.as_deref().map(str::as_bytes).or_else(own_key);
+        Ok(match (options.customer.as_deref(), name) {
+            (None, None) => AccountId::DEFAULT,
+            (Some(customer), None) => AccountId::of(customer),
+            (None, Some(name)) => AccountId::of(name),
+            (Some(customer), Some(name)) => AccountId::of([customer.as_bytes(), b"/", name].concat()),
+        })
     }
 
     fn check_possible(

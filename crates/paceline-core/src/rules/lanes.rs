@@ -16,9 +16,8 @@ pub struct Lanes {
 impl Lanes {
     pub(super) fn compile(settings: &Settings) -> Result<Self, Flaw> {
         let built_in = [("urgent", 100, 0.0), ("normal", 10, 0.0), ("bulk", 1, 0.1)];
-        let mut by_name: BTreeMap<_, _> = built_in
-            .map(|(name, weight, reserve)| (name.to_owned(), Lane::new(name, weight, reserve)))
-            .into();
+        let lane = |(name, weight, reserve)| (String::from(name), Lane::new(name, weight, reserve));
+        let mut by_name = BTreeMap::from(built_in.map(lane));
         for (name, written) in &settings.lanes {
             let (span, name) = (name.span(), name.get_ref().to_ascii_lowercase());
             let usual = by_name.get(&name);

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use itertools::Itertools;
 use toml::Spanned;
 
 pub use self::classify::{CallOptions, Classified, ClassifyError, Request};
@@ -88,17 +89,11 @@ impl Rules {
         let keys = settings.keys.clone().unwrap_or_default();
         if let Some(account_from) = settings.account_from.as_ref().filter(|_| !keys.is_empty()) {
             let remedy = "keep `keys` for Paceline to hold them, or `account_from` for callers to bring them";
-            return Err((
-                Some(account_from.span()),
-                format!("`keys` and `account_from` exclude each other; {remedy}"),
-            ));
+            let message = format!("`keys` and `account_from` exclude each other; {remedy}");
+            return Err((Some(account_from.span()), message));
         }
-        let mut accounts = Vec::new();
-        for name in keys.iter().map(Key::account_name) {
-            if accounts.iter().all(|(_, known)| *known != name) {
-                accounts.push((AccountId::of(&name), name));
-            }
-        }
+        let accounts =
+            keys.iter().map(Key::account_name).unique().map(|name| (AccountId::of(&name), name)).collect();
 
         let in_tokens =
             |limit: &Limit| [Unit::TOKENS, Unit::INPUT_TOKENS, Unit::OUTPUT_TOKENS].contains(&limit.unit());
@@ -138,17 +133,14 @@ impl Rules {
 
     /// The part of a path that routes are matched against.
     pub fn below_base<'a>(&self, path: &'a str) -> &'a str {
-        let rest = self.upstream.as_ref().and_then(|upstream| path.strip_prefix(&upstream.base_path));
+        let rest = path.strip_prefix(self.base_path());
         rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path)
     }
 
     /// Each group of limits once, in the order in which they were written.
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
-        let mut seen = std::collections::BTreeSet::new();
         let scope_keys = self.scope_keys.iter().chain(self.routes.iter().flat_map(|route| &route.scope_keys));
-        scope_keys
-            .filter(move |key| seen.insert(key.group))
-            .filter_map(|key| self.limit_set.groups.get(&key.group))
+        scope_keys.map(|key| key.group).unique().filter_map(|group| self.limit_set.groups.get(&group))
     }
 
     /// The upstream's own path, below which routes are matched.
@@ -227,15 +219,13 @@ impl Rules {
 
 fn retry_policy(settings: &Settings) -> RetryPolicy {
     let (written, usual) = (&settings.retry, RetryPolicy::default());
+    let statuses = written.statuses.as_ref().map(|list| list.iter().map(|status| status.0).collect());
     RetryPolicy {
         attempts: written.attempts.map_or(usual.attempts, |count| count.0),
         base: written.base.map_or(usual.base, |period| period.0),
         cap: written.cap.map_or(usual.cap, |period| period.0),
         jitter: written.jitter.map_or(usual.jitter, |share| share.0),
-        statuses: written
-            .statuses
-            .as_ref()
-            .map_or(usual.statuses, |list| list.iter().map(|status| status.0).collect()),
+        statuses: statuses.unwrap_or(usual.statuses),
         max_wait: settings.max_wait.map_or(usual.max_wait, |period| period.0),
         penalty: settings.penalty.map(|period| period.0),
         is_attempts_written: written.attempts.is_some(),

@@ -3,8 +3,8 @@
 use toml::Spanned;
 
 use super::lanes::Lanes;
-use crate::config::{DuplicateCheck, Estimate, Flaw, Pattern, RouteSettings};
-use crate::model::{Id, Lane, LimitSet, ScopeKey, StatedCost};
+use crate::config::{Estimate, Flaw, Pattern, RouteSettings};
+use crate::model::{Id, Lane, LimitSet, ScopeKey};
 
 /// What a route's limits are counted for each value of.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,9 +13,11 @@ pub enum Per {
     BodyField(String),
 }
 
-#[derive(Clone, Debug)]
+/// Its other fields are those of its settings.
+#[derive(Clone, Debug, derive_more::Deref)]
 pub struct Route {
-    pub pattern: Pattern,
+    #[deref]
+    settings: RouteSettings,
     /// The first is the route's own.
     pub scope_keys: Vec<ScopeKey>,
     /// It has limits of its own, so a refusal is taken to be about it and not about the account.
@@ -23,12 +25,8 @@ pub struct Route {
     /// The quotas that its answers state are its own too.
     pub separate: bool,
     pub per: Option<Per>,
-    pub cost: Option<StatedCost>,
-    pub estimate: Option<Estimate>,
+
     pub lane: Option<Lane>,
-    pub idempotent: Option<bool>,
-    pub graphql: Option<bool>,
-    pub duplicate_check: Option<DuplicateCheck>,
 }
 
 impl Route {
@@ -54,29 +52,16 @@ impl Route {
                 limit_set.groups.entry(key.group).or_default().per = Some(per.get_ref().clone());
             }
         }
-        let lane = route
-            .priority
-            .as_ref()
-            .map(|name| lanes.find(name.get_ref()).map_err(|message| (Some(name.span()), message)));
+        let find =
+            |name: &Spanned<String>| lanes.find(name.get_ref()).map_err(|why| (Some(name.span()), why));
+        let lane = route.priority.as_ref().map(find);
         if let Some(check) = &route.duplicate_check {
             check.fits(&route.pattern).map_err(|message| (Some(written.span()), message))?;
         }
         let separate = route.separate.unwrap_or(per.is_some());
-        Ok(Self {
-            pattern: route.pattern.clone(),
-            scope_keys,
-            limited: !route.limits.is_empty()
-                || !route.initial_limits.is_empty()
-                || route.concurrency.is_some(),
-            separate,
-            per,
-            cost: route.cost.clone(),
-            estimate: route.estimate,
-            lane: lane.transpose()?,
-            idempotent: route.idempotent,
-            graphql: route.graphql,
-            duplicate_check: route.duplicate_check.clone(),
-        })
+        let limited =
+            !route.limits.is_empty() || !route.initial_limits.is_empty() || route.concurrency.is_some();
+        Ok(Self { settings: route.clone(), scope_keys, limited, separate, per, lane: lane.transpose()? })
     }
 
     pub(super) fn needs_body(&self) -> bool {
@@ -93,13 +78,11 @@ impl Per {
             None if !written.get_ref().is_empty() && pattern.has_parameter(written.get_ref()) => {
                 Ok(Self::Parameter(written.get_ref().clone()))
             }
-            _ => Err((
-                Some(written.span()),
-                format!(
-                    "`{}` has no parameter {{{written}}}; name one that it has, or a JSON field, as in \"body:model\"",
-                    pattern.as_str()
-                ),
-            )),
+            _ => {
+                let remedy = "name one that it has, or a JSON field, as in \"body:model\"";
+                let message = format!("`{}` has no parameter {{{written}}}; {remedy}", pattern.as_str());
+                Err((Some(written.span()), message))
+            }
         }
     }
 }

@@ -83,7 +83,7 @@ pub type Answer = (usize, Result<Grant, Denial>);
 
 #[derive(Debug)]
 pub struct Scheduler {
-    bounds: Bounds,
+    pub bounds: Bounds,
     flows: Slab<Flow>,
     /// Places in `flows`, which hold the keys. A table this small stays in the cache.
     by_key: HashTable<usize>,
@@ -97,10 +97,6 @@ impl Scheduler {
     pub fn new(bounds: Bounds) -> Self {
         let (flows, by_key, gates, depth, answers) = Default::default();
         Self { bounds, flows, by_key, gates, depth, answers, seq: 0 }
-    }
-
-    pub fn set_bounds(&mut self, bounds: Bounds) {
-        self.bounds = bounds;
     }
 
     pub fn next_seq(&mut self) -> u64 {

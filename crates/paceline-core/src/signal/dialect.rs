@@ -110,17 +110,9 @@ pub(super) struct QuotaSpec {
 
 impl QuotaSpec {
     pub fn places(&self) -> impl Iterator<Item = &Location> {
-        [
-            self.limit.as_ref().and_then(Amount::place),
-            self.remaining.as_ref(),
-            self.used.as_ref(),
-            self.reset.as_ref(),
-            self.window.as_ref().and_then(Window::place),
-            self.refill.as_ref().and_then(Amount::place),
-            self.cost.as_ref(),
-        ]
-        .into_iter()
-        .flatten()
+        let amounts = self.limit.iter().chain(&self.refill).filter_map(Amount::place);
+        let always_read = [&self.remaining, &self.used, &self.reset, &self.cost].into_iter().flatten();
+        amounts.chain(self.window.iter().filter_map(Window::place)).chain(always_read)
     }
 }
 

@@ -182,9 +182,8 @@ fn head<'a, 'b>(mut lines: &'a [Line<'b>]) -> Result<(PastedResponse, &'a [Line<
         lines = rest;
     }
     for (line, name, value) in fields {
-        response
-            .headers
-            .append(name, HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| not_a_header(line))?);
+        let value = HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| not_a_header(line))?;
+        response.headers.append(name, value);
     }
     Ok((response, lines))
 }
@@ -193,9 +192,8 @@ fn head<'a, 'b>(mut lines: &'a [Line<'b>]) -> Result<(PastedResponse, &'a [Line<
 /// looks like a header too, so the next few lines must show a name that prose would not have.
 fn continues_head(lines: &[Line<'_>]) -> bool {
     let following = lines.iter().filter(|line| !line.text.is_empty()).take(8);
-    following
-        .map_while(|line| header(line.text))
-        .any(|(name, _)| name.as_str().contains('-') || name.as_str() == "ratelimit")
+    let mut names = following.map_while(|line| header(line.text)).map(|(name, _)| name);
+    names.any(|name| name.as_str().contains('-') || name == "ratelimit")
 }
 
 /// The status in a line such as `HTTP/2 429`, and whatever curl printed before it on that line.

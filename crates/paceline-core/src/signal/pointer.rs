@@ -15,10 +15,8 @@ pub(super) struct Pointer {
 impl Pointer {
     /// RFC 6901 syntax. `None` unless the text starts with a slash.
     pub fn parse(text: &str) -> Option<Self> {
-        let segments = text.strip_prefix('/')?.split('/');
-        Some(Self {
-            segments: segments.map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect(),
-        })
+        let unescape = |segment: &str| segment.replace("~1", "/").replace("~0", "~");
+        Some(Self { segments: text.strip_prefix('/')?.split('/').map(unescape).collect() })
     }
 
     /// Calls `found` with the text of each string, number or boolean that the pointer selects.

@@ -178,11 +178,8 @@ fn better_reset(left: Option<Reset>, right: Option<Reset>) -> Option<Reset> {
 
 /// An unnamed policy belongs to the live quota with the same limit, or else stands alone.
 fn apply_policy(quotas: &mut Vec<Quota>, limit: f64, window: Option<Duration>) {
-    let fits = |quota: &&mut Quota| {
-        quota.limit == Some(limit)
-            && quota.unit == REQUESTS
-            && (quota.window.is_none() || quota.window == window)
-    };
+    let has_limit = |quota: &Quota| quota.limit == Some(limit) && quota.unit == REQUESTS;
+    let fits = |quota: &&mut Quota| has_limit(quota) && (quota.window.is_none() || quota.window == window);
     if let Some(quota) = quotas.iter_mut().find(fits) {
         quota.window = window;
         return;

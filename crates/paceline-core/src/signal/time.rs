@@ -7,6 +7,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::tz::TimeZone;
 
 use super::Reset;
+use crate::model::split_where;
 
 pub(super) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(super) const SECOND: Duration = Duration::from_secs(1);
@@ -80,13 +81,9 @@ pub(super) fn leading_length(text: &str) -> Option<(Length, &str)> {
 }
 
 fn leading_term(text: &str) -> Option<(Length, &str)> {
-    let (count, rest) = split_while(text, |c| c.is_ascii_digit() || c == '.');
-    let (word, rest) = split_while(rest.trim_ascii_start(), char::is_alphabetic);
+    let (count, rest) = split_where(text, |c| !c.is_ascii_digit() && c != '.');
+    let (word, rest) = split_where(rest.trim_ascii_start(), |c| !c.is_alphabetic());
     Some((count_of(count, unit_named(word)?)?, rest))
-}
-
-pub(super) fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
-    text.split_at(text.find(|c| !keep(c)).unwrap_or(text.len()))
 }
 
 pub(super) fn unit_named(word: &str) -> Option<Duration> {
@@ -142,7 +139,7 @@ fn epoch(text: &str, unit: Duration, clock: &dyn Fn() -> Timestamp) -> Option<Re
 fn date(text: &str, clock: &dyn Fn() -> Timestamp) -> Option<Reset> {
     if let Ok(at) = text.parse::<Timestamp>() {
         let time_of_day = text.get("2000-01-01T".len()..).unwrap_or_default();
-        let (digits, _offset) = split_while(time_of_day, |c| c.is_ascii_digit() || c == ':' || c == '.');
+        let (digits, _offset) = split_where(time_of_day, |c| !matches!(c, '0'..='9' | ':' | '.'));
         let precision = match digits.splitn(3, ':').nth(2) {
             Some(second) => count_of(second, SECOND).map_or(SECOND, |length| length.precision),
             None if digits.len() == "00:00".len() => MINUTE,

@@ -111,10 +111,8 @@ impl Chat {
             event("content_block_start", json!({ "index": 0, "content_block": text("") })),
         ];
         events.extend(self.output.iter().map(|token| {
-            event(
-                "content_block_delta",
-                json!({ "index": 0, "delta": { "type": "text_delta", "text": token } }),
-            )
+            let delta = json!({ "type": "text_delta", "text": token });
+            event("content_block_delta", json!({ "index": 0, "delta": delta }))
         }));
         let ending = json!({
             "delta": { "stop_reason": stop_reason, "stop_sequence": null },

@@ -168,9 +168,8 @@ impl Node {
             }
             Role::Disconnected | Role::Fallback => {
                 let leader = self.election.lease.and_then(Result::ok).filter(|id| self.is_free_for(*id, now));
-                request
-                    .messages
-                    .extend(leader.map(|id| (id, Message::Hello { from: self.id, session: now }.encode())));
+                let hello = Message::Hello { from: self.id, session: now };
+                request.messages.extend(leader.map(|id| (id, hello.encode())));
             }
         }
         self.election.requested = (now, request.lease_action);
@@ -212,9 +211,8 @@ impl Node {
             self.set_timeline(self.server.local.ledger.clock(), response.time, now);
         }
         if is_ours && lease_action == LeaseAction::Acquire && now < requested + LIVENESS_TIMEOUT {
-            return self
-                .become_leader(response, now)
-                .inspect_err(|_| self.election.may_campaign_at = now + CAMPAIGN_BACKOFF);
+            let led = self.become_leader(response, now);
+            return led.inspect_err(|_| self.election.may_campaign_at = now + CAMPAIGN_BACKOFF);
         }
         let vacant_since = self.election.lease.and_then(Result::err).unwrap_or(now);
         let lease = Some(response.leader.filter(|_| !is_ours).ok_or(vacant_since));
@@ -307,16 +305,14 @@ impl Node {
         self.timeline = Timeline::through(now, stamp);
         self.election.last_session = now;
         let join_request = JoinRequest { config: self.config.clone(), copy };
-        self.assume_role(
-            Role::Follower(Box::new(Follower::new(leader, session, stamp, join_request, now))),
-            now,
-        );
+        let follower = Follower::new(leader, session, stamp, join_request, now);
+        self.assume_role(Role::Follower(Box::new(follower)), now);
     }
 
     fn follow(&mut self, mut update: LeaderUpdate, now: Time) -> Result<(), FleetError> {
         let Role::Follower(follower) = &mut self.role else { return Ok(()) };
-        if update.serial != follower.expects() {
-            if update.serial > follower.expects() {
+        if update.serial != follower.received {
+            if update.serial > follower.received {
                 self.disconnect(now);
             }
             return Ok(());

@@ -90,10 +90,8 @@ impl Meter {
             // It was sent before the last pause ended, so that pause covered it.
             None if refusal.sent < self.since_pause.began && refusal.wait.is_none() => return,
             None => {
-                let refusal = Refusal {
-                    unexplained: refusal.unexplained && refusal.sent >= self.since_pause.began,
-                    ..refusal
-                };
+                let unexplained = refusal.unexplained && refusal.sent >= self.since_pause.began;
+                let refusal = Refusal { unexplained, ..refusal };
                 self.pause = Some(Box::new(Pause::begin(refusal, cx.limit_set, cx.now)));
             }
         }
@@ -115,7 +113,7 @@ impl Meter {
         self.since_pause.busiest = self.since_pause.busiest.max(self.in_flight);
         if let Some(learner) = &mut self.learner {
             let known = events.len();
-            learner.accepted(amount, sent, self.in_flight, cx.now, |event| events.push(event));
+            learner.accepted(amount, sent, self.in_flight, cx.now, events);
             self.unsaved |= events.len() > known;
             if learner.is_blank() {
                 self.learner = None;

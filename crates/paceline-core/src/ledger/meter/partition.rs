@@ -97,10 +97,8 @@ impl Meter {
                 let for_others = shadow.ready_in_share(amount, 0.0, share, cx);
                 let until = shadow.ready_in_share(amount, reserve, share, cx);
                 if until > cx.now {
-                    return Some(Wait {
-                        reserve: until > for_others,
-                        ..Wait::new(until, WaitReason::Share, unit)
-                    });
+                    let wait = Wait::new(until, WaitReason::Share, unit);
+                    return Some(Wait { reserve: until > for_others, ..wait });
                 }
                 counter = shadow;
             }
@@ -198,9 +196,8 @@ impl Meter {
     }
 
     pub fn all_counters(&mut self) -> impl Iterator<Item = &mut Counter> {
-        self.counters
-            .iter_mut()
-            .chain(self.partition.iter_mut().flat_map(|partition| partition.lists().flatten()))
+        let apart = self.partition.iter_mut().flat_map(|partition| partition.lists().flatten());
+        self.counters.iter_mut().chain(apart)
     }
 }
 

@@ -114,6 +114,12 @@ impl AdvertisedQuota {
         self.limit.filter(|limit| *limit > 0.0).map(|limit| Rate::new(limit, window))
     }
 
+    /// For a token bucket with no stated window: its limit in the time that it takes to fill.
+    pub fn bucket_rate(&self) -> Option<Rate> {
+        let limit = self.limit.filter(|limit| *limit > 0.0 && self.stated_window.is_none())?;
+        Some(Rate::new(limit, Span::from_secs_f64(limit / self.refill?)))
+    }
+
     /// Units a second that another user of the quota is seen to spend.
     pub fn external_rate(&self) -> f64 {
         // Another user that could fill the quota alone must not shut us out.
@@ -313,17 +319,11 @@ impl Constraint for AdvertisedQuota {
             return cx.now;
         }
         let mut look = level.reset;
-        if let Some(gap) = self.limit.and_then(|limit| {
-            self.gradual_refill.gap(
-                self.span(),
-                (amount as f64 + kept - level.remaining) / limit,
-                1.0 / limit,
-            )
-        }) {
-            look = TimeRange {
-                earliest: look.earliest.min(level.heard),
-                latest: look.latest.min(level.heard + gap),
-            };
+        let short = amount as f64 + kept - level.remaining;
+        let gap = |limit| self.gradual_refill.gap(self.span(), short / limit, 1.0 / limit);
+        if let Some(gap) = self.limit.and_then(gap) {
+            look.earliest = look.earliest.min(level.heard);
+            look.latest = look.latest.min(level.heard + gap);
         }
         let mut by_reset = look.latest;
         if unanswered > 0 && self.last_sent >= look.earliest {

@@ -143,10 +143,8 @@ impl Counter {
             Count::Window(window) => window.room_at(self.rate, amount, cx.now),
             Count::Bucket { burst, bucket } => bucket.room_at(self.rate, *burst, amount, cx.now),
             Count::Calendar { schedule, period } => {
-                match (period.spent(schedule, cx.clock, cx.now).min(self.rate.count) + amount)
-                    .saturating_sub(1)
-                    / self.rate.count
-                {
+                let wanted = period.spent(schedule, cx.clock, cx.now).min(self.rate.count) + amount;
+                match wanted.saturating_sub(1) / self.rate.count {
                     0 => cx.now,
                     periods => period.next_opens(cx.clock) + self.rate.period.times((periods - 1) as f64),
                 }

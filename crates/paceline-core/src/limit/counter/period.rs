@@ -20,11 +20,8 @@ impl Period {
         if now >= self.next_opens(clock) {
             let ends = schedule.next(clock.timestamp(now - CLOCK_DOUBT));
             let follows = ends == schedule.next(WallClock::default().timestamp(self.ends));
-            *self = Self {
-                ends: Time::since_epoch(ends),
-                spent: if follows { self.carried } else { 0 },
-                carried: 0,
-            };
+            let spent = if follows { self.carried } else { 0 };
+            *self = Self { ends: Time::since_epoch(ends), spent, carried: 0 };
         }
         self.spent
     }

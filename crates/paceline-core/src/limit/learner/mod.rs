@@ -103,25 +103,18 @@ impl Learner {
                     .is_none_or(|wait| wait <= Span::SECOND && (all_at_once || self.cap.is_some()))
     }
 
-    pub fn accepted(
-        &mut self,
-        amount: u64,
-        sent: Time,
-        in_flight: u32,
-        now: Time,
-        mut tell: impl FnMut(Event),
-    ) {
+    pub fn accepted(&mut self, amount: u64, sent: Time, in_flight: u32, now: Time, events: &mut Vec<Event>) {
         self.suspicion = self.suspicion.saturating_sub(amount);
         if let Some(search) = &mut self.rate {
             let believed = search.believed;
             match search.accepted(amount, sent, now) {
-                SearchStep::Raised if believed => tell(Event::RaisedRate(search.rate)),
+                SearchStep::Raised if believed => events.push(Event::RaisedRate(search.rate)),
                 SearchStep::Unchanged | SearchStep::Raised => {}
                 SearchStep::Lifted => {
                     self.rate = None;
                     self.cap_ruled_out = false;
                     if believed {
-                        tell(Event::Lifted);
+                        events.push(Event::Lifted);
                     }
                 }
             }
@@ -129,10 +122,10 @@ impl Learner {
         if let Some(search) = &mut self.cap {
             match search.accepted(in_flight) {
                 SearchStep::Unchanged => {}
-                SearchStep::Raised => tell(Event::RaisedConcurrency(search.cap)),
+                SearchStep::Raised => events.push(Event::RaisedConcurrency(search.cap)),
                 SearchStep::Lifted => {
                     self.cap = None;
-                    tell(Event::Lifted);
+                    events.push(Event::Lifted);
                 }
             }
         }
@@ -160,12 +153,9 @@ fn bracket(after: &Evidence<'_>) -> Bracket {
     let episode = after.episode;
     let accepted = |sent: u64| sent.saturating_sub(episode.refused_amount);
     let over = |count: u64, span: Span| count as f64 / span.max(Span::millis(1)).as_secs_f64();
-    let (start, count) = after
-        .history
-        .tails()
-        .map(|(start, sent)| (start, accepted(sent)))
-        .max_by(|a, b| over(a.1, after.probe_sent - a.0).total_cmp(&over(b.1, after.probe_sent - b.0)))
-        .unwrap_or((episode.began, 0));
+    let tails = after.history.tails().map(|(start, sent)| (start, accepted(sent)));
+    let rate = |(start, count): &(Time, u64)| over(*count, after.probe_sent - *start);
+    let (start, count) = tails.max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or((episode.began, 0));
     let (shortest, longest) = (episode.closed_until - start, after.probe_sent - start);
     let blip = episode.refusals == 1 && episode.longest_stated.is_none() && count >= 2 * ENOUGH_ACCEPTED;
     // Where the documented window fits what we saw, it is only the documented count that is wrong. A longer

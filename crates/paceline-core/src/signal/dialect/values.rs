@@ -16,14 +16,17 @@ use crate::signal::time;
 use crate::written;
 use crate::written::Form;
 
-/// A number that is either read from the response or known beforehand.
+/// A figure that is either read from the response or known beforehand.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::signal) enum Amount {
+pub(in crate::signal) enum Figure<T> {
     At(Location),
-    Fixed(f64),
+    Fixed(T),
 }
 
-impl Amount {
+pub(in crate::signal) type Amount = Figure<f64>;
+pub(in crate::signal) type Window = Figure<Duration>;
+
+impl<T> Figure<T> {
     pub fn place(&self) -> Option<&Location> {
         match self {
             Self::At(place) => Some(place),
@@ -36,21 +39,6 @@ written!(Amount, Form::Scalar, "a place, or a number", |text| match time::number
     Some(number) => Ok(Self::Fixed(number)),
     None => text.parse().map(Self::At).map_err(|why| format!("{why}, or a number from 0 up")),
 });
-
-#[derive(Clone, Debug, PartialEq)]
-pub(in crate::signal) enum Window {
-    At(Location),
-    Fixed(Duration),
-}
-
-impl Window {
-    pub fn place(&self) -> Option<&Location> {
-        match self {
-            Self::At(place) => Some(place),
-            Self::Fixed(_) => None,
-        }
-    }
-}
 
 written!(Window, Form::Text, "a place, or a length", |text| match time::leading_length(text) {
     Some((length, "")) if !length.duration.is_zero() => Ok(Self::Fixed(length.duration)),
@@ -97,12 +85,10 @@ written!(Text, Form::Scalar, "a string, a number or a boolean", |text| match tex
 });
 
 /// Lets `status = 403` stand for `status = [403]`.
-pub(super) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de>,
-{
-    deserializer.deserialize_any(OneOrMany(PhantomData))
+pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    from.deserialize_any(OneOrMany(PhantomData))
 }
 
 pub(super) struct OneOrMany<T>(PhantomData<T>);

@@ -51,7 +51,7 @@ pub(super) fn read(response: &Response<'_>, dialect: &Dialect, quotas: &mut Quot
             List::new()
         });
         let policies = Parser::new(&policy).parse::<List>().unwrap_or_default();
-        join(&states, &policies, fields.requires_remainder, response, quotas);
+        join(&states, &policies, fields, response, quotas);
     }
 }
 
@@ -90,13 +90,7 @@ struct Named<'a> {
     figures: Figures,
 }
 
-fn join(
-    states: &List,
-    policies: &List,
-    requires_remainder: bool,
-    response: &Response<'_>,
-    quotas: &mut Quotas,
-) {
+fn join(states: &List, policies: &List, fields: &Fields, response: &Response<'_>, quotas: &mut Quotas) {
     let mut named_policies = Vec::new();
     for policy in policies.iter().filter_map(item).take(MAX_QUOTAS) {
         match count(&policy.bare_item) {
@@ -111,7 +105,7 @@ fn join(
     for mut state in
         states.iter().filter_map(item).filter_map(|item| named_state(item, response)).take(MAX_QUOTAS)
     {
-        if requires_remainder && state.figures.remaining.is_none() {
+        if fields.requires_remainder && state.figures.remaining.is_none() {
             continue;
         }
         let is_partner = |policy: &Named<'_>| {
@@ -134,21 +128,16 @@ fn join(
 /// `"min";r=4;t=20`, which draft 12 writes as `"min";a=4;w=20`.
 fn named_state<'a>(item: &'a Item, response: &Response<'_>) -> Option<Named<'a>> {
     let either = |old: &str, new: &str| item.params.get(old).or_else(|| item.params.get(new));
-    let figures = Figures {
-        remaining: optional(either("r", "a"), count)?,
-        reset: optional(either("t", "w"), |value| reset(value, response))?,
-        ..Figures::default()
-    };
+    let remaining = optional(either("r", "a"), count)?;
+    let reset = optional(either("t", "w"), |value| reset(value, response))?;
+    let figures = Figures { remaining, reset, ..Figures::default() };
     Some(Named { name: word(&item.bare_item)?, partition: partition(item), unit: REQUESTS, figures })
 }
 
 /// `"min";q=50;w=60;qu="requests"`
 fn named_policy(item: &Item) -> Option<Named<'_>> {
-    let figures = Figures {
-        limit: Some(count(item.params.get("q")?)?),
-        window: optional(item.params.get("w"), window)?,
-        ..Figures::default()
-    };
+    let (limit, window) = (Some(count(item.params.get("q")?)?), optional(item.params.get("w"), window)?);
+    let figures = Figures { limit, window, ..Figures::default() };
     let unit = match optional(item.params.get("qu"), word)? {
         None | Some("request") => REQUESTS,
         Some("bytes") => "content-bytes",
@@ -158,10 +147,7 @@ fn named_policy(item: &Item) -> Option<Named<'_>> {
 }
 
 /// `None` for a value that is present but wrong, and `Some(None)` for one that is absent.
-fn optional<'a, T>(
-    value: Option<&'a BareItem>,
-    parse: impl Fn(&'a BareItem) -> Option<T>,
-) -> Option<Option<T>> {
+fn optional<V, T>(value: Option<V>, parse: impl Fn(V) -> Option<T>) -> Option<Option<T>> {
     value.map_or(Some(None), |value| parse(value).map(Some))
 }
 

@@ -26,22 +26,17 @@ impl TokenBucket {
 }
 
 /// Units a second. Every rounding is taken against us, so the true rate is at least this.
-pub(super) fn lower_bound(
-    bucket: TokenBucket,
-    figures: &Figures,
-    unit: &str,
-    was_charged: bool,
-) -> Option<f64> {
+pub(super) fn lower_bound(kind: TokenBucket, figures: &Figures, unit: &str, charged: bool) -> Option<f64> {
     let (limit, reset) = (figures.limit?, figures.reset?);
     let missing = (limit - figures.remaining?).max(0.0);
-    let rounding = if bucket == TokenBucket::FilledEachMinute && unit != REQUESTS { 1000.0 } else { 1.0 };
+    let rounding = if kind == TokenBucket::FilledEachMinute && unit != REQUESTS { 1000.0 } else { 1.0 };
 
     // A call that was just charged leaves a whole request missing, however the rest is rounded.
-    let own_call = if was_charged && unit == REQUESTS { missing.min(1.0) } else { 0.0 };
+    let own_call = if charged && unit == REQUESTS { missing.min(1.0) } else { 0.0 };
     let surely_missing = (missing - rounding).max(own_call);
     let observed = (surely_missing > 0.0 && !reset.after.is_zero())
         .then(|| surely_missing / (reset.after + reset.precision).as_secs_f64());
-    if bucket != TokenBucket::FilledEachMinute {
+    if kind != TokenBucket::FilledEachMinute {
         return observed;
     }
 
