@@ -2,45 +2,11 @@
 
 #![no_main]
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::rules::Rules;
 use paceline_core::signal::Reading;
-use paceline_fuzz::make_calls;
-use paceline_fuzz::new_ledger;
+use paceline_fuzz::{make_calls, new_ledger};
 use paceline_gateway::config::Config;
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     paceline_fuzz::mutate(data, size, most, seed)

@@ -13,11 +13,12 @@ mod http1 {
     pub mod coding;
     pub mod error;
     pub mod fields;
-pub mod head;
+    pub mod head;
 }
 
 use http1::body::Framing;
-use http1::head::{self, Head, Section};
+use http1::fields::Section;
+use http1::head::{self, Head};
 
 #[derive(Debug, PartialEq)]
 struct Heard {

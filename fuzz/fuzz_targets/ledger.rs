@@ -4,46 +4,11 @@
 
 use std::sync::LazyLock;
 
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_core::ledger::Ledger;
 use paceline_core::rules::Rules;
-use paceline_core::signal::NOW;
 use paceline_core::signal::read;
-use paceline_fuzz::make_calls;
-use paceline_fuzz::rules;
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
+use paceline_fuzz::{NOW, make_calls, rules};
 
 const LIMITS: &str = include_str!("../../crates/paceline/tests/data/ledger-format-1.toml");
 

@@ -2,42 +2,9 @@
 
 #![no_main]
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
-use paceline_core::signal::Dialect;
-use paceline_core::signal::NOW;
-use paceline_core::signal::Paste;
-use paceline_core::signal::read;
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::signal::{Dialect, Paste, read};
+use paceline_fuzz::NOW;
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     paceline_fuzz::mutate(data, size, most, seed)

@@ -4,52 +4,11 @@
 
 use std::sync::LazyLock;
 
-use http::HeaderMap;
-use http::HeaderName;
-use http::HeaderValue;
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
-use paceline_core::rules::Preset;
-use paceline_core::rules::Rules;
-use paceline_core::signal::NOW;
-use paceline_core::signal::preset_names;
-use paceline_core::signal::preset_text;
-use paceline_core::signal::read;
-use paceline_fuzz::make_calls;
-use paceline_fuzz::new_ledger;
-use paceline_fuzz::rules;
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
+use http::{HeaderMap, HeaderName, HeaderValue};
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::rules::{Preset, Rules};
+use paceline_core::signal::{preset_names, preset_text, read};
+use paceline_fuzz::{NOW, make_calls, new_ledger, rules};
 
 const STATUSES: [u16; 8] = [200, 202, 301, 400, 403, 418, 429, 503];
 
@@ -66,7 +25,7 @@ fuzz_target!(|input: &[u8]| {
     let [status, preset, rest @ ..] = input else { return };
     let (head, body) = split_once(rest, 0).unwrap_or((rest, &[]));
     let headers: HeaderMap = head.split(|byte| *byte == b'\n').filter_map(header).take(1000).collect();
-    let dialect = PRESETS[usize::from(*preset) % PRESETS.len()].dialect();
+    let dialect = &PRESETS[usize::from(*preset) % PRESETS.len()].rules.dialect;
 
     let reading = read(STATUSES[usize::from(*status) % STATUSES.len()], &headers, body, dialect, || NOW);
 

@@ -5,11 +5,8 @@
 
 use std::sync::LazyLock;
 
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use paceline_gateway::config::Config;
-
-
 
 #[path = "../../crates/paceline-cli/src/commands"]
 mod commands {

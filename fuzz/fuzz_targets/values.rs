@@ -2,48 +2,10 @@
 
 #![no_main]
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-use libfuzzer_sys::fuzz_mutator;
-use libfuzzer_sys::fuzz_target;
-use paceline_core::config::Address;
-use paceline_core::config::Pattern;
-use paceline_core::config::Upstream;
-use paceline_core::model::Every;
-use paceline_core::model::Rate;
-use paceline_core::model::Schedule;
-use paceline_core::model::StatedCost;
-use paceline_core::model::parse_duration;
-use paceline_core::model::parse_share;
-use paceline_core::signal::NOW;
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
+use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::config::{Address, Pattern, Upstream};
+use paceline_core::model::{Every, Rate, Schedule, StatedCost, parse_duration, parse_share};
+use paceline_fuzz::NOW;
 
 fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
     paceline_fuzz::mutate(data, size, most, seed)

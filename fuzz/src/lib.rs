@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use libfuzzer_sys::fuzzer_mutate;
 use paceline_core::config::Settings;
 use paceline_core::ledger::Ledger;
+use paceline_core::model::{Time, WallClock};
 use paceline_core::rules::{CallOptions, Request, Rules};
 use paceline_core::signal::Reading;
-use paceline_core::model::{Time, WallClock};
 
 pub const NOW: Timestamp = Timestamp::constant(1_790_234_880, 0);
 
@@ -38,7 +38,9 @@ pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: 
         }
     }
     ledger.status(10, now);
-    let whole = ledger.whole(); let saved = [whole.head.encode(), ledger.snapshot(&whole.scopes).encode()].concat(); Ledger::restore(&saved, rules.limit_set.clone(), NOW).unwrap();
+    let whole = ledger.whole();
+    let saved = [whole.head.encode(), ledger.snapshot(&whole.scopes).encode()].concat();
+    Ledger::restore(&saved, rules.limit_set.clone(), NOW).unwrap();
 }
 
 const EDGES: &str = "0 1 -1 99 0.0000000001 1e308 -1e308 4294967295 9223372036854775807 -9223372036854775808 \
