@@ -7,7 +7,6 @@ mod row;
 mod worker;
 mod write;
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +35,7 @@ struct Workers {
     reader: Worker,
     writer: Worker,
     /// Last, so that it is let go only when both connections have closed.
-    _lock: File,
+    _lock: open::Lock,
 }
 
 impl Sqlite {

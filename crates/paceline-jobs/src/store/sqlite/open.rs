@@ -23,11 +23,20 @@ const WRITER_SETTINGS: &str = "
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -2048;";
 
-pub(super) fn lock(folder: &Path) -> Result<File> {
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child process that is just starting has a copy of the file.
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) fn lock(folder: &Path) -> Result<Lock> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = private_file(&folder.join("lock"))?;
     match lock.try_lock() {
-        Ok(()) => Ok(lock),
+        Ok(()) => Ok(Lock(lock)),
         Err(TryLockError::WouldBlock) => Err(StoreError::Failed(
             "another Paceline is using it; stop that one, or give each its own `data` folder".into(),
         )),
@@ -36,7 +45,7 @@ pub(super) fn lock(folder: &Path) -> Result<File> {
 }
 
 /// The connections for writing and for reading.
-pub(super) fn connect(folder: &Path, lock: &File) -> Result<(Connection, Connection)> {
+pub(super) fn connect(folder: &Path, Lock(lock): &Lock) -> Result<(Connection, Connection)> {
     let path = folder.join("jobs.sqlite");
     let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
     // SQLite takes an empty file for a new database, so the lock file's length says that there was one.
