@@ -20,11 +20,13 @@ pub(super) struct Limit;
 impl Stage for Limit {
     async fn call(&self, mut call: Box<Call>) -> Result<Reply> {
         let Some(target) = call.request.target.take() else {
-            let Call { request: Request { head, options, .. }, state } = *call;
-            let permit = Box::pin(state.permit(rules::Request::of(&head, None), &options)).await;
+            let Call { request, state } = *call;
+            let permit =
+                Box::pin(state.permit(rules::Request::of(&request.head, None), &request.options)).await;
             return Ok(permit.map_or_else(|error| Reply::Sent(Err(error)), |it| Reply::Permit(Box::new(it))));
         };
-        let Call { request: Request { provider, head, body, options, stored, .. }, state } = &mut *call;
+        let (Request { provider, head, body, options, stored, .. }, state) =
+            (&mut *call.request, &mut call.state);
         let journal = stored.as_ref().and_then(|stored| stored.journal.clone());
         if let Some(Err(error)) = stored.take().map(|stored| state.resume(stored)) {
             return Ok(Reply::Sent(Err(error)));

@@ -48,7 +48,7 @@ trait Stage: Send + Sync {
 }
 
 struct Call {
-    request: Request,
+    request: Box<Request>,
     /// Its claim, cost and safety, and its attempts so far.
     state: paceline_engine::Call,
 }
@@ -70,7 +70,7 @@ impl Pipeline {
         Self(stack(jobs))
     }
 
-    pub async fn call(&self, request: Request) -> Result<Reply> {
+    pub async fn call(&self, request: Box<Request>) -> Result<Reply> {
         let is_large = request.body.whole().is_some_and(|body| body.len() >= LARGE_BODY);
         match if is_large { Box::pin(classify_elsewhere(request)).await } else { classify(request) } {
             Ok(call) => self.0.call(call).await,
@@ -79,7 +79,7 @@ impl Pipeline {
     }
 
     /// For stored work, which asks for neither a job nor a permit.
-    pub async fn send(&self, request: Request) -> Sent {
+    pub async fn send(&self, request: Box<Request>) -> Sent {
         let cause = match self.call(request).await {
             Ok(Reply::Sent(sent)) => return sent,
             Ok(Reply::Queued(_) | Reply::Permit(_)) => "the call was not sent".into(),
@@ -89,7 +89,7 @@ impl Pipeline {
     }
 }
 
-fn classify(request: Request) -> Result<Box<Call>, Box<CallError>> {
+fn classify(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {
     let facts = rules::Request::of(&request.head, request.body.whole());
     let state = paceline_engine::Call::classify(&request.provider.engine, facts, &request.options);
     if let (Err(error), true, None) = (&state, request.is_held, &request.job) {
@@ -98,7 +98,7 @@ fn classify(request: Request) -> Result<Box<Call>, Box<CallError>> {
     Ok(Box::new(Call { state: state?, request }))
 }
 
-async fn classify_elsewhere(request: Request) -> Result<Box<Call>, Box<CallError>> {
+async fn classify_elsewhere(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {
     // Few at once, so that they leave the serving threads some of the processor.
     static THREADS: Semaphore = Semaphore::const_new(2);
     let _thread = THREADS.acquire().await;

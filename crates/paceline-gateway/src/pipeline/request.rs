@@ -17,6 +17,7 @@ use crate::net::Upload;
 use crate::problem::{Problem, Result};
 use crate::registry::{Provider, Registry};
 
+/// It is made in a box, since it is large and passes through many hands.
 pub(crate) struct Request {
     pub provider: Arc<Provider>,
     /// `None` for a call that its caller sends itself, under a permit.
@@ -40,7 +41,7 @@ impl Request {
         kind: &ListenerKind,
         caller: Option<&Caller>,
         mut head: Parts,
-    ) -> Result<Self> {
+    ) -> Result<Box<Self>> {
         let (provider, mut target) = Target::of(registry, kind, caller, std::mem::take(&mut head.uri))?;
         if head.method == Method::TRACE {
             let detail = "TRACE would echo the provider's key, so it is not passed on";
@@ -60,7 +61,7 @@ impl Request {
         provider: &Arc<Provider>,
         caller: Option<&Caller>,
         mut head: Parts,
-    ) -> Result<Self> {
+    ) -> Result<Box<Self>> {
         let (mut options, progress) = take_options(&mut head.headers)?;
         if let Some(caller) = caller {
             options.caller = Some(caller.name.as_str().into());
@@ -77,6 +78,6 @@ impl Request {
             Stored { progress, keep_trying: registry.keep_trying, journal: None }
         });
         let (provider, body) = (Arc::clone(provider), Upload::stored(Bytes::new()));
-        Ok(Self { provider, target: None, head, body, options, stored, job: None, is_held: false })
+        Ok(Box::new(Self { provider, target: None, head, body, options, stored, job: None, is_held: false }))
     }
 }

@@ -136,7 +136,7 @@ fn route(
     method: &str,
     target: &str,
     headers: HeaderMap,
-) -> Result<Request, String> {
+) -> Result<Box<Request>, String> {
     let request = http::Request::builder().method(method).uri(target).body(());
     let (mut head, ()) = request.map_err(|_| "its URL is damaged or too long")?.into_parts();
     head.headers = headers;
