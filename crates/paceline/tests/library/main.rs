@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod own_transport;
 mod permits;
 mod redirects;
 mod reqwest_client;
