@@ -148,6 +148,10 @@ impl Ledger {
     }
 
     fn tell(&mut self, scope: Scope, events: &mut Vec<Event>) {
+        // Nearly always so, and this runs several times for each call.
+        if events.is_empty() {
+            return;
+        }
         for event in events.drain(..).take(MAX_NOTICES.saturating_sub(self.notices.len())) {
             self.notices.push(Notice { scope, label: self.label(scope), event });
         }

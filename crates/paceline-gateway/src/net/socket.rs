@@ -21,6 +21,8 @@ use super::wait::Wait;
 
 /// The most that a connection holds back. A larger write gains nothing from company, and is not copied.
 const MAX_UNSENT: usize = 16 << 10;
+/// What a connection keeps for its next write. It is one page, since thousands of connections may be idle.
+const KEPT_CAPACITY: usize = 4 << 10;
 /// On a thread that stays busy, a batch of this age leaves at the next read or write of any
 /// connection. It is far inside the least arrival margin.
 const MAX_AGE: Duration = Duration::from_millis(1);
@@ -89,9 +91,9 @@ impl Buffered {
         }
     }
 
-    /// The memory goes too, since thousands of connections may be idle.
     fn forget(&mut self, written: usize) {
-        self.unsent = self.unsent[written..].to_vec();
+        self.unsent.drain(..written);
+        self.unsent.shrink_to(KEPT_CAPACITY);
     }
 }
 
