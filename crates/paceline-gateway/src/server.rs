@@ -10,7 +10,7 @@ use crate::config::{Config, DataFolder};
 use crate::ingress::{Proxy, Shared};
 use crate::job_service::JobService;
 use crate::net::{ConnectionLimit, Connections, Cores, Listener};
-use crate::pipeline::ListenerKind;
+use crate::pipeline::{Boxed, ListenerKind};
 use crate::registry::Registry;
 use crate::telemetry::metrics::spans;
 
@@ -51,7 +51,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// Serves nothing unless everything in the configuration can be used.
-    pub async fn start(config: &Config, data: DataFolder) -> Result<Self, StartError> {
+    pub fn start(config: &Config, data: DataFolder) -> Boxed<'_, Result<Self, StartError>> {
+        Box::pin(Self::open(config, data))
+    }
+
+    async fn open(config: &Config, data: DataFolder) -> Result<Self, StartError> {
         let (callers_limit, admin_limit) = ConnectionLimit::for_callers_and_admin();
         let mut listeners = Vec::new();
         for (kind, address) in listener_kinds(config) {

@@ -11,6 +11,7 @@ mod rewrite;
 mod store;
 mod target;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use http::Response;
@@ -41,6 +42,9 @@ fn stack(jobs: Arc<JobService>) -> Stack {
 const LARGE_BODY: usize = 128 << 10;
 
 pub(crate) struct Pipeline(Stack);
+
+/// For futures that leave this crate. Unboxed, the whole path of a call is compiled again where they are awaited.
+pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Unlike a tower `Service`, it needs no boxed future, and has no readiness apart from a call's own wait.
 trait Stage: Send + Sync {
@@ -79,13 +83,15 @@ impl Pipeline {
     }
 
     /// For stored work, which asks for neither a job nor a permit.
-    pub async fn send(&self, request: Box<Request>) -> Sent {
-        let cause = match self.call(request).await {
-            Ok(Reply::Sent(sent)) => return sent,
-            Ok(Reply::Queued(_) | Reply::Permit(_)) => "the call was not sent".into(),
-            Err(problem) => problem.into_detail(),
-        };
-        Err(CallError::before_queue(ErrorKind::InvalidOptions, cause))
+    pub fn send(&self, request: Box<Request>) -> Boxed<'_, Sent> {
+        Box::pin(async {
+            let cause = match self.call(request).await {
+                Ok(Reply::Sent(sent)) => return sent,
+                Ok(Reply::Queued(_) | Reply::Permit(_)) => "the call was not sent".into(),
+                Err(problem) => problem.into_detail(),
+            };
+            Err(CallError::before_queue(ErrorKind::InvalidOptions, cause))
+        })
     }
 }
 
