@@ -37,6 +37,13 @@ def test_the_schema_takes_every_preset_and_example(faults):
         assert faults({"providers": {}, **config}) == [], path
 
 
+def test_the_schema_requires_no_setting_that_has_a_default(faults):
+    oauth = {"token_url": "https://example.com/token", "client_id": "shop"}
+    route = {"match": "POST /orders", "duplicate_check": {"get": "/orders", "found": "/0"}}
+
+    assert faults({"providers": {"api": {"keys": [{"oauth": oauth}], "routes": [route]}}}) == []
+
+
 @pytest.mark.parametrize(
     ("setting", "place"),
     [

@@ -28,8 +28,7 @@ pub struct DuplicateCheck {
     /// How long the write is given to show. Default 5s.
     after: Option<Period>,
     /// Whether a no sends the write again. Default false.
-    #[serde(default)]
-    #[schemars(!default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resend: bool,
 }
 

@@ -93,8 +93,7 @@ pub struct OAuth {
     /// Without one, the client credentials grant is used.
     pub refresh_token: Option<Secret>,
     /// The scopes to ask for.
-    #[serde(default)]
-    #[schemars(!default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scopes: Vec<String>,
     /// How the id and secret reach the endpoint. Default basic.
     #[serde(default)]
