@@ -66,6 +66,26 @@ impl Builder {
         self
     }
 
+    /// Refuses this share of calls, from 0 to 1, at random, as an overloaded provider does.
+    ///
+    /// They get a bare 429 in every dialect, and are not charged to the limits.
+    pub fn noise(mut self, share: f64) -> Self {
+        self.state.noise.share = share;
+        self
+    }
+
+    /// Refuses every call whose path starts with `path_prefix`, in the same way as [`Builder::noise`].
+    pub fn always_refuse(mut self, path_prefix: &str) -> Self {
+        self.state.noise.path_prefixes.push(path_prefix.to_owned());
+        self
+    }
+
+    /// Gives the refusals of [`Builder::noise`] and [`Builder::always_refuse`] a `Retry-After`.
+    pub fn noise_wait(mut self, wait: Duration) -> Self {
+        self.state.noise.wait = Some(wait);
+        self
+    }
+
     /// Honours idempotency keys in this header.
     ///
     /// A repeat gets the stored result, marked `Idempotent-Replayed: true`, and has no second effect. It

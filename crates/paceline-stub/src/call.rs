@@ -108,6 +108,10 @@ impl Call {
         let now = if self.stub.prices_bodies() { self.stub.now() } else { self.arrival.at };
         let wall_clock = self.stub.wall_clock(now);
         let mut state = self.stub.state();
+        if let Some(refusal) = state.noise.refusal(&self.arrival) {
+            state.record.refuse(self.entry);
+            return Judgement::Refused(refusal);
+        }
         let (verdict, charged) = state.rules.judge(&self.arrival, now, |limit| operation.price(limit));
         if let Some(refusal) = verdict.refusal(settings.dialect, wall_clock) {
             state.record.refuse(self.entry);

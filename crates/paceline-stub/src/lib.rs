@@ -39,6 +39,7 @@ mod dialect;
 mod enforcer;
 mod idempotency;
 mod limit;
+mod noise;
 mod record;
 mod reply;
 mod rules;

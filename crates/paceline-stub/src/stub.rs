@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::idempotency::Keys;
+use crate::noise::Noise;
 use crate::record::Record;
 use crate::rules::Rules;
 use crate::{Arrival, Dialect, Reply, api};
@@ -42,6 +43,7 @@ type Responder = Box<dyn Fn(&Arrival) -> Reply + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct State {
+    pub(crate) noise: Noise,
     pub(crate) rules: Rules,
     pub(crate) script: VecDeque<Reply>,
     pub(crate) keys: Keys,

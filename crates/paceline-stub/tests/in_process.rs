@@ -33,6 +33,21 @@ async fn arrivals_are_recorded_with_their_time_and_fate() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn noise_and_barred_paths_are_refused_and_spend_no_limit() {
+    let stub =
+        Stub::builder().limit(Limit::sliding(900, 10 * SECOND)).noise(0.2).always_refuse("/bad").build();
+    for _ in 0..1000 {
+        assert_eq!(status(&stub, get("/bad/1")).await, 429);
+        let answer = send(&stub, get("/good")).await;
+        assert!(!answer.headers().contains_key("retry-after"));
+    }
+    assert!((760..840).contains(&stub.accepted()), "{}", stub.accepted());
+
+    let telling = Stub::builder().noise(1.0).noise_wait(2 * SECOND).build();
+    assert_eq!(send(&telling, get("/")).await.headers()["retry-after"], "2");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_limit_counts_the_head_however_slow_the_body() {
     let uploads = Stub::builder().script([Reply::status(200).chunks(["a", "b"], 5 * SECOND)]).build();
     let slow_body = open(&uploads, get("/")).await.unwrap().into_body();
