@@ -33,6 +33,8 @@ enum Command {
     Jobs(commands::jobs::Args),
     /// Show who waits for what in a running gateway, and what to change
     Status(commands::status::Args),
+    /// Lift the pauses of a running gateway's provider, and drop what was learned of it; counts are kept
+    Reset(commands::reset::Args),
     /// See the same work with and without Paceline; needs no account, file or network
     Demo(commands::demo::Args),
     /// Run a configuration against a described provider and workload, in virtual time
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Explain(args) => commands::explain::run(args),
         Command::Jobs(args) => block_on(commands::jobs::run(args)),
         Command::Status(args) => block_on(commands::status::run(args)),
+        Command::Reset(args) => block_on(commands::reset::run(args)),
         Command::Demo(args) => block_on(commands::demo::run(args)),
         Command::Simulate(args) => commands::simulate::run(args),
         Command::Send(args) => block_on(commands::send::run(*args)),

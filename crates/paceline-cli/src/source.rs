@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use paceline_core::config::{Address, Count, Key, KeySource, Secret, Settings, StoreUrl, Upstream};
-use paceline_core::model::Rate;
+use paceline_core::model::Limit;
 use paceline_engine::Topology;
 use paceline_gateway::config::{Config, DataFolder, Given};
 
@@ -38,9 +38,9 @@ struct Single {
     /// A provider's known rules: a name such as github, or a .toml file
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
-    /// A limit, such as 60/min; may be given more than once
+    /// A limit, such as 60/min or "60/min burst 10"; may be given more than once
     #[arg(long, value_name = "RATE")]
-    limit: Vec<Rate>,
+    limit: Vec<Limit>,
     /// The most calls in flight at once
     #[arg(long, value_name = "CALLS", value_parser = clap::value_parser!(u32).range(1..))]
     concurrency: Option<u32>,
@@ -121,7 +121,7 @@ impl Source {
         let mut settings = Settings {
             // Parsed here and not by clap, which would print a URL with a password in it.
             upstream: upstream.as_deref().map(str::parse::<Upstream>).transpose()?,
-            limits: (!limit.is_empty()).then(|| limit.iter().map(|rate| (*rate).into()).collect()),
+            limits: (!limit.is_empty()).then(|| limit.clone()),
             concurrency: concurrency.map(Count),
             ca_file: self.ca_file.clone(),
             keys: key.clone().map(|key| vec![key]),

@@ -210,6 +210,14 @@ impl Admission {
         }
     }
 
+    /// Lifts the pauses and drops the lessons of one account, or with `None` of all.
+    pub fn reset(&mut self, account: Option<AccountId>, now: Time) {
+        match self {
+            Self::Local(local) => local.reset(account, now),
+            Self::Fleet(node) => node.reset(account, now),
+        }
+    }
+
     /// `renamed` has the old and the new account of each key that has changed its account.
     pub fn reconfigure(&mut self, rules: &Rules, renamed: &[(AccountId, AccountId)], now: Time) {
         self.ledger().set_pool(rules.accounts.iter().map(|(id, _)| *id));

@@ -46,6 +46,11 @@ impl LocalAdmission {
         self.scheduler.wake_all();
     }
 
+    pub fn reset(&mut self, account: Option<AccountId>, now: Time) {
+        self.ledger.reset(account, now);
+        self.scheduler.wake_all();
+    }
+
     pub fn reload(&mut self, limit_set: Arc<LimitSet>, now: Time) {
         self.ledger.reload(limit_set, now);
         self.scheduler.wake_all();

@@ -39,6 +39,8 @@ pub struct Attempt {
     pub(crate) breaker: Option<Id>,
     /// No body follows, so its report also frees its slot.
     pub(crate) ends_with_report: bool,
+    /// See [`Attempted::route`](crate::Attempted::route).
+    pub(crate) route: Option<Box<str>>,
     /// What the provider reported that the call cost.
     pub(crate) real_cost: Option<Cost>,
 }
@@ -72,6 +74,7 @@ impl Attempt {
             failed_locally: false,
             breaker: None,
             ends_with_report: false,
+            route: None,
             real_cost: None,
         }
     }

@@ -183,6 +183,11 @@ impl Jobs {
         joined.map_err(|error| StoreError::Failed(format!("the job store was interrupted: {error}")))?
     }
 
+    /// Lets jobs that got no turn ask for one at once.
+    pub fn ask_again(&self) {
+        self.with_window(Window::unstall);
+    }
+
     pub(crate) fn with_window(&self, change: impl FnOnce(&mut Window)) {
         change(&mut self.0.window.lock());
         self.0.replan.notify_one();

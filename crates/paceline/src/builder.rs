@@ -130,8 +130,7 @@ impl Builder {
         };
         let mut settings = Settings::parse(&self.toml).map_err(|error| BuildError(error.to_string()))?;
         for limit in &self.limits {
-            let rate: paceline_core::model::Rate = limit.parse().map_err(BuildError)?;
-            settings.limits.get_or_insert_default().push(rate.into());
+            settings.limits.get_or_insert_default().push(limit.parse().map_err(BuildError)?);
         }
         if let Some(name) = &self.preset {
             settings.set_preset(name);

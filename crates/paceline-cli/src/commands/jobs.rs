@@ -177,6 +177,6 @@ impl Filter {
     }
 }
 
-fn escape(text: &str) -> String {
+pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, URL_COMPONENT).to_string()
 }

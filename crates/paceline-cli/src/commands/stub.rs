@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 use notation::{Algorithm, Rate};
-use paceline_core::model::parse_duration;
+use paceline_core::model::{parse_duration, parse_share};
 use paceline_stub::{Dialect, Limit, Server, Stub, Tls};
 
 use crate::Failure;
@@ -55,6 +55,18 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     drop_every: Option<NonZeroU64>,
 
+    /// Refuse this share of calls at random with a bare 429, such as 5%
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    noise: Option<f64>,
+
+    /// Refuse every call whose path starts with this; may be repeated
+    #[arg(long, value_name = "PATH")]
+    always_refuse: Vec<String>,
+
+    /// The Retry-After of the refusals by --noise and --always-refuse
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    noise_wait: Option<Duration>,
+
     /// Honour idempotency keys in this header
     #[arg(long, value_name = "NAME")]
     idempotency_header: Option<HeaderName>,
@@ -87,9 +99,16 @@ impl Args {
         let mut builder = Stub::builder()
             .dialect(self.dialect)
             .latency(self.latency.unwrap_or_default())
+            .noise(self.noise.unwrap_or_default())
             .drop_every(self.drop_every.map_or(0, NonZeroU64::get));
         for limit in self.limits()? {
             builder = builder.limit(limit.penalty(self.penalty.unwrap_or_default()));
+        }
+        for path in &self.always_refuse {
+            builder = builder.always_refuse(&format!("/{}", path.trim_start_matches('/')));
+        }
+        if let Some(wait) = self.noise_wait {
+            builder = builder.noise_wait(wait);
         }
         if let Some(header) = &self.idempotency_header {
             builder = builder.idempotency(header.as_str());

@@ -53,6 +53,25 @@ async fn an_operators_pause_holds_all_and_the_urgent_call_then_goes_first() {
 }
 
 #[tokio::test]
+async fn a_reset_on_one_gateway_lifts_the_pause_of_all() {
+    let refusal = Reply::status(429).header("retry-after", "86400");
+    let (redis, provider) = (Redis::start("").await, Provider::scripted([refusal]).await);
+    let mut gateways = crew::start(&[at(&redis), at(&redis), at(&redis)], &provider, "").await;
+    crew::leader_first(&mut gateways).await;
+    assert_eq!(gateways[1].get("/api/items").await.summary(), (429, "defer", 1));
+    until("the pause to be shared", async || {
+        gateways[2].status("api").await["scopes"][0]["paused_s"].is_number()
+    })
+    .await;
+
+    assert_eq!(gateways[2].admin("POST", "/v1/providers/api/reset").await.json()["pauses_lifted"], 1);
+
+    for gateway in &gateways {
+        until("calls to go", async || gateway.get("/api/items").await.status == 200).await;
+    }
+}
+
+#[tokio::test]
 async fn a_library_whose_clock_is_off_shares_a_pause_in_the_stores_time() {
     let (redis, provider) = (Redis::start("").await, Provider::echo().await);
     let skewed =

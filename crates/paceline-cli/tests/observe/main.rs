@@ -6,6 +6,7 @@ mod browser;
 mod dashboard;
 mod findings;
 mod metrics;
+mod reset;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;

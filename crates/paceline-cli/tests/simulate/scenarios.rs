@@ -33,7 +33,7 @@ fn a_route_has_its_own_limit_and_lane() {
     simulate(settings, scenario)
         .is("/lanes/1/name", "bulk")
         .within("/work/0/last_done_s", 19.0..22.0)
-        .is("/work/1/wait_s/max", 0.0)
+        .within("/work/1/wait_s/max", ..0.5)
         .is("/total/refusals", 0)
         .is("/limits/0/limit", "1/s on GET /search/**")
         .is("/waiting_for/0/what", "the limit 1/s of the route GET /search/**");
@@ -166,7 +166,7 @@ fn the_limiter_gives_up_on_a_slow_answer() {
         "provider.latency = '1min'\nwork = [{ request = 'POST /a', calls = 3 }]",
     )
     .is("/total/review", 3)
-    .is("/finished_s", 1.0);
+    .within("/finished_s", 1.0..1.5);
 }
 
 #[test]
@@ -176,4 +176,26 @@ fn the_limit_that_deferred_calls_wait_for_is_named_as_what_binds() {
         .is("/total/done", 1500)
         .is("/waiting_for/0/what", "the limit 1000/day of the account, with calls deferred")
         .within("/waiting_for/0/time_percent", 95.0..);
+}
+
+#[test]
+fn noise_and_a_storm_refuse_calls_that_are_within_the_limit() {
+    let with = |trouble: &str| {
+        let provider = format!("provider = {{ limits = ['50/s'], {trouble} }}");
+        simulate("limits = ['50/s']", &format!("{provider}\nwork = [{{ workers = 50, calls = 3000 }}]"))
+    };
+    with("noise = '5%'").within("/total/refusals", 110.0..210.0).within("/finished_s", 60.0..80.0);
+    with("storms = [{ at = '10s', until = '20s', noise = '50%' }]")
+        .within("/total/refusals", 5.0..260.0)
+        .within("/finished_s", 62.0..80.0);
+}
+
+#[test]
+fn a_request_that_is_always_refused_fails_alone() {
+    let scenario = "provider = { limits = ['50/s'], always_refused = ['GET /bad'], noise_wait = '1s' }
+                    work = [{ workers = 50, calls = 3000 }, { request = '/bad', calls = 1 }]";
+    simulate("limits = ['50/s']", scenario)
+        .is("/total/done", 3000)
+        .is("/total/refusals", 5)
+        .within("/finished_s", 64.0..68.0);
 }

@@ -34,6 +34,20 @@ enum Segment {
 }
 
 impl Pattern {
+    /// The `match` for requests like this one. Only plain words of the path are kept, since the rest may be secret.
+    pub fn text_for(method: &Method, path: &str) -> String {
+        const MAX_SEGMENTS: usize = 8;
+        let is_word = |part: &str| {
+            let word =
+                part.strip_prefix('v').filter(|number| number.parse::<u8>().is_ok()).map_or(part, |_| "v");
+            word.len() <= 24 && word.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte))
+        };
+        let mut parts = path.split('/').filter(|part| !part.is_empty());
+        let shape =
+            parts.by_ref().take(MAX_SEGMENTS).map(|part| if is_word(part) { part } else { "*" }).join("/");
+        format!("{method} /{shape}{}", if parts.next().is_some() { "/**" } else { "" })
+    }
+
     pub fn as_str(&self) -> &str {
         &self.text
     }

@@ -139,16 +139,17 @@ enum Scope {
 written!(Limit);
 
 impl Written for Limit {
-    const EXPECTED: &str = "a limit, such as \"10/s\" or { rate = \"2/s\", burst = 40 }";
+    const EXPECTED: &str = "a limit, such as \"10/s\", \"60/min burst 10\" or { rate = \"2/s\", burst = 40 }";
     const SHORT_FORM: Form = Form::Text;
     type Table = LimitTable;
 
     fn from_text(text: &str) -> Result<Self, String> {
-        text.parse::<Rate>().map(Self::from)
+        text.parse()
     }
 
     fn from_table(table: LimitTable) -> Result<Self, String> {
         let mut limit = Self::from(table.rate.0);
+        limit.may_skip_pace &= table.pace.is_none() && table.burst.is_none();
         limit.shape = match (table.burst, table.resets, table.pace) {
             (Some(burst), None, None) => Shape::Bucket { burst: burst.0.into() },
             (Some(_), ..) => {

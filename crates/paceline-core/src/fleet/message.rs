@@ -1,5 +1,5 @@
-//! What nodes tell one another: a byte for the protocol, then postcard. Any change to these types,
-//! or to those that they hold, needs a new protocol number.
+//! What nodes tell one another: a byte for the protocol, then postcard. A command may be added at the
+//! end. Any other change to these types, or to those that they hold, needs a new protocol number.
 //!
 //! No message is sent twice. A session whose messages have a gap ends, and the next one starts afresh.
 
@@ -102,11 +102,34 @@ pub(super) enum Command {
     Hold(u64),
     Written(u64),
     Unsent(u64),
-    Answered(u64, Reading),
+    Answered(u64, #[serde(with = "with_repeat")] Reading),
     Finish(u64, Option<Cost>),
     Rest(AccountId, Time),
     Halt(bool),
     ApplyLimits(Box<LimitSet>),
+    /// The first release cannot read it, and its leader then begins a new session.
+    Reset(Option<AccountId>),
+}
+
+/// A reading whose `is_repeat` travels in the top bit of its status, which the first release does not mind.
+mod with_repeat {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::signal::Reading;
+
+    const REPEAT: u16 = 1 << 15;
+
+    pub fn serialize<S: Serializer>(reading: &Reading, serializer: S) -> Result<S::Ok, S::Error> {
+        if reading.is_repeat && reading.throttle.is_some() && !reading.is_head_only() {
+            return Reading { status: reading.status | REPEAT, ..reading.clone() }.serialize(serializer);
+        }
+        reading.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Reading, D::Error> {
+        let sent = Reading::deserialize(deserializer)?;
+        Ok(Reading { status: sent.status & !REPEAT, is_repeat: sent.status & REPEAT != 0, ..sent })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

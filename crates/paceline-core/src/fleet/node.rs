@@ -247,6 +247,14 @@ impl Node {
         self.tell(Command::Halt(halted), now);
     }
 
+    /// A node that is cut off tells nobody. Its copy carries the reset when it joins.
+    pub(crate) fn reset(&mut self, account: Option<AccountId>, now: Time) {
+        self.server.local.reset(account, self.timeline.shared(now));
+        if let Role::Follower(follower) = &mut self.role {
+            follower.commands.push(Command::Reset(account));
+        }
+    }
+
     pub(crate) fn reconfigure(&mut self, rules: &Rules, now: Time) {
         self.calls.reconfigure(rules);
         self.config.limit_set = (*rules.limit_set).clone();

@@ -84,6 +84,7 @@ impl GrantServer {
             }
             Command::Rest(account, until) => self.local.rest(account, until, now),
             Command::Halt(halted) => self.local.set_halted(halted),
+            Command::Reset(account) => self.local.reset(account, now),
             Command::Ask { .. } | Command::Adopt { .. } | Command::ApplyLimits(_) => {}
         }
     }

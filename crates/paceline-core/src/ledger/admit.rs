@@ -3,8 +3,23 @@
 use super::Ledger;
 use super::directory::Directory;
 use super::grant::{Blocked, Grant, Obstacle, WaitReason};
-use super::meter::Meter;
-use crate::model::{AccountId, Claim, Cost, Endpoint, LimitSet, Scope, Scopes, Time, Unit};
+use super::meter::{Meter, Wait};
+use crate::limit::Constraint;
+use crate::model::{AccountId, Claim, Cost, Endpoint, LimitSet, Scope, Scopes, Span, Time, Unit};
+
+/// What a call's meters know of.
+#[derive(Clone, Copy, Default)]
+struct Known {
+    limit: bool,
+    quota: bool,
+}
+
+impl Known {
+    fn add(&mut self, meter: &Meter) {
+        self.limit |= meter.has_limit();
+        self.quota |= !meter.quotas.is_empty();
+    }
+}
 
 impl Ledger {
     /// The scopes that `claim` is charged to when `account` takes it. A named bucket comes last.
@@ -102,13 +117,15 @@ impl Ledger {
         }
         let mut longest = None;
         let mut events = Vec::new();
-        for &scope in &self.scopes(claim, account) {
+        let (scopes, mut known) = (self.scopes(claim, account), Known::default());
+        for &scope in &scopes {
             if !self.meters.has_room_for(scope) {
                 return Err(whole(scope, WaitReason::Full));
             }
             let cx = self.env.at(now);
             let meter = self.meters.get(scope, &cx);
             meter.resume_if_unrefused(&cx, &mut events);
+            known.add(meter);
             let mut wait = meter.wait(cost, claim.lane.reserve(), &cx);
             if let (None, Some(share)) = (wait, cx.share) {
                 let mut reserved_ahead = false;
@@ -124,10 +141,23 @@ impl Ledger {
             }
             self.tell(scope, &mut events);
         }
+        if longest.is_none() && self.starts_small(known, claim, account) {
+            let cx = self.env.at(now);
+            let until =
+                self.meters.get(scopes[0], &cx).with_start(cost, |ramp, it| ramp.ready_at(it, 0.0, &cx));
+            longest =
+                (until > now).then(|| (scopes[0], Wait::new(until, WaitReason::LearnedRate, Unit::REQUESTS)));
+        }
         longest.map_or(Ok(()), |(scope, wait)| {
             let obstacle = Obstacle { scope, unit: wait.unit, reserve: wait.reserve };
             Err(Blocked { obstacle, until: wait.until, certain: wait.certain, reason: wait.reason })
         })
+    }
+
+    /// Whether no limit is known that applies to the call. An endpoint that has stated no quota yet may have
+    /// one of its own.
+    fn starts_small(&self, known: Known, claim: &Claim, account: AccountId) -> bool {
+        !(known.limit || known.quota && self.statements.has(account, claim.endpoint))
     }
 
     /// Charges a call that [`Ledger::check`] has just allowed. It counts as sent from this moment.
@@ -135,8 +165,10 @@ impl Ledger {
         let scopes = self.scopes(claim, account);
         let cx = self.env.at(now);
         let (mut is_probe, mut is_early) = (false, false);
+        let mut known = Known::default();
         for scope in &scopes {
             let meter = self.meters.get(*scope, &cx);
+            known.add(meter);
             if let Some(share) = &cx.share {
                 meter.charge_in_fleet(cost, share, &cx);
             }
@@ -151,6 +183,10 @@ impl Ledger {
                 self.unsaved.add(*scope, true);
             }
         }
+        let is_on_ramp = self.starts_small(known, claim, account);
+        if is_on_ramp {
+            self.meters.get(scopes[0], &cx).with_start(cost, |ramp, demand| ramp.charge(demand, &cx));
+        }
         // A crash from now on must not pass for a clean stop.
         self.unsaved.is_urgent |= !self.is_open;
         if let Some(position) =
@@ -158,7 +194,22 @@ impl Ledger {
         {
             self.pool[position..].rotate_left(1);
         }
-        Grant { is_probe, is_early, ..Grant::new(claim, account, scopes, cost, &cx) }
+        Grant { is_probe, is_early, is_on_ramp, ..Grant::new(claim, account, scopes, cost, &cx) }
+    }
+
+    /// How much of a `wait` for `reason` may be Paceline's own caution, and not the provider's limit.
+    pub fn own_delay(&mut self, scope: Scope, reason: WaitReason, wait: Span, now: Time) -> Span {
+        let accounts = if scope.account == AccountId::POOL { &self.pool[..] } else { &[scope.account] };
+        let cx = self.env.at(now);
+        let on_account = |account: &AccountId| {
+            Some(
+                self.meters
+                    .by_scope
+                    .get_mut(&Scope { account: *account, ..scope })?
+                    .own_delay(reason, wait, &cx),
+            )
+        };
+        accounts.iter().filter_map(on_account).max().unwrap_or_default()
     }
 
     /// The earliest that a call could go, where `ahead` says what goes before it in a scope.

@@ -145,8 +145,7 @@ impl Ledger {
             let old = self.meters.by_scope.remove(&scope);
             let (ours, writes) = old.map(|old| (old.pause, old.writes)).unwrap_or_default();
             meter.writes = writes;
-            let until = meter.paused_until(now);
-            meter.pause = ours.filter(|pause| pause.until > until).or(meter.pause);
+            meter.keep_longer_pause(ours.filter(|pause| pause.until > now));
             self.meters.by_scope.insert(scope, meter);
             self.unsaved.add(scope, true);
         }

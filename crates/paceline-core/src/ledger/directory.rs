@@ -1,6 +1,6 @@
-//! Which bucket the provider names for which endpoint, as GitHub and Discord do.
+//! Which endpoint is in which bucket: one that the provider names, as GitHub and Discord do, or one that was found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Endpoint, Id};
 use crate::snapshot;
@@ -8,6 +8,8 @@ use crate::snapshot;
 /// Past either bound the entries are dropped, and learned again from the next answers.
 const MAX_ENDPOINTS: usize = 10_000;
 const MAX_BUCKETS: usize = 1000;
+/// Past this many, no more are told apart.
+const MAX_FOUND: usize = 256;
 
 /// An endpoint's family settles its bucket where it can. Otherwise a majority vote (Boyer-Moore) guesses it.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +42,36 @@ impl Directory {
         if self.bucket_of(endpoint) == Some(bucket) {
             return (bucket, None);
         }
+        (bucket, Some(self.enter(endpoint, bucket, name)))
+    }
+
+    /// Files an endpoint in a bucket that was found. Its neighbours may be elsewhere. `None` if there is no room.
+    pub fn file(&mut self, endpoint: Endpoint, bucket: Id) -> Option<Learned> {
+        if self.0.found.len() >= MAX_FOUND && !self.0.found.contains(&bucket) {
+            return None;
+        }
+        self.0.families.insert(endpoint.family, None);
+        let learned = self.enter(endpoint, bucket, &format!("#{:08x}", bucket.low_bits()));
+        self.0.found.insert(bucket);
+        Some(learned)
+    }
+
+    pub fn found(&self) -> &BTreeSet<Id> {
+        &self.0.found
+    }
+
+    /// Returns the buckets that had been found.
+    pub fn forget_found(&mut self) -> BTreeSet<Id> {
+        let found = std::mem::take(&mut self.0.found);
+        if !found.is_empty() {
+            self.0.endpoints.retain(|_, bucket| !found.contains(bucket));
+            self.0.majorities.retain(|_, (bucket, _)| !found.contains(bucket));
+            self.0.names.retain(|bucket, _| !found.contains(bucket));
+        }
+        found
+    }
+
+    fn enter(&mut self, endpoint: Endpoint, bucket: Id, name: &str) -> Learned {
         let mut learned = Learned::Endpoint(endpoint);
         if self.0.families.len() + self.0.endpoints.len() >= MAX_ENDPOINTS
             || self.0.names.len() >= MAX_BUCKETS
@@ -60,7 +92,7 @@ impl Directory {
             *lead = if *leader == bucket { lead.saturating_add(1) } else { *lead - 1 };
         }
         self.0.endpoints.insert(endpoint.exact, bucket);
-        (bucket, Some(learned))
+        learned
     }
 
     pub fn is_empty(&self) -> bool {
@@ -81,6 +113,7 @@ impl Directory {
             copy(&self.0.endpoints, &mut part.endpoints, endpoint.exact);
             let name = self.0.endpoints.get(&endpoint.exact).copied().unwrap_or_default();
             copy(&self.0.names, &mut part.names, name);
+            part.found.extend(self.0.found.get(&name));
         }
         part
     }
@@ -93,6 +126,7 @@ impl Directory {
         self.0.majorities.extend(saved.majorities);
         self.0.endpoints.extend(saved.endpoints);
         self.0.names.extend(saved.names);
+        self.0.found.extend(saved.found);
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limit::{Context, Margin};
 use crate::model::{AccountId, Claim, Cost, Endpoint, Id, Scope, Scopes, Time, Unit};
+use crate::signal::{Quota, Reading};
 
 /// What keeps a call waiting. Calls that do not spend this unit in this scope are not held by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +67,8 @@ pub struct Grant {
     /// This attempt finds out whether a pause is over.
     pub is_probe: bool,
     pub(super) refused: bool,
+    /// The ramp of a start let it go, and has not heard how it ended.
+    pub(super) is_on_ramp: bool,
     /// It would follow a held attempt too closely, and so must ask before it is written.
     pub is_early: bool,
     /// It is held, and has been given a time at which to be written.
@@ -106,10 +109,19 @@ impl Grant {
             stage: Stage::Sent,
             is_probe: false,
             refused: false,
+            is_on_ramp: false,
             is_early: false,
             has_turn: false,
             refused_in: None,
         }
+    }
+
+    /// Whether `reading` is a refusal that states a quota with no room for the call.
+    pub(super) fn is_refused_by_quota(&self, reading: &Reading) -> bool {
+        let is_spent = |quota: &Quota| {
+            quota.remaining.is_some_and(|left| left < self.cost.of(Unit::named(&quota.unit)).max(1) as f64)
+        };
+        (reading.throttle.is_some() || reading.wait.is_some()) && reading.quotas.iter().any(is_spent)
     }
 
     pub fn scopes(&self) -> &[Scope] {

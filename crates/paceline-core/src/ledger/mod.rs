@@ -10,9 +10,12 @@ mod changes;
 mod copies;
 mod directory;
 mod grant;
+mod lessons;
 mod meter;
 mod meters;
+mod reach;
 mod report;
+mod reset;
 mod saved;
 mod status;
 mod writes;
@@ -23,9 +26,12 @@ use std::sync::Arc;
 use self::changes::Changes;
 use self::directory::{Directory, Learned};
 pub use self::grant::{Blocked, Grant, Obstacle, WaitReason};
+pub use self::lessons::Lesson;
 pub use self::meter::{Clearance, MayWait};
 use self::meters::Meters;
+use self::reach::Statements;
 pub(crate) use self::report::refusal_in;
+pub use self::reset::Undone;
 pub use self::saved::Unsaved;
 pub use self::status::{LimitStatus, QuotaStatus, ScopeStatus};
 use crate::limit::{Environment, ProviderClock};
@@ -40,12 +46,12 @@ pub struct Ledger {
     meters: Meters,
     env: Environment,
     directory: Directory,
+    statements: Statements,
     provider_clock: ProviderClock,
     /// The accounts of the key pool, the one whose turn it is first.
     pool: Vec<AccountId>,
     /// Set by an operator.
     halted: bool,
-
     notices: Vec<Notice>,
     /// What the saved copy lacks.
     unsaved: Changes,
@@ -65,14 +71,13 @@ impl Ledger {
             meters: Meters::new(),
             env: Environment::new(limit_set, clock),
             directory: Directory::default(),
+            statements: Statements::default(),
             provider_clock: ProviderClock::default(),
             pool: Vec::new(),
             halted: false,
-
             notices: Vec::new(),
             unsaved: Changes::default(),
             is_open: false,
-
             member: None,
             unshared: None,
             awaiting_round: VecDeque::new(),

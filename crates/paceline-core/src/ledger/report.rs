@@ -8,7 +8,7 @@ use crate::model::{Cost, Scope, Scopes, Span, Time, Unit};
 use crate::signal::{Cause, Reach, Reading};
 
 impl Ledger {
-    fn update(
+    pub(super) fn update(
         &mut self,
         scope: Scope,
         now: Time,
@@ -115,6 +115,7 @@ impl Ledger {
         grant.stage = Stage::Heard(now);
         let refusal = refusal_in(reading);
         grant.refused = refusal.is_some();
+        self.leave_ramp(grant, refusal.is_none(), now);
         let (sent, cost, mut has_quotas) = (grant.sent, &grant.cost, false);
         for scope in &grant.scopes {
             self.update(*scope, now, |meter, cx, events| {
@@ -129,7 +130,7 @@ impl Ledger {
             });
         }
 
-        let bucket = self.named_bucket(grant, reading);
+        let bucket = self.bucket_of_answer(grant, reading, now);
         let quota_scope = bucket.unwrap_or(grant.scopes[grant.quotas]);
         if has_quotas || !reading.quotas.is_empty() {
             self.read_quotas(grant, quota_scope, reading, now);
@@ -148,9 +149,15 @@ impl Ledger {
         others
     }
 
+    fn leave_ramp(&mut self, grant: &mut Grant, is_accepted: bool, now: Time) {
+        if std::mem::take(&mut grant.is_on_ramp) {
+            self.meters.get(grant.scopes[0], &self.env.at(now)).start.answered(is_accepted);
+        }
+    }
+
     /// Only the head of a refusal has come. Its scopes wait until the body has been read.
     fn start_reading(&mut self, grant: &mut Grant, head: &Reading, now: Time) {
-        let bucket = self.named_bucket(grant, head);
+        let bucket = self.bucket_of_answer(grant, head, now);
         let mut scopes = Scopes::from_slice(&[refused_scope(grant, head, bucket)]);
         if bucket == Some(scopes[0]) {
             scopes.push(Self::unsorted_scope(grant.account, grant.scopes[grant.quotas]));
@@ -184,19 +191,11 @@ impl Ledger {
             others_in_flight: 0,
             said_concurrency: false,
             unexplained: false,
+            is_repeat: false,
         };
         let unsorted = Self::unsorted_scope(grant.account, grant.scopes[grant.quotas]);
         // No notice, since the bucket's own pause gave one.
         self.update(unsorted, now, |meter, cx, _| meter.refuse(refusal, cx, &mut Vec::new()));
-    }
-
-    fn named_bucket(&mut self, grant: &Grant, reading: &Reading) -> Option<Scope> {
-        let (group, learned) = self.directory.learn(grant.endpoint, reading.bucket.as_deref()?);
-        if let Some(learned) = learned {
-            self.note_learned(learned);
-        }
-        let scope = Scope { account: grant.account, group, part: grant.part };
-        self.meters.has_room_for(scope).then_some(scope)
     }
 
     fn read_quotas(&mut self, grant: &Grant, quota_scope: Scope, reading: &Reading, now: Time) {
@@ -217,7 +216,7 @@ impl Ledger {
         let clock = self.provider_clock.clone();
         let place = |reset| clock.place(reset, reading.date.is_some(), grant.sent, now);
         self.update(quota_scope, now, |meter, cx, events| {
-            meter.read_quotas(&reading.quotas, (&grant.cost, grant.sent), place, cx, events);
+            meter.read_quotas(grant, reading, place, cx, events);
         });
         // A route's `initial_limits` give way to the quotas in its answers, even if another scope tracks
         // those.
@@ -225,9 +224,9 @@ impl Ledger {
     }
 
     fn pause(&mut self, grant: &Grant, paused: Scope, reading: &Reading, now: Time) {
-        let (mut began, explained) = (false, is_explained(grant, reading));
+        let (mut began, explained) = (false, grant.is_refused_by_quota(reading));
         self.update(paused, now, |meter, cx, events| {
-            began = meter.pause.is_none();
+            let was_open = meter.pause.is_none();
             let refusal = Refusal {
                 sent: grant.sent,
                 amount: grant.cost.of(Unit::REQUESTS),
@@ -235,8 +234,10 @@ impl Ledger {
                 others_in_flight: meter.in_flight.saturating_sub(1),
                 said_concurrency: reading.throttle.is_some_and(|it| it.cause == Cause::Concurrency),
                 unexplained: reading.throttle.is_some() && !explained,
+                is_repeat: reading.is_repeat,
             };
             meter.refuse(refusal, cx, events);
+            began = was_open && meter.pause.is_some();
         });
         if began && reading.throttle.is_some() {
             self.env.latency.record_refusal();
@@ -253,6 +254,7 @@ impl Ledger {
             self.unsent(&mut grant, now);
         }
         self.stop_reading(&mut grant, now);
+        self.leave_ramp(&mut grant, false, now);
         self.update_all(&grant, now, |meter, cx| {
             meter.in_flight = meter.in_flight.saturating_sub(1);
             match (grant.stage, real) {
@@ -282,18 +284,11 @@ impl Ledger {
     }
 }
 
-/// Whether a quota that the refusal states has no room for the call.
-fn is_explained(grant: &Grant, reading: &Reading) -> bool {
-    reading.quotas.iter().any(|quota| {
-        quota.remaining.is_some_and(|left| left < grant.cost.of(Unit::named(&quota.unit)).max(1) as f64)
-    })
-}
-
 /// The scope that a refusal pauses. `bucket` is the one that it names.
 fn refused_scope(grant: &Grant, reading: &Reading, bucket: Option<Scope>) -> Scope {
     match (refusal_in(reading), bucket) {
         (Some(Reach::Account), _) => grant.scopes[0],
-        _ if is_explained(grant, reading) => bucket.unwrap_or(grant.scopes[grant.quotas]),
+        _ if grant.is_refused_by_quota(reading) => bucket.unwrap_or(grant.scopes[grant.quotas]),
         (Some(Reach::Endpoint), Some(bucket)) => bucket,
         _ => grant.scopes[grant.refusals],
     }

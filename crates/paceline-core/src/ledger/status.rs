@@ -5,6 +5,8 @@ use serde::Serialize;
 use super::Ledger;
 use super::directory::Directory;
 use super::grant::WaitReason;
+use super::lessons::{Lesson, lessons};
+use crate::limit::Kind;
 use crate::model::{AccountId, Limit, LimitSet, PerSecond, Rate, Scope, Shape, Span, Time, Unit};
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,6 +27,11 @@ pub struct ScopeStatus {
     pub quotas: Vec<QuotaStatus>,
     pub learned_rate_per_s: Option<f64>,
     pub learned_concurrency: Option<u32>,
+    /// What Paceline has concluded by itself. `paceline reset` drops it.
+    pub lessons: Vec<Lesson>,
+    /// A learned rate that has lasted a whole window.
+    #[serde(skip)]
+    pub proven_rate_per_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -76,6 +83,9 @@ impl Ledger {
     pub fn label(&self, scope: Scope) -> String {
         match (self.env.limit_set.groups.get(&scope.group), self.directory.name(scope.group)) {
             (Some(group), _) => group.label.clone(),
+            (None, Some(name)) if self.directory.found().contains(&scope.group) => {
+                format!("the endpoints {name}")
+            }
             (None, Some(name)) => format!("the bucket {name:?}"),
             (None, None) if scope.group == Directory::UNSORTED => "the calls of no known bucket".into(),
             (None, None) => "a former route".into(),
@@ -87,7 +97,6 @@ impl Ledger {
         let label = self.label(scope);
         let meter = self.meters.by_scope.get(&scope);
         let group = self.env.limit_set.groups.get(&scope.group);
-        let learned_rate = || Some(meter?.learner.as_ref()?.rate.as_ref()?.rate);
         match reason {
             WaitReason::Limit(index) => match group.and_then(|group| group.limits.get(index)) {
                 Some(limit) if limit.name.is_some() => format!("the limit {limit}"),
@@ -98,9 +107,9 @@ impl Ledger {
                 Some(advertised) => format!("the provider's quota {:?} for {label}", advertised.name),
                 None => format!("the provider's quota for {label}"),
             },
-            WaitReason::LearnedRate => match learned_rate() {
+            WaitReason::LearnedRate => match meter.and_then(|meter| meter.learned(Kind::Rate)) {
                 Some(rate) => format!("the learned rate limit of {} for {label}", PerSecond(rate)),
-                None => format!("the learned rate limit of {label}"),
+                None => format!("the slow start of {label}, whose limit is not known"),
             },
             WaitReason::Concurrency => format!("the cap on calls in flight (`concurrency`) of {label}"),
             WaitReason::LearnedConcurrency => format!("the learned cap on calls in flight of {label}"),
@@ -129,10 +138,11 @@ impl Ledger {
     }
 
     fn scope_status(&mut self, scope: Scope, now: Time) -> ScopeStatus {
-        let label = self.label(scope);
+        let (label, is_found) = (self.label(scope), self.directory.found().contains(&scope.group));
         let cx = self.env.at(now);
         let written = cx.limit_set.groups.get(&scope.group).map_or(&[][..], |group| &group.limits);
         let meter = self.meters.get(scope, &cx);
+        let lessons = lessons(meter, is_found, now);
         let limits = meter.counters.iter_mut().zip(written).filter(|(counter, _)| counter.binds());
         let limits = limits.map(|(counter, limit)| LimitStatus {
             limit: Limit { rate: counter.rate, ..limit.clone() }.to_string(),
@@ -147,15 +157,17 @@ impl Ledger {
             name: advertised.name.to_string(),
             limit: advertised.limit,
             remaining: advertised.level.map(|level| level.remaining),
-            reset_s: advertised.level.map(|level| (level.reset.latest - now).as_secs_f64()),
-            window_s: advertised.stated_window.map(Span::as_secs_f64),
+            reset_s: advertised
+                .level
+                .filter(|_| advertised.has_reset())
+                .map(|level| (level.reset.latest - now).as_secs_f64()),
+            window_s: advertised.window.stated.map(Span::as_secs_f64),
             others_per_s: advertised.external_rate(),
-            rate: advertised.bucket_rate().or(advertised.rate()),
+            rate: advertised.rate(),
             unit: advertised.unit,
         });
-        let learner = meter.learner.as_deref();
+        let search = meter.learner.as_ref().and_then(|learner| learner.search.as_ref());
         let pause = meter.pause.as_ref().filter(|pause| pause.until > now);
-        let learned = learner.and_then(|learner| learner.rate.as_ref());
         ScopeStatus {
             account_id: scope.account,
             whole_account: scope.group == LimitSet::ACCOUNT,
@@ -166,8 +178,10 @@ impl Ledger {
             paused_s: pause.map(|pause| (pause.until - now).as_secs_f64()),
             limits: limits.collect(),
             quotas: quotas.collect(),
-            learned_rate_per_s: learned.filter(|search| search.believed).map(|search| search.rate),
-            learned_concurrency: learner.and_then(|it| it.cap.as_ref()).map(|search| search.cap),
+            learned_rate_per_s: meter.learned(Kind::Rate),
+            learned_concurrency: meter.learned(Kind::Cap).map(|cap| cap as u32),
+            lessons,
+            proven_rate_per_s: search.filter(|it| it.kind == Kind::Rate).and_then(|search| search.proven),
         }
     }
 }

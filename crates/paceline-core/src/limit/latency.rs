@@ -55,7 +55,7 @@ impl Latency {
         self.caution = (self.caution + 0.5).min(3.0);
     }
 
-    fn mean(&self) -> Span {
+    pub fn mean(&self) -> Span {
         Span::from_secs_f64(self.mean)
     }
 

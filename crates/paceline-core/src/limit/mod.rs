@@ -6,6 +6,7 @@
 //! | `advertised` | The quotas that the provider states in its answers |
 //! | `learner` | Refusals that no stated quota explains |
 //! | `pause` | The wait after a refusal |
+//! | `ramp` | Caution, at a start and after a pause |
 
 mod advertised;
 mod concurrency;
@@ -14,6 +15,7 @@ mod latency;
 mod learner;
 mod notice;
 mod pause;
+mod ramp;
 mod reserve;
 mod reset;
 mod send_log;
@@ -25,9 +27,10 @@ pub(crate) use self::advertised::{AdvertisedQuota, QuotaSample};
 pub(crate) use self::concurrency::Concurrency;
 pub(crate) use self::counter::{Counter, ReservationState};
 pub(crate) use self::latency::{CATCH_UP, Latency, MIN_MARGIN, Margin, Pace};
-pub(crate) use self::learner::{Evidence, Learner};
+pub(crate) use self::learner::{Evidence, Kind, Learner};
 pub use self::notice::{Event, Notice};
 pub(crate) use self::pause::{Pause, Refusal};
+pub(crate) use self::ramp::Ramp;
 pub(crate) use self::reset::ProviderClock;
 pub(crate) use self::send_log::SendLog;
 pub(crate) use self::share::Share;
@@ -54,6 +57,11 @@ pub(crate) trait Constraint {
         Span::ZERO
     }
 
+    /// How much of a `wait` for it may be Paceline's own caution, and not the provider's limit.
+    fn own_delay(&self, _wait: Span, _cx: &Context<'_>) -> Span {
+        Span::ZERO
+    }
+
     /// Counts the call as sent now. Returns whether the ledger must be saved before it leaves.
     fn charge(&mut self, _demand: &Demand<'_>, _cx: &Context<'_>) -> bool {
         false
@@ -66,6 +74,8 @@ pub(crate) struct Demand<'a> {
     pub in_flight: u32,
     /// The cost of the calls that the provider has not answered yet.
     pub unanswered: &'a Totals,
+    /// For a configured limit: the quotas that the provider states for the same calls.
+    pub quotas: &'a [AdvertisedQuota],
 }
 
 /// What all limits of one provider go by.

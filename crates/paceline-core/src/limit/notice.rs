@@ -23,6 +23,9 @@ pub enum Event {
     LearnedConcurrency(u32),
     #[display("trying {_0} in flight")]
     RaisedConcurrency(u32),
+    /// The share of calls.
+    #[display("about {:.0}% of calls are refused whatever the rate, so the cuts are undone", 100.0 * _0)]
+    Noise(f64),
     #[display("a learned limit no longer holds anything back, and is forgotten")]
     Lifted,
     #[display("the provider states a limit of {stated}, not the configured {configured}; the lower holds")]

@@ -1,13 +1,17 @@
 //! The pause that follows a refusal. It ends with one probe, and records what it saw on the way.
 
 use super::{Constraint, Context, Demand};
-use crate::model::{LimitSet, Span, Time};
+use crate::model::{LimitSet, Span, Time, TimeRange};
 use crate::snapshot;
 
 /// Without a stated wait, a pause starts this short and doubles.
 const FIRST: Span = Span::millis(250);
-/// Past this it grows by a quarter of its length so far, so that a long window is not overshot much.
-const DOUBLES_UNTIL: Span = Span::secs(16);
+/// It doubles up to this. After a minute it grows by half of its length so far, so a long window is not overshot much.
+pub(super) const DOUBLES_UNTIL: Span = Span::secs(16);
+/// Under a configured pace, it doubles only half as far for this long.
+const LONGEST_STORM: Span = Span::secs(300);
+/// A stated wait that proves short is lengthened up to this. The refused calls themselves wait longer still.
+const LONGEST_FLOOR: Span = Span::secs(2);
 const LONGEST_UNSTATED: Span = Span::secs(600);
 
 #[derive(Clone, Debug)]
@@ -18,6 +22,10 @@ pub(crate) struct Pause {
     /// The probe has been granted and not written yet, so its silence says nothing.
     pub probe_is_held: bool,
     pub episode: Episode,
+    /// Without a stated wait, the time to the next probe starts from this.
+    step: Span,
+    /// Calls keep to a configured pace, so a storm is likelier than a long window.
+    has_pace: bool,
 }
 
 /// The evidence about the provider's limit, from the first refusal to the probe that passes.
@@ -25,9 +33,8 @@ pub(crate) struct Pause {
 pub(crate) struct Episode {
     /// When the first refused call was sent.
     pub began: Time,
-    pub refusals: u32,
-    /// Request units that were sent and not accepted.
-    pub refused_amount: u64,
+    /// Request units that were sent after it, before the pause, and were refused too.
+    pub refused_followers: u64,
     pub failed_probes: u32,
     /// The provider is known to have had no room until then.
     pub closed_until: Time,
@@ -51,20 +58,31 @@ pub(crate) struct Refusal {
     pub others_in_flight: u32,
     pub said_concurrency: bool,
     pub unexplained: bool,
+    /// The same call has been refused before.
+    pub is_repeat: bool,
 }
 
 impl Pause {
-    pub fn begin(refusal: Refusal, limit_set: &LimitSet, now: Time) -> Self {
+    pub fn begin(refusal: Refusal, has_pace: bool, limit_set: &LimitSet, now: Time) -> Self {
         let episode = Episode {
             began: refusal.sent,
             refusal_time: now - refusal.sent,
             overlapping: refusal.others_in_flight,
-            unexplained: refusal.unexplained,
             ..Episode::default()
         };
-        let mut pause = Self { until: now, probe: None, probe_is_held: false, episode };
+        let mut pause =
+            Self { until: now, probe: None, probe_is_held: false, episode, step: FIRST, has_pace };
         pause.lengthen(refusal, limit_set, now);
         pause
+    }
+
+    /// The provider's window is known to end in this range, so the probes halve it.
+    pub fn expect_room(&mut self, range: TimeRange) {
+        let middle = range.earliest + range.width().times(0.5);
+        if middle > self.until {
+            let wait = middle - self.episode.began;
+            (self.until, self.step) = (middle, range.width().times(0.125).max(wait.times(0.25)).max(FIRST));
+        }
     }
 
     pub fn send_probe(&mut self, now: Time) {
@@ -80,6 +98,7 @@ impl Pause {
             return self.lengthen(refusal, limit_set, now);
         }
         // The rest of the batch in flight: it lengthens the pause only by stating a longer wait.
+        self.episode.refused_followers += refusal.amount;
         self.episode.overlapping = self.episode.overlapping.saturating_sub(1);
         self.count(refusal);
         if let Some(until) =
@@ -93,19 +112,30 @@ impl Pause {
     fn lengthen(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
         self.count(refusal);
         let doubled = |first: Span| first.times(f64::from(1u32 << self.episode.failed_probes.min(20)));
-        let wait = refusal.wait.unwrap_or_else(|| match limit_set.penalty {
-            Some(penalty) => doubled(penalty).min(LONGEST_UNSTATED.max(penalty)),
-            None => doubled(FIRST)
-                .min(DOUBLES_UNTIL.max(Span((now - self.episode.began).0 / 4)))
-                .min(LONGEST_UNSTATED),
-        });
+        let so_far = now - self.episode.began;
+        let longest = if self.has_pace && so_far < LONGEST_STORM {
+            DOUBLES_UNTIL.times(0.5)
+        } else if so_far < Span::MINUTE {
+            DOUBLES_UNTIL
+        } else {
+            so_far.times(0.5)
+        };
+        let backoff = doubled(self.step).min(longest);
+        let wait = match (refusal.wait, limit_set.penalty) {
+            // The last stated wait proved short for another call too.
+            (Some(wait), _) if self.episode.failed_probes > 0 && !refusal.is_repeat => {
+                wait.max(backoff.min(LONGEST_FLOOR))
+            }
+            (Some(wait), _) => wait,
+            (None, Some(penalty)) => doubled(penalty).min(LONGEST_UNSTATED.max(penalty)),
+            (None, None) => backoff.min(LONGEST_UNSTATED),
+        };
         self.until = self.until.max(now + wait.min(limit_set.max_pause));
     }
 
     fn count(&mut self, refusal: Refusal) {
         let episode = &mut self.episode;
-        episode.refusals += 1;
-        episode.refused_amount += refusal.amount;
+        episode.unexplained |= refusal.unexplained;
         episode.said_concurrency |= refusal.said_concurrency;
         episode.longest_stated = episode.longest_stated.max(refusal.wait);
         // A stated wait may have been rounded up by a second.
@@ -133,7 +163,7 @@ impl Pause {
     pub fn restore(saved: snapshot::Pause) -> Self {
         let snapshot::Episode { began, failed_probes, refusal_time, .. } = saved.episode;
         let episode = Episode { began, failed_probes, refusal_time, ..Episode::default() };
-        Self { until: saved.until, probe: None, probe_is_held: false, episode }
+        Self { until: saved.until, probe: None, probe_is_held: false, episode, step: FIRST, has_pace: false }
     }
 }
 

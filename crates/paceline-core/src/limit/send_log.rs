@@ -7,6 +7,7 @@ use crate::snapshot;
 use crate::snapshot::MAX_COUNT;
 
 const THINNED_AT: usize = 32;
+const COARSE: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SendLog {
@@ -28,6 +29,11 @@ impl SendLog {
     pub fn since(&self, time: Time) -> u64 {
         let index = self.marks.partition_point(|(mark, _)| *mark < time);
         self.marks.get(index).map_or(0, |(_, before)| self.total.saturating_sub(*before))
+    }
+
+    /// What was sent at marks from `start` on and before `end`.
+    pub fn between(&self, start: Time, end: Time) -> u64 {
+        self.since(start).saturating_sub(self.since(end))
     }
 
     /// The latest mark that has more than `amount` sent from it on.
@@ -71,6 +77,13 @@ impl SendLog {
             dropped >>= 1;
             keep
         });
+    }
+
+    /// Merges neighbours until a few marks are left. Each send moves to the last of its group.
+    pub fn coarsen(&mut self) {
+        let marks = self.marks.make_contiguous();
+        let groups = marks.chunks(marks.len().div_ceil(COARSE).max(1));
+        self.marks = groups.map(|group| (group[group.len() - 1].0, group[0].1)).collect();
     }
 
     pub fn clear(&mut self) {

@@ -29,12 +29,16 @@ impl Id {
         Self((hash ^ 0xff).wrapping_mul(PRIME))
     }
 
+    pub(crate) const fn of_number(number: f64) -> Self {
+        Self(number.to_bits())
+    }
+
     /// One id for the pair.
     pub(crate) const fn with(self, other: Self) -> Self {
         Self(self.0.rotate_left(1) ^ other.0)
     }
 
-    pub(crate) const fn low_bits(self) -> u32 {
+    pub const fn low_bits(self) -> u32 {
         self.0 as u32
     }
 }

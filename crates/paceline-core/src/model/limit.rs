@@ -104,6 +104,9 @@ pub struct Limit {
     pub name: Option<String>,
     /// A first guess, which the provider's answers may raise.
     pub provisional: bool,
+    /// The even pace is only the default, so a few calls that the provider's remainder covers may skip it.
+    /// Other nodes are not told, and keep to the pace.
+    pub may_skip_pace: bool,
 }
 
 /// Limits field by field, for a fleet's roster. A [`Limit`] itself is read as users write it.
@@ -121,6 +124,8 @@ pub(crate) mod as_fields {
         shared: bool,
         name: Option<String>,
         provisional: bool,
+        #[serde(skip)]
+        may_skip_pace: bool,
     }
 
     #[derive(Serialize, Deserialize)]
@@ -173,7 +178,26 @@ impl Limit {
 impl From<Rate> for Limit {
     fn from(rate: Rate) -> Self {
         let shape = if rate.period <= Span::MINUTE { Shape::Even } else { Shape::Free };
-        Self { rate, shape, unit_name: "requests".into(), shared: false, name: None, provisional: false }
+        let (unit_name, may_skip_pace) = ("requests".into(), shape == Shape::Even);
+        Self { rate, shape, unit_name, shared: false, name: None, provisional: false, may_skip_pace }
+    }
+}
+
+/// A rate, or a token bucket such as `60/min burst 10`.
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some(at) = text.to_ascii_lowercase().find("burst") else {
+            return text.parse::<Rate>().map(Self::from);
+        };
+        let (rate, burst) = (text[..at].trim_end_matches([' ', ',']), &text[at + "burst".len()..]);
+        let burst =
+            burst.trim_start_matches([' ', '=']).trim_end().replace('_', "").parse::<std::num::NonZeroU32>();
+        let remedy = "write a whole number of 1 or more, such as \"60/min burst 10\"";
+        let burst =
+            burst.map_err(|_| format!("the burst in `{text}` cannot be read; {remedy}"))?.get().into();
+        Ok(Self { shape: Shape::Bucket { burst }, may_skip_pace: false, ..Self::from(rate.parse::<Rate>()?) })
     }
 }
 

@@ -49,6 +49,14 @@ impl Span {
         self.0 as f64 / 1e9
     }
 
+    pub(crate) fn floor_secs(self) -> Self {
+        Self(self.0 - self.0 % Self::SECOND.0)
+    }
+
+    pub(crate) fn ceil_secs(self) -> Self {
+        (self + Self(Self::SECOND.0 - 1)).floor_secs()
+    }
+
     pub fn times(self, factor: f64) -> Self {
         // Through signed integers, which processors convert in one step.
         let nanos = self.min(Self::LONGEST).0.cast_signed() as f64 * factor;

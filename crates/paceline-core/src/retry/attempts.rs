@@ -12,6 +12,8 @@ pub struct Attempts {
     safety: Safety,
     deadline: Option<Time>,
     attempts: u32,
+    /// How many of them were refused.
+    refusals: u32,
     /// When the first attempt that may have had an effect was sent. Its key ages from then.
     in_doubt_since: Option<Time>,
     /// It is kept on disk, so no wait is too long, and it keeps its idempotency key through any.
@@ -68,7 +70,7 @@ pub struct AttemptFacts<'a> {
 
 impl Attempts {
     pub fn new(safety: Safety, deadline: Option<Time>) -> Self {
-        Self { safety, deadline, attempts: 0, in_doubt_since: None, stored: None }
+        Self { safety, deadline, attempts: 0, refusals: 0, in_doubt_since: None, stored: None }
     }
 
     /// Takes up a call that is kept on disk. Returns its end, if it cannot be sent again, as
@@ -94,6 +96,8 @@ impl Attempts {
             ready_since: now - Span::from(progress.ready_for),
         });
         self.attempts = progress.attempts;
+        // What became of its earlier attempts is not stored. One may have failed for another cause.
+        self.refusals = progress.attempts.saturating_sub(1);
         reason.map(|reason| self.end(reason))
     }
 
@@ -146,6 +150,10 @@ impl Attempts {
         self.safety != Safety::Unsafe
     }
 
+    pub fn refusals(&self) -> u32 {
+        self.refusals
+    }
+
     pub fn attempts(&self) -> u32 {
         self.attempts
     }
@@ -187,6 +195,7 @@ impl Attempts {
         let key_age = Duration::from(now - self.in_doubt_since.unwrap_or(attempt.sent));
         let situation = Situation {
             attempt: self.attempts,
+            refusals: self.refusals,
             safety: match self.safety {
                 Safety::Keyed(life) => Safety::Keyed(life.saturating_sub(key_age)),
                 other => other,
@@ -205,6 +214,7 @@ impl Attempts {
         };
         self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
         let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
+        self.refusals += u32::from(throttled);
         match decision.outcome {
             Outcome::Success => budget.earn(RetryBudget::FOR_A_SUCCESS),
             Outcome::Retry if self.is_stored() => decision.outcome = Outcome::Defer,

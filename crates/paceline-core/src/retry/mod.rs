@@ -100,6 +100,8 @@ impl Safety {
 pub struct Situation {
     /// Of the attempt that just ended, from 1.
     pub attempt: u32,
+    /// How many of the attempts before it were refused.
+    pub refusals: u32,
     pub safety: Safety,
     /// An earlier attempt may have had its effect.
     pub in_doubt: bool,
@@ -119,6 +121,7 @@ impl Situation {
     pub fn first(safety: Safety) -> Self {
         Self {
             attempt: 1,
+            refusals: 0,
             safety,
             in_doubt: false,
             repeatable: true,
@@ -218,6 +221,8 @@ pub enum Basis {
     NoHeader,
     #[display("backoff; bad Retry-After header {_0:?}")]
     BadHeader(String),
+    #[display("backoff; the stated wait has proved too short")]
+    ProvedShort,
     #[display("another account may take the call")]
     OtherAccount,
     #[display("another key may be accepted")]
@@ -256,7 +261,7 @@ pub fn decide(policy: &RetryPolicy, ending: Ending<'_>, situation: &Situation) -
     let (wait, basis) = if throttled && situation.other_account {
         (Duration::ZERO, Basis::OtherAccount)
     } else {
-        least_wait(policy, reading, situation.attempt)
+        least_wait(policy, reading, situation)
     };
     let key_life = match situation.safety {
         Safety::Keyed(life) if in_doubt => life,
@@ -329,10 +334,18 @@ fn hopeless(policy: &RetryPolicy, reading: &Reading, situation: &Situation) -> O
     }
 }
 
-fn least_wait(policy: &RetryPolicy, reading: Option<&Reading>, attempt: u32) -> (Duration, Basis) {
-    let backoff = policy.base.saturating_mul(1 << attempt.saturating_sub(1).min(31)).min(policy.cap);
+fn least_wait(policy: &RetryPolicy, reading: Option<&Reading>, situation: &Situation) -> (Duration, Basis) {
+    let doubled = |times: u32| policy.base.saturating_mul(1 << times.min(31)).min(policy.cap);
+    let backoff = doubled(situation.attempt.saturating_sub(1));
     let Some(reading) = reading else { return (backoff, Basis::NoHeader) };
     match (reading.wait, policy.penalty, &reading.unreadable_wait) {
+        (Some(wait), ..)
+            if reading.throttle.is_some()
+                && situation.refusals > 0
+                && wait.duration < doubled(situation.refusals) =>
+        {
+            (doubled(situation.refusals), Basis::ProvedShort)
+        }
         (Some(wait), ..) => (wait.duration, Basis::Stated(wait.source)),
         (None, Some(penalty), _) if reading.throttle.is_some() => (penalty, Basis::Penalty),
         (None, _, Some(text)) => (backoff, Basis::BadHeader(text.clone())),

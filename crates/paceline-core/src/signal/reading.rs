@@ -23,6 +23,9 @@ pub struct Reading {
     pub bucket: Option<String>,
     /// The provider's clock. Read only where a quota's reset is an absolute time.
     pub date: Option<Timestamp>,
+    /// The same call has been refused before. The sender sets it, since no response says so.
+    #[serde(skip)]
+    pub is_repeat: bool,
 }
 
 impl Reading {
@@ -35,6 +38,12 @@ impl Reading {
         let assumed = Throttle { cause: Cause::Rate, reach: Reach::Unstated };
         let throttle = self.throttle.or((self.status >= 400 && self.wait.is_some()).then_some(assumed))?;
         Some(Self { status: Self::HEAD_ONLY, throttle: Some(throttle), ..self.clone() })
+    }
+
+    /// Whether it is a refusal that pauses, and names neither its reach nor a spent quota.
+    pub fn has_unknown_reach(&self) -> bool {
+        self.throttle.is_some_and(|it| it.reach == Reach::Unstated && it.cause != Cause::Incurable)
+            && !self.quotas.iter().any(|quota| quota.remaining.is_some_and(|left| left < 1.0))
     }
 
     pub(crate) fn is_head_only(&self) -> bool {

@@ -30,9 +30,9 @@ pub(super) struct Stated {
 /// The wait that the headers or the body spell out.
 pub(super) fn stated(response: &Response<'_>, dialect: &Dialect, is_throttled: bool) -> Stated {
     let mut stated = Stated::default();
-    for (name, unit) in WAIT_HEADERS.iter().filter(|(name, _)| !dialect.describes(name)) {
-        for value in response.headers.get_all(name) {
-            match response::text(value).and_then(|text| time::delay(text, *unit, &|| response.clock())) {
+    for (name, unit) in response.headers.keys().filter_map(|name| Some((name, unit_of_wait(name)?))) {
+        for value in response.headers.get_all(name).into_iter().filter(|_| !dialect.describes(name)) {
+            match response::text(value).and_then(|text| time::delay(text, unit, &|| response.clock())) {
                 Some(duration) => lengthen(&mut stated.wait, duration, WaitSource::Header),
                 None if name == RETRY_AFTER => {
                     stated.unreadable =
@@ -59,6 +59,12 @@ pub(super) fn stated(response: &Response<'_>, dialect: &Dialect, is_throttled: b
         });
     }
     stated
+}
+
+/// `None` for a header that states no wait. NestJS names the quota that was spent, as in `Retry-After-long`.
+fn unit_of_wait(name: &HeaderName) -> Option<Duration> {
+    let known = WAIT_HEADERS.iter().find(|(known, _)| known == name).map(|(_, unit)| *unit);
+    known.or_else(|| name.as_str().starts_with("retry-after-").then_some(SECOND))
 }
 
 /// Completes the wait of a refusal from its quotas. A stated wait outranks any reset, even a later one.

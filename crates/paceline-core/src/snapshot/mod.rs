@@ -5,7 +5,7 @@
 
 mod format_1;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +83,9 @@ pub(crate) struct Directory {
     /// For a family with several buckets: the one that most new endpoints were in, and its lead.
     #[serde(default)]
     pub majorities: BTreeMap<Id, (Id, u8)>,
+    /// The buckets that the provider does not name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub found: BTreeSet<Id>,
     /// It adds to the directory of the lines above, and does not replace it.
     #[serde(default)]
     pub is_partial: bool,
@@ -103,6 +106,8 @@ pub(crate) struct Meter {
     #[serde(rename = "apart", skip_serializing_if = "Option::is_none")]
     pub partition: Option<Partition>,
     pub last_used: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_at: Option<Time>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -178,8 +183,8 @@ pub(crate) struct Quota {
     pub stated_window: Option<Span>,
     pub longest_reset: Span,
     pub refills_fully: bool,
-    #[serde(rename = "trickle", with = "format_1::gradual_refill")]
-    pub refills_gradually: bool,
+    #[serde(default)]
+    pub is_rounded_up: bool,
     pub refill: Option<f64>,
     #[serde(rename = "level")]
     pub remainder: Option<Remainder>,
@@ -239,23 +244,32 @@ pub(crate) struct Episode {
 pub(crate) struct Learned {
     pub rate: Option<LearnedRate>,
     pub cap: Option<LearnedCap>,
+    pub grounds: Option<Grounds>,
+    /// The share of calls that are refused at random, and until when that is believed.
+    pub noise: Option<(f64, Time)>,
     #[serde(flatten, skip_deserializing, serialize_with = "format_1::learned")]
     pub retired: (),
 }
 
-/// The rate in use, the rates between which the limit lies, and the provider's window.
+/// The pauses that a lesson rests on, and the last one's cycle.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Grounds {
+    pub pauses: u32,
+    pub at: Time,
+    pub accepted: u64,
+    pub length: Span,
+}
+
+/// The rate to go on with, the lowest that was refused, and the provider's window.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LearnedRate {
     pub rate: f64,
     pub pace: Time,
     pub believed: bool,
+    /// Only the first release reads it. It falls back to this rate.
     pub floor: f64,
-    pub floor_is_proven: bool,
     pub ceiling: Option<f64>,
-    pub confirmed: bool,
-    pub window_count: u64,
     pub window: Option<Span>,
-    pub calm_left: u64,
     #[serde(flatten, skip_deserializing, serialize_with = "format_1::learned_rate")]
     pub retired: (),
 }
@@ -263,7 +277,6 @@ pub(crate) struct LearnedRate {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LearnedCap {
     pub cap: u32,
-    pub proven: Option<u32>,
     #[serde(flatten, skip_deserializing, serialize_with = "format_1::learned_cap")]
     pub retired: (),
 }

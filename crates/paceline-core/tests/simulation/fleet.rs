@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use paceline_core::fleet::Mode;
 use paceline_core::model::Span;
-use paceline_stub::{Dialect, Limit};
+use paceline_stub::{Dialect, Enforcer, Limit};
 
 use crate::fleet_world::{Fleet, Reach, SHARE_FOR};
 use crate::rig::lane;
@@ -147,6 +147,28 @@ fn a_pause_holds_on_every_node_and_outlives_the_store() {
         fleet.run(secs(20));
         assert_eq!(fleet.log.len(), 2);
         assert_eq!(fleet.total_in(secs(5)), 1);
+    }
+}
+
+#[test]
+fn a_reset_on_any_node_lifts_the_pause_of_all() {
+    for node in 0..3 {
+        let mut fleet = Fleet::of(3, "", [Limit::sliding(1, secs(1).into()).penalty(secs(3600).into())], 1);
+        fleet.dialect = Dialect::RetryAfter;
+        fleet.workers_on_each(2);
+        fleet.run(secs(10));
+        let before = fleet.log.len();
+        fleet.provider = Enforcer::new([]);
+        fleet.run(secs(10));
+        assert_eq!(fleet.log.len(), before);
+
+        let now = fleet.nodes[node].clock(fleet.now);
+        fleet.nodes[node].admission.reset(None, now);
+        assert!(fleet.accepted_in(secs(5)).iter().all(|accepted| *accepted > 50), "from node {node}");
+        // No copy of the ledger brings the pause back.
+        fleet.store.restart_empty();
+        fleet.run(secs(20));
+        assert!(fleet.accepted_in(secs(5)).iter().all(|accepted| *accepted > 50), "from node {node}");
     }
 }
 

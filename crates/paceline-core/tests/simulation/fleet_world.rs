@@ -28,7 +28,7 @@ pub struct Fleet {
     pub dialect: Dialect,
     pub service: Span,
     pub log: Vec<Arrival>,
-    provider: Enforcer,
+    pub provider: Enforcer,
     /// When the provider ends each call that it works on.
     working: Vec<Time>,
     random: fastrand::Rng,

@@ -1,15 +1,11 @@
 //! Pacing from what the provider's answers say.
 
 use paceline_core::ledger::{Clearance, MayWait};
-use paceline_core::model::Span;
+use paceline_core::model::{Limit, Span};
 use paceline_core::rules::CallOptions;
 
-use crate::rig::{Rig, lane};
+use crate::rig::{Rig, lane, quota};
 use crate::setup::Save;
-
-fn quota<'a>(limit: &'a str, remaining: &'a str, reset: &'a str) -> [(&'a str, &'a str); 3] {
-    [("x-ratelimit-limit", limit), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", reset)]
-}
 
 #[test]
 fn calls_well_inside_the_remainder_do_not_wait() {
@@ -187,8 +183,8 @@ fn a_limit_of_zero_on_a_success_holds_nothing_back() {
     let mut rig = Rig::new("");
     let first = rig.send("/");
     rig.answer(first, 200, &quota("0", "0", "3600"));
-    rig.ask(5, "/", CallOptions::default());
-    assert_eq!(rig.due().len(), 5);
+    rig.ask(50, "/", CallOptions::default());
+    assert_eq!(rig.order(Span::ZERO).len(), 50);
 }
 
 /// Whatever a provider states, the ledger neither panics nor saves something that it cannot read.
@@ -310,4 +306,86 @@ fn a_held_attempt_is_called_off_by_the_pause_of_a_bucket_that_was_named_meanwhil
     rig.answer(first, 429, &refused_in("core"));
 
     assert_eq!(rig.ledger.write(&mut connecting, MayWait::Long, rig.now), Clearance::CalledOff);
+}
+
+/// A provider of 60 calls a minute that states what is left. Gives the second at which each of `calls` went.
+fn after_idling(limit: &str, calls: usize, states_remainder: bool) -> Vec<f64> {
+    let mut rig = Rig::new(&format!("limits = [{limit}]"));
+    let mut times: Vec<f64> = Vec::new();
+    rig.now += Span::secs(300);
+    let began = rig.now;
+    rig.ask(calls, "/", CallOptions::default());
+    while times.len() < calls {
+        for (_, grant) in rig.due() {
+            let now = (rig.now - began).as_secs_f64();
+            times.push(now);
+            let left = (60 - times.iter().filter(|time| **time > now - 60.0).count()).to_string();
+            rig.answer(grant, 200, &quota("60", &left, "60")[..if states_remainder { 3 } else { 0 }]);
+        }
+        rig.now += Span::millis(10);
+    }
+    times
+}
+
+#[test]
+fn a_few_calls_that_the_remainder_covers_skip_the_default_pace() {
+    assert!(after_idling("'60/min'", 8, true)[7] < 0.1);
+    assert!(after_idling("'60/min'", 8, false)[7] >= 7.0);
+    assert!(after_idling("{ rate = '60/min', pace = 'even' }", 8, true)[7] >= 7.0);
+}
+
+#[test]
+fn calls_that_skip_the_pace_still_keep_the_count_of_every_window() {
+    let times = after_idling("'60/min'", 300, true);
+    assert!(times.iter().zip(&times[60..]).all(|(first, last)| last - first >= 60.0), "{times:?}");
+    assert!(times[299] < 305.0, "{times:?}");
+}
+
+#[test]
+fn a_burst_has_a_short_form() {
+    for limit in ["'60/min burst 10'", "'60/min, Burst=10'", "{ rate = '60/min', burst = 10 }"] {
+        let times = after_idling(limit, 12, false);
+        assert!(times[8] < 0.2 && (1.9..3.0).contains(&times[11]), "{limit}: {times:?}");
+    }
+    let error = "60/min burst many".parse::<Limit>().unwrap_err();
+    assert!(error.contains("such as \"60/min burst 10\""), "{error}");
+}
+
+#[test]
+fn a_remainder_with_no_reset_does_not_slow_a_correct_limit() {
+    let mut rig = Rig::new("limits = ['3/s']");
+    let mut sent = Vec::new();
+    rig.ask(90, "/", CallOptions::default());
+    while sent.len() < 90 {
+        for (_, grant) in rig.due() {
+            sent.push(rig.now);
+            let left = 3 - sent.iter().filter(|time| rig.now - **time < Span::SECOND).count();
+            rig.answer(grant, 200, &quota("3", &left.to_string(), "")[..2]);
+        }
+        rig.now += Span::millis(1);
+    }
+    assert!(sent[89] - sent[0] < Span::secs(31), "{:?}", sent[89] - sent[0]);
+}
+
+/// NestJS's throttler counts down to the end of each call's own time, and blocks a call that comes sooner.
+#[test]
+fn no_call_tests_a_spent_quota_before_its_reset() {
+    let mut rig = Rig::new("");
+    for (remaining, reset, rest) in [("2", "60", 11), ("1", "49", 11), ("0", "38", 0)] {
+        let grant = rig.send("/");
+        rig.answer(grant, 200, &quota("3", remaining, reset));
+        rig.now += Span::secs(rest);
+    }
+    rig.ask(1, "/", CallOptions::default());
+    assert_eq!(rig.order(Span::secs(37)), [0; 0]);
+    assert_eq!(rig.order(Span::secs(3)), [3]);
+}
+
+#[test]
+fn a_wait_that_names_its_quota_is_kept() {
+    let mut rig = Rig::new("");
+    let first = rig.send("/");
+    rig.answer(first, 429, &[("retry-after-short", "1"), ("retry-after-long", "40")]);
+    rig.ask(1, "/", CallOptions::default());
+    assert_eq!(rig.serve(Span::secs(60)), [(1, 40.0)]);
 }

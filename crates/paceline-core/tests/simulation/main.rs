@@ -6,6 +6,8 @@ mod damage;
 mod fleet;
 mod fleet_world;
 mod listening;
+mod reach;
+mod resets;
 mod restarts;
 mod retries;
 mod rig;

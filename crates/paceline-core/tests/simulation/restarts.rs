@@ -1,9 +1,8 @@
 //! What survives a crash, a clean stop and a reload.
 
 use paceline_core::ledger::Ledger;
-use paceline_core::model::{Span, WallClock};
+use paceline_core::model::Span;
 use paceline_core::rules::CallOptions;
-use paceline_core::scheduler::Scheduler;
 use paceline_core::snapshot::Unreadable;
 
 use crate::rig::Rig;
@@ -23,12 +22,6 @@ fn spend(rig: &mut Rig, file: &mut Vec<u8>, calls: usize) -> usize {
     sent.count()
 }
 
-fn restart(rig: &mut Rig, file: &[u8], after: Span) {
-    let wall = WallClock::default().timestamp(rig.now + after);
-    (rig.ledger, rig.now) = Ledger::restore(file, rig.rules.limit_set.clone(), wall).unwrap();
-    rig.scheduler = Scheduler::new(rig.rules.queue);
-}
-
 #[test]
 fn a_crash_never_overspends_and_wastes_less_than_a_block() {
     let limits = ["'N/day'", "{ rate = 'N/day', resets = '00:00 UTC' }", "{ rate = '1/day', burst = N }"];
@@ -39,7 +32,7 @@ fn a_crash_never_overspends_and_wastes_less_than_a_block() {
         let mut file = rig.ledger.save_all();
         let before = spend(&mut rig, &mut file, random.usize(1..=count));
         assert!(file.split(|byte| *byte == b'\n').count() < 420, "one write covers a block");
-        restart(&mut rig, &file, Span::SECOND);
+        rig.restart(&file, Span::SECOND);
         let total = before + spend(&mut rig, &mut file, count);
         assert!(total <= count && total + (count / 100).max(1) > count, "{limit} of {count}: {total}");
     }
@@ -50,7 +43,7 @@ fn a_clean_stop_wastes_nothing() {
     let mut rig = Rig::new("limits = ['1000/day']");
     spend(&mut rig, &mut Vec::new(), 13);
     let file = rig.ledger.save_closed(rig.now);
-    restart(&mut rig, &file, Span::SECOND);
+    rig.restart(&file, Span::SECOND);
     assert_eq!(spend(&mut rig, &mut Vec::new(), 1000), 987);
 }
 
@@ -59,7 +52,7 @@ fn a_slow_pace_survives_a_crash() {
     let mut rig = Rig::new("limits = ['1/min']");
     let mut file = rig.ledger.save_all();
     spend(&mut rig, &mut file, 1);
-    restart(&mut rig, &file, Span::SECOND);
+    rig.restart(&file, Span::SECOND);
     rig.ask(1, "/", CallOptions::default());
     assert!(matches!(rig.serve(Span::secs(70))[..], [(_, second)] if second >= 60.0));
 }
@@ -72,7 +65,7 @@ fn fast_limits_are_not_written_and_resume_at_their_pace() {
         rig.ask(50, "/", CallOptions::default());
         rig.serve(Span::secs(1));
         assert!(!rig.ledger.needs_saving());
-        restart(&mut rig, &file, Span::ZERO);
+        rig.restart(&file, Span::ZERO);
         rig.ask(50, "/", CallOptions::default());
         assert!((8..=10).contains(&rig.order(Span::SECOND).len()), "{limit}");
     }
@@ -83,7 +76,7 @@ fn a_line_cut_short_is_skipped_and_other_damage_is_named() {
     let mut rig = Rig::new("limits = ['5/day']");
     let mut file = rig.ledger.save_all();
     spend(&mut rig, &mut file, 4);
-    restart(&mut rig, &[&file[..], b"{\"meter\":[{\"acc"].concat(), Span::SECOND);
+    rig.restart(&[&file[..], b"{\"meter\":[{\"acc"].concat(), Span::SECOND);
     assert_eq!(rig.status().limits[0].used, 4);
 
     let open = |text: &[u8]| {
@@ -113,7 +106,7 @@ fn after_a_change(before: &str, after: &str, by_restart: bool) -> (usize, String
     rig.rules = rules(after);
     if by_restart {
         let file = rig.ledger.save_closed(rig.now);
-        restart(&mut rig, &file, Span::SECOND);
+        rig.restart(&file, Span::SECOND);
     } else {
         rig.ledger.reload(rig.rules.limit_set.clone(), rig.now);
     }
@@ -185,7 +178,7 @@ fn an_attempt_that_is_held_at_a_clean_stop_counts_and_then_ages() {
     rig.ledger.hold(&mut connecting, rig.now);
     let file = rig.ledger.save_closed(rig.now);
     for (after, sent) in [(60, 0), (3700, 1)] {
-        restart(&mut rig, &file, Span::secs(after));
+        rig.restart(&file, Span::secs(after));
         assert_eq!(spend(&mut rig, &mut Vec::new(), 1), sent);
     }
 }

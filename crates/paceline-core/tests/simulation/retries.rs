@@ -72,6 +72,21 @@ fn odd_waits_are_kept_exactly_or_fall_back_and_say_why() {
 }
 
 #[test]
+fn a_stated_wait_is_lengthened_only_while_it_proves_short() {
+    let waits = |stated: &[&str]| {
+        let wait = |(refusals, value): (u32, &&str)| {
+            let answer = reading(429, &[("retry-after", value)]);
+            let situation = Situation { attempt: refusals + 1, refusals, ..Situation::first(Safety::Read) };
+            decide(&RetryPolicy::default(), Ending::Answered(&answer), &situation).wait.as_secs()
+        };
+        (0..).zip(stated).map(wait).collect::<Vec<_>>()
+    };
+    assert_eq!(waits(&["2", "5"]), [2, 5]);
+    assert_eq!(waits(&["0", "0", "0"]), [0, 2, 4]);
+    assert_eq!(waits(&["1", "1", "1"]), [1, 2, 4]);
+}
+
+#[test]
 fn jitter_only_adds_and_never_passes_a_bound() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..2000 {

@@ -24,6 +24,10 @@ pub fn lane(name: &str) -> CallOptions {
     CallOptions { priority: Some(name.to_owned().into()), ..CallOptions::default() }
 }
 
+pub fn quota<'a>(limit: &'a str, remaining: &'a str, reset: &'a str) -> [(&'a str, &'a str); 3] {
+    [("x-ratelimit-limit", limit), ("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", reset)]
+}
+
 pub fn reading(status: u16, headers: &[(&str, &str)]) -> Reading {
     let field = |(name, value): &(&str, &str)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
     let headers: HeaderMap = headers.iter().map(field).collect();
@@ -73,14 +77,25 @@ impl Rig {
         grants
     }
 
-    /// Asks for one call, which must be able to go now.
+    /// Asks for one call, which must be able to go now, or as soon as the slow start lets it.
     pub fn send(&mut self, path: &str) -> Grant {
         self.ask(1, path, CallOptions::default());
-        self.due().pop().unwrap().1
+        let mut due = self.due();
+        if due.is_empty() {
+            let wake = self.scheduler.next_wake().unwrap();
+            assert!(wake <= self.now + Span::millis(250));
+            self.now = wake;
+            due = self.due();
+        }
+        due.pop().unwrap().1
     }
 
-    pub fn answer(&mut self, mut grant: Grant, status: u16, headers: &[(&str, &str)]) {
-        let others = self.ledger.answered(&mut grant, &reading(status, headers), self.now);
+    pub fn answer(&mut self, grant: Grant, status: u16, headers: &[(&str, &str)]) {
+        self.take(grant, &reading(status, headers));
+    }
+
+    pub fn take(&mut self, mut grant: Grant, reading: &Reading) {
+        let others = self.ledger.answered(&mut grant, reading, self.now);
         self.scheduler.wake(&others);
         self.scheduler.wake(grant.scopes());
         self.ledger.finish(grant, None, self.now);
@@ -106,6 +121,13 @@ impl Rig {
 
     pub fn order(&mut self, length: Span) -> Vec<usize> {
         self.serve(length).into_iter().map(|(number, _)| number).collect()
+    }
+
+    /// Starts again from a saved `file`, with nothing in the queue.
+    pub fn restart(&mut self, file: &[u8], after: Span) {
+        let wall = WallClock::default().timestamp(self.now + after);
+        (self.ledger, self.now) = Ledger::restore(file, self.rules.limit_set.clone(), wall).unwrap();
+        self.scheduler = Scheduler::new(self.rules.queue);
     }
 
     pub fn status(&mut self) -> ScopeStatus {

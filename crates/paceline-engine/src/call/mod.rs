@@ -11,7 +11,7 @@ mod usage;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_core::model::{AccountId, Id, Seconds, Span, Time};
+use paceline_core::model::{AccountId, Claim, Id, Seconds, Span, Time};
 use paceline_core::retry::{AttemptFacts, Attempts, Decision, Ending, Outcome, Progress, Reason, Safety};
 use paceline_core::rules::{CallOptions, Classified, ClassifyError, Request};
 use paceline_core::signal::Reading;
@@ -158,7 +158,7 @@ impl Call {
             let late = Rejection::Late { wait: Span::ZERO, for_what: "its turn".into(), by_deadline: true };
             return Err(self.reject(late));
         }
-        let turn = Turn {
+        let mut turn = Turn {
             claim: &self.classified.claim,
             cost: self.classified.cost,
             seq: &mut self.seq,
@@ -167,7 +167,7 @@ impl Call {
             wait_from: due,
             last_chance,
         };
-        let (answer, waited) = self.engine.admit(turn).await;
+        let (answer, waited) = self.engine.admit(&mut turn).await;
         self.waited = self.waited + waited;
         if let Some(observer) = &self.engine.observer {
             observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
@@ -184,7 +184,8 @@ impl Call {
             throttle.is_some_and(|reading| reading.wait.is_some() || rules.retry.penalty.is_some());
         // The pause holds the call for as long as the provider asked, and the pace then spreads
         // the backlog, so it can keep its place in line. A refused probe lets another go first.
-        let keeps_place = wait_is_known && !attempt.is_probe;
+        // A call that is refused again may have to wait longer than the pause.
+        let keeps_place = wait_is_known && !attempt.is_probe && self.progress.refusals() == 0;
         let other_account = self.classified.claim.account == AccountId::POOL
             && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
         let was_redirected = attempt.was_redirected;
@@ -230,9 +231,19 @@ impl Call {
 
     fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
         if let Some(observer) = &self.engine.observer {
-            let (account, caller, lane) =
-                (attempt.account, self.caller.as_deref(), self.classified.claim.lane);
-            observer.attempted(&Attempted { account, caller, lane, ending, took: took.into(), decision });
+            let Claim { lane, endpoint, .. } = self.classified.claim;
+            let (account, caller, route) =
+                (attempt.account, self.caller.as_deref(), attempt.route.as_deref());
+            observer.attempted(&Attempted {
+                account,
+                caller,
+                lane,
+                endpoint,
+                route,
+                ending,
+                took: took.into(),
+                decision,
+            });
         }
     }
 
@@ -258,9 +269,10 @@ impl Call {
     }
 
     fn read(&self, status: http::StatusCode, headers: &http::HeaderMap, body: &[u8]) -> Reading {
-        paceline_core::signal::read(status.as_u16(), headers, body, &self.setup.rules.dialect, || {
-            self.engine.timestamp()
-        })
+        let (dialect, now) = (&self.setup.rules.dialect, || self.engine.timestamp());
+        let mut reading = paceline_core::signal::read(status.as_u16(), headers, body, dialect, now);
+        reading.is_repeat = self.progress.refusals() > 0;
+        reading
     }
 
     fn report(&self, decision: Decision) -> Report {

@@ -8,6 +8,7 @@ use std::task::Poll;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Response, response};
+use paceline_core::config::Pattern;
 use paceline_core::model::Seconds;
 use paceline_core::retry::{Decision, Ending, Outcome, Reason};
 use paceline_core::rules::{CallOptions, Request};
@@ -80,6 +81,10 @@ impl Call {
                 text = Box::pin(read_start(self, &mut attempt, &answer, &mut body)).await;
             }
             let reading = self.read(answer.status, &answer.headers, &text);
+            if reading.has_unknown_reach() && self.classified.claim.refusals == 0 {
+                let path = self.setup.rules.below_base(head.uri.path());
+                attempt.route = Some(Pattern::text_for(&head.method, path).into());
+            }
             let decision = self.answered(&mut attempt, &reading, transport.can_repeat());
             if reading.throttle.is_some() {
                 // The caller may rely on the pause from here on, even if the process is killed.

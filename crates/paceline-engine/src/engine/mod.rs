@@ -15,7 +15,7 @@ mod turn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use paceline_core::ledger::{Event, Ledger, Notice};
+use paceline_core::ledger::{Event, Ledger, Notice, Undone};
 use paceline_core::model::{AccountId, Time};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
@@ -115,7 +115,11 @@ impl Engine {
         match event {
             Event::CountMoved { .. } => tracing::info!(provider, "{event}"),
             Event::CountDropped { .. } | Event::PauseDropped { .. } => tracing::warn!(provider, "{event}"),
-            Event::RaisedRate(_) | Event::RaisedConcurrency(_) | Event::Lifted | Event::ExternalUsage(_) => {
+            Event::RaisedRate(_)
+            | Event::RaisedConcurrency(_)
+            | Event::Lifted
+            | Event::Noise(_)
+            | Event::ExternalUsage(_) => {
                 tracing::info!(provider, account, scope = label, "{event}");
             }
             _ => tracing::warn!(provider, account, scope = label, "{event}"),
@@ -154,6 +158,25 @@ impl Engine {
     /// An operator's pause.
     pub fn set_halted(&self, halted: bool) {
         self.with(|state, now| state.admission.set_halted(halted, now));
+    }
+
+    /// Lifts the pauses and drops the lessons of one account, or with `None` of all. Counts stay.
+    pub fn reset(&self, account: Option<AccountId>) -> Undone {
+        self.with(|state, now| {
+            let ledger_time = state.admission.ledger_time(now);
+            let undone = state.admission.ledger().to_undo(account, ledger_time);
+            state.admission.reset(account, now);
+            undone
+        })
+    }
+
+    /// By the name that a key or a call gives it, or as [`Engine::account_name`] shows it.
+    pub fn find_account(&self, name: &str) -> Option<AccountId> {
+        let setup = self.setup();
+        let configured = setup.rules.accounts.iter().find(|(_, known)| known.eq_ignore_ascii_case(name));
+        let named = AccountId::of(name);
+        let is_wanted = |account: AccountId| account == named || account.to_string() == name;
+        configured.map(|(id, _)| *id).or_else(|| self.state.lock().admission.ledger().find_account(is_wanted))
     }
 
     /// Leaves the fleet, and saves the exact counts. It blocks.

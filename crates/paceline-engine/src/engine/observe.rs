@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use paceline_core::ledger::Notice;
-use paceline_core::model::{AccountId, Lane};
+use paceline_core::model::{AccountId, Endpoint, Lane};
 use paceline_core::retry::{Decision, Ending};
 
 /// Called on the path of every call, outside the engine's lock, so it must be quick.
@@ -23,6 +23,9 @@ pub struct Attempted<'a> {
     pub account: AccountId,
     pub caller: Option<&'a str>,
     pub lane: Lane,
+    pub endpoint: Endpoint,
+    /// For a refusal that pauses the whole account and may concern only this route: the route, as a `match`.
+    pub route: Option<&'a str>,
     pub ending: Ending<'a>,
     /// From sending to the response's head, or to the failure.
     pub took: Duration,

@@ -53,27 +53,29 @@ impl Engine {
 
     /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
     /// line, and spends nothing.
-    pub(crate) async fn admit(self: &Arc<Self>, turn: Turn<'_>) -> (Result<AnyGrant, Rejection>, Span) {
-        let Turn { claim, cost, bytes, .. } = turn;
-        let (slot, ticket, expiry, joined) = self.with(|state, now| {
-            let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
-            let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
-            let expiry = (now.max(turn.wait_from) + turn.max_wait).min(last_chance);
-            let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
-            let token = state.queue.slots.insert(WaiterSlot::Waiting(None));
-            let waiter = Waiter { token, seq, cost, expiry, bytes };
-            (token, state.admission.submit(claim, waiter, now), gives_up, now)
-        });
-
-        let mut guard = QueueGuard { engine: self, slot: Some(slot), ticket };
-        let answer = timeout_at(self.clock.instant(expiry), poll_fn(|cx| guard.poll(cx.waker()))).await;
-        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
-        let now = self.clock.now();
-        let denial = match answer {
-            Some(Ok(grant)) => return (Ok(grant), now - joined),
-            Some(Err(denial)) => denial,
-            None => Denial::QueueFull,
+    pub(crate) async fn admit(self: &Arc<Self>, turn: &mut Turn<'_>) -> (Result<AnyGrant, Rejection>, Span) {
+        let joined = self.clock.now();
+        let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
+        let patience = joined.max(turn.wait_from) + turn.max_wait;
+        let mut expiry = patience.min(last_chance);
+        let denial = loop {
+            let denial = match self.wait_in_line(turn, expiry).await {
+                Ok(grant) => return (Ok(grant), self.clock.now() - joined),
+                Err(denial) => denial,
+            };
+            // Paceline's own margins do not count against `max_wait`.
+            let Denial::Late { earliest, why: (scope, reason) } = denial else { break denial };
+            let own_delay = self.with(|state, now| {
+                let now = state.admission.ledger_time(now);
+                state.admission.ledger().own_delay(scope, reason, turn.max_wait, now)
+            });
+            let extended = (patience + own_delay).min(last_chance);
+            if expiry != patience || extended == expiry || earliest > extended {
+                break denial;
+            }
+            expiry = extended;
         };
+        let now = self.clock.now();
         let state = &mut *self.state.lock();
         let rejection = match denial {
             _ if state.queue.stopping => Rejection::Stopping,
@@ -88,6 +90,22 @@ impl Engine {
             },
         };
         (Err(rejection), now - joined)
+    }
+
+    async fn wait_in_line(self: &Arc<Self>, turn: &mut Turn<'_>, expiry: Time) -> Result<AnyGrant, Denial> {
+        let Turn { claim, cost, bytes, .. } = *turn;
+        let (slot, ticket, gives_up) = self.with(|state, now| {
+            let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
+            let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
+            let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
+            let token = state.queue.slots.insert(WaiterSlot::Waiting(None));
+            let waiter = Waiter { token, seq, cost, expiry, bytes };
+            (token, state.admission.submit(claim, waiter, now), gives_up)
+        });
+        let mut guard = QueueGuard { engine: self, slot: Some(slot), ticket };
+        let answer = timeout_at(self.clock.instant(gives_up), poll_fn(|cx| guard.poll(cx.waker()))).await;
+        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
+        answer.unwrap_or(Err(Denial::QueueFull))
     }
 
     /// Turns away every call that waits or would have to.

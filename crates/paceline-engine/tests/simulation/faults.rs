@@ -7,7 +7,7 @@ use paceline_core::model::Span;
 use paceline_core::retry::Outcome;
 use paceline_stub::{Dialect, Limit};
 
-use crate::sweep::{ALGORITHMS, limit};
+use crate::sweep::{ALGORITHMS, limit, seeds};
 use crate::world::World;
 use crate::world::wire::Faults;
 
@@ -24,6 +24,7 @@ fn random_faults(random: &mut fastrand::Rng) -> Faults {
         slow_tokens: Span::from_secs_f64(share(4.0)),
         failed_tokens: share(0.3),
         token_life: Span::from_secs_f64(6.0 + share(30.0)),
+        ..Faults::default()
     }
 }
 
@@ -52,23 +53,16 @@ fn run_with_faults(seed: u64, real: f64) -> World {
     world
 }
 
-/// `PACELINE_SEEDS=0..5000` tries more.
-fn seeds() -> std::ops::Range<u64> {
-    let seeds = std::env::var("PACELINE_SEEDS").unwrap_or("0..100".into());
-    let (first, end) = seeds.split_once("..").unwrap();
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 #[test]
 fn a_true_limit_is_never_refused_whatever_is_slow() {
-    for seed in seeds() {
+    for seed in seeds(0..100) {
         assert_eq!(run_with_faults(seed, 1.0).refusals(), 0, "seed {seed}");
     }
 }
 
 #[test]
 fn waits_and_writes_are_safe_whatever_is_slow_where_the_provider_refuses() {
-    let waits: usize = seeds().map(|seed| run_with_faults(seed, 0.5).stage().waits.len()).sum();
+    let waits: usize = seeds(0..100).map(|seed| run_with_faults(seed, 0.5).stage().waits.len()).sum();
     assert!(waits > 0);
 }
 

@@ -16,10 +16,36 @@ fn an_unstated_limit_is_found_from_refusals() {
         for algorithm in ALGORITHMS {
             for (count, window_s, latency_s) in [(100, 5, 0.03), (60, 60, 3.0), (100, 3600, 0.3)] {
                 let cell = Cell { algorithm, dialect, count, window_s, latency_s };
-                let (used, refused) = cell.run(1);
+                let (used, refused) = cell.settled(1);
                 assert!(used > 0.85 && refused < 0.03, "{cell:?}: used {used}, refused {refused}");
             }
         }
+    }
+}
+
+#[test]
+fn a_limit_of_one_call_is_found_too() {
+    for algorithm in ALGORITHMS {
+        for seed in 0..4 {
+            let run =
+                Cell { algorithm, dialect: Dialect::Silent, count: 1, window_s: 1, latency_s: 0.4 }.run(seed);
+            assert!(
+                run.used > 0.55 && run.refused < 0.12 && run.failed == 0,
+                "{algorithm}, seed {seed}: {run:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_limit_far_below_the_configured_one_is_not_taken_for_noise_for_long() {
+    for dialect in [Dialect::RetryAfter, Dialect::Silent] {
+        let world = World::new("limits = ['50/s']", [Limit::bucket(7, 5 * TWO_SECONDS, 7)], 1);
+        world.stage().dialect = dialect;
+        world.workers(20);
+        world.run(Span::secs(600));
+        let (used, refused) = world.lately(Span::secs(400), 0.7);
+        assert!(used > 0.75 && refused < 0.05, "{dialect:?}: used {used}, refused {refused}");
     }
 }
 

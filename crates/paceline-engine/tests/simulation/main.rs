@@ -2,7 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bad_days;
 mod faults;
+mod floor;
 mod learning;
 mod promise;
 mod quotas;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use http::Method;
 use paceline_core::ledger::Event;
 use paceline_core::model::Span;
 use paceline_stub::{Dialect, Limit};
 
-use crate::sweep::{ALGORITHMS, Cell};
+use crate::sweep::{ALGORITHMS, Cell, limit};
 use crate::world::World;
 
 #[test]
@@ -15,7 +16,7 @@ fn stated_quotas_are_used_without_a_configured_limit() {
         for algorithm in ALGORITHMS {
             for (count, window_s, latency_s) in [(100, 5, 0.03), (30, 60, 3.0), (100, 3600, 0.3)] {
                 let cell = Cell { algorithm, dialect, count, window_s, latency_s };
-                let (used, refused) = cell.run(1);
+                let (used, refused) = cell.settled(1);
                 assert!(used > 0.9 && refused < 0.01, "{cell:?}: used {used}, refused {refused}");
             }
         }
@@ -110,7 +111,78 @@ fn a_weighted_counter_is_not_left_half_spent_wherever_in_its_window_the_work_beg
     let cell =
         Cell { algorithm: "weighted", dialect: Dialect::Ietf, count: 500, window_s: 10, latency_s: 0.005 };
     for seed in 505..515 {
-        let (used, refused) = cell.run(seed);
+        let (used, refused) = cell.settled(seed);
         assert!(used > 0.95 && refused == 0.0, "seed {seed}: used {used}, refused {refused}");
+    }
+}
+
+#[test]
+fn a_window_of_a_second_is_used_although_its_reset_is_rounded() {
+    for algorithm in ALGORITHMS {
+        for seed in 0..8 {
+            let cell = Cell { algorithm, dialect: Dialect::Legacy, count: 40, window_s: 1, latency_s: 0.05 };
+            let (used, refused) = cell.settled(seed);
+            assert!(used > 0.9 && refused < 0.01, "{algorithm}, seed {seed}: used {used}, refused {refused}");
+        }
+    }
+}
+
+#[test]
+fn a_rounded_reset_does_not_halve_a_limit_of_a_few_calls() {
+    for (count, window_s) in [(1, 1), (2, 1), (1, 2), (2, 3)] {
+        for algorithm in ALGORITHMS {
+            let cell = Cell { algorithm, dialect: Dialect::Legacy, count, window_s, latency_s: 0.05 };
+            let run = cell.run(1);
+            assert!(run.used > 0.88 && run.refused < 0.01, "{cell:?}: {run:?}");
+        }
+    }
+}
+
+#[test]
+fn truthful_headers_do_not_slow_a_correct_limit() {
+    for (count, window_s) in [(3, 1), (50, 1), (20, 5), (60, 60)] {
+        for algorithm in ALGORITHMS {
+            let used = |dialect| {
+                let cell = Cell { algorithm, dialect, count, window_s, latency_s: 0.1 };
+                let run = cell.run_in(&cell.world(&format!("limits = ['{count}/{window_s}s']"), 1), 1);
+                assert_eq!(run.refused, 0.0, "{cell:?}");
+                run.used
+            };
+            let (without, with) = (used(Dialect::Silent), [Dialect::Ietf, Dialect::Legacy].map(used));
+            let is_no_slower = with.iter().all(|used| *used > without - 0.01);
+            assert!(is_no_slower, "{algorithm} {count}/{window_s}s: {with:?} against {without}");
+        }
+    }
+}
+
+#[test]
+fn we_go_on_beside_another_user_of_a_long_quota() {
+    for algorithm in ["fixed", "anchored", "sliding"] {
+        let world = World::new("", [limit(algorithm, 1000, Duration::from_secs(600))], 1);
+        world.stage().dialect = Dialect::Ietf;
+        world.stranger(Span::millis(333));
+        world.workers_with(2, Method::GET, Span::SECOND);
+        world.run(Span::secs(150));
+        let longest_gap = world.stage().writes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+        assert!(
+            world.stage().writes.len() > 200 && longest_gap < Span::secs(5),
+            "{algorithm}: {longest_gap:?}"
+        );
+    }
+}
+
+#[test]
+fn our_own_margin_defers_no_call_that_waits_one_window() {
+    for dialect in [Dialect::Ietf, Dialect::Legacy] {
+        // A weighted counter really may stay closed for longer than a window.
+        for algorithm in ["fixed", "anchored", "sliding", "bucket"] {
+            for seed in 0..4 {
+                let world =
+                    World::new("max_wait = '60s'", [limit(algorithm, 20, Duration::from_secs(60))], seed);
+                world.stage().dialect = dialect;
+                world.batch(4, 100);
+                assert_eq!(world.failures(), 0, "{dialect:?}, {algorithm}, seed {seed}");
+            }
+        }
     }
 }

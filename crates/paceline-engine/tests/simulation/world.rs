@@ -11,6 +11,8 @@ mod judge;
 pub mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::Method;
@@ -19,10 +21,11 @@ use paceline_core::ledger::{Event, Notice, ScopeStatus};
 use paceline_core::model::{Lane, Span};
 use paceline_core::retry::Outcome;
 use paceline_core::rules::CallOptions;
-use paceline_engine::{Attempted, Engine, Observer, Setup, Start};
+use paceline_engine::{Attempted, Engine, Observer, Report, Setup, Start};
 use paceline_stub::{Enforcer, Limit};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::wire::{Stage, Tokens, Wire};
@@ -38,11 +41,12 @@ pub struct World {
 }
 
 impl World {
+    /// Unless the settings say otherwise, its callers wait for as long as it takes.
     pub fn new(settings: &str, limits: impl IntoIterator<Item = Limit>, seed: u64) -> Self {
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let entered = runtime.enter();
-        // Its callers have all the time in the world.
-        let settings = format!("max_wait = '365d'\n{settings}");
+        let patience = if settings.contains("max_wait") { "" } else { "max_wait = '365d'" };
+        let settings = format!("{patience}\n{settings}");
         let rules = Settings::parse(&settings).unwrap().into_rules(&settings, &|_| Err("no files".into()));
         let stage = Arc::new(Mutex::new(Stage::new(Enforcer::new(limits), seed)));
         let setup = Setup::new(rules.unwrap(), Some(Arc::new(Tokens(Arc::clone(&stage)))), None).unwrap();
@@ -73,6 +77,37 @@ impl World {
         for _ in 0..count {
             self.runtime.spawn(work(self.engine.clone(), Arc::clone(&self.stage), method.clone(), rest));
         }
+    }
+
+    /// Has `workers` make `calls` reads between them, and says how long that took.
+    pub fn batch(&self, workers: usize, calls: u64) -> Span {
+        let (left, mut tasks) = (Arc::new(AtomicU64::new(calls)), JoinSet::new());
+        let _entered = self.runtime.enter();
+        let began = self.stage().now();
+        for _ in 0..workers {
+            let (engine, stage, left) = (self.engine.clone(), Arc::clone(&self.stage), Arc::clone(&left));
+            tasks.spawn(async move {
+                while left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+                    let call = stage.lock().begin_call(&Method::GET);
+                    send(&engine, &stage, call).await;
+                }
+            });
+        }
+        self.runtime.block_on(tasks.join_all());
+        self.run(Span::ZERO);
+        self.stage().now() - began
+    }
+
+    /// Makes one call that the provider always refuses.
+    pub fn poison(&self) {
+        let (engine, stage) = (self.engine.clone(), Arc::clone(&self.stage));
+        let call = self.stage().begin_call(&Method::GET);
+        self.stage().calls[call].is_always_refused = true;
+        self.runtime.spawn(async move { send(&engine, &stage, call).await });
+    }
+
+    pub fn failures(&self) -> usize {
+        self.stage().calls.iter().filter(|call| call.outcome.is_some_and(|it| it != Outcome::Success)).count()
     }
 
     /// Adds another user of the key, who calls about every `gap` without asking.
@@ -119,18 +154,20 @@ impl World {
     }
 }
 
+async fn send(engine: &Arc<Engine>, stage: &Mutex<Stage>, call: usize) -> Report {
+    let method = stage.lock().calls[call].method.clone();
+    let (head, ()) = http::Request::builder().method(method).uri("/items").body(()).unwrap().into_parts();
+    let sent = engine.send(head, &CallOptions::default(), &mut Wire { stage, call }).await;
+    let report = sent.map_or_else(|error| error.report.clone(), |(_, report)| report);
+    stage.lock().calls[call].outcome = Some(report.outcome);
+    report
+}
+
 async fn work(engine: Arc<Engine>, stage: Arc<Mutex<Stage>>, method: Method, rest: Span) {
     loop {
         let call = stage.lock().begin_call(&method);
-        let (head, ()) =
-            http::Request::builder().method(&method).uri("/items").body(()).unwrap().into_parts();
-        let sent = engine.send(head, &CallOptions::default(), &mut Wire { stage: &stage, call }).await;
-        let report = sent.map_or_else(|error| error.report.clone(), |(_, report)| report);
-        let pause = {
-            let mut stage = stage.lock();
-            stage.calls[call].outcome = Some(report.outcome);
-            rest.times(2.0 * stage.random.f64())
-        };
+        let report = send(&engine, &stage, call).await;
+        let pause = rest.times(2.0 * stage.lock().random.f64());
         // A call that ends without having left would otherwise be made again for ever in one instant.
         let pause = Duration::from(pause).max(report.retry_after.unwrap_or_default());
         if report.outcome != Outcome::Success || !pause.is_zero() {

@@ -1,9 +1,13 @@
-//! Pausing and resuming a provider.
+//! Pausing, resuming and resetting a provider.
+
+use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, State};
-use serde::Serialize;
-use utoipa::ToSchema;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use paceline_engine::Engine;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Gateway, ProblemBody, Routes};
@@ -11,7 +15,7 @@ use crate::ingress::Shared;
 use crate::problem::{Code, Problem, Result};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(pause)).routes(routes!(resume))
+    Routes::new().routes(routes!(pause)).routes(routes!(resume)).routes(routes!(reset))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -35,7 +39,7 @@ async fn pause(State(shared): Gateway, Path(name): Path<String>) -> Result<Json<
 
 /// End an operator's pause
 ///
-/// A pause that the provider asked for stays.
+/// A pause that the provider asked for stays. `reset` lifts that.
 #[utoipa::path(post, path = "/v1/providers/{name}/resume", params(("name" = String, Path)), responses(
     (status = OK, description = "Calls go again.", body = PauseState),
     (status = NOT_FOUND, description = "No provider has that name.", body = ProblemBody, content_type = "application/problem+json"),
@@ -46,11 +50,66 @@ async fn resume(State(shared): Gateway, Path(name): Path<String>) -> Result<Json
     Ok(Json(PauseState { provider: name, paused: false }))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+struct Whose {
+    /// Only this account, by its name or as /v1/status shows it.
+    account: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Reset {
+    provider: String,
+    pauses_lifted: usize,
+    lessons_dropped: usize,
+    /// An operator's pause, which only `resume` ends.
+    paused: bool,
+}
+
+/// Lift a provider's pauses, and drop what was learned
+///
+/// The counts of configured limits stay. With Redis, it holds for every gateway.
+#[utoipa::path(post, path = "/v1/providers/{name}/reset", params(("name" = String, Path), Whose), responses(
+    (status = OK, description = "Calls go again.", body = Reset),
+    (status = BAD_REQUEST, description = "The query is wrong, or no account has that name.", body = ProblemBody, content_type = "application/problem+json"),
+    (status = NOT_FOUND, description = "No provider has that name.", body = ProblemBody, content_type = "application/problem+json"),
+))]
+async fn reset(
+    State(shared): Gateway,
+    Path(name): Path<String>,
+    whose: Result<Query<Whose>, QueryRejection>,
+) -> Result<Json<Reset>> {
+    let Query(whose) =
+        whose.map_err(|_| Problem::bad_request("write `account=NAME`, or leave the query out"))?;
+    let engine = engine(&shared, &name)?;
+    let unknown =
+        || Problem::bad_request("nothing is counted for that account; /v1/status lists the accounts");
+    let account =
+        whose.account.map(|account| engine.find_account(&account).ok_or_else(unknown)).transpose()?;
+    let undone = engine.reset(account);
+    let (pauses_lifted, lessons_dropped) = (undone.pauses, undone.lessons);
+    tracing::warn!(provider = name, pauses_lifted, lessons_dropped, "reset by an operator");
+    go_on(&shared, &engine).await;
+    Ok(Json(Reset { provider: name, pauses_lifted, lessons_dropped, paused: engine.status().paused }))
+}
+
 async fn set_halted(shared: &Shared, name: &str, halted: bool) -> Result<()> {
-    let registry = shared.registry();
-    let unknown = || Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them");
-    let engine = &registry.provider(name).ok_or_else(unknown)?.engine;
+    let engine = engine(shared, name)?;
     engine.set_halted(halted);
-    engine.saved().await;
+    go_on(shared, &engine).await;
     Ok(())
+}
+
+fn engine(shared: &Shared, name: &str) -> Result<Arc<Engine>> {
+    let unknown = || Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them");
+    Ok(Arc::clone(&shared.registry().provider(name).ok_or_else(unknown)?.engine))
+}
+
+/// Makes a change last, and lets jobs that were told to wait ask again.
+async fn go_on(shared: &Shared, engine: &Engine) {
+    engine.saved().await;
+    if let Ok(jobs) = shared.jobs.get() {
+        jobs.ask_again();
+    }
 }

@@ -106,6 +106,7 @@ impl Telemetry {
                 history,
                 scopes: &engine.scopes,
                 keys,
+                refused_route: self.recorder.refusals.refused_route().as_ref(),
                 down: engine.down.as_ref(),
                 jobs_in_review: jobs.in_review,
                 jobs_stopped: jobs.stopped,

@@ -57,6 +57,8 @@ impl Observer for Recorder {
         if result == AttemptResult::Refused {
             self.keys.refused(attempt.account, attempt.caller);
             self.refusals.add(attempt, self.counters.lane(attempt.lane.id).0);
+        } else {
+            self.refusals.served(attempt);
         }
         spans::attempt(&self.provider, attempt, result);
         self.mark_active();

@@ -30,6 +30,8 @@ async fn call_for(telemetry: &Telemetry, seconds: u64) {
                 account,
                 caller: None,
                 lane,
+                endpoint: Default::default(),
+                route: None,
                 ending,
                 took: Duration::ZERO,
                 decision: None,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{Response, StatusCode};
 use paceline_core::model::{AccountId, Cost, Unit};
@@ -88,6 +89,9 @@ impl Provider {
             *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
             return Answer { fate: Fate::Failed, response: Some(response), after: way_back };
         }
+        if let Some(response) = self.refusal_apart_from_limits(arrival.head, now) {
+            return Answer { fate: Fate::Refused, response: Some(response), after: way_back };
+        }
         while let Some(&Reverse((_, cover))) = self.endings.peek().filter(|ending| ending.0.0 <= now) {
             self.enforcer.finish_at(&self.covers[cover].counts);
             self.endings.pop();
@@ -119,6 +123,23 @@ impl Provider {
         } else {
             Answer { fate: Fate::Accepted, response: Some(response), after }
         }
+    }
+
+    fn refusal_apart_from_limits(&mut self, head: &Parts, now: Duration) -> Option<Response<Bytes>> {
+        let Behaviour { noise, storms, always_refused, noise_wait, .. } = &self.behaviour;
+        let share = storms
+            .iter()
+            .filter(|(time, _)| time.contains(&now))
+            .fold(*noise, |most, storm| most.max(storm.1));
+        let is_barred = always_refused.iter().any(|pattern| pattern.matches(&head.method, head.uri.path()));
+        // Nothing is drawn where there is no noise, so that a seed gives the run that it always gave.
+        (is_barred || share > 0.0 && self.random.f64() < share).then(|| {
+            let mut response = Response::default();
+            *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+            let wait = noise_wait.map(|wait| (RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into()));
+            response.headers_mut().extend(wait);
+            response
+        })
     }
 
     fn cover(&mut self, arrival: &Arrival<'_>) -> usize {

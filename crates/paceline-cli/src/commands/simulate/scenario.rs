@@ -36,6 +36,12 @@ pub struct Behaviour {
     pub errors: f64,
     pub drops: f64,
     pub outages: Vec<Range<Duration>>,
+    /// The share of calls that is refused at random: always, and during each storm.
+    pub noise: f64,
+    pub storms: Vec<(Range<Duration>, f64)>,
+    pub always_refused: Vec<Pattern>,
+    /// The wait that those refusals state.
+    pub noise_wait: Option<Duration>,
     pub neighbour: Option<Gap>,
 }
 
@@ -87,6 +93,12 @@ struct ProviderTable {
     drops: Option<Percent>,
     #[serde(default)]
     outages: Vec<Spanned<Outage>>,
+    noise: Option<Percent>,
+    #[serde(default)]
+    storms: Vec<Spanned<Storm>>,
+    #[serde(default)]
+    always_refused: Vec<Pattern>,
+    noise_wait: Option<Period>,
     neighbour: Option<Gap>,
 }
 
@@ -117,6 +129,17 @@ enum Scope {
 struct Outage {
     at: Period,
     until: Period,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table, such as { at = \"1min\", until = \"70s\", noise = \"50%\" }"
+)]
+struct Storm {
+    at: Period,
+    until: Period,
+    noise: Percent,
 }
 
 impl Scenario {
@@ -180,6 +203,10 @@ impl ProviderTable {
                 Err((Some(outage.span()), "this outage ends before it begins; put `until` after `at`".into()))
             }
         };
+        let storm = |storm: &Spanned<Storm>| match storm.get_ref() {
+            Storm { at, until, noise } if at.0 < until.0 => Ok((at.0..until.0, noise.0)),
+            _ => Err((Some(storm.span()), "this storm ends before it begins; put `until` after `at`".into())),
+        };
         Ok(Behaviour {
             dialect: self.dialect.0,
             latency: self.latency,
@@ -187,6 +214,10 @@ impl ProviderTable {
             errors: self.errors.map_or(0.0, |share| share.0),
             drops: self.drops.map_or(0.0, |share| share.0),
             outages: self.outages.iter().map(outage).collect::<Result<_, Flaw>>()?,
+            noise: self.noise.map_or(0.0, |share| share.0),
+            storms: self.storms.iter().map(storm).collect::<Result<_, Flaw>>()?,
+            always_refused: self.always_refused.clone(),
+            noise_wait: self.noise_wait.map(|wait| wait.0),
             neighbour: self.neighbour,
         })
     }

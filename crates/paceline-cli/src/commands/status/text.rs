@@ -22,6 +22,7 @@ pub(super) fn render(status: &Value) -> String {
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
             ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
             ("limits", meters(provider)),
+            ("learned", each(&provider["scopes"]).flat_map(lessons).take(2 * MAX_METERS).collect()),
             ("keys", each(&provider["keys"]).filter_map(resting).collect()),
             ("refusals", each(&provider["refusals"]).take(MAX_REFUSALS).map(refusal).collect()),
             ("jobs", each(&status["jobs"]).filter(|it| it["provider"] == **name).map(jobs).collect()),
@@ -136,12 +137,21 @@ fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {
         let (in_flight, cap) = (number(&scope["in_flight"]), scope[field].as_f64());
         all.extend(cap.map(|cap| (Some(in_flight / cap), format!("{name}: {in_flight} of {cap}"))));
     }
-    for (field, usual) in [("scope", "the account"), ("account", "default")] {
-        if scope[field] != usual {
-            all.iter_mut().for_each(|(_, words)| *words += &format!(" | {}", text(&scope[field])));
-        }
-    }
+    all.iter_mut().for_each(|(_, words)| *words += &place(scope));
     all
+}
+
+/// What follows a line about any scope but the default account's.
+fn place(scope: &Value) -> String {
+    let unusual = [("scope", "the account"), ("account", "default")]
+        .into_iter()
+        .filter(|(field, usual)| scope[field] != *usual);
+    unusual.map(|(field, _)| format!(" | {}", text(&scope[field]))).join("")
+}
+
+fn lessons(scope: &Value) -> impl Iterator<Item = String> {
+    each(&scope["lessons"])
+        .flat_map(|it| [text(&it["what"]) + &place(scope), format!("  because: {}", text(&it["evidence"]))])
 }
 
 fn resting(key: &Value) -> Option<String> {

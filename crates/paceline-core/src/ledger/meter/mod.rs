@@ -1,15 +1,17 @@
 //! All limits of one scope, and when they have room for a call.
 
-mod feedback;
 mod partition;
+mod quotas;
+mod refusals;
 mod write_pace;
 
 use self::partition::PartitionState;
+pub(super) use self::quotas::Fit;
 use self::write_pace::WritePace;
 pub use self::write_pace::{Clearance, MayWait};
 use super::grant::WaitReason;
 use crate::limit::{
-    AdvertisedQuota, Concurrency, Constraint, Context, Counter, Demand, Learner, Pause, SendLog,
+    AdvertisedQuota, Concurrency, Constraint, Context, Counter, Demand, Kind, Learner, Pause, Ramp, SendLog,
 };
 use crate::model::{Cost, Group, Limit, Span, Time, Totals, Unit};
 use crate::snapshot;
@@ -27,6 +29,11 @@ pub(crate) struct Meter {
     pub concurrency: Concurrency,
     pub pause: Option<Box<Pause>>,
     pub learner: Option<Box<Learner>>,
+    /// Holds the account's calls of which no limit is known.
+    pub start: Ramp,
+    backlog: Option<Box<Ramp>>,
+    /// When an operator last reset it. Other nodes' pauses and lessons from before then do not come back.
+    reset_at: Time,
     partition: Option<Box<PartitionState>>,
     pub writes: WritePace,
     pub last_used: Time,
@@ -38,6 +45,7 @@ pub(crate) struct Meter {
     /// Until then, the key pool prefers other accounts.
     pub rested_until: Time,
     since_pause: SincePause,
+    accepted_in_a_row: u32,
     /// It has changed in a way that a restart must not forget.
     pub unsaved: bool,
 }
@@ -48,6 +56,7 @@ struct SincePause {
     began: Time,
     /// In request units.
     sent: SendLog,
+    refused: u64,
     /// The most calls that were in flight when one was accepted.
     busiest: u32,
 }
@@ -95,23 +104,61 @@ impl Meter {
     /// Visits every constraint of the scope. A new kind of limit is added here alone.
     #[inline]
     fn for_each(&mut self, cost: &Cost, mut visit: impl FnMut(WaitReason, &mut dyn Constraint, &Demand<'_>)) {
-        let demand = &Demand { cost, in_flight: self.in_flight, unanswered: &self.unanswered };
+        let demand = &Demand { cost, in_flight: self.in_flight, unanswered: &self.unanswered, quotas: &[] };
         if let Some(pause) = &mut self.pause {
             visit(WaitReason::Pause, &mut **pause, demand);
         }
         visit(WaitReason::Concurrency, &mut self.concurrency, demand);
-        if let Some(cap) = self.learner.as_mut().and_then(|learner| learner.cap.as_mut()) {
-            visit(WaitReason::LearnedConcurrency, cap, demand);
+        if let Some(search) = self.learner.as_mut().and_then(|learner| learner.search.as_mut()) {
+            let is_cap = search.kind == Kind::Cap;
+            visit(
+                if is_cap { WaitReason::LearnedConcurrency } else { WaitReason::LearnedRate },
+                search,
+                demand,
+            );
         }
-        if let Some(rate) = self.learner.as_mut().and_then(|learner| learner.rate.as_mut()) {
-            visit(WaitReason::LearnedRate, rate, demand);
+        if let Some(backlog) = &mut self.backlog {
+            visit(WaitReason::LearnedRate, &mut **backlog, demand);
         }
         for (index, counter) in self.counters.iter_mut().enumerate() {
-            visit(WaitReason::Limit(index), counter, demand);
+            visit(WaitReason::Limit(index), counter, &Demand { quotas: &self.quotas, ..*demand });
         }
         for (index, quota) in self.quotas.iter_mut().enumerate() {
             visit(WaitReason::Quota(index), quota, demand);
         }
+    }
+
+    pub fn learned(&self, kind: Kind) -> Option<f64> {
+        self.learner.as_ref()?.level(kind)
+    }
+
+    fn has_lesson(&self) -> bool {
+        self.learner.as_ref().is_some_and(|learner| learner.search.is_some())
+    }
+
+    /// Whether a configured or learned limit bounds the calls here.
+    pub fn has_limit(&self) -> bool {
+        !self.counters.is_empty() || self.concurrency.cap().is_some() || self.has_lesson()
+    }
+
+    /// Uses the ramp of a start as one more constraint.
+    pub fn with_start<T>(&mut self, cost: &Cost, visit: impl FnOnce(&mut Ramp, &Demand<'_>) -> T) -> T {
+        visit(
+            &mut self.start,
+            &Demand { cost, in_flight: self.in_flight, unanswered: &self.unanswered, quotas: &[] },
+        )
+    }
+
+    /// How much of a `wait` for `reason` may be Paceline's own caution, and not the provider's limit.
+    pub fn own_delay(&mut self, reason: WaitReason, wait: Span, cx: &Context<'_>) -> Span {
+        let is_start = reason == WaitReason::LearnedRate && !self.has_limit();
+        let mut delay = if is_start { self.start.own_delay(wait, cx) } else { Span::ZERO };
+        self.for_each(&Cost::ONE_REQUEST, |own, limit, _| {
+            if own == reason {
+                delay = delay.max(limit.own_delay(wait, cx));
+            }
+        });
+        delay
     }
 
     pub fn is_paused(&self) -> bool {
@@ -194,6 +241,7 @@ impl Meter {
     /// Counts an attempt as sent now.
     pub fn charge(&mut self, cost: &Cost, cx: &Context<'_>) {
         let mut must_save = false;
+        self.backlog.take_if(|backlog| backlog.is_idle(cx.now));
         self.for_each(cost, |_, limit, demand| must_save |= limit.charge(demand, cx));
         self.unsaved |= must_save;
         self.last_used = cx.now;
@@ -205,12 +253,12 @@ impl Meter {
 
     /// Whether a new meter would be as strict, so that dropping this one lets no extra call through.
     pub fn can_be_dropped(&self, cx: &Context<'_>) -> bool {
-        let learned = self.learner.as_ref().is_some_and(|it| it.rate.is_some() || it.cap.is_some());
         let shadows = self.partition.iter().flat_map(|partition| &partition.shadows);
         self.in_flight == 0
             && self.unread_refusals == 0
             && cx.now >= self.rested_until
-            && !(learned && cx.now < self.last_used + LEARNING_KEPT)
+            && !(self.has_lesson() && cx.now < self.last_used + LEARNING_KEPT)
+            && (self.reset_at == Time::ZERO || cx.now >= self.reset_at + IDLE)
             && self.pause.as_ref().is_none_or(|pause| cx.now >= pause.until + IDLE)
             && self.counters.iter().chain(shadows).all(|counter| cx.now >= counter.clear_at(cx.clock))
             && self.quotas.iter().all(|quota| cx.now >= quota.stale_at() + Span::MINUTE)
@@ -235,6 +283,7 @@ impl Meter {
             stated_concurrency: self.concurrency.stated,
             partition: self.partition.as_deref().map(PartitionState::snapshot),
             last_used: self.last_used,
+            reset_at: Some(self.reset_at).filter(|time| *time > Time::ZERO),
         }
     }
 
@@ -247,6 +296,7 @@ impl Meter {
             concurrency: Concurrency { configured: None, stated: saved.stated_concurrency },
             partition: saved.partition.map(PartitionState::restore).map(Box::new),
             last_used: saved.last_used,
+            reset_at: saved.reset_at.unwrap_or_default(),
             ..Self::default()
         }
     }

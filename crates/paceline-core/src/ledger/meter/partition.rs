@@ -8,7 +8,7 @@
 
 use super::{Meter, Wait};
 use crate::ledger::grant::{Grant, WaitReason};
-use crate::limit::{Context, Counter, ReservationState, Share};
+use crate::limit::{Context, Counter, Kind, ReservationState, Share};
 use crate::model::{Cost, Time, Unit};
 use crate::snapshot;
 
@@ -75,7 +75,7 @@ impl Meter {
         (share, cx): (&Share, &Context<'_>),
         reserved_ahead: &mut bool,
     ) -> Option<Wait> {
-        let learned = self.learner.as_ref().and_then(|learner| learner.cap.as_ref()).map(|search| search.cap);
+        let learned = self.learned(Kind::Cap).map(|cap| cap as u32);
         if let Some(cap) = self.concurrency.cap().into_iter().chain(learned).min() {
             if cx.now < share.blind_until {
                 return Some(Wait::new(share.blind_until, WaitReason::Share, Unit::REQUESTS));
@@ -178,8 +178,15 @@ impl Meter {
         }
         self.partition = Some(ours).filter(|_| share.is_partitioned() && !self.counters.is_empty());
 
-        if other.paused_until(cx.now) > self.paused_until(cx.now) {
-            self.pause = other.pause;
+        // The side that has not heard of a reset still has what it dropped.
+        if other.reset_at > self.reset_at {
+            let pause = self.pause.take();
+            self.reset(other.reset_at);
+            self.keep_longer_pause(pause);
+        }
+        self.keep_longer_pause(other.pause.filter(|pause| pause.until > cx.now));
+        if other.reset_at < self.reset_at {
+            return;
         }
         if self.quotas.is_empty() {
             self.quotas = other.quotas;

@@ -1,11 +1,7 @@
-//! Notices another user of the same quota, and says how much to leave for it.
+//! How much of a quota other users of the key spend.
 
-use crate::model::{Span, Time};
+use crate::model::Span;
 use crate::snapshot;
-
-/// The other user may speed up by this share, and vary by this many standard deviations.
-const SPEED_UP: f64 = 0.3;
-const DEVIATIONS: f64 = 1.5;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ExternalUsage {
@@ -14,34 +10,33 @@ pub(crate) struct ExternalUsage {
     /// What others were seen to spend, over how many seconds. Both fade.
     spent: f64,
     watched: f64,
-    /// Units a second, from what the last full window holds beyond our own calls.
+    /// Units a second, from what the window holds beyond our own calls. In a sliding window their new calls
+    /// take the places of their old ones, so the level does not fall.
     pub window_rate: f64,
-    /// Until then the quota is taken to come back call by call, as a busy sliding window's does.
-    pub rolls_until: Time,
 }
 
 impl ExternalUsage {
     /// Calls in flight may or may not be counted yet, so the level is known only to lie in
     /// `low..=high`, and it has fallen only if it is below where it surely was.
     pub fn observe(&mut self, low: f64, high: f64, watched: Span, window: Span) {
-        let fade = (-watched.as_secs_f64() / (2.0 * window.as_secs_f64())).exp();
+        let fade = (-watched.as_secs_f64() / window.as_secs_f64()).exp();
         let level = self.level.unwrap_or(low);
         self.spent = self.spent * fade + (level - high).max(0.0);
         self.watched = self.watched * fade + watched.as_secs_f64();
         self.level = Some(level.clamp(low, high.max(low)));
     }
 
-    /// In a sliding window its new calls mostly take the places of its old ones, and need no more room.
-    pub fn net_share(&self, now: Time) -> f64 {
-        if now <= self.rolls_until { SPEED_UP } else { 1.0 }
-    }
-
-    /// Units a second. Less than half a call a window is taken for none.
-    pub fn rate(&self, window: Span) -> f64 {
+    /// Units a second by which they lower the remainder. Less than half a call a window is taken for none.
+    pub fn drain(&self, window: Span) -> f64 {
         let window = window.as_secs_f64();
         // A short look at a long window says little.
-        let rate = (self.spent / self.watched.max(window / 10.0)).max(self.window_rate);
+        let rate = self.spent / self.watched.max(window / 10.0);
         if rate * window < 0.5 { 0.0 } else { rate }
+    }
+
+    /// Units a second that they spend.
+    pub fn rate(&self, window: Span) -> f64 {
+        self.drain(window).max(self.window_rate)
     }
 
     pub fn snapshot(&self) -> snapshot::ExternalUsage {
@@ -51,14 +46,6 @@ impl ExternalUsage {
 
     pub fn restore(saved: snapshot::ExternalUsage) -> Self {
         let snapshot::ExternalUsage { spent, watched, window_rate, .. } = saved;
-        Self { spent, watched, window_rate, ..Self::default() }
+        Self { spent, watched, window_rate, level: None }
     }
-}
-
-/// How close to a reset the safety margin for another user of `rate` has shrunk to `spare` units.
-pub(crate) fn margin_fits(spare: f64, rate: f64) -> Span {
-    // Solves SPEED_UP * x + DEVIATIONS * sqrt(x) = spare, where x is the other user's expected use.
-    let root =
-        ((DEVIATIONS * DEVIATIONS + 4.0 * SPEED_UP * spare.max(0.0)).sqrt() - DEVIATIONS) / (2.0 * SPEED_UP);
-    Span::from_secs_f64(root * root / rate)
 }

@@ -1,59 +1,59 @@
 //! A quota that the provider states in its answers.
 //!
 //! Nothing here needs to know whether the provider counts fixed windows, sliding windows or a
-//! bucket. A call may go as soon as any of three arguments shows that there is room:
+//! bucket. A call goes only on one of three proofs:
 //!
-//! - **Credit**: the last stated remainder, less our calls that it cannot have seen.
-//! - **Age**: with a known window and no other user, our own calls older than it no longer count.
-//! - **Reset**: once the stated reset has passed, one call goes and brings a new remainder. Where
-//!   the quota has been seen to trickle back before its reset, that call goes sooner.
+//! - **Credit**: the last stated remainder covers it, after our calls in flight and what others will spend.
+//! - **Age**: nobody else spends, and our own older calls have left the window. Such calls are paced.
+//! - **Reset**: the stated reset has passed. One call goes, and brings a new remainder.
+//!
+//! Once the quota has run out, credit is not used again until half of it is back. Spending each unit as it
+//! returns would bunch the calls, and a weighted counter refuses bunches that an even pace gets through.
 
 mod external;
-mod gradual_refill;
 mod observe;
-mod reset_phase;
+mod saved;
+mod window;
 
-use self::external::{ExternalUsage, margin_fits};
-use self::gradual_refill::GradualRefill;
-use self::reset_phase::ResetPhase;
+use self::external::ExternalUsage;
+use self::window::WindowEstimate;
 use super::latency::Pace;
 use super::reserve::{next_release, still_reserved};
 use super::send_log::SendLog;
 use super::{Constraint, Context, Demand};
-use crate::model::{Rate, Span, Time, TimeRange, Unit};
+use crate::model::{Endpoint, Rate, Span, Time, TimeRange, Unit};
 use crate::signal::Quota;
-use crate::snapshot;
 
 const SLICES: u64 = 256;
 /// Enough for answers that take 30 windows.
 const MAX_MARKS: usize = 8192;
-/// Reset probes are calls that the remainder covers, held back to find the moment of the refill. This many go
-/// before the stated reset, in case the refill comes early.
-const EARLY_RESET_PROBES: f64 = 4.0;
 /// The share of a token bucket kept back under steady demand, which covers costs and users that we misjudge.
 const BUCKET_RESERVE: f64 = 0.05;
+/// Others who spend more of the quota than this get no room: leaving it would shut us out.
+const MOST_FOR_OTHERS: f64 = 0.7;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AdvertisedQuota {
     pub name: Box<str>,
     pub unit: Unit,
     pub limit: Option<f64>,
-    pub stated_window: Option<Span>,
-    /// The longest reset seen. It stands in for the window once a full refill has confirmed it.
-    longest_reset: Span,
-    refills_fully: bool,
-    gradual_refill: GradualRefill,
-
-    reset_phase: ResetPhase,
+    /// The limit, or where that is not stated the most that was ever left.
+    capacity: f64,
+    pub window: WindowEstimate,
     /// Units a second, for a token bucket.
     pub refill: Option<f64>,
     pub level: Option<Remainder>,
+    /// The endpoint whose answer last stated it.
+    pub stated_by: Endpoint,
     first_seen: Time,
     pub last_seen: Time,
     last_sent: Time,
-    /// When our own calls last used all of it.
-    ran_out: Option<Time>,
-    /// Until then, the window holds calls that are not ours.
+    last_refusal: Time,
+    /// It has run out, and half of it has not come back since.
+    is_spent: bool,
+    /// Until then it stays spent, however much comes back.
+    paced_until: Time,
+    /// Until then, the window holds calls that are not in `history`.
     shared_until: Time,
     answered: f64,
     external: ExternalUsage,
@@ -76,16 +76,22 @@ pub(crate) struct Remainder {
 pub(crate) struct QuotaSample<'a> {
     pub quota: &'a Quota,
     pub reset: Option<TimeRange>,
+    /// The provider's clock.
+    pub date: Option<jiff::Timestamp>,
+    pub endpoint: Endpoint,
     pub sent: Time,
     /// What the answered call cost, and what other calls are still unanswered, in the quota's unit.
     pub amount: u64,
     pub unanswered: u64,
+    /// The call was refused, and the answer shows a spent quota.
+    pub is_refusal: bool,
 }
 
 impl AdvertisedQuota {
     pub fn new(unit: Unit, sample: &QuotaSample<'_>, now: Time) -> Self {
         let mut history = SendLog::default();
-        history.record(sample.sent, sample.amount + sample.unanswered, Span::ZERO);
+        history.record(sample.sent, sample.amount, Span::ZERO);
+        history.record(now, sample.unanswered, Span::ZERO);
         Self {
             name: sample.quota.name.as_str().into(),
             unit,
@@ -93,6 +99,7 @@ impl AdvertisedQuota {
             first_seen: now,
             last_seen: now,
             last_sent: sample.sent,
+            last_refusal: now,
             history,
             ..Self::default()
         }
@@ -103,101 +110,122 @@ impl AdvertisedQuota {
         self.unit == unit && *self.name == quota.name && self.limit == quota.limit
     }
 
-    /// The window, or the best guess at it.
+    /// The window, or the least that it can be.
     pub fn span(&self) -> Span {
-        self.stated_window.unwrap_or(self.longest_reset.max(Span::SECOND))
+        self.window.length().unwrap_or(Span::SECOND)
     }
 
-    /// The limit as a rate, where both its count and its window can be trusted.
+    /// The limit as a rate, where both its count and its window can be trusted. For a token bucket with no
+    /// stated window, that is its limit in the time that it takes to fill.
     pub fn rate(&self) -> Option<Rate> {
-        let window = self.stated_window.or(self.refills_fully.then(|| self.span()))?;
-        self.limit.filter(|limit| *limit > 0.0).map(|limit| Rate::new(limit, window))
+        let limit = self.limit.filter(|limit| *limit > 0.0)?;
+        let to_fill = self.refill.map(|refill| Span::from_secs_f64(limit / refill));
+        Some(Rate::new(limit, self.window.stated.or(to_fill).or(self.window.known())?))
     }
 
-    /// For a token bucket with no stated window: its limit in the time that it takes to fill.
-    pub fn bucket_rate(&self) -> Option<Rate> {
-        let limit = self.limit.filter(|limit| *limit > 0.0 && self.stated_window.is_none())?;
-        Some(Rate::new(limit, Span::from_secs_f64(limit / self.refill?)))
+    /// Whether it may be the provider's account of the configured `rate`.
+    pub fn describes(&self, rate: Rate) -> bool {
+        self.window.fits_in(rate.period) && (self.has_reset() || self.capacity as u64 == rate.count)
     }
 
-    /// Units a second that another user of the quota is seen to spend.
+    /// Whether the provider has said anything of when it comes back.
+    pub fn has_reset(&self) -> bool {
+        self.window.stated.is_some() || self.window.longest_reset > Span::ZERO || self.refill.is_some()
+    }
+
+    /// Takes the window of the largest configured limit that it may be.
+    pub fn adopt_window(&mut self, configured: impl Iterator<Item = Rate>) {
+        let fits = |rate: &Rate| rate.count as f64 <= self.capacity && self.window.fits_in(rate.period);
+        self.window.configured =
+            configured.filter(fits).max_by_key(|rate| rate.count).map(|rate| rate.period);
+    }
+
+    /// Units a second that other users of the quota are seen to spend.
     pub fn external_rate(&self) -> f64 {
-        // Another user that could fill the quota alone must not shut us out.
-        let most = self.limit.map_or(f64::MAX, |limit| 0.7 * limit / self.span().as_secs_f64());
-        self.external.rate(self.span()).min(most)
+        self.external.rate(self.span())
+    }
+
+    /// Whether the stated remainder covers a call now.
+    pub fn covers(&self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {
+        let (amount, unanswered) = (demand.cost.of(self.unit), demand.unanswered.of(self.unit));
+        self.level.is_some_and(|level| self.by_credit(&level, amount as f64, unanswered as f64, cx) <= cx.now)
+    }
+
+    fn has_long_window(&self) -> bool {
+        self.span() > Span::MINUTE
     }
 
     /// Headroom, and the reserve of a long window.
     fn kept(&self, reserve: f64, cx: &Context<'_>) -> f64 {
-        let level = self.level.filter(|_| self.longest_reset > Span::ZERO);
+        let level = self.level.filter(|_| self.window.longest_reset > Span::ZERO);
         let to_reset = level.map_or(Span::LONGEST, |level| level.reset.latest - cx.now);
         let reserve =
-            if self.span() > Span::MINUTE { reserve * still_reserved(to_reset, self.span()) } else { 0.0 };
+            if self.has_long_window() { reserve * still_reserved(to_reset, self.span()) } else { 0.0 };
         (self.limit.unwrap_or(0.0) * (reserve + cx.limit_set.headroom)).floor()
     }
 
-    fn by_credit(&self, level: &Remainder, amount: f64, unanswered: f64, kept: f64, now: Time) -> Time {
+    /// Our own calls at an even pace, where they are all that the window holds.
+    fn paced_rate(&self, cx: &Context<'_>) -> Option<Rate> {
+        let is_alone = cx.now >= self.shared_until && self.external.drain(self.span()) == 0.0;
+        let period = self.window.period(cx).filter(|_| is_alone && self.refill.is_none())?;
+        (self.capacity > 0.0).then(|| Rate::new(self.capacity, period))
+    }
+
+    fn by_credit(&self, level: &Remainder, needed: f64, unanswered: f64, cx: &Context<'_>) -> Time {
         let limit = self.limit.unwrap_or(f64::MAX);
         if let Some(refill) = self.refill {
-            let reserve = if self.is_in_demand(now) { (limit * BUCKET_RESERVE).floor() } else { 0.0 };
-            let needed = (amount + kept + reserve).min(limit) + unanswered;
+            let reserve = if self.is_spent { (limit * BUCKET_RESERVE).floor() } else { 0.0 };
+            let needed = (needed + reserve).min(limit) + unanswered;
             let wait = Span::from_secs_f64((needed - level.remaining) / refill);
             return if needed > limit { Time::UNKNOWN } else { level.heard + wait };
         }
-        let forgotten = now > level.reset.latest.max(self.last_sent) + self.span() && now > self.shared_until;
-        let remaining = self.limit.filter(|_| forgotten).unwrap_or(level.remaining);
-        let spare = remaining - unanswered - (amount + kept).min(limit.max(1.0));
-        let (reset, external) = (level.reset, self.external_rate() * self.external.net_share(now));
-        if spare < 0.0 {
-            Time::UNKNOWN
-        } else if external > 0.0 && !forgotten {
-            let spare = spare - external * (reset.latest - level.heard).as_secs_f64();
-            if spare < 0.0 { Time::UNKNOWN } else { reset.latest - margin_fits(spare, external) }
-        } else {
-            self.reset_probe_at(reset, spare / amount, amount, now)
+        let spare = |remaining: f64| remaining - unanswered - needed.min(limit.max(1.0));
+        if self.is_forgotten(level, cx.now) && spare(self.limit.unwrap_or(level.remaining)) >= 0.0 {
+            return cx.now;
         }
+        let keeps_pace = self.is_spent && self.unit == Unit::REQUESTS && self.paced_rate(cx).is_some();
+        if keeps_pace || spare(level.remaining) < 0.0 {
+            return Time::UNKNOWN;
+        }
+        self.beside_others(level, spare(level.remaining), needed, cx.now)
     }
 
-    /// Under steady demand the last few calls are spread out, so that one of them finds the refill
-    /// without the risk of a refusal. `spare` more calls would fit after this one.
-    fn reset_probe_at(&self, stated: TimeRange, spare: f64, amount: f64, now: Time) -> Time {
-        let Some(limit) = self.limit.filter(|_| self.is_in_demand(now)) else { return now };
-        let calls = limit / amount;
-        let most_late = (calls / 8.0).floor();
-        // One reset probe cannot both test a guess and cover for its being wrong.
-        let mut reset = self.reset_phase.narrow(stated).filter(|_| most_late >= 2.0).unwrap_or(stated);
-        // At the stated reset a call goes without credit. A guess that ends sooner needs a reset probe
-        // there too, and so must save more time than that call's credit is worth.
-        let ends_sooner = (stated.latest - reset.latest).times(calls) > self.span();
-        if !ends_sooner {
-            reset.latest = stated.latest;
-        }
-        // More reset probes find the reset sooner, and more are left unspent. This balances the two losses.
-        let share = reset.width().as_secs_f64() / self.span().as_secs_f64();
-        let steps = (calls * share).sqrt().floor().min(most_late) + 1.0;
-        let late = if ends_sooner { steps } else { steps - 1.0 };
-        let early = EARLY_RESET_PROBES.min(calls / 20.0).floor();
-        match spare.floor() {
-            spare if spare < late => reset.earliest + reset.width().times((late - spare) / steps),
-            spare if spare < late + early => {
-                self.last_sent + (reset.earliest - self.last_sent).times(1.0 / (spare - late + 2.0))
-            }
-            _ => now,
-        }
+    /// Whether even a weighted counter no longer knows of our last call.
+    fn is_forgotten(&self, level: &Remainder, now: Time) -> bool {
+        now > level.reset.latest.max(self.last_sent) + self.span() && now > self.shared_until
     }
 
-    fn is_in_demand(&self, now: Time) -> bool {
-        // Reset probes are not wanted in the window that first ran out: its last calls go at once.
-        self.ran_out.is_some_and(|time| now < time + self.span().times(2.5) + Span::SECOND)
+    /// What others will not need before the reset is spread over the time until then.
+    fn beside_others(&self, level: &Remainder, spare: f64, needed: f64, now: Time) -> Time {
+        let (rate, span) = (self.external_rate(), self.span());
+        let time_left = level.reset.latest - level.heard;
+        let theirs = rate * time_left.as_secs_f64();
+        if spare >= 2.0 * theirs || rate * span.as_secs_f64() > MOST_FOR_OTHERS * self.capacity {
+            return now;
+        }
+        // Calls that come at random vary by the root of their number.
+        let ours = spare - self.external.drain(span) * time_left.as_secs_f64() - theirs.sqrt();
+        if ours < 0.0 { Time::UNKNOWN } else { self.last_sent + time_left.times(needed / (ours + needed)) }
     }
 
-    fn by_age(&self, amount: u64, kept: f64, cx: &Context<'_>) -> Option<Time> {
-        let rate = self.rate().filter(|_| self.refill.is_none() && cx.now >= self.shared_until)?;
-        let room = rate.count.saturating_sub(amount).saturating_sub(kept as u64);
-        let held_for = rate.period + cx.margin.within(rate.period) + self.slice();
-        let time = self.history.last_with_over(room).map_or(cx.now, |sent| sent + held_for);
-        let paced = self.level.is_some() || rate.period <= Span::MINUTE;
-        Some(if paced { time.max(self.pace.next) } else { time })
+    fn by_age(&self, needed: u64, cx: &Context<'_>) -> Option<Time> {
+        let rate = self.paced_rate(cx)?;
+        let oldest = self.history.last_with_over(rate.count.saturating_sub(needed));
+        let time = oldest.map_or(cx.now, |sent| sent + rate.period);
+        Some(if self.level.is_some() || !self.has_long_window() { time.max(self.pace.next) } else { time })
+    }
+
+    fn by_reset(&self, level: &Remainder, unanswered: u64, reserve: f64, cx: &Context<'_>) -> Time {
+        let mut time = level.reset.latest;
+        if unanswered > 0 && self.last_sent >= level.reset.earliest {
+            // A call in flight may have taken what came free. Another follows only if it stays silent.
+            time = time.max(self.last_sent + cx.latency.answer_timeout());
+        }
+        if reserve > 0.0 && self.has_long_window() && self.window.longest_reset > Span::ZERO {
+            let reserved = self.limit.unwrap_or(0.0) * reserve;
+            time = time.min(next_release(level.reset.latest, self.span(), reserved, cx.now));
+        }
+        time
     }
 
     fn slice(&self) -> Span {
@@ -212,91 +240,16 @@ impl AdvertisedQuota {
         }
     }
 
-    /// After a refusal, only the stated remainder is trusted for one window.
-    pub fn refused(&mut self, now: Time) {
-        self.gradual_refill.refused();
-        if self.level.is_some() {
-            self.shared_until = now + self.span();
-        }
-    }
-
-    /// Allows for what was spent between the last save and a crash.
-    pub fn recover(&mut self, restart: Time) {
-        let unsaved = (self.limit.unwrap_or(0.0) / 100.0).floor();
-        self.level =
-            self.level.map(|level| Remainder { remaining: (level.remaining - unsaved).max(0.0), ..level });
-        self.shared_until = restart + self.span();
-    }
-
     /// After this time, what is known of the quota is out of date.
     pub fn stale_at(&self) -> Time {
         self.level.map_or(self.last_seen + self.span(), |level| level.reset.latest)
     }
 
-    pub fn shrink(&mut self, now: Time) {
-        // The remainder alone serves until the window has passed.
-        if self.level.is_some() && self.history.since(now - self.span()) > 0 {
-            self.shared_until = self.shared_until.max(self.last_sent + self.span());
-            self.first_seen = now;
-        }
-        if self.level.is_some() || now > self.last_sent + self.span() + Span::MINUTE {
-            self.history.clear();
-        }
-    }
-
-    pub fn snapshot(&self) -> snapshot::Quota {
-        let remainder = |Remainder { remaining, heard, reset, .. }| snapshot::Remainder {
-            remaining,
-            heard,
-            reset,
-            retired: (),
-        };
-        snapshot::Quota {
-            name: self.name.clone(),
-            unit: self.unit,
-            limit: self.limit,
-            stated_window: self.stated_window,
-            longest_reset: self.longest_reset,
-            refills_fully: self.refills_fully,
-            refills_gradually: self.gradual_refill.is_likely(),
-            refill: self.refill,
-            remainder: self.level.map(remainder),
-            last_seen: self.last_seen,
-            last_sent: self.last_sent,
-            shared_until: self.shared_until,
-            external: self.external.snapshot(),
-            sent: self.history.snapshot(),
-            pace: self.pace.next,
-            retired: (),
-        }
-    }
-
-    pub fn restore(saved: snapshot::Quota) -> Self {
-        let remainder = |snapshot::Remainder { remaining, heard, reset, .. }| Remainder {
-            remaining,
-            heard,
-            reset,
-            refilled: Time::ZERO,
-        };
-        Self {
-            name: saved.name,
-            unit: saved.unit,
-            limit: saved.limit,
-            stated_window: saved.stated_window,
-            longest_reset: saved.longest_reset,
-            refills_fully: saved.refills_fully,
-            gradual_refill: GradualRefill::new(saved.refills_gradually),
-            refill: saved.refill,
-            level: saved.remainder.map(remainder),
-            first_seen: saved.last_seen,
-            last_seen: saved.last_seen,
-            last_sent: saved.last_sent,
-            shared_until: saved.shared_until,
-            external: ExternalUsage::restore(saved.external),
-            history: SendLog::restore(saved.sent),
-            pace: Pace { next: saved.pace },
-            ..Self::default()
-        }
+    /// Keeps what the provider stated, and drops what was concluded from it.
+    pub fn forget_lessons(&mut self) {
+        self.external = ExternalUsage::default();
+        self.window.stretch = Span::ZERO;
+        (self.is_spent, self.paced_until) = (false, Time::ZERO);
     }
 }
 
@@ -311,57 +264,44 @@ impl Constraint for AdvertisedQuota {
             return cx.now;
         }
         let unanswered = cx.scaled(demand.unanswered.of(self.unit));
-        let kept = self.kept(reserve, cx);
-        let by_age = self.by_age(amount, kept, cx);
-        let Some(level) = &self.level else { return by_age.unwrap_or(cx.now) };
-        let by_credit = self.by_credit(level, amount as f64, unanswered as f64, kept, cx.now);
+        let needed = amount as f64 + self.kept(reserve, cx);
+        let Some(level) = &self.level else { return self.by_age(needed as u64, cx).unwrap_or(cx.now) };
+        let by_credit = self.by_credit(level, needed, unanswered as f64, cx);
         if by_credit <= cx.now {
             return cx.now;
         }
-        let mut look = level.reset;
-        let short = amount as f64 + kept - level.remaining;
-        let gap = |limit| self.gradual_refill.gap(self.span(), short / limit, 1.0 / limit);
-        if let Some(gap) = self.limit.and_then(gap) {
-            look.earliest = look.earliest.min(level.heard);
-            look.latest = look.latest.min(level.heard + gap);
-        }
-        let mut by_reset = look.latest;
-        if unanswered > 0 && self.last_sent >= look.earliest {
-            // A call in flight may have taken what came free. Another follows only if it stays silent.
-            by_reset = by_reset.max(self.last_sent + cx.latency.answer_timeout());
-        }
-        if reserve > 0.0 && self.span() > Span::MINUTE && self.longest_reset > Span::ZERO {
-            let reserved = self.limit.unwrap_or(0.0) * reserve;
-            by_reset = by_reset.min(next_release(level.reset.latest, self.span(), reserved, cx.now));
-        }
-        // A guessed window is up to a second too long, so calls kept as reset probes do better than it.
-        let by_age = by_age.filter(|_| self.stated_window.is_some() || by_credit == Time::UNKNOWN);
-        by_credit.min(by_reset).min(by_age.unwrap_or(Time::UNKNOWN))
+        let by_age = self.by_age(needed as u64, cx).unwrap_or(Time::UNKNOWN);
+        by_credit.min(by_age).min(self.by_reset(level, unanswered, reserve, cx))
     }
 
     fn earliest(&mut self, demand: &Demand<'_>, ahead: u64, _: Time, cx: &Context<'_>) -> Time {
         let Some(level) = &self.level else { return cx.now };
         let amount = demand.cost.of(self.unit).min(self.limit.map_or(u64::MAX, |limit| limit as u64));
-        let (short, now) = ((ahead + amount) as f64 - level.remaining, cx.now);
-        match (self.refill, self.rate()) {
-            _ if short <= 0.0 || amount == 0 => now,
-            (Some(refill), _) => level.heard + Span::from_secs_f64(short / refill),
-            (None, rate) => {
-                let windows = rate.map_or(Span::ZERO, |rate| rate.time_for(short as u64) - rate.period);
-                (if self.gradual_refill.is_likely() { now } else { level.reset.earliest.max(now) }) + windows
-            }
+        let short = (ahead + amount) as f64 - level.remaining;
+        if short <= 0.0 || amount == 0 {
+            return cx.now;
         }
+        if let Some(refill) = self.refill {
+            return level.heard + Span::from_secs_f64(short / refill);
+        }
+        let opens = level.reset.earliest.min(self.by_age(amount, cx).unwrap_or(Time::UNKNOWN));
+        opens.max(cx.now) + self.rate().map_or(Span::ZERO, |rate| rate.time_for(short as u64) - rate.period)
     }
 
     /// Calls are not spaced while the stated remainder covers all that are unanswered.
     fn spacing(&self, demand: &Demand<'_>, cx: &Context<'_>) -> Span {
-        let (amount, unanswered) = (demand.cost.of(self.unit), demand.unanswered.of(self.unit));
-        let is_paced = |rate: &Rate| match &self.level {
-            Some(level) => level.remaining < unanswered as f64 && self.stated_window.is_some(),
-            None => rate.period <= Span::MINUTE,
+        let is_paced = match &self.level {
+            Some(level) => self.is_spent && level.remaining < demand.unanswered.of(self.unit) as f64,
+            None => !self.has_long_window(),
         };
-        let rate = self.rate().filter(|rate| self.refill.is_none() && is_paced(rate));
-        rate.map_or(Span::ZERO, |rate| Rate { period: cx.margin.paced(rate.period), ..rate }.time_for(amount))
+        let rate = is_paced.then(|| self.paced_rate(cx)).flatten();
+        rate.map_or(Span::ZERO, |rate| rate.time_for(demand.cost.of(self.unit)))
+    }
+
+    fn own_delay(&self, wait: Span, cx: &Context<'_>) -> Span {
+        let margin = self.window.period(cx).unwrap_or_default() - self.span();
+        let rounding = self.level.map_or(Span::ZERO, |level| level.reset.width());
+        (margin + rounding + cx.latency.mean()).min(wait)
     }
 
     fn charge(&mut self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {
@@ -369,14 +309,20 @@ impl Constraint for AdvertisedQuota {
         if amount == 0 {
             return false;
         }
+        if let Some(level) =
+            self.level.filter(|level| self.refill.is_none() && self.is_forgotten(level, cx.now))
+        {
+            let remaining = self.limit.unwrap_or(level.remaining);
+            self.level = Some(Remainder { remaining, refilled: cx.now, ..level });
+            self.is_spent &= cx.now < self.paced_until;
+        }
         self.last_sent = cx.now;
         self.history.record(cx.now, amount, self.slice());
-        self.history
-            .forget_before(cx.now - self.span() - self.span() - cx.latency.answer_timeout(), MAX_MARKS);
-        if let Some(rate) = self.rate() {
+        self.history.forget_before(cx.now - self.span().times(2.0) - cx.latency.answer_timeout(), MAX_MARKS);
+        if let Some(rate) = self.paced_rate(cx) {
             // Calls that go on credit are not paced, and must not push the pace far ahead.
             self.pace.next = self.pace.next.min(cx.now);
-            self.pace.advance(cx.now, Rate { period: cx.margin.paced(rate.period), ..rate }.time_for(amount));
+            self.pace.advance(cx.now, rate.time_for(amount));
         }
         false
     }

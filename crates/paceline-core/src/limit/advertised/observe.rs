@@ -3,54 +3,83 @@
 use super::{AdvertisedQuota, QuotaSample, Remainder};
 use crate::limit::Context;
 use crate::model::{Span, Time, TimeRange, Unit};
+use crate::signal::Quota;
+
+/// After a refusal, calls keep to a pace for this many windows.
+const PACED_WINDOWS: f64 = 20.0;
 
 impl AdvertisedQuota {
-    /// Merges an answer in. Returns whether the ledger should be saved.
-    pub fn observe(&mut self, sample: &QuotaSample<'_>, cx: &Context<'_>) -> bool {
-        let QuotaSample { quota, sent, amount, unanswered, .. } = *sample;
-        self.stated_window =
-            quota.window.map(Span::from).filter(|window| *window > Span::ZERO).or(self.stated_window);
-        self.longest_reset =
-            self.longest_reset.max(quota.reset.map_or(Span::ZERO, |reset| reset.after.into()));
-        self.longest_reset = self.longest_reset.min(cx.limit_set.max_pause);
+    /// Takes in what an answer says of the quota's size.
+    pub fn observe_terms(&mut self, sample: &QuotaSample<'_>, cx: &Context<'_>) {
+        let quota = sample.quota;
+        let stated = quota.window.map(Span::from).filter(|window| *window > Span::ZERO);
+        self.window.stated = stated.or(self.window.stated);
+        if let Some(reset) = quota.reset {
+            self.window.observe(reset, sample.date, cx.limit_set.max_pause);
+        }
+        let before_the_call =
+            quota.remaining.filter(|left| *left > 0.0).map(|left| left + sample.amount as f64);
+        self.capacity = self.limit.unwrap_or(self.capacity.max(before_the_call.unwrap_or(0.0)));
         // Each stated refill is a lower bound on the true one.
         self.refill = quota.refill.filter(|rate| *rate > 0.0).into_iter().chain(self.refill).reduce(f64::max);
         self.refill = self.refill.filter(|_| self.limit.is_some());
-        let previous_sample = std::mem::replace(&mut self.last_seen, cx.now);
-        self.answered += amount as f64;
-        let Some(remaining) = quota.remaining else { return false };
+        self.stated_by = sample.endpoint;
+    }
 
-        let before = self.level;
+    /// Takes in what an answer says is left. Returns whether the ledger should be saved.
+    pub fn observe_remainder(&mut self, sample: &QuotaSample<'_>, cx: &Context<'_>) -> bool {
+        let since_last = cx.now - std::mem::replace(&mut self.last_seen, cx.now);
+        self.answered += sample.amount as f64;
+        let Some(remaining) = sample.quota.remaining else { return false };
         let level = self.merge(remaining, self.reset_of(sample, cx), sample, cx);
-        self.level = Some(level);
-        let refilled = before.is_none_or(|before| before.refilled != level.refilled);
-        if before.is_some_and(|before| remaining <= before.remaining) {
-            self.reset_phase.missed(sent);
-        }
-        if level.remaining < amount as f64
-            || (self.is_in_demand(cx.now) && level.remaining <= self.limit.unwrap_or(0.0) / 4.0)
-        {
-            self.ran_out = Some(cx.now);
-        }
+        let before = self.level.replace(level);
 
         // Estimated costs and a bucket's refill would both pass for another user.
         if self.unit == Unit::REQUESTS && self.refill.is_none() {
-            let in_sight = !refilled && before.is_some_and(|before| before.remaining > 0.0);
-            let watched = if in_sight { cx.now - previous_sample } else { Span::ZERO };
+            // What others spend of an empty quota, or just before a refill, cannot be seen.
+            let is_in_sight = |old: Remainder| {
+                old.remaining > 0.0 && (remaining < old.remaining || since_last < Span::SECOND)
+            };
+            let watched = if before.is_some_and(is_in_sight) { since_last } else { Span::ZERO };
             let low = level.remaining + self.answered;
-            self.external.observe(low, low + unanswered as f64, watched, self.span());
+            self.external.observe(low, low + sample.unanswered as f64, watched, self.span());
         }
-        self.detect_external_usage(remaining, sent, cx);
+        let is_all_ours = self.compare_with_history(remaining, sample, cx);
 
-        let block = (self.limit.unwrap_or(0.0) / 100.0).max(1.0);
-        let outdated = (self.saved_remaining.unwrap_or(f64::MAX) - level.remaining).abs()
-            >= block.min(level.remaining.max(1.0));
-        let worth_saving =
-            level.reset.latest - cx.now > Span::MINUTE || level.remaining < 1.0 && self.span() > Span::SECOND;
-        if outdated && worth_saving {
-            self.saved_remaining = Some(level.remaining);
+        if level.remaining < sample.amount.max(1) as f64 {
+            self.is_spent = true;
+            self.window.assume_rounding(self.capacity);
+        } else if self.is_spent && 2.0 * level.remaining >= self.capacity - 1.0 {
+            self.window.has_refilled = true;
+            let is_unsure = !is_all_ours || cx.now < self.paced_until;
+            self.is_spent = is_unsure && self.refill.is_none() || self.window.is_in_doubt();
         }
-        outdated && worth_saving
+        if !sample.is_refusal {
+            self.window.relax(sample.amount as f64 / self.capacity.max(1.0));
+        } else if remaining < sample.amount as f64 {
+            self.refused(sample.sent, is_all_ours, cx.now);
+        }
+        self.take_unsaved(&level, cx.now)
+    }
+
+    fn refused(&mut self, sent: Time, is_all_ours: bool, now: Time) {
+        self.paced_until = now + self.span().times(PACED_WINDOWS);
+        let should_have_fitted = (self.history.between(sent - self.span(), sent) as f64) < self.capacity;
+        if is_all_ours && should_have_fitted && sent > self.last_refusal {
+            self.window.refused();
+            self.last_refusal = now;
+        }
+    }
+
+    /// Whether an answer to a call sent at `sent` shows more left than this count can have regained.
+    pub fn is_contradicted_by(&self, quota: &Quota, sent: Time, unanswered: u64, now: Time) -> bool {
+        let (Some(level), Some(remaining), None) = (self.level, quota.remaining, self.refill) else {
+            return false;
+        };
+        // Before its reset, a quota comes back no faster than its mean rate.
+        let regained = self.capacity * (now - level.heard).as_secs_f64() / self.span().as_secs_f64();
+        let is_later = sent > level.heard && now < level.reset.earliest;
+        is_later && remaining > level.remaining + regained + unanswered as f64 + 1.0
     }
 
     fn reset_of(&self, sample: &QuotaSample<'_>, cx: &Context<'_>) -> TimeRange {
@@ -64,7 +93,7 @@ impl AdvertisedQuota {
             TimeRange { earliest: full, latest: full }
         });
         let mut reset = sample.reset.or(full).unwrap_or(unstated);
-        if let Some(window) = self.stated_window.filter(|_| self.refill.is_none()) {
+        if let Some(window) = self.window.stated.filter(|_| self.refill.is_none()) {
             let bound = cx.margin.arrived(window, sample.sent, cx.now) + window;
             let within_window =
                 sample.quota.reset.is_some_and(|reset| Span::from(reset.after) <= window + Span::SECOND);
@@ -79,7 +108,7 @@ impl AdvertisedQuota {
     /// Answers come out of order. Of two that were in flight together, the lower remainder is
     /// the later one, unless the resets show that a window ended between them.
     fn merge(
-        &mut self,
+        &self,
         remaining: f64,
         reset: TimeRange,
         sample: &QuotaSample<'_>,
@@ -97,66 +126,34 @@ impl AdvertisedQuota {
                 let unseen = if may_be_newer { sample.amount as f64 } else { 0.0 };
                 return Remainder { remaining: (old.remaining - unseen).max(remaining), ..old };
             }
-            let reset = same_reset.filter(|same| same.latest > sent).unwrap_or(reset);
+            let reset = same_reset.filter(|_| sent < old.reset.earliest).unwrap_or(reset);
             return Remainder { reset, refilled: old.refilled, ..fresh };
         }
         let after_reset = sent >= old.reset.latest || reset.earliest > old.reset.latest;
         if sent < old.heard && !after_reset {
             return old;
         }
-        self.note_refill(&old, &fresh, sample, cx);
         if remaining < 1.0 { Remainder { refilled: old.refilled, ..fresh } } else { fresh }
     }
 
-    /// Learns how the quota comes back, from an answer that shows that some has.
-    fn note_refill(&mut self, old: &Remainder, new: &Remainder, sample: &QuotaSample<'_>, cx: &Context<'_>) {
-        let Some(limit) = self.limit.filter(|_| sample.reset.is_some() && self.refill.is_none()) else {
-            return;
-        };
-        let promptly = sample.sent < old.reset.latest.max(old.heard) + self.span();
-        let nearly_full = new.remaining + sample.amount as f64 >= 0.9 * limit;
-        if promptly && nearly_full && old.remaining <= 0.25 * limit {
-            self.refills_fully = true;
-            self.reset_phase.found(sample.sent, old.reset, cx.margin.within(self.span()));
-        }
-        if new.remaining <= 0.25 * limit && new.reset.earliest <= new.heard {
-            self.external.rolls_until = new.reset.latest;
-        }
-        // An unchanged remainder may only mean that the call was free, as GitHub's 304s are.
-        let rose = new.remaining > old.remaining || self.gradual_refill.is_likely();
-        if rose && new.heard < old.reset.earliest && sample.amount > 0 {
-            self.gradual_refill.seen();
-        } else if self.opened_spent(limit, old, new, sample.sent) {
-            self.gradual_refill.suspected();
-        }
-    }
-
-    /// Whether a window has just opened with much already counted, which only our calls in the last
-    /// window explain. That is a weighted counter's: the last window is still fading.
-    fn opened_spent(&self, limit: f64, old: &Remainder, new: &Remainder, sent: Time) -> bool {
-        let quarter = self.span().times(0.25);
-        let just_opened = sent >= old.reset.earliest && new.reset.earliest > sent + self.span() - quarter;
-        let by_us = self.history.since(sent - quarter) as f64;
-        let by_others = self.external_rate() * (sent - old.reset.earliest).as_secs_f64();
-        let carried_over = limit - new.remaining - by_us - by_others;
-        just_opened && carried_over >= 0.25 * limit && self.answered >= carried_over.max(0.5 * limit)
-    }
-
-    /// Compares what the provider has counted with the most that our own calls can explain.
-    fn detect_external_usage(&mut self, remaining: f64, sent: Time, cx: &Context<'_>) {
-        let Some(limit) = self.limit else { return };
+    /// Returns whether our own calls of the last window explain all that the provider has counted.
+    fn compare_with_history(&mut self, remaining: f64, sample: &QuotaSample<'_>, cx: &Context<'_>) -> bool {
         let (span, slack) = (self.span(), cx.margin.within(self.span()) + self.slice());
-        let ours = self.history.since(sent - span - slack).saturating_sub(self.history.since(sent + slack));
-        let unexplained = (limit - remaining - ours as f64).floor().max(0.0);
-        if unexplained > 0.0 {
-            self.shared_until = cx.now + span;
-        }
+        let beyond_ours = |span: Span| {
+            // The provider may have counted when the call arrived, or when it answered.
+            let ours = |end: Time| self.history.between(end - span - slack, end + slack);
+            (self.capacity - remaining - ours(sample.sent).max(ours(cx.now)) as f64).floor().max(0.0)
+        };
+        let unexplained = beyond_ours(span);
+        // A weighted counter remembers our calls for two windows, so a smaller excess needs another sign.
+        let is_suspected = self.shared_until > Time::ZERO || sample.is_refusal || self.external_rate() > 0.0;
+        let is_shared = unexplained > 0.0 && (is_suspected || beyond_ours(span + span) > 0.0);
+        self.shared_until = if is_shared { cx.now + span } else { Time::ZERO };
         // At first the unexplained calls may be our own earlier run, which spends no more.
-        if self.unit == Unit::REQUESTS
-            && self.stated_window.is_some()
-            && sent > self.first_seen + span + slack
-        {
-            self.external.window_rate = unexplained / span.as_secs_f64();
+        let is_settled = self.window.stated.is_some() && sample.sent > self.first_seen + span + slack;
+        if is_settled && self.unit == Unit::REQUESTS && self.refill.is_none() {
+            self.external.window_rate = if is_shared { unexplained / span.as_secs_f64() } else { 0.0 };
         }
+        unexplained == 0.0
     }
 }

@@ -3,15 +3,17 @@
 mod bucket;
 mod fleet;
 mod period;
+mod skips;
 mod window;
 
 use std::mem::discriminant;
 
 use self::fleet::Reservation;
 pub(crate) use self::fleet::ReservationState;
+use self::skips::Skips;
 use super::latency::{Margin, Pace};
 use super::reserve::{next_release, still_reserved};
-use super::{Constraint, Context, Demand};
+use super::{AdvertisedQuota, Constraint, Context, Demand};
 use crate::model::{Limit, Rate, Shape, Span, Time, Unit, WallClock};
 use crate::signal::Quota;
 use crate::snapshot;
@@ -26,6 +28,7 @@ pub(crate) struct Counter {
     pub rate: Rate,
     count: Count,
     pace: Option<Pace>,
+    skips: Option<Skips>,
     authority: Authority,
     /// Granted, and still waiting for a connection.
     held: u64,
@@ -41,7 +44,15 @@ impl Constraint for Counter {
 
     fn ready_at(&mut self, demand: &Demand<'_>, reserve: f64, cx: &Context<'_>) -> Time {
         let amount = demand.cost.of(self.unit);
-        if amount > 0 && self.binds() { self.free_at(amount, reserve, cx) } else { cx.now }
+        if amount == 0 || !self.binds() {
+            return cx.now;
+        }
+        let room = self.room_for(amount, reserve, cx);
+        let time = self.pace_for(demand, cx).map_or(room, |pace| room.max(pace.next));
+        if let (Some(skips), true) = (&mut self.skips, time > cx.now) {
+            skips.note_wait(room);
+        }
+        time
     }
 
     fn earliest(&mut self, demand: &Demand<'_>, ahead: u64, from: Time, cx: &Context<'_>) -> Time {
@@ -50,16 +61,34 @@ impl Constraint for Counter {
             return from;
         }
         let time = self.room_at(self.held + ahead + amount.min(self.capacity()), cx);
-        self.pace.map_or(time, |pace| time.max(pace.next.max(from) + self.rate.time_for(ahead)))
+        let skipped = self.skips.map_or(Span::ZERO, |skips| skips.idle);
+        self.pace.map_or(time, |pace| time.max(pace.next.max(from) + self.rate.time_for(ahead) - skipped))
     }
 
     fn spacing(&self, demand: &Demand<'_>, cx: &Context<'_>) -> Span {
-        if self.is_paced() { self.gap(demand.cost.of(self.unit), cx.margin) } else { Span::ZERO }
+        let is_spaced = self.is_paced() && !self.is_covered(demand, cx);
+        if is_spaced { self.gap(demand.cost.of(self.unit), cx.margin) } else { Span::ZERO }
+    }
+
+    fn own_delay(&self, wait: Span, cx: &Context<'_>) -> Span {
+        let window = self.window();
+        let margin = (cx.margin.paced(window) - window).max(cx.margin.within(window));
+        // A pace spreads its margin over all the calls of a window.
+        let windows = wait.as_secs_f64() / window.as_secs_f64();
+        if self.is_paced() { margin.times(windows) } else { margin.times(windows.ceil()).min(wait) }
     }
 
     fn charge(&mut self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {
         let amount = demand.cost.of(self.unit);
-        amount > 0 && self.spend(amount, cx)
+        if amount == 0 {
+            return false;
+        }
+        let gap = self.gap(amount, cx.margin);
+        if let (Some(skips), Some(pace)) = (&mut self.skips, &mut self.pace) {
+            skips.note_call(pace.next, gap, self.rate.count, cx.now);
+            pace.next = pace.next.min(cx.now);
+        }
+        self.spend(amount, cx)
     }
 }
 
@@ -76,7 +105,18 @@ impl Counter {
         };
         let authority = if limit.provisional { Authority::Provisional } else { Authority::Ceiling };
         let (unit, rate, pace) = (limit.unit(), limit.rate, even.then(Pace::default));
-        Self { unit, rate, count, pace, authority, held: 0, prepaid: 0, reservation: Reservation::default() }
+        let skips = (limit.may_skip_pace && unit == Unit::REQUESTS).then(Skips::default);
+        Self {
+            unit,
+            rate,
+            count,
+            pace,
+            skips,
+            authority,
+            held: 0,
+            prepaid: 0,
+            reservation: Reservation::default(),
+        }
     }
 
     pub fn binds(&self) -> bool {
@@ -110,8 +150,28 @@ impl Counter {
         }
     }
 
+    /// Whether the provider states this same limit, and a remainder that covers the call.
+    fn is_covered(&self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {
+        let covers = |quota: &AdvertisedQuota| {
+            quota.unit == self.unit && quota.describes(self.rate) && quota.covers(demand, cx)
+        };
+        self.skips.is_some() && demand.quotas.iter().any(covers)
+    }
+
+    /// The pace that the call has to keep to.
+    fn pace_for(&self, demand: &Demand<'_>, cx: &Context<'_>) -> Option<Pace> {
+        let has_skip = |skips: Skips| skips.idle >= self.gap(demand.cost.of(self.unit), cx.margin);
+        self.pace.filter(|_| !(self.is_covered(demand, cx) && self.skips.is_some_and(has_skip)))
+    }
+
     /// When one call of `amount` may go, leaving the share `reserve` unspent.
     fn free_at(&mut self, amount: u64, reserve: f64, cx: &Context<'_>) -> Time {
+        let room = self.room_for(amount, reserve, cx);
+        self.pace.map_or(room, |pace| room.max(pace.next))
+    }
+
+    /// The same, whatever the pace.
+    fn room_for(&mut self, amount: u64, reserve: f64, cx: &Context<'_>) -> Time {
         let amount = (amount + self.reserved(reserve, cx)).min(self.capacity());
         if self.held > 0 && self.held + amount > self.capacity() {
             return Time::UNKNOWN;
@@ -121,7 +181,7 @@ impl Counter {
             let reserved = self.rate.count as f64 * reserve;
             time = time.min(next_release(period.ends(cx.clock), self.rate.period, reserved, cx.now));
         }
-        self.pace.map_or(time, |pace| time.max(pace.next))
+        time
     }
 
     fn reserved(&mut self, reserve: f64, cx: &Context<'_>) -> u64 {
@@ -296,7 +356,7 @@ impl Counter {
             return false;
         }
         if self.is_provisional() && old.authority != Authority::Ceiling {
-            *self = old.clone();
+            *self = Self { skips: self.skips, ..old.clone() };
             return true;
         }
         match (&mut self.count, &old.count) {
@@ -305,6 +365,7 @@ impl Counter {
             (count, kept) => *count = kept.clone(),
         }
         self.pace = self.pace.map(|pace| old.pace.unwrap_or(pace));
+        self.skips = self.skips.map(|skips| old.skips.unwrap_or(skips));
         self.held = old.held;
         self.reservation = old.reservation;
         true
@@ -367,7 +428,7 @@ impl Counter {
     }
 
     pub fn snapshot(&self) -> snapshot::Counter {
-        let Self { unit, rate, count, pace, authority, held, prepaid, reservation } = self.clone();
+        let Self { unit, rate, count, pace, authority, held, prepaid, reservation, .. } = self.clone();
         let (pace, reserved) = (pace.map(|pace| pace.next), reservation.amount);
         snapshot::Counter { unit, rate, count, pace, authority, held, prepaid, reserved }
     }
@@ -386,6 +447,6 @@ impl Counter {
         amounts.into_iter().for_each(|amount| *amount = MAX_COUNT.min(*amount));
         let (pace, reservation) =
             (pace.map(|next| Pace { next }), Reservation { amount: reserved, round: 0 });
-        Self { unit, rate, count, pace, authority, held, prepaid, reservation }
+        Self { unit, rate, count, pace, skips: None, authority, held, prepaid, reservation }
     }
 }

@@ -3,6 +3,7 @@
 use paceline_core::model::{Limit, Shape, Span, Time};
 use paceline_core::retry::Outcome;
 use paceline_core::rules::Rules;
+use paceline_stub::Dialect;
 
 use super::Stage;
 
@@ -11,7 +12,7 @@ const CATCH_UP: Span = Span::millis(7);
 
 pub fn check(stage: &Stage, rules: &Rules) {
     for limit in rules.groups().flat_map(|group| &group.limits) {
-        limit_holds(&stage.writes, limit);
+        limit_holds(&stage.writes, limit, matches!(stage.dialect, Dialect::Ietf | Dialect::Legacy));
     }
     waits_are_kept(stage);
     outcomes_are_true(stage);
@@ -19,8 +20,9 @@ pub fn check(stage: &Stage, rules: &Rules) {
 }
 
 /// Promise 1, as far as it does not depend on the network.
-fn limit_holds(writes: &[Time], limit: &Limit) {
+fn limit_holds(writes: &[Time], limit: &Limit, states_remainder: bool) {
     let burst = match limit.shape {
+        Shape::Even if limit.may_skip_pace && states_remainder => None,
         Shape::Even => Some(1),
         Shape::Bucket { burst } => Some(burst),
         Shape::Free | Shape::Calendar { .. } => None,

@@ -30,6 +30,8 @@ pub struct Stage {
     pub delay: Range<f64>,
     /// What an accepted call takes at the provider.
     pub service: Span,
+    /// That varies by this share, each way.
+    pub service_spread: f64,
     /// How far the provider's clock is ahead, in seconds.
     pub skew: f64,
     pub faults: Faults,
@@ -45,7 +47,7 @@ pub struct Stage {
 
     began: Instant,
     /// The provider's windows do not start when we do.
-    phase: Span,
+    pub phase: Span,
     /// Every connection that is asked for meanwhile opens at this moment.
     stalled_until: Time,
 }
@@ -64,6 +66,10 @@ pub struct Faults {
     pub slow_tokens: Span,
     pub failed_tokens: f64,
     pub token_life: Span,
+    /// Refused at random, before the limits are asked.
+    pub noise: f64,
+    /// The `Retry-After` of those refusals, and of a call that is always refused.
+    pub noise_wait: Option<u64>,
 }
 
 pub struct Call {
@@ -71,6 +77,7 @@ pub struct Call {
     /// How often the provider has acted on it.
     pub effects: usize,
     pub outcome: Option<Outcome>,
+    pub is_always_refused: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +94,7 @@ impl Stage {
             dialect: Dialect::Silent,
             delay: 0.005..0.025,
             service: Span::ZERO,
+            service_spread: 0.0,
             skew: random.f64(),
             faults: Faults::default(),
             calls: Vec::new(),
@@ -106,7 +114,7 @@ impl Stage {
     }
 
     pub fn begin_call(&mut self, method: &Method) -> usize {
-        self.calls.push(Call { method: method.clone(), effects: 0, outcome: None });
+        self.calls.push(Call { method: method.clone(), effects: 0, outcome: None, is_always_refused: false });
         self.calls.len() - 1
     }
 
@@ -153,6 +161,21 @@ impl Stage {
         self.arrivals.push(Arrival { at: now, accepted: verdict.accepted() });
         let theirs = START.as_secs_f64() + (now - Time::ZERO).as_secs_f64() + self.skew;
         (verdict.accepted(), verdict.headers(self.dialect, UNIX_EPOCH + Duration::from_secs_f64(theirs)))
+    }
+
+    fn arrive_call(&mut self, call: usize) -> (bool, HeaderMap) {
+        if !self.calls[call].is_always_refused && !self.happens(self.faults.noise) {
+            return self.arrive();
+        }
+        self.arrivals.push(Arrival { at: self.now(), accepted: false });
+        (false, self.faults.noise_wait.map(|wait| (RETRY_AFTER, wait.into())).into_iter().collect())
+    }
+
+    fn service_time(&mut self) -> Span {
+        if self.service_spread == 0.0 {
+            return self.service;
+        }
+        self.service.times(1.0 + self.service_spread * (2.0 * self.random.f64() - 1.0))
     }
 
     /// The status of a call that the limits have accepted, or `None` if its answer is lost.
@@ -211,10 +234,10 @@ impl Transport for Wire<'_> {
         }
         self.with(|stage| stage.write(head));
         pass(self.with(Stage::one_way)).await;
-        let (accepted, mut headers) = self.with(Stage::arrive);
+        let (accepted, mut headers) = self.with(|stage| stage.arrive_call(self.call));
         let mut status = Some(429);
         if accepted {
-            pass(self.with(|stage| stage.service)).await;
+            pass(self.with(Stage::service_time)).await;
             status = self.with(|stage| stage.serve(self.call));
         }
         pass(self.with(Stage::one_way)).await;

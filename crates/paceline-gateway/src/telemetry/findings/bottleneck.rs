@@ -28,7 +28,8 @@ struct Minute {
     queued_s: f64,
     capped_s: f64,
     spare_s: f64,
-    refused: bool,
+    /// A call was refused, or a quota was nearly spent.
+    ran_out: bool,
 }
 
 impl Bottlenecks {
@@ -39,7 +40,8 @@ impl Bottlenecks {
             self.minutes.push_back(Minute { number, ..Minute::default() });
         }
         let Some(minute) = self.minutes.back_mut() else { return };
-        minute.refused |= sample.refused > 0;
+        minute.ran_out |=
+            sample.refused > 0 || sample.scopes.iter().flat_map(|scope| &scope.quotas).any(is_nearly_spent);
         let Some((kind, what)) = sample.waiting_for else { return };
         minute.queued_s += sample.span_s;
         let advice = match kind {
@@ -68,9 +70,9 @@ impl Bottlenecks {
         let main_share = |seconds: f64| {
             (seconds >= MIN_SECONDS && seconds >= queued / 2.0).then(|| percent(seconds / queued))
         };
-        // A refusal shows that the provider has a limit besides the one that it states.
+        // A fixed window has room for most of its length, and a refusal shows a limit besides the stated one.
         let unused = main_share(recent().map(|minute| minute.spare_s).sum())
-            .filter(|_| !recent().any(|minute| minute.refused))
+            .filter(|_| !recent().any(|minute| minute.ran_out))
             .map(|_| Finding {
                 code: Code::UnusedQuota,
                 summary: self.spare.clone(),
@@ -100,6 +102,10 @@ fn is_reached(limit: &LimitStatus) -> bool {
     limit.used > 0 && limit.used.saturating_add(1) as f64 > NEARLY_FULL * limit.capacity as f64
 }
 
+fn is_nearly_spent(quota: &QuotaStatus) -> bool {
+    quota.remaining.zip(quota.limit).is_some_and(|(left, all)| left < (1.0 - NEARLY_FULL) * all)
+}
+
 /// Describes a limit that is reached while every quota over the same calls allows more.
 fn spare_quota(scopes: &[ScopeStatus]) -> Option<String> {
     let limits = scopes.iter().flat_map(|scope| scope.limits.iter().map(move |limit| (scope, limit)));
@@ -108,14 +114,11 @@ fn spare_quota(scopes: &[ScopeStatus]) -> Option<String> {
             other.account_id == scope.account_id && (scope.whole_account || other.scope == scope.scope)
         };
         let quotas = || scopes.iter().filter(covers).flat_map(|scope| &scope.quotas);
-        let nearly_spent = quotas().any(|quota| {
-            quota.remaining.zip(quota.limit).is_some_and(|(left, all)| left < (1.0 - NEARLY_FULL) * all)
-        });
         let shares = quotas().filter_map(|quota| Some((share_used(limit, quota)?, quota)));
         let (used, quota) = shares.max_by(|a, b| a.0.total_cmp(&b.0))?;
         let waits = format!("Calls wait for the limit {} of {}", limit.limit, place(scope));
         let unused = format!("{} of the provider's quota {} goes unused", percent(1.0 - used), quota.name);
-        (!nearly_spent && used <= NEARLY_FULL).then(|| format!("{waits}, while {unused}."))
+        (used <= NEARLY_FULL).then(|| format!("{waits}, while {unused}."))
     })
 }
 
@@ -125,6 +128,8 @@ fn share_used(limit: &LimitStatus, quota: &QuotaStatus) -> Option<f64> {
     match quota.rate {
         // What is left says nothing of a token bucket, which stays full when spent at exactly its rate.
         Some(stated) => Some(rate / stated.per_second()),
+        // Its window is not known, and may be the limit's own.
+        None if quota.limit.is_some_and(|all| all * NEARLY_FULL <= limit.rate.count as f64) => None,
         None => {
             Some(1.0 - (quota.remaining? - rate * quota.reset_s?) / quota.limit.filter(|all| *all > 0.0)?)
         }

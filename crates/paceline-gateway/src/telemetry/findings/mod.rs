@@ -6,6 +6,7 @@ mod bottleneck;
 mod forecast;
 mod history;
 mod keys;
+mod limits;
 #[cfg(test)]
 mod tests;
 mod trends;
@@ -17,6 +18,7 @@ use utoipa::ToSchema;
 
 pub use self::history::{History, Hour, UnreadableRollups};
 pub use self::keys::KeyRecord;
+pub use self::limits::RefusedRoute;
 
 /// What happened since the sample before, and how things stand at its end.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,7 +56,9 @@ pub enum Code {
     ProviderDown,
     JobsInReview,
     JobsStopped,
+    WidePause,
     KeyRefused,
+    LimitTooHigh,
     QuotaRunningOut,
     SharedKey,
     UnusedQuota,
@@ -72,6 +76,7 @@ pub struct Evidence<'a> {
     pub scopes: &'a [ScopeStatus],
     /// The accounts that were refused of late.
     pub keys: &'a [KeyRecord],
+    pub refused_route: Option<&'a RefusedRoute>,
     pub down: Option<&'a DownStatus>,
     pub jobs_in_review: u64,
     pub jobs_stopped: u64,
@@ -82,11 +87,13 @@ const MAX_OF_A_KIND: usize = 3;
 
 /// The most pressing first.
 pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
-    let Evidence { now, history, scopes, keys, down, jobs_in_review, jobs_stopped } = evidence;
+    let Evidence { now, history, scopes, keys, refused_route, down, jobs_in_review, jobs_stopped } = evidence;
     let mut found = Vec::from_iter(down.map(outage));
     found.extend(review(jobs_in_review));
     found.extend(stopped(jobs_stopped));
+    found.extend(refused_route.and_then(|refused| limits::wide_pause(refused, scopes)));
     found.extend(worst(keys.iter().filter_map(keys::refused)));
+    found.extend(worst(scopes.iter().flat_map(limits::too_high)));
     found.extend(worst(history.forecasts.running_out(scopes, now)));
     found.extend(worst(scopes.iter().flat_map(keys::shared)));
     found.extend(history.bottlenecks.find(now));

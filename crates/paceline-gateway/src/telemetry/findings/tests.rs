@@ -15,6 +15,7 @@ struct Scenario {
     scopes: Vec<ScopeStatus>,
     keys: Vec<KeyRecord>,
     jobs_in_review: u64,
+    refused_route: Option<RefusedRoute>,
 }
 
 impl Scenario {
@@ -31,6 +32,8 @@ impl Scenario {
             quotas,
             learned_rate_per_s: None,
             learned_concurrency: None,
+            lessons: Vec::new(),
+            proven_rate_per_s: None,
         };
         Self { scopes: vec![scope], ..Self::default() }
     }
@@ -59,12 +62,13 @@ impl Scenario {
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let Self { elapsed, history, scopes, keys, jobs_in_review } = self;
+        let Self { elapsed, history, scopes, keys, jobs_in_review, refused_route } = self;
         find(Evidence {
             now: MIDNIGHT + elapsed,
             history,
             scopes,
             keys,
+            refused_route: refused_route.as_ref(),
             down: None,
             jobs_in_review: *jobs_in_review,
             jobs_stopped: 0,
@@ -169,6 +173,51 @@ fn quota_is_not_called_unused_where_a_higher_limit_would_not_help() {
         .wait_for("limit", 60)
         .pass(1, Sample { refused: 1, ..Sample::default() })
         .is_quiet();
+}
+
+#[test]
+fn a_correct_limit_on_a_fixed_window_is_not_called_too_low() {
+    // Early in each window most of the quota is left, and its length is not stated.
+    let early = QuotaStatus { rate: None, reset_s: Some(5.0), ..quota("60/min", 50.0) };
+    Scenario::with(vec![limit("60/min", 58)], vec![early]).wait_for("limit", 60).is_quiet();
+}
+
+#[test]
+fn a_real_limit_below_the_configured_one_is_named() {
+    let stated = |text| Scenario::with(vec![limit("100/min", 10)], vec![quota(text, 50.0)]);
+    stated("60/min").raises(
+        Code::LimitTooHigh,
+        "below the configured 100/min: the provider states 60",
+        "`limits`",
+    );
+    stated("100/min").is_quiet();
+
+    let learned = |rate| {
+        let mut scenario = Scenario::with(vec![limit("50/s", 10)], vec![]);
+        scenario.scopes[0].proven_rate_per_s = Some(rate);
+        scenario
+    };
+    learned(20.0).raises(Code::LimitTooHigh, "its refusals stop at about 20/s", "`paceline reset`");
+    learned(47.0).is_quiet();
+}
+
+#[test]
+fn a_pause_of_unknown_reach_gives_the_route_to_write() {
+    let refused = |alone, wait_s: f64| {
+        let mut scenario = Scenario::with(vec![], vec![]);
+        scenario.scopes[0].paused_s = Some(wait_s);
+        Scenario {
+            refused_route: Some(RefusedRoute { route: "POST /chats/*".into(), alone, wait_s }),
+            ..scenario
+        }
+    };
+    refused(None, 86_400.0).raises(
+        Code::WidePause,
+        "has paused its whole account",
+        "match = \"POST /chats/*\"",
+    );
+    refused(Some(6), 1.0).raises(Code::WidePause, "The last 6 refusals", "separate = true");
+    refused(None, 1.0).is_quiet();
 }
 
 #[test]

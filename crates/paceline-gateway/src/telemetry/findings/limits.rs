@@ -1,0 +1,66 @@
+//! Configured limits that the provider does not bear out, and refusals that may pause too much.
+
+use paceline_core::ledger::{LimitStatus, ScopeStatus};
+use paceline_core::model::{PerSecond, Roughly, Shape, Unit};
+
+use super::{Code, Finding, place};
+
+/// A smaller difference may be Paceline's own margin.
+const WELL_BELOW: f64 = 0.85;
+
+/// A route whose refusals have paused its whole account, with no word on how far they reach.
+#[derive(Clone, Debug)]
+pub struct RefusedRoute {
+    /// As a `match` is written.
+    pub route: String,
+    /// How many of the last refusals were its own, if all were and other routes were served between them.
+    pub alone: Option<usize>,
+    /// What is left of the wait that its last refusal asked for.
+    pub wait_s: f64,
+}
+
+pub(super) fn too_high(scope: &ScopeStatus) -> impl Iterator<Item = (f64, Finding)> {
+    scope.limits.iter().filter_map(move |limit| {
+        let (real, source) = stated(scope, limit).or_else(|| learned(scope, limit))?;
+        let summary = format!("The real limit of {} is below the configured {}: {source}.", place(scope), limit.limit);
+        let advice = "Paceline keeps to the lower one. Write it in `limits`, so that no call is refused to find it. \
+                      If the provider has raised it since, run `paceline reset`.";
+        Some((limit.rate.per_second() / real, Finding { code: Code::LimitTooHigh, summary, advice: advice.into() }))
+    })
+}
+
+fn stated(scope: &ScopeStatus, limit: &LimitStatus) -> Option<(f64, String)> {
+    let quotas = scope.quotas.iter().filter(|quota| quota.unit == limit.written.unit());
+    // A reset's rounding may add a second.
+    let is_same_window = |seconds: f64| (0.0..=1.0).contains(&(seconds - limit.rate.period.as_secs_f64()));
+    let mut rates = quotas.filter_map(|quota| quota.rate);
+    let rate =
+        rates.find(|rate| is_same_window(rate.period.as_secs_f64()) && rate.count < limit.rate.count)?;
+    (!limit.written.provisional).then(|| (rate.per_second(), format!("the provider states {}", rate.count)))
+}
+
+fn learned(scope: &ScopeStatus, limit: &LimitStatus) -> Option<(f64, String)> {
+    let is_a_rate = limit.written.unit() == Unit::REQUESTS
+        && matches!(limit.written.shape, Shape::Even | Shape::Bucket { .. });
+    let rate =
+        scope.proven_rate_per_s.filter(|rate| is_a_rate && *rate < WELL_BELOW * limit.rate.per_second())?;
+    Some((rate, format!("its refusals stop at about {}", PerSecond(rate))))
+}
+
+pub(super) fn wide_pause(refused: &RefusedRoute, scopes: &[ScopeStatus]) -> Option<Finding> {
+    let route = &refused.route;
+    let is_long = |scope: &ScopeStatus| scope.whole_account && scope.paused_s.is_some_and(|left| left > 60.0);
+    let summary = if refused.wait_s > 60.0 && scopes.iter().any(is_long) {
+        format!("A refusal of {route} has paused its whole account for {} more.", Roughly(refused.wait_s))
+    } else {
+        format!(
+            "The last {} refusals were all of {route}, and each paused its whole account.",
+            refused.alone?
+        )
+    };
+    let advice = format!(
+        "If the provider limits only that route, add a route with match = \"{route}\" and separate = true. Add \
+         `per` too, if the limit is for one user or item. `paceline reset` lifts a pause at once."
+    );
+    Some(Finding { code: Code::WidePause, summary, advice })
+}
