@@ -8,8 +8,9 @@ use crate::snapshot;
 const FIRST: Span = Span::millis(250);
 /// It doubles up to this. After a minute it grows by half of its length so far, so a long window is not overshot much.
 pub(super) const DOUBLES_UNTIL: Span = Span::secs(16);
-/// Under a configured pace, it doubles only half as far for this long.
+/// Where calls keep to a known window, a long closure is likelier a storm, so for this long it grows more slowly.
 const LONGEST_STORM: Span = Span::secs(300);
+pub(super) const LONGEST_IN_STORM: Span = Span::secs(8);
 /// A stated wait that proves short is lengthened up to this. The refused calls themselves wait longer still.
 const LONGEST_FLOOR: Span = Span::secs(2);
 const LONGEST_UNSTATED: Span = Span::secs(600);
@@ -24,8 +25,8 @@ pub(crate) struct Pause {
     pub episode: Episode,
     /// Without a stated wait, the time to the next probe starts from this.
     step: Span,
-    /// Calls keep to a configured pace, so a storm is likelier than a long window.
-    has_pace: bool,
+    /// That of the pace which calls kept to.
+    window: Option<Span>,
 }
 
 /// The evidence about the provider's limit, from the first refusal to the probe that passes.
@@ -63,7 +64,7 @@ pub(crate) struct Refusal {
 }
 
 impl Pause {
-    pub fn begin(refusal: Refusal, has_pace: bool, limit_set: &LimitSet, now: Time) -> Self {
+    pub fn begin(refusal: Refusal, window: Option<Span>, limit_set: &LimitSet, now: Time) -> Self {
         let episode = Episode {
             began: refusal.sent,
             refusal_time: now - refusal.sent,
@@ -71,7 +72,7 @@ impl Pause {
             ..Episode::default()
         };
         let mut pause =
-            Self { until: now, probe: None, probe_is_held: false, episode, step: FIRST, has_pace };
+            Self { until: now, probe: None, probe_is_held: false, episode, step: FIRST, window };
         pause.lengthen(refusal, limit_set, now);
         pause
     }
@@ -113,12 +114,10 @@ impl Pause {
         self.count(refusal);
         let doubled = |first: Span| first.times(f64::from(1u32 << self.episode.failed_probes.min(20)));
         let so_far = now - self.episode.began;
-        let longest = if self.has_pace && so_far < LONGEST_STORM {
-            DOUBLES_UNTIL.times(0.5)
-        } else if so_far < Span::MINUTE {
-            DOUBLES_UNTIL
-        } else {
-            so_far.times(0.5)
+        let longest = match self.window.filter(|_| so_far < LONGEST_STORM) {
+            Some(window) => window.max(so_far.times(0.5)).times(0.5).clamp(Span::SECOND, LONGEST_IN_STORM),
+            None if so_far < Span::MINUTE => DOUBLES_UNTIL,
+            None => so_far.times(0.5),
         };
         let backoff = doubled(self.step).min(longest);
         let wait = match (refusal.wait, limit_set.penalty) {
@@ -163,7 +162,7 @@ impl Pause {
     pub fn restore(saved: snapshot::Pause) -> Self {
         let snapshot::Episode { began, failed_probes, refusal_time, .. } = saved.episode;
         let episode = Episode { began, failed_probes, refusal_time, ..Episode::default() };
-        Self { until: saved.until, probe: None, probe_is_held: false, episode, step: FIRST, has_pace: false }
+        Self { until: saved.until, probe: None, probe_is_held: false, episode, step: FIRST, window: None }
     }
 }
 

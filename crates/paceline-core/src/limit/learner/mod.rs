@@ -15,7 +15,7 @@ use self::cycle::{Cycle, Cycles, MATCH_ODDS, per_second};
 use self::noise::Noise;
 pub(crate) use self::search::{Kind, Search};
 use super::notice::Event;
-use super::pause::DOUBLES_UNTIL;
+use super::pause::{DOUBLES_UNTIL, LONGEST_IN_STORM};
 use crate::model::{Span, Time, TimeRange};
 
 /// What each cut of a trial leaves of the rate that the provider took. A refusal after the last is noise.
@@ -27,7 +27,7 @@ const KEPT_AT_LEAST: f64 = 0.1;
 /// A refusal within so many calls of a rise came with that rise.
 const AT_ONCE: u64 = 20;
 /// The old level is tried again after this long without a pause, if not sooner.
-const LONGEST_QUIET: Span = Span::secs(3);
+const LONGEST_QUIET: Span = Span::secs(2);
 /// Calls a second. Above it, the shortest pause covers several calls.
 const FAST: f64 = 8.0;
 const SLOWEST: f64 = 1.0 / 86_400.0;
@@ -100,6 +100,12 @@ impl Learner {
             .map(|last| last.paused.min(DOUBLES_UNTIL).times(0.25));
         let next = sent + search.map(Search::lead).or(as_before)?;
         Some(TimeRange { earliest: next, latest: next })
+    }
+
+    /// The window that was learned before any trial, if a pause should outlast it within seconds.
+    pub fn short_window(&self) -> Option<Span> {
+        let search = self.trial.as_ref().map_or(&self.search, |trial| &trial.before).as_ref()?;
+        (!search.is_guess() && search.window < LONGEST_IN_STORM).then_some(search.window)
     }
 
     /// Takes in a pause that has ended. Returns the rate at which calls may go on.

@@ -6,6 +6,8 @@ use crate::model::{Span, Time};
 const VERDICT_LASTS: Span = Span::MINUTE;
 /// The odds at which a run of answers is no longer put down to chance.
 const ODDS: f64 = 1000.0;
+/// So many accepted calls bear a verdict out.
+const PROVEN_BY: u64 = 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Noise {
@@ -49,6 +51,6 @@ impl Noise {
 
     /// Whether so few calls have passed since the verdict that a new pause speaks against it.
     pub fn is_unproven(&self) -> bool {
-        self.accepted as f64 * self.share.sqrt() < 2.0 * ODDS.ln()
+        self.accepted < PROVEN_BY
     }
 }
