@@ -25,12 +25,14 @@ if (unknown.length) {
   process.exit(2);
 }
 
-const entrants = options.peers ? Object.keys(contenders) : ["paceline"];
+/** @param {string} name */
+const entrants = (name) =>
+  options.peers ? Object.keys(contenders) : ["paceline", ...(scenarios[name].goal.beatsRetries ? ["retry-only"] : [])];
 /**
  * A result is null where the contender cannot enter the scenario.
  * @type {{ name: string, contender: string, result?: Figures | null, error?: string }[]}
  */
-const trials = names.flatMap((name) => entrants.map((contender) => ({ name, contender })));
+const trials = names.flatMap((name) => entrants(name).map((contender) => ({ name, contender })));
 const script = fileURLToPath(new URL("trial.mjs", import.meta.url));
 const waiting = [...trials];
 async function runTrials() {
@@ -51,21 +53,34 @@ async function runTrials() {
 }
 await Promise.all(Array.from({ length: Number(options.jobs) }, runTrials));
 
-/** @type {(result: Figures, goal: Goal) => boolean} */
-const meets = (result, goal) =>
-  result.used >= goal.used &&
-  result.refused <= goal.refused &&
-  result.failed === 0 &&
-  (result.urgentMs ?? 0) <= (goal.urgentMs ?? Infinity);
-/** @param {Figures} result */
-const figures = ({ used, refused, refusals, failed, urgentMs }) =>
-  `used ${used.toFixed(1)}%, refused ${refused.toFixed(1)}% (${refusals}), failed calls ${failed}` +
+/** @type {(result: Figures, name: string) => boolean} */
+function meets(result, name) {
+  /** @type {{ goal: Goal, trouble?: object }} */
+  const { goal, trouble } = scenarios[name];
+  const retries = trials.find((trial) => trial.name === name && trial.contender === "retry-only")?.result;
+  return (
+    result.used >= (goal.used ?? 0) &&
+    result.refused <= (goal.refused ?? 100) &&
+    (result.failed === 0 || trouble !== undefined) &&
+    result.early === 0 &&
+    result.recovered >= (goal.recovered ?? 0) &&
+    (!goal.beatsRetries || result.completed >= (retries?.completed ?? Infinity)) &&
+    (result.urgentMs ?? 0) <= (goal.urgentMs ?? Infinity)
+  );
+}
+/** @type {(result: Figures, scenario: { goal: Goal, calls?: number }) => string} */
+const figures = ({ used, refused, refusals, failed, completed, recovered, early, urgentMs }, { goal, calls }) =>
+  (calls ? "" : `used ${used.toFixed(1)}%, `) +
+  `refused ${refused.toFixed(1)}% (${refusals}), failed calls ${failed}` +
+  (early ? `, inside a wait ${early}` : "") +
+  (goal.beatsRetries ? `, completed ${completed}` : "") +
+  (goal.recovered ? `, recovered ${recovered.toFixed(0)}%` : "") +
   (urgentMs ? `, urgent p95 ${urgentMs.toFixed(0)} ms` : "");
 
 const misses = [];
 for (const { name, contender, result, error } of trials.filter((trial) => trial.result !== null)) {
-  const text = result ? figures(result) : error;
-  const missed = contender === "paceline" && (!result || !meets(result, scenarios[name].goal));
+  const text = result ? figures(result, scenarios[name]) : error;
+  const missed = contender === "paceline" && (!result || !meets(result, name));
   if (missed) misses.push(`${name}: ${text}`);
   console.log(
     `${name.padEnd(15)}${contender.padEnd(12)}${text}${missed ? `  <- goal ${JSON.stringify(scenarios[name].goal)}` : ""}`,

@@ -13,13 +13,15 @@ const pThrottle = await load("p-throttle");
 const MARGIN = 0.98;
 
 /**
- * The loop that most clients have: Retry-After, else exponential backoff, five attempts.
+ * The loop that most clients have: Retry-After, else exponential backoff, five attempts. It repeats
+ * a refused call, and after a 503 one that is safe to repeat.
  * @type {(attemptOnce: (request: local.Request) => Promise<local.Answer>) => Send}
  */
 const retrying = (attemptOnce) => async (request) => {
   for (let attempt = 1; ; attempt++) {
     const response = await attemptOnce(request);
-    if (response.status !== 429 || attempt === 5) return response;
+    const mayRepeat = response.status === 429 || (response.status === 503 && request.method === "PUT");
+    if (!mayRepeat || attempt === 5) return response;
     await local.sleep(1000 * Number(response.headers["retry-after"] ?? 2 ** (attempt - 1)));
   }
 };
@@ -37,7 +39,7 @@ export const contenders = {
     const ports = [];
     while (ports.length < gateways)
       ports.push((await local.paceline(settings.filter(Boolean).join("\n"))).port);
-    return (request, worker) => local.call(ports[worker % busyGateways], "/api/items", request);
+    return (request, worker) => local.call(ports[worker % busyGateways], `/api${request.path}`, request);
   },
 
   async bottleneck({ told, gateways, urgent }, provider) {
@@ -47,7 +49,7 @@ export const contenders = {
     const limiter = new Bottleneck({ minTime, maxConcurrent: urgent ? 3 : told.concurrency });
     return retrying((request) =>
       limiter.schedule({ priority: request.headers?.["paceline-priority"] === "urgent" ? 0 : 5 }, () =>
-        local.call(provider, "/items", request),
+        local.call(provider, request.path, request),
       ),
     );
   },
@@ -56,7 +58,7 @@ export const contenders = {
     if (gateways || !told.limit) return null;
     const throttle = pThrottle({ limit: told.limit, interval: (told.seconds * 1000) / MARGIN, strict: true });
     return retrying(
-      throttle((/** @type {local.Request} */ request) => local.call(provider, "/items", request)),
+      throttle((/** @type {local.Request} */ request) => local.call(provider, request.path, request)),
     );
   },
 
@@ -70,10 +72,10 @@ export const contenders = {
         server { listen 127.0.0.1:${listen}; location / { limit_req zone=z burst=10000;
           proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection ""; } }`,
     );
-    return retrying((request) => local.call(port, "/items", request));
+    return retrying((request) => local.call(port, request.path, request));
   },
 
   async "retry-only"(_scenario, provider) {
-    return retrying((request) => local.call(provider, "/items", request));
+    return retrying((request) => local.call(provider, request.path, request));
   },
 };

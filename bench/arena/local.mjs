@@ -11,7 +11,7 @@ export { sleep };
 
 /** @typedef {import("node:child_process").ChildProcess} Child */
 /** @typedef {{ port: number, child: Child }} Server */
-/** @typedef {{ method?: string, headers?: Record<string, string>, body?: string }} Request */
+/** @typedef {{ path?: string, method?: string, headers?: Record<string, string>, body?: string }} Request */
 /** @typedef {{ status: number, headers: http.IncomingHttpHeaders, body: Buffer }} Answer */
 
 /** @type {Child[]} */

@@ -1,4 +1,5 @@
 // What each provider allows, what the contenders are told of it, and what Paceline must reach.
+import { django, fastify, nestjs } from "./frameworks.mjs";
 import { concurrencyCap, fixedWindow, leakyBucket, penaltyBox, slidingWindow } from "./providers.mjs";
 
 /**
@@ -15,17 +16,34 @@ import { concurrencyCap, fixedWindow, leakyBucket, penaltyBox, slidingWindow } f
  * @property {number} [urgent] Urgent calls a second.
  * @property {number} [gateways] How many share the limit.
  * @property {number} [busyGateways] How many of them get calls.
+ * @property {string[]} [paths] The endpoints that the workers are dealt among.
+ * @property {string} [method]
+ * @property {number} [calls] A batch of this size, in place of calls without end.
+ * @property {Trouble} [trouble]
+ */
+
+/**
+ * What goes wrong before the provider's limiter is asked.
+ * @typedef {object} Trouble
+ * @property {number} [share] Of the calls, which get `status` with no wait stated.
+ * @property {number} [status]
+ * @property {number} [from] In seconds, as is `until`.
+ * @property {number} [until]
+ * @property {boolean} [poison] One call is made at `from` that always gets 429, with a wait of a second.
  */
 
 /** @typedef {({ limit: number, seconds: number } | { limit?: undefined }) & { concurrency?: number }} Told */
 
 /**
  * The least share of capacity used and the greatest share of requests refused, in percent.
- * @typedef {{ used: number, refused: number, urgentMs?: number }} Goal
+ * With `beatsRetries`, it must complete as many calls as the retry loop. `recovered` is the least share of
+ * capacity used in the last four seconds, which begin 15 s after the trouble.
+ * @typedef {{ used?: number, refused?: number, urgentMs?: number, beatsRetries?: boolean, recovered?: number }} Goal
  */
 
 const published = { limit: 100, seconds: 2 };
 const clean = { used: 97, refused: 0 };
+const unknown = { provider: () => slidingWindow(100, 2), told: {}, real: published, seconds: 34 };
 
 /** @type {Record<string, Scenario>} */
 export const scenarios = {
@@ -130,5 +148,63 @@ export const scenarios = {
     urgent: 25,
     workers: 120,
     goal: { used: 96, refused: 0, urgentMs: 150 },
+  },
+
+  nestjs: {
+    provider: () => nestjs({ short: { limit: 30, seconds: 1 }, long: { limit: 100, seconds: 5 } }),
+    told: {},
+    real: { limit: 100, seconds: 5 },
+    seconds: 40,
+    goal: { used: 88, refused: 1 },
+  },
+  fastify: {
+    provider: () => fastify({ "/products": { limit: 100, seconds: 2 }, "/orders": { limit: 10, seconds: 2 } }),
+    told: {},
+    real: { limit: 110, seconds: 2 },
+    paths: ["/products", "/orders"],
+    seconds: 30,
+    goal: { used: 88, refused: 1 },
+  },
+  django: {
+    provider: () => django("20/second"),
+    told: {},
+    real: { limit: 20, seconds: 1 },
+    seconds: 40,
+    goal: { used: 88, refused: 4 },
+  },
+
+  // Bad days. A script starts its 240 calls at once.
+  "cold-start": {
+    provider: () => fixedWindow(30, 1, "draft-8"),
+    told: {},
+    real: { limit: 30, seconds: 1 },
+    workers: 240,
+    calls: 240,
+    seconds: 15,
+    goal: { refused: 1, beatsRetries: true },
+  },
+  noise: { ...unknown, trouble: { share: 0.05, status: 429 }, goal: { beatsRetries: true } },
+  "noise-told": {
+    ...unknown,
+    told: published,
+    trouble: { share: 0.05, status: 429 },
+    goal: { used: 75, beatsRetries: true },
+  },
+  storm: {
+    ...unknown,
+    trouble: { share: 0.5, status: 429, from: 5, until: 15 },
+    goal: { beatsRetries: true, recovered: 85 },
+  },
+  poisoned: {
+    ...unknown,
+    trouble: { poison: true, from: 5 },
+    seconds: 39,
+    goal: { beatsRetries: true, recovered: 85 },
+  },
+  outage: {
+    ...unknown,
+    method: "PUT",
+    trouble: { share: 1, status: 503, from: 5, until: 15 },
+    goal: { beatsRetries: true, recovered: 85 },
   },
 };

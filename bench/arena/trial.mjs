@@ -3,14 +3,28 @@ import { randomUUID } from "node:crypto";
 import { contenders } from "./contenders.mjs";
 import { call, serve, sleep } from "./local.mjs";
 
-/** @typedef {{ used: number, refused: number, refusals: number, failed: number, urgentMs?: number }} Figures */
+/**
+ * @typedef {object} Figures README.md says what each means.
+ * @property {number} used
+ * @property {number} refused
+ * @property {number} refusals
+ * @property {number} failed
+ * @property {number} completed
+ * @property {number} recovered
+ * @property {number} early
+ * @property {number} [urgentMs]
+ */
 
 const OVERDUE_MS = 15_000;
+const LAST_MS = 4000;
+/** What the gateway and the timers may add to the way of a call that had left before a wait was heard. */
+const SLACK_MS = 30;
 
 const [file, name, contender] = process.argv.slice(2);
 /** @type {import("./scenarios.mjs").Scenario} */
 const scenario = (await import(file)).scenarios[name];
 const { real, seconds = 20, workers = 50, delayMs = [5, 25], slowMs = 0 } = scenario;
+const { paths = ["/items"], method = "POST", trouble } = scenario;
 
 // The wire delays each request and each response, and records what the provider answered.
 // An accepted call gets its own body back, reversed, which only the wire can have done.
@@ -20,17 +34,36 @@ const delay = () => sleep(delayMs[0] + Math.random() * (delayMs[1] - delayMs[0])
 const reversed = (text) => [...text].reverse().join("");
 /** @type {number[]} */
 const accepted = [];
-let refused = 0;
+let [refused, early, began] = [0, 0, Infinity];
+/**
+ * For each path, the waits that the provider has stated.
+ * @type {{ path?: string, from: number, until: number }[]}
+ */
+let waits = [];
+
+/** @type {(path: string | undefined) => import("./local.mjs").Answer | undefined} */
+const troubled = (path) => {
+  const [second, body] = [(performance.now() - began) / 1000, Buffer.from("{}")];
+  if (path === "/poison") return { status: 429, headers: { "retry-after": "1" }, body };
+  const { share = 0, status = 429, from = 0, until = Infinity } = trouble ?? {};
+  if (second >= from && second < until && Math.random() < share) return { status, headers: {}, body };
+};
 const wire = await serve(async (request, response) => {
   const body = `${Buffer.concat(await request.toArray())}`;
   await delay();
   const arrival = performance.now();
-  const answer = await call(provider, request.url);
+  waits = waits.filter(({ until }) => until > arrival);
+  if (waits.some(({ path, from }) => from < arrival && (paths.length === 1 || path === request.url))) early++;
+  const answer = troubled(request.url) ?? (await call(provider, request.url));
   if (answer.status === 200) accepted.push(arrival);
   else refused++;
   if (answer.status === 200 && slowMs) await sleep(slowMs);
   await delay();
+  const wait = Object.entries(answer.headers).find(([name]) => name.startsWith("retry-after"))?.[1];
+  const heard = performance.now();
+  if (wait) waits.push({ path: request.url, from: heard + delayMs[1] + SLACK_MS, until: heard + 1000 * Number(wait) });
   delete answer.headers["content-length"];
+  delete answer.headers["connection"];
   response.writeHead(answer.status, answer.headers).end(answer.status === 200 ? reversed(body) : answer.body);
 });
 
@@ -40,24 +73,26 @@ if (!send) {
   process.exit();
 }
 
-const began = performance.now();
+began = performance.now();
 const settled = began + (seconds * 1000) / 4;
 /** @type {Promise<number>[]} */
 const urgentCalls = [];
-let failed = 0;
+let [failed, completed, left] = [0, 0, scenario.calls ?? Infinity];
 /** @type {(headers: Record<string, string>, worker: number) => Promise<void>} */
 const work = async (headers, worker) => {
   const body = randomUUID();
-  const response = await Promise.race([send({ method: "POST", headers, body }, worker), sleep(OVERDUE_MS)]);
-  if (response?.status === 200 && `${response.body}` === reversed(body)) return;
+  const request = { path: paths[worker % paths.length], method, headers, body };
+  const response = await Promise.race([send(request, worker), sleep(OVERDUE_MS)]);
+  if (response?.status === 200 && `${response.body}` === reversed(body)) return void completed++;
   failed++;
   await sleep(100);
 };
 for (let worker = 0; worker < workers; worker++) {
   (async () => {
-    for (;;) await work(scenario.urgent ? { "paceline-priority": "bulk" } : {}, worker);
+    while (left-- > 0) await work(scenario.urgent ? { "paceline-priority": "bulk" } : {}, worker);
   })();
 }
+if (trouble?.poison) sleep(1000 * (trouble.from ?? 0)).then(() => send({ path: "/poison" }, 0));
 if (scenario.neighbour) setInterval(() => call(wire, "/items"), 1000 / scenario.neighbour);
 if (scenario.urgent) {
   setInterval(() => {
@@ -67,6 +102,7 @@ if (scenario.urgent) {
   }, 1000 / scenario.urgent);
 }
 await sleep(seconds * 1000);
+const ended = performance.now();
 
 // The rate is taken over spans of whole quotas, which is fair to bursty and to even senders alike.
 // A sender that stalls at either end is caught by the plain count, less one quota of tolerance.
@@ -86,6 +122,9 @@ console.log(
     refused: (100 * refused) / Math.max(1, refused + accepted.length),
     refusals: refused,
     failed,
+    completed,
+    recovered: (100 * times.filter((time) => time > ended - LAST_MS).length * real.seconds) / (real.limit * (LAST_MS / 1000)),
+    early,
     urgentMs: urgent[Math.floor(urgent.length * 0.95)],
   }),
 );
