@@ -61,7 +61,7 @@ fn noise(learner: &Learner, now: Time) -> Option<Lesson> {
     Some(Lesson {
         kind: "noise",
         what: format!("about {:.0}% of calls are refused at random", 100.0 * noise.share),
-        evidence: format!("refusals went on at half the rate; that is tested again in {retest}"),
+        evidence: format!("refusals went on however the rate was cut; that is tested again in {retest}"),
     })
 }
 

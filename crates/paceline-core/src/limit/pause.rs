@@ -71,8 +71,7 @@ impl Pause {
             overlapping: refusal.others_in_flight,
             ..Episode::default()
         };
-        let mut pause =
-            Self { until: now, probe: None, probe_is_held: false, episode, step: FIRST, window };
+        let mut pause = Self { until: now, probe: None, probe_is_held: false, episode, step: FIRST, window };
         pause.lengthen(refusal, limit_set, now);
         pause
     }

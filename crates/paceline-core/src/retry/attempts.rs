@@ -14,6 +14,8 @@ pub struct Attempts {
     attempts: u32,
     /// How many of them were refused.
     refusals: u32,
+    /// How many of those only tested a guess of ours. The default policy allows as many more.
+    spare: u32,
     /// When the first attempt that may have had an effect was sent. Its key ages from then.
     in_doubt_since: Option<Time>,
     /// It is kept on disk, so no wait is too long, and it keeps its idempotency key through any.
@@ -62,6 +64,8 @@ pub struct AttemptFacts<'a> {
     pub was_redirected: bool,
     pub repeatable: bool,
     pub other_account: bool,
+    /// It was refused after Paceline had held it, beyond its backoff, until the provider should have had room.
+    pub tested_a_guess: bool,
     /// The breaker is open, after this attempt.
     pub is_down: bool,
     /// From 0 to 1.
@@ -70,7 +74,7 @@ pub struct AttemptFacts<'a> {
 
 impl Attempts {
     pub fn new(safety: Safety, deadline: Option<Time>) -> Self {
-        Self { safety, deadline, attempts: 0, refusals: 0, in_doubt_since: None, stored: None }
+        Self { safety, deadline, attempts: 0, refusals: 0, spare: 0, in_doubt_since: None, stored: None }
     }
 
     /// Takes up a call that is kept on disk. Returns its end, if it cannot be sent again, as
@@ -192,9 +196,11 @@ impl Attempts {
         if self.attempts == 1 {
             budget.earn(RetryBudget::FOR_A_CALL);
         }
+        let is_default = !(policy.is_attempts_written || policy.is_backoff_written || self.is_stored());
+        self.spare += u32::from(attempt.tested_a_guess && is_default && self.spare < policy.attempts);
         let key_age = Duration::from(now - self.in_doubt_since.unwrap_or(attempt.sent));
         let situation = Situation {
-            attempt: self.attempts,
+            attempt: (self.attempts - self.spare).max(1),
             refusals: self.refusals,
             safety: match self.safety {
                 Safety::Keyed(life) => Safety::Keyed(life.saturating_sub(key_age)),

@@ -115,6 +115,7 @@ fn conclude(
         was_redirected: false,
         repeatable: true,
         other_account: false,
+        tested_a_guess: false,
         is_down: false,
         random: 0.0,
     };
@@ -182,6 +183,7 @@ fn stored_waits(settings: &str, ending: Ending<'_>) -> (Vec<u64>, String) {
             was_redirected: false,
             repeatable: true,
             other_account: false,
+            tested_a_guess: false,
             is_down: false,
             random: 0.0,
         };

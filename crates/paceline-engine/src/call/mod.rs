@@ -43,6 +43,8 @@ pub struct Call {
     /// Its place in the queue, which it keeps between attempts.
     seq: Option<u64>,
     waited: Span,
+    /// In the queue, for its last turn.
+    last_wait: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
     due: Option<(Time, bool)>,
     may_have_been_sent: bool,
@@ -73,6 +75,7 @@ impl Call {
             probe: None,
             caller: options.caller.clone(),
             seq: None,
+            last_wait: Span::ZERO,
             waited: Span::ZERO,
             due: None,
             may_have_been_sent: false,
@@ -168,7 +171,7 @@ impl Call {
             last_chance,
         };
         let (answer, waited) = self.engine.admit(&mut turn).await;
-        self.waited = self.waited + waited;
+        (self.waited, self.last_wait) = (self.waited + waited, waited);
         if let Some(observer) = &self.engine.observer {
             observer.waited(self.classified.claim.lane, waited.into(), answer.is_ok());
         }
@@ -189,20 +192,30 @@ impl Call {
         let other_account = self.classified.claim.account == AccountId::POOL
             && (wait_is_known || (self.progress.attempts() as usize + 1) < rules.accounts.len());
         let was_redirected = attempt.was_redirected;
+        let is_bare = throttle.is_some() && !wait_is_known;
+        let tested_a_guess = is_bare && self.was_held_by_a_guess(attempt);
         let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
         let (decision, change, took, now) = self.engine.with(|state, now| {
             let sent = attempt.report(state, ending, now);
             let change = evidence.tell(&mut state.breakers, sent, now);
             let random = if keeps_place { 0.0 } else { state.random.f64() };
             let is_down = change.is_down;
-            let facts =
-                AttemptFacts { sent, ending, was_redirected, repeatable, other_account, is_down, random };
+            let facts = AttemptFacts {
+                sent,
+                ending,
+                was_redirected,
+                repeatable,
+                other_account,
+                tested_a_guess,
+                is_down,
+                random,
+            };
             (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), change, now - sent, now)
         });
         self.announce(&change);
 
-        if throttle.is_some() && attempt.is_probe && !wait_is_known {
-            // Finding the end of an unknown window takes many probes, more than one call has attempts.
+        if is_bare && attempt.is_probe || throttle.is_some() && !is_bare && self.progress.refusals() > 2 {
+            // The front of the line takes the refusals that find a limit, more than one call has attempts.
             self.seq = None;
         }
         self.may_have_been_sent |=
@@ -227,6 +240,12 @@ impl Call {
         self.progress.count_attempt();
         self.credentials.skipped += 1;
         self.observe(attempt, ending, took, None);
+    }
+
+    /// Whether it was a pause of our own choosing, or a learned pace, that set the time of this attempt.
+    fn was_held_by_a_guess(&self, attempt: &Attempt) -> bool {
+        let has_no_limits = || self.setup.rules.groups().all(|group| group.limits.is_empty());
+        self.last_wait > Span::SECOND && (attempt.is_probe || self.progress.refusals() > 0 && has_no_limits())
     }
 
     fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {

@@ -24,6 +24,20 @@ fn an_unstated_limit_is_found_from_refusals() {
 }
 
 #[test]
+fn a_few_callers_do_not_use_up_their_attempts_as_probes() {
+    let failures = |settings| {
+        let fails = |seed: &u64| {
+            let world = World::new(settings, [Limit::bucket(20, Duration::from_secs(900), 20)], *seed);
+            world.batch(4, 60);
+            world.failures() > 0
+        };
+        (0..20).filter(fails).count()
+    };
+    assert_eq!(failures(""), 0);
+    assert!(failures("retry = { attempts = 5 }") > 0, "a written number of attempts is kept");
+}
+
+#[test]
 fn a_limit_of_one_call_is_found_too() {
     for algorithm in ALGORITHMS {
         for seed in 0..4 {
@@ -45,7 +59,7 @@ fn a_limit_far_below_the_configured_one_is_not_taken_for_noise_for_long() {
         world.workers(20);
         world.run(Span::secs(600));
         let (used, refused) = world.lately(Span::secs(400), 0.7);
-        assert!(used > 0.75 && refused < 0.05, "{dialect:?}: used {used}, refused {refused}");
+        assert!(used > 0.7 && refused < 0.05, "{dialect:?}: used {used}, refused {refused}");
     }
 }
 

@@ -22,7 +22,7 @@ impl Meter {
             }
             None => {
                 let configured = configured_pace(&self.counters).map(|rate| rate.period);
- let window = configured.or_else(|| self.learner.as_ref()?.short_window());
+                let window = configured.or_else(|| self.learner.as_ref()?.short_window());
                 let mut pause = Pause::begin(refusal, window, cx.limit_set, cx.now);
                 if let Some(range) = self.expects_room(refusal).filter(|_| refusal.unexplained) {
                     pause.expect_room(range);

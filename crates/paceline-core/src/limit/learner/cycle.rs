@@ -148,6 +148,10 @@ impl Cycles {
         self.all.len() > 1 && self.all.iter().all(|cycle| cycle.closure == 0)
     }
 
+    pub fn took_only_probes(&self) -> bool {
+        self.latest(MAX_CYCLES - 1).iter().all(|cycle| cycle.accepted <= 1)
+    }
+
     /// A cap refuses at the same number in flight, however many calls came before.
     pub fn show_cap(&self) -> bool {
         let most = self.all.iter().filter_map(|cycle| cycle.crowd).max().unwrap_or(0);

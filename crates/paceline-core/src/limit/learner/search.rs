@@ -21,6 +21,8 @@ const PROOF_ROUNDS: f64 = 8.0;
 const LONG_CLIMB: u64 = 10;
 /// A ceiling is tried again after this many times the pause that its refusal cost, at the latest.
 const PATIENCE: f64 = 50.0;
+/// A pause that is longer than a gap by less than this share counts as one gap.
+const ROUGHLY: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -121,7 +123,7 @@ impl Search {
         let mut level = self.proven.filter(|proven| *proven < refused && !is_guess).unwrap_or(self.base);
         self.proven = Some(level);
         // A pause that is longer than the gap between calls hides how much more would have passed.
-        let is_rough = !is_first && self.base * cycle.paused.as_secs_f64() > 1.1;
+        let is_rough = !is_first && self.base * cycle.paused.as_secs_f64() > 1.0 + ROUGHLY;
         if is_guess && (self.held_back >= LONG_CLIMB || is_rough) {
             (self.window, self.step) = (cycle.paused.times(2.0).max(Span::SECOND), BOLDER);
             let top = if self.held_back >= LONG_CLIMB { refused } else { refused.min(2.0 * level) };
