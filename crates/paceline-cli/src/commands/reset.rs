@@ -1,7 +1,10 @@
 //! `paceline reset`: lifts a provider's pauses, and drops what was learned of it.
 
+use std::collections::BTreeMap;
+
 use http::Method;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::jobs::escape;
 use crate::admin_client::Admin;
@@ -9,8 +12,8 @@ use crate::{Failure, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The provider's name, as `paceline status` shows it
-    provider: String,
+    /// The provider's name, as `paceline status` shows it; needed where the gateway has several
+    provider: Option<String>,
     /// Only this account, by its name or as `paceline status` shows it
     #[arg(long, value_name = "NAME")]
     account: Option<String>,
@@ -27,7 +30,11 @@ struct Reset {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let query = args.account.as_deref().map(|name| format!("?account={}", escape(name))).unwrap_or_default();
-    let path = format!("/v1/providers/{}/reset{query}", escape(&args.provider));
+    let provider = match args.provider {
+        Some(name) => name,
+        None => only_provider(&args.admin).await?,
+    };
+    let path = format!("/v1/providers/{}/reset{query}", escape(&provider));
     let Reset { pauses_lifted, lessons_dropped, paused } = args.admin.call(Method::POST, &path).await?;
     let mut text =
         format!("Pauses lifted: {pauses_lifted}. Lessons dropped: {lessons_dropped}. The counts are kept.\n");
@@ -36,4 +43,16 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     terminal::print(text)?;
     Ok(())
+}
+
+async fn only_provider(admin: &Admin) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    struct Status {
+        providers: BTreeMap<String, IgnoredAny>,
+    }
+    let names: Vec<_> = admin.get::<Status>("/v1/status").await?.providers.into_keys().collect();
+    match &names[..] {
+        [name] => Ok(name.clone()),
+        _ => Err(Failure::Usage(format!("name the provider to reset, one of: {}", names.join(", ")))),
+    }
 }

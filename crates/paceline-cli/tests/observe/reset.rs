@@ -20,15 +20,34 @@ async fn a_days_pause_names_its_route_and_is_lifted_for_good() {
     assert_eq!(gateway.post("/api/users/U7secret/mail?to=a", "").await.summary(), (429, "defer", 1));
     assert_eq!(gateway.get("/api/items").await.summary(), (429, "defer", 0));
     let found = findings(&gateway).await.into_iter().find(|finding| finding["code"] == "wide_pause").unwrap();
-    assert!(found["advice"].as_str().unwrap().contains(r#"match = "POST /users/*/mail""#), "{found}");
+    assert!(found["advice"].as_str().unwrap().contains(r#"match = "POST /users/{id}/mail""#), "{found}");
 
-    let output = run(&gateway, &["reset", "api"]);
+    let output = run(&gateway, &["reset"]);
     assert_eq!(output.stdout, "Pauses lifted: 1. Lessons dropped: 0. The counts are kept.\n");
     gateway.kill();
     gateway.restart().await;
 
     assert_eq!(gateway.get("/api/items").await.status, 200);
     assert!(gateway.status("api").await["scopes"][0]["limits"][0]["used"].as_u64() >= Some(2));
+}
+
+#[tokio::test]
+async fn the_route_that_is_advised_confines_the_pause() {
+    let provider = Provider::scripted([refusal_for_a_day(), refusal_for_a_day()]).await;
+    let gateway = Gateway::start(&provider.config("")).await;
+    gateway.get("/api/reports/42/export").await;
+    let found = findings(&gateway).await.into_iter().find(|finding| finding["code"] == "wide_pause").unwrap();
+    let advice = found["advice"].as_str().unwrap();
+    let routes = &advice[advice.find("routes = ").unwrap()..=advice.rfind(']').unwrap()];
+
+    gateway.reload(&provider.config(&routes.replace(" }]", ", per = 'id' }]"))).await;
+    run(&gateway, &["reset"]);
+
+    for (target, status) in
+        [("/api/reports/42/export", 429), ("/api/reports/43/export", 200), ("/api/items", 200)]
+    {
+        assert_eq!(gateway.get(target).await.status, status, "{target}");
+    }
 }
 
 #[tokio::test]
@@ -55,7 +74,7 @@ async fn one_account_can_be_reset_and_mistakes_are_explained() {
 
     assert_eq!([call("acme & co").await, call("globex").await], [200, 429]);
     for (args, words) in [
-        (&["reset", "other"][..], "no provider has that name"),
+        (&["reset", "other"][..], "no provider has that name; name one of: api"),
         (&["reset", "api", "--account", "initech"], "nothing is counted for that account"),
     ] {
         let output = run(&gateway, args);

@@ -43,8 +43,9 @@ impl Pattern {
             word.len() <= 24 && word.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_".contains(&byte))
         };
         let mut parts = path.split('/').filter(|part| !part.is_empty());
-        let shape =
-            parts.by_ref().take(MAX_SEGMENTS).map(|part| if is_word(part) { part } else { "*" }).join("/");
+        let mut names = ["{id}", "{id2}", "{id3}"].into_iter();
+        let word_or_name = |part| if is_word(part) { part } else { names.next().unwrap_or("*") };
+        let shape = parts.by_ref().take(MAX_SEGMENTS).map(word_or_name).join("/");
         format!("{method} /{shape}{}", if parts.next().is_some() { "/**" } else { "" })
     }
 

@@ -9,6 +9,7 @@ use crate::model::{AccountId, Scope, Time};
 /// What a reset finds to undo.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Undone {
+    /// A stated quota that is spent counts as one.
     pub pauses: usize,
     pub lessons: usize,
 }
@@ -23,7 +24,8 @@ impl Ledger {
         let mut undone = Undone::default();
         for (scope, meter) in self.meters.by_scope.iter().filter(|(scope, _)| covers(account, scope)) {
             let is_found = account.is_none() && self.directory.found().contains(&scope.group);
-            undone.pauses += usize::from(meter.paused_until(now) > now && scope.group != Directory::UNSORTED);
+            let is_held = meter.paused_until(now) > now || meter.quotas.iter().any(|it| it.is_empty(now));
+            undone.pauses += usize::from(is_held && scope.group != Directory::UNSORTED);
             undone.lessons += lessons(meter, is_found, now).len();
         }
         undone

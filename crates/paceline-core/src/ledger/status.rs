@@ -64,6 +64,9 @@ pub struct QuotaStatus {
     pub rate: Option<Rate>,
     #[serde(skip)]
     pub unit: Unit,
+    /// The window, or the least that it can be.
+    #[serde(skip)]
+    pub least_window: Option<Span>,
 }
 
 impl Ledger {
@@ -164,6 +167,7 @@ impl Ledger {
             window_s: advertised.window.stated.map(Span::as_secs_f64),
             others_per_s: advertised.external_rate(),
             rate: advertised.rate(),
+            least_window: advertised.window.length(),
             unit: advertised.unit,
         });
         let search = meter.learner.as_ref().and_then(|learner| learner.search.as_ref());

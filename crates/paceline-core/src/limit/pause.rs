@@ -13,6 +13,8 @@ const LONGEST_STORM: Span = Span::secs(300);
 pub(super) const LONGEST_IN_STORM: Span = Span::secs(8);
 /// A stated wait that proves short is lengthened up to this. The refused calls themselves wait longer still.
 const LONGEST_FLOOR: Span = Span::secs(2);
+/// As many as a call has by default.
+const RETRIES: u32 = 4;
 const LONGEST_UNSTATED: Span = Span::secs(600);
 
 #[derive(Clone, Debug)]
@@ -47,8 +49,19 @@ pub(crate) struct Episode {
     pub refused_alone: bool,
     pub longest_stated: Option<Span>,
     pub said_concurrency: bool,
+    /// Another call than the first has been refused.
+    has_refused_others: bool,
     /// No stated quota or outage accounts for it, so there is a limit to learn.
     pub unexplained: bool,
+}
+
+impl Episode {
+    /// Whether it says anything of a limit. A wait of zero says that the provider is ready again. One call that is
+    /// refused on all its attempts may be refused for what it is.
+    pub fn teaches(&self) -> bool {
+        let is_one_calls = !self.has_refused_others && self.failed_probes >= RETRIES;
+        self.unexplained && self.longest_stated != Some(Span::ZERO) && !is_one_calls
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +104,7 @@ impl Pause {
     }
 
     pub fn refused_again(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
+        self.episode.has_refused_others |= !refusal.is_repeat;
         if self.probe.is_some_and(|probe| refusal.sent >= probe) {
             self.episode.failed_probes = self.episode.failed_probes.saturating_add(1);
             self.episode.refused_alone |= refusal.others_in_flight == 0;
@@ -111,7 +125,9 @@ impl Pause {
 
     fn lengthen(&mut self, refusal: Refusal, limit_set: &LimitSet, now: Time) {
         self.count(refusal);
-        let doubled = |first: Span| first.times(f64::from(1u32 << self.episode.failed_probes.min(20)));
+        // One call may be refused for what it is, and has a backoff of its own.
+        let doublings = if self.episode.has_refused_others { self.episode.failed_probes.min(20) } else { 0 };
+        let doubled = |first: Span| first.times(f64::from(1u32 << doublings));
         let so_far = now - self.episode.began;
         let longest = match self.window.filter(|_| so_far < LONGEST_STORM) {
             Some(window) => window.max(so_far.times(0.5)).times(0.5).clamp(Span::SECOND, LONGEST_IN_STORM),

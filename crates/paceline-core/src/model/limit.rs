@@ -189,7 +189,8 @@ impl FromStr for Limit {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Some(at) = text.to_ascii_lowercase().find("burst") else {
-            return text.parse::<Rate>().map(Self::from);
+            let hint = if text.split_whitespace().count() > 2 { ", or \"60/min burst 10\"" } else { "" };
+            return text.parse::<Rate>().map(Self::from).map_err(|error| error + hint);
         };
         let (rate, burst) = (text[..at].trim_end_matches([' ', ',']), &text[at + "burst".len()..]);
         let burst =

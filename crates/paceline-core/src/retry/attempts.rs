@@ -218,6 +218,9 @@ impl Attempts {
             Some(stored) => stored.decide(policy, &attempt, &situation, now),
             None => super::decide(policy, attempt.ending, &situation),
         };
+        if let Reason::AttemptsUsed(count) = &mut decision.reason {
+            *count = self.attempts;
+        }
         self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
         let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
         self.refusals += u32::from(throttled);

@@ -28,6 +28,17 @@ fn a_reset_lifts_a_pause_for_good_and_keeps_the_count() {
 }
 
 #[test]
+fn a_spent_quota_is_lifted_as_a_pause_is() {
+    let mut rig = Rig::new("");
+    let last = rig.send("/");
+    rig.answer(last, 200, &quota("10", "0", "3600"));
+    assert_eq!(rig.ledger.to_undo(None, rig.now).pauses, 1);
+    reset(&mut rig, None);
+    rig.ask(1, "/", CallOptions::default());
+    assert_eq!(rig.order(Span::SECOND), [1]);
+}
+
+#[test]
 fn a_reset_of_one_account_leaves_the_others_paused() {
     let mut rig = Rig::new("");
     let account =

@@ -175,7 +175,9 @@ impl Engine {
         let setup = self.setup();
         let configured = setup.rules.accounts.iter().find(|(_, known)| known.eq_ignore_ascii_case(name));
         let named = AccountId::of(name);
-        let is_wanted = |account: AccountId| account == named || account.to_string() == name;
+        let is_wanted = |account: AccountId| {
+            account == named || account.to_string().trim_start_matches('#') == name.trim_start_matches('#')
+        };
         configured.map(|(id, _)| *id).or_else(|| self.state.lock().admission.ledger().find_account(is_wanted))
     }
 

@@ -96,6 +96,24 @@ fn a_request_that_is_always_refused_costs_only_its_stated_waits() {
 }
 
 #[test]
+fn in_a_script_of_one_call_at_a_time_such_requests_hold_up_no_other() {
+    for (settings, wait) in [("", None), (CONFIGURED, None), ("", Some(1))] {
+        let world = World::new(settings, [], 1);
+        world.stage().faults.noise_wait = wait;
+        for round in 1..=6 {
+            let took = world.batch(1, 3);
+            assert!(took < Span::secs(2), "{settings:?}, {wait:?}, round {round}: {took:?}");
+            world.poison();
+            while world.failures() < round {
+                world.run(Span::millis(100));
+            }
+            assert_eq!(world.refusals(), 5 * round, "{settings:?}, {wait:?}");
+        }
+        assert!(world.learned().lessons.is_empty());
+    }
+}
+
+#[test]
 fn a_limit_that_appears_under_noise_is_still_found() {
     for seed in 0..8 {
         let world = busy(CONFIGURED, seed);

@@ -120,7 +120,8 @@ fn a_weighted_counter_is_not_left_half_spent_wherever_in_its_window_the_work_beg
 fn a_window_of_a_second_is_used_although_its_reset_is_rounded() {
     for algorithm in ALGORITHMS {
         for seed in 0..8 {
-            let cell = Cell { algorithm, dialect: Dialect::Legacy, count: 40, window_s: 1, latency_s: 0.05 };
+            let latency_s = [0.05, 0.15][seed as usize % 2];
+            let cell = Cell { algorithm, dialect: Dialect::Legacy, count: 40, window_s: 1, latency_s };
             let (used, refused) = cell.settled(seed);
             assert!(used > 0.9 && refused < 0.01, "{algorithm}, seed {seed}: used {used}, refused {refused}");
         }

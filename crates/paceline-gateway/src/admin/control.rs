@@ -84,7 +84,7 @@ async fn reset(
         whose.map_err(|_| Problem::bad_request("write `account=NAME`, or leave the query out"))?;
     let engine = engine(&shared, &name)?;
     let unknown =
-        || Problem::bad_request("nothing is counted for that account; /v1/status lists the accounts");
+        || Problem::bad_request("nothing is counted for that account; `paceline status` lists the accounts");
     let account =
         whose.account.map(|account| engine.find_account(&account).ok_or_else(unknown)).transpose()?;
     let undone = engine.reset(account);
@@ -102,8 +102,15 @@ async fn set_halted(shared: &Shared, name: &str, halted: bool) -> Result<()> {
 }
 
 fn engine(shared: &Shared, name: &str) -> Result<Arc<Engine>> {
-    let unknown = || Problem::new(Code::UnknownProvider, "no provider has that name; /v1/status lists them");
-    Ok(Arc::clone(&shared.registry().provider(name).ok_or_else(unknown)?.engine))
+    let registry = shared.registry();
+    let unknown = || {
+        let names: Vec<_> = registry.providers().map(|provider| &*provider.engine.name).collect();
+        Problem::new(
+            Code::UnknownProvider,
+            format!("no provider has that name; name one of: {}", names.join(", ")),
+        )
+    };
+    Ok(Arc::clone(&registry.provider(name).ok_or_else(unknown)?.engine))
 }
 
 /// Makes a change last, and lets jobs that were told to wait ask again.

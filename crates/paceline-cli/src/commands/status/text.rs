@@ -118,7 +118,10 @@ fn meters_of(scope: &Value) -> Vec<(Option<f64>, String)> {
         seconds => format!(", resets in {}", Roughly(seconds)),
     };
     let mut all = Vec::new();
-    all.extend(scope["paused_s"].as_f64().map(|left| (None, format!("paused for {} more", Roughly(left)))));
+    all.extend(scope["paused_s"].as_f64().map(|left| {
+        let remedy = if left > 60.0 { ", after a refusal; `paceline reset` lifts it" } else { "" };
+        (None, format!("paused for {} more{remedy}", Roughly(left)))
+    }));
     let learned = scope["learned_rate_per_s"].as_f64();
     all.extend(learned.map(|rate| (None, format!("learned rate {}", PerSecond(rate)))));
     for limit in each(&scope["limits"]) {

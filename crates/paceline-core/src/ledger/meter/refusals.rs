@@ -88,8 +88,7 @@ impl Meter {
         let probe_sent = pause.probe.unwrap_or(cx.now);
         let mut rate =
             self.since_pause.sent.between(pause.episode.began - Span::SECOND, pause.episode.began) as f64;
-        // A wait of zero says that the provider is ready again, not that it has a limit.
-        if pause.episode.unexplained && pause.episode.longest_stated != Some(Span::ZERO) {
+        if pause.episode.teaches() {
             let evidence = Evidence {
                 episode: &pause.episode,
                 history: &self.since_pause.sent,
@@ -125,7 +124,7 @@ impl Meter {
     pub fn reset(&mut self, now: Time) {
         (self.pause, self.learner, self.backlog) = (None, None, None);
         self.since_pause = SincePause { began: now, ..SincePause::default() };
-        self.quotas.retain(|quota| quota.level.is_none_or(|level| level.remaining >= 1.0));
+        self.quotas.retain(|quota| !quota.is_empty(now));
         self.forget_quota_lessons();
         self.start = Ramp::default();
         self.reset_at = now;

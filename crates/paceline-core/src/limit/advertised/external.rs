@@ -3,6 +3,9 @@
 use crate::model::Span;
 use crate::snapshot;
 
+/// Fewer units than this may be our own, counted on either side of a refill.
+const OUT_OF_ORDER: f64 = 3.0;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ExternalUsage {
     /// What is left, plus all that we have spent. Only a refill raises it and only others lower it.
@@ -31,7 +34,8 @@ impl ExternalUsage {
         let window = window.as_secs_f64();
         // A short look at a long window says little.
         let rate = self.spent / self.watched.max(window / 10.0);
-        if rate * window < 0.5 { 0.0 } else { rate }
+        let may_be_ours = self.spent < OUT_OF_ORDER && self.watched < window / 10.0;
+        if may_be_ours || rate * window < 0.5 { 0.0 } else { rate }
     }
 
     /// Units a second that they spend.

@@ -151,6 +151,11 @@ impl AdvertisedQuota {
         self.level.is_some_and(|level| self.by_credit(&level, amount as f64, unanswered as f64, cx) <= cx.now)
     }
 
+    /// Whether nothing is left until a reset that has yet to come.
+    pub fn is_empty(&self, now: Time) -> bool {
+        self.level.is_some_and(|level| level.remaining < 1.0 && now < level.reset.latest)
+    }
+
     fn has_long_window(&self) -> bool {
         self.span() > Span::MINUTE
     }

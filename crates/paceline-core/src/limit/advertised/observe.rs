@@ -7,6 +7,8 @@ use crate::signal::Quota;
 
 /// After a refusal, calls keep to a pace for this many windows.
 const PACED_WINDOWS: f64 = 20.0;
+/// The share of a quota that a pace fills, with its margin.
+const NEARLY_ALL: f64 = 0.9;
 
 impl AdvertisedQuota {
     /// Takes in what an answer says of the quota's size.
@@ -46,9 +48,17 @@ impl AdvertisedQuota {
         }
         let is_all_ours = self.compare_with_history(remaining, sample, cx);
 
+        if self.window.is_in_doubt() {
+            let ours = self.history.between(sample.sent - self.span(), sample.sent + Span(1)) as f64;
+            self.window.weigh_remainder(
+                remaining,
+                self.capacity,
+                ours >= NEARLY_ALL * self.capacity,
+                sample.sent,
+            );
+        }
         if level.remaining < sample.amount.max(1) as f64 {
             self.is_spent = true;
-            self.window.assume_rounding(self.capacity);
         } else if self.is_spent && 2.0 * level.remaining >= self.capacity - 1.0 {
             self.window.has_refilled = true;
             let is_unsure = !is_all_ours || cx.now < self.paced_until;
@@ -65,7 +75,12 @@ impl AdvertisedQuota {
     fn refused(&mut self, sent: Time, is_all_ours: bool, now: Time) {
         self.paced_until = now + self.span().times(PACED_WINDOWS);
         let should_have_fitted = (self.history.between(sent - self.span(), sent) as f64) < self.capacity;
-        if is_all_ours && should_have_fitted && sent > self.last_refusal {
+        if !should_have_fitted || sent <= self.last_refusal {
+            return;
+        }
+        if self.window.refute_rounding() {
+            self.last_refusal = now;
+        } else if is_all_ours {
             self.window.refused();
             self.last_refusal = now;
         }

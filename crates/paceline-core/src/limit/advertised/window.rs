@@ -1,7 +1,7 @@
 //! How long a quota's window is, where the provider may not say.
 
 use crate::limit::Context;
-use crate::model::Span;
+use crate::model::{Span, Time};
 use crate::signal::Reset;
 
 /// The usual margin and the first stretch are this part of the window. A smaller doubt is not worth settling.
@@ -29,6 +29,8 @@ pub(crate) struct WindowEstimate {
     /// The last reset, if it was a time of day in whole seconds.
     last_time_of_day: Option<jiff::Timestamp>,
     pub rounding: Rounding,
+    /// When a call was last sent that left little of the quota, or the first that was looked at.
+    last_low: Time,
     /// The quota has been seen to come back after it was spent.
     pub has_refilled: bool,
     /// What refusals have added to the window.
@@ -69,7 +71,12 @@ impl WindowEstimate {
 
     /// `date` is the provider's clock.
     pub fn observe(&mut self, reset: Reset, date: Option<jiff::Timestamp>, most: Span) {
-        self.longest_reset = self.longest_reset.max(reset.after.into()).min(most);
+        let longest = self.longest_reset.max(reset.after.into()).min(most);
+        // What was assumed or refuted concerned another length.
+        if longest > self.longest_reset && self.rounding != Rounding::Shown {
+            self.rounding = Rounding::Unknown;
+        }
+        self.longest_reset = longest;
         let at = reset.at.filter(|_| Span::from(reset.precision) == Span::SECOND);
         // A window that really ends on the stated second cannot be followed by the next before it.
         if let (Some(last), Some(at), Some(date)) = (self.last_time_of_day, at, date)
@@ -81,9 +88,16 @@ impl WindowEstimate {
         self.last_time_of_day = at;
     }
 
-    /// Calls that are a second or more apart cannot settle the doubt, so the shorter window is tried.
-    pub fn assume_rounding(&mut self, capacity: f64) {
-        if self.is_in_doubt() && capacity <= self.longest_reset.as_secs_f64() {
+    /// Takes in what was `remaining` after a call `sent`. `is_full` means that our calls fill the longer window.
+    /// If they do and the remainder stays well up, the shorter one is tried. So it is for calls that are a second
+    /// or more apart, which can show nothing.
+    pub fn weigh_remainder(&mut self, remaining: f64, capacity: f64, is_full: bool, sent: Time) {
+        let each_second = capacity / self.longest_reset.as_secs_f64();
+        if remaining < each_second / 2.0 || self.last_low == Time::ZERO {
+            self.last_low = self.last_low.max(sent);
+        }
+        let stays_up = is_full && sent > self.last_low + self.longest_reset;
+        if self.is_in_doubt() && (stays_up || each_second <= 1.0 && remaining < 1.0) {
             self.rounding = Rounding::Assumed;
         }
     }
@@ -96,12 +110,17 @@ impl WindowEstimate {
         Some(usual + self.stretch)
     }
 
+    /// A call was refused. Returns whether an assumed rounding is to blame.
+    pub fn refute_rounding(&mut self) -> bool {
+        let was_assumed = self.rounding == Rounding::Assumed;
+        if was_assumed {
+            self.rounding = Rounding::Refuted;
+        }
+        was_assumed
+    }
+
     /// A call was refused that should have fitted.
     pub fn refused(&mut self) {
-        if self.rounding == Rounding::Assumed {
-            self.rounding = Rounding::Refuted;
-            return;
-        }
         let length = self.length().unwrap_or_default();
         self.stretch = (self.stretch + self.stretch).clamp(Span(length.0 / MARGIN_PARTS), length);
     }

@@ -199,7 +199,8 @@ impl Search {
             None => most,
         };
         let step = self.step.max(least);
-        self.step = (BOLDER * step).min(BOLDER);
+        // Calls over a cap leave together and are refused together, so it doubles at most.
+        self.step = (BOLDER * step).min(if self.kind == Kind::Cap { 1.0 } else { BOLDER });
         self.set((self.level * (1.0 + step)).min(highest), now);
     }
 }

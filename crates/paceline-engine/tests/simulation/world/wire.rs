@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, RETRY_AFTER};
+use http::header::{AUTHORIZATION, DATE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderMap, Method, Response};
 use http_body::Frame;
@@ -159,8 +159,20 @@ impl Stage {
         let now = self.now();
         let verdict = self.provider.arrive((now - Time::ZERO + self.phase).into(), 1);
         self.arrivals.push(Arrival { at: now, accepted: verdict.accepted() });
-        let theirs = START.as_secs_f64() + (now - Time::ZERO).as_secs_f64() + self.skew;
-        (verdict.accepted(), verdict.headers(self.dialect, UNIX_EPOCH + Duration::from_secs_f64(theirs)))
+        (verdict.accepted(), verdict.headers(self.dialect, self.their_clock()))
+    }
+
+    fn their_clock(&self) -> SystemTime {
+        let since_start = (self.now() - Time::ZERO).as_secs_f64();
+        UNIX_EPOCH + Duration::from_secs_f64(START.as_secs_f64() + since_start + self.skew)
+    }
+
+    /// Servers date an answer when they send it, though its quotas may be as of the call's arrival.
+    fn date(&self, headers: &mut HeaderMap) {
+        if let Some(date) = headers.get_mut(DATE) {
+            let now = jiff::Timestamp::try_from(self.their_clock()).unwrap();
+            *date = now.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string().parse().unwrap();
+        }
     }
 
     fn arrive_call(&mut self, call: usize) -> (bool, HeaderMap) {
@@ -239,6 +251,7 @@ impl Transport for Wire<'_> {
         if accepted {
             pass(self.with(Stage::service_time)).await;
             status = self.with(|stage| stage.serve(self.call));
+            self.with(|stage| stage.date(&mut headers));
         }
         pass(self.with(Stage::one_way)).await;
         let status = status.ok_or_else(|| Failure::unknown("the connection closed"))?;

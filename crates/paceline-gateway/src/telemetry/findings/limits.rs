@@ -1,7 +1,7 @@
 //! Configured limits that the provider does not bear out, and refusals that may pause too much.
 
 use paceline_core::ledger::{LimitStatus, ScopeStatus};
-use paceline_core::model::{PerSecond, Roughly, Shape, Unit};
+use paceline_core::model::{PerSecond, Rate, Roughly, Shape, Unit};
 
 use super::{Code, Finding, place};
 
@@ -30,13 +30,22 @@ pub(super) fn too_high(scope: &ScopeStatus) -> impl Iterator<Item = (f64, Findin
 }
 
 fn stated(scope: &ScopeStatus, limit: &LimitStatus) -> Option<(f64, String)> {
-    let quotas = scope.quotas.iter().filter(|quota| quota.unit == limit.written.unit());
-    // A reset's rounding may add a second.
-    let is_same_window = |seconds: f64| (0.0..=1.0).contains(&(seconds - limit.rate.period.as_secs_f64()));
-    let mut rates = quotas.filter_map(|quota| quota.rate);
-    let rate =
-        rates.find(|rate| is_same_window(rate.period.as_secs_f64()) && rate.count < limit.rate.count)?;
-    (!limit.written.provisional).then(|| (rate.per_second(), format!("the provider states {}", rate.count)))
+    let mut quotas =
+        scope.quotas.iter().filter(|it| it.unit == limit.written.unit() && !limit.written.provisional);
+    quotas.find_map(|quota| {
+        let most =
+            quota.rate.or(quota.limit.zip(quota.least_window).map(|(all, window)| Rate::new(all, window)))?;
+        // A reset's rounding may add a second.
+        let longer_by = most.period.as_secs_f64() - limit.rate.period.as_secs_f64();
+        let is_lower = if longer_by < 0.0 {
+            most.per_second() < WELL_BELOW * limit.rate.per_second()
+        } else {
+            longer_by <= 1.0 && most.count < limit.rate.count
+        };
+        let words =
+            if longer_by < 0.0 && quota.rate.is_some() { most.to_string() } else { most.count.to_string() };
+        is_lower.then(|| (most.per_second(), format!("the provider states {words}")))
+    })
 }
 
 fn learned(scope: &ScopeStatus, limit: &LimitStatus) -> Option<(f64, String)> {
@@ -58,9 +67,10 @@ pub(super) fn wide_pause(refused: &RefusedRoute, scopes: &[ScopeStatus]) -> Opti
             refused.alone?
         )
     };
+    let per = if route.contains("{id}") { ", and per = \"id\" if each id has its own limit" } else { "" };
     let advice = format!(
-        "If the provider limits only that route, add a route with match = \"{route}\" and separate = true. Add \
-         `per` too, if the limit is for one user or item. `paceline reset` lifts a pause at once."
+        "If the provider limits only that route, add routes = [{{ match = \"{route}\", separate = true }}] to the \
+         provider in a configuration file{per}. Then lift the pause with `paceline reset`."
     );
     Some(Finding { code: Code::WidePause, summary, advice })
 }

@@ -104,6 +104,7 @@ fn quota(text: &str, remaining: f64) -> QuotaStatus {
         window_s: Some(rate.period.as_secs_f64()),
         others_per_s: 0.0,
         rate: Some(rate),
+        least_window: Some(rate.period),
         unit: Unit::REQUESTS,
     }
 }
@@ -191,6 +192,14 @@ fn a_real_limit_below_the_configured_one_is_named() {
         "`limits`",
     );
     stated("100/min").is_quiet();
+    stated("1/s").raises(Code::LimitTooHigh, "the provider states 1/s", "`limits`");
+    stated("2/s").is_quiet();
+    let unproven = QuotaStatus { rate: None, ..quota("30/45s", 20.0) };
+    Scenario::with(vec![limit("100/min", 10)], vec![unproven]).raises(
+        Code::LimitTooHigh,
+        "states 30.",
+        "`limits`",
+    );
 
     let learned = |rate| {
         let mut scenario = Scenario::with(vec![limit("50/s", 10)], vec![]);
