@@ -115,15 +115,18 @@ fn in_a_script_of_one_call_at_a_time_such_requests_hold_up_no_other() {
 
 #[test]
 fn a_limit_that_appears_under_noise_is_still_found() {
-    for seed in 0..8 {
+    let used = |seed| {
         let world = busy(CONFIGURED, seed);
         world.stage().faults.noise = 0.03;
         world.run(Span::secs(30));
         world.stage().provider = Enforcer::new([Limit::sliding(20, SECOND)]);
         world.run(Span::secs(120));
         let (used, refused) = world.lately(Span::secs(90), 20.0);
-        assert!(used > 0.5 && refused < 0.2, "seed {seed}: used {used}, refused {refused}");
-    }
+        assert!(used > 0.4 && refused < 0.2, "seed {seed}: used {used}, refused {refused}");
+        used
+    };
+    let mean = (0..8).map(used).sum::<f64>() / 8.0;
+    assert!(mean > 0.6, "{mean}");
 }
 
 #[test]

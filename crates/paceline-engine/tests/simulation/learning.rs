@@ -38,6 +38,15 @@ fn a_few_callers_do_not_use_up_their_attempts_as_probes() {
 }
 
 #[test]
+fn a_fast_bucket_is_not_taken_for_noise_time_after_time() {
+    let cell =
+        Cell { algorithm: "bucket", dialect: Dialect::Silent, count: 600, window_s: 60, latency_s: 0.1 };
+    let runs: Vec<_> = (0..8).map(|seed| cell.run(seed)).collect();
+    let refused = runs.iter().map(|run| run.refused).sum::<f64>() / 8.0;
+    assert!(refused < 0.03 && runs.iter().all(|run| run.failed == 0), "{runs:?}");
+}
+
+#[test]
 fn a_limit_of_one_call_is_found_too() {
     for algorithm in ALGORITHMS {
         for seed in 0..4 {

@@ -63,7 +63,10 @@ impl Learner {
 
     fn was_a_test(&self, search: &Search, is_cap: bool, calm: u64) -> bool {
         // Where calls are fast and none but single ones are refused, a refused test is as likely noise.
-        let may_be_noise = self.cycles.stayed_open() && search.base >= FAST && !search.has_just_risen(calm);
+        let may_be_noise = !self.was_wrong
+            && self.cycles.stayed_open()
+            && search.base >= FAST
+            && !search.has_just_risen(calm);
         search.is_raised() && (search.kind == Kind::Cap || !is_cap && !may_be_noise)
     }
 

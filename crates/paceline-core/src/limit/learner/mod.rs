@@ -36,6 +36,8 @@ pub(crate) struct Learner {
     trial: Option<Box<Trial>>,
     /// The pace at which the last trial ended as noise. Zero if that was near its floor, which may be above the limit.
     undone_at: Option<f64>,
+    /// The last verdict of noise was refuted at once.
+    was_wrong: bool,
 }
 
 /// What a lesson rests on.
@@ -82,6 +84,7 @@ impl Learner {
     /// Takes in a pause that has ended. Returns the rate at which calls may go on.
     pub fn conclude(&mut self, after: &Evidence<'_>, now: Time, events: &mut Vec<Event>) -> f64 {
         let was_no_noise = self.noise.take_if(|noise| noise.is_unproven()).is_some();
+        self.was_wrong = self.noise.is_none() && (self.was_wrong || was_no_noise);
         let cycle = Cycle::measure(after, self.noise.as_ref().map_or(0.0, |noise| noise.share));
         let calm = self.cycles.calm;
         self.cycles.push(cycle);
