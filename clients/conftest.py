@@ -15,7 +15,9 @@ import pytest
 import requests
 
 ROOT = Path(__file__).parent.parent
-PACELINE = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/paceline"
+BUILT = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/paceline"
+PACELINE = Path(os.environ.get("PACELINE", BUILT))
+TOOLS = ROOT / "target/test-tools"
 # A store's name is the first label of its host, so this one keeps that host on loopback.
 STORE = "127"
 
@@ -34,7 +36,11 @@ def refuse_other_hosts(event, args):
 
 sys.addaudithook(refuse_other_hosts)
 for name in list(os.environ):
-    if re.match(r"(https?|all)_proxy$|(openai|anthropic|sp_api|lwa|paceline)_", name, re.IGNORECASE):
+    if re.match(
+        r"(npm_config_)?((https?|all|no)_)?proxy$|(openai|anthropic|aws|sp_api|lwa|paceline)_",
+        name,
+        re.IGNORECASE,
+    ):
         del os.environ[name]
 
 
@@ -59,7 +65,7 @@ class Stub:
 
 class Rig:
     def __init__(self, folder):
-        self.folder, self.processes = folder, []
+        self.folder, self.processes, self.paceline = folder, [], PACELINE
 
     def stub(self, *flags, script=(), tls=False):
         name = self.folder / f"stub-{len(self.processes)}"
@@ -91,11 +97,24 @@ class Rig:
             text = re.sub(r'token_url = ".*"', f'token_url = "{token_url}"', text)
         return self.gateway(text)
 
-    def start(self, args, ready, env=None):
+    def made_up_host(self, *flags, settings="", script=()):
+        """An HTTPS stub that takes the calls of every host under .test, when `run` is used in this folder."""
+        stub = self.stub(*flags, script=script, tls=True)
+        provider = f'upstream = "{stub.url}"\nca_file = "{stub.ca_file}"\nhosts = ["*.test"]\n{settings}'
+        (self.folder / "paceline.toml").write_text(f"[providers.api]\n{provider}")
+        return stub
+
+    def run(self, *args, env=None):
+        """`paceline run`, to its end."""
+        own = {"PACELINE_DATA": str(self.folder / "data"), "NODE_PATH": str(TOOLS / "clients/node_modules")}
+        command, env = [self.paceline, "run", *args], os.environ | own | (env or {})
+        return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, check=False)
+
+    def start(self, args, ready, env=None, program=None):
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as out:
             process = subprocess.Popen(
-                [PACELINE, *args], stdout=out, stderr=out, env=os.environ | (env or {})
+                [program or self.paceline, *args], stdout=out, stderr=out, env=os.environ | (env or {})
             )
         self.processes.append(process)
         deadline = time.monotonic() + 60

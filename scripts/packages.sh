@@ -24,3 +24,17 @@ npm_packages() {
     npm install --prefix "$folder" --no-audit --no-fund --ignore-scripts
     cp "$1" "$folder/installed.json"
 }
+
+# python_3_13 FILE PACKAGE: installs that Python into $tools/python3.13, with one package of a requirements file.
+python_3_13() {
+    local folder="$tools/python3.13"
+    if [[ -x $folder/bin/python ]]; then
+        :
+    elif command -v micromamba >/dev/null; then
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge python=3.13 pip
+    else
+        pip install --quiet uv
+        uv venv --quiet --seed --python 3.13 "$folder"
+    fi
+    "$folder/bin/python" -m pip install --quiet --constraint "$1" "$2"
+}

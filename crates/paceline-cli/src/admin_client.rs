@@ -1,19 +1,14 @@
 //! Calls the admin port of a running gateway.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Request};
-use http_body_util::{BodyExt, Full, Limited};
+use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::client::{BaseUrl, explain, token_in};
+use crate::client::{Access, BaseUrl};
 use crate::{Failure, variables};
-
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// The `--admin` flag, for a command to flatten into its own.
 #[derive(clap::Args)]
@@ -47,25 +42,9 @@ impl Admin {
     /// The body of a successful answer. Any other becomes a failure in the gateway's own words.
     async fn bytes(&self, method: Method, path: &str) -> Result<Bytes, Failure> {
         let url = &self.url;
-        let client = url.client(self.ca_file.as_deref()).map_err(Failure::Usage)?;
-        let token = token_in(variables::ADMIN_TOKEN).map_err(Failure::Usage)?;
-        let mut request = Request::builder().method(method).uri(format!("{url}{path}"));
-        if let Some(token) = token {
-            request = request.header("paceline-token", token);
-        }
-        let request = request
-            .body(Full::default())
-            .map_err(|error| Failure::Usage(format!("cannot ask for {path}: {error}")))?;
-        let exchange = async {
-            let (head, body) = client.request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
-            Ok::<_, paceline_engine::BoxError>((head.status, body))
-        };
-        let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        let (status, body) = answer.map_err(|error| {
-            let remedy = "start `paceline serve`, or give its admin port with --admin";
-            Failure::Work(format!("no answer from {url}: {}", explain(&*error, remedy)))
-        })?;
+        let access = Access { ca_file: self.ca_file.as_deref(), token_variable: variables::ADMIN_TOKEN };
+        let remedy = "start `paceline serve`, or give its admin port with --admin";
+        let (status, body) = url.ask(method, path, access, remedy).await?;
         if status.is_success() {
             return Ok(body);
         }

@@ -5,16 +5,27 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Uri};
-use http_body_util::Full;
+use http::{HeaderValue, Method, Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use paceline_core::config::Origin;
 use paceline_engine::read_secret;
 
-use crate::variables;
+use crate::{Failure, variables};
 
 pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+/// What it takes to be let in.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub ca_file: Option<&'a Path>,
+    pub token_variable: &'a str,
+}
 
 /// The URL of one of a gateway's ports. It is shown without a last slash.
 #[derive(Clone, derive_more::Display)]
@@ -29,12 +40,42 @@ impl BaseUrl {
         matches!(uri.scheme_str(), Some("http" | "https")).then_some(Self(uri))
     }
 
+    pub fn of_gateway(text: &str) -> Result<Self, &'static str> {
+        let url = Self::parse(text).filter(|url| url.0.path().trim_matches('/').is_empty());
+        url.ok_or("write an http or https URL with no path, such as http://127.0.0.1:8429")
+    }
+
+    pub fn origin(&self) -> Option<Origin> {
+        Origin::of(&self.0)
+    }
+
     pub fn host(&self) -> &str {
         self.0.host().unwrap_or_default()
     }
 
-    pub fn has_path(&self) -> bool {
-        !self.0.path().trim_matches('/').is_empty()
+    /// One request with no body, and its whole answer. `remedy` is for when none comes.
+    pub async fn ask(
+        &self,
+        method: Method,
+        path: &str,
+        access: Access<'_>,
+        remedy: &str,
+    ) -> Result<(StatusCode, Bytes), Failure> {
+        let client = self.client(access.ca_file).map_err(Failure::Usage)?;
+        let mut request = Request::builder().method(method).uri(format!("{self}{path}"));
+        if let Some(token) = token_in(access.token_variable).map_err(Failure::Usage)? {
+            request = request.header("paceline-token", token);
+        }
+        let request = request
+            .body(Full::default())
+            .map_err(|error| Failure::Usage(format!("cannot ask for {path}: {error}")))?;
+        let exchange = async {
+            let (head, body) = client.request(request).await?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
+            Ok::<_, paceline_engine::BoxError>((head.status, body))
+        };
+        let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        answer.map_err(|error| Failure::Work(format!("no answer from {self}: {}", explain(&*error, remedy))))
     }
 
     pub fn client(&self, ca_file: Option<&Path>) -> Result<Client, String> {

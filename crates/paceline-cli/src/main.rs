@@ -24,6 +24,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program as it is, and pace the calls that it makes
+    #[command(mut_args = commands::run::fit_flags)]
+    Run(Box<commands::run::Args>),
     /// Run the gateway
     Serve(commands::serve::Args),
     /// Say what a configuration means, or what is wrong with it
@@ -62,10 +65,16 @@ pub enum Failure {
     /// The work itself failed: exit status 1.
     #[from]
     Work(String),
+    /// The command of `run` cannot be started: the status that a shell would give.
+    Command(String, u8),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Run(args) => match block_on(commands::run::run(*args)) {
+            Ok(ending) => return ending.pass_on(),
+            Err(failure) => Err(failure),
+        },
         Command::Serve(args) => block_on(commands::serve::run(args)),
         Command::Check(args) => commands::check::run(args),
         Command::Presets(args) => commands::presets::run(args),
@@ -84,13 +93,14 @@ fn main() -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Work(message)) => (message, 1),
         Err(Failure::Usage(message)) => (message, 2),
+        Err(Failure::Command(message, status)) => (message, status),
     };
     // With standard error closed, the exit status is all that can be said.
     let _ = writeln!(io::stderr(), "error: {message}");
     ExitCode::from(status)
 }
 
-fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     // On one core, a work-stealing runtime only adds cost.
     let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread(),
@@ -99,5 +109,8 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
     let remedy = "check the limits on threads and open files";
     let failed = |error| format!("cannot start worker threads: {error}; {remedy}");
     let runtime = builder.enable_all().build().map_err(failed)?;
-    runtime.block_on(command)
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    result
 }

@@ -24,6 +24,9 @@ pub struct Source {
     /// the platform's data folder]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
+    /// Send every call at once and once only, and report what Paceline would have done
+    #[arg(long)]
+    pub observe: bool,
     #[command(flatten)]
     single: Single,
 }
@@ -53,6 +56,9 @@ struct Single {
     /// The admin port [default: 127.0.0.1:8430]
     #[arg(long, value_name = "ADDRESS")]
     admin: Option<Address>,
+    /// Also be a proxy for the provider's host, for HTTPS_PROXY
+    #[arg(long, value_name = "ADDRESS")]
+    proxy: Option<Address>,
     #[arg(skip)]
     key: Option<Key>,
 }
@@ -68,7 +74,47 @@ impl Source {
         if source.config.is_none() && !source.means_usual_file() {
             source.single.take_variables()?;
         }
-        source.load_with(variables::given()?)
+        source.load_with(Given { observe: self.observe, ..variables::given()? })
+    }
+
+    /// For `run`, which needs no provider. Flags that name none are for every host, and so can go with a file.
+    /// With `has_gateway`, a file or a provider in the environment is likely that gateway's, and is left alone.
+    pub fn load_run(&self, has_gateway: bool) -> Result<(Config, DataFolder), String> {
+        let mut source = self.clone();
+        if !self.single.names_provider() && !has_gateway {
+            let usual = || Some(PathBuf::from(DEFAULT_FILE)).filter(|file| file.exists());
+            source.config = source.config.or_else(|| variables::path("PACELINE_CONFIG")).or_else(usual);
+        }
+        if source.config.is_none() && !has_gateway {
+            source.single.take_variables()?;
+        }
+        let settings = source.settings()?;
+        // The hosts of some presets, such as aws, differ from user to user.
+        let with_preset =
+            settings.clone().with_preset(&|path| read(Path::new(path))).map_err(|(_, it)| it)?;
+        let has_provider = with_preset.upstream.is_some() || with_preset.hosts.is_some();
+        let for_all = Settings { keys: None, ca_file: None, ..settings.clone() };
+        let for_all = if has_provider {
+            Settings { max_wait: settings.max_wait, ..Settings::default() }
+        } else {
+            for_all
+        };
+        let given = Given { observe: self.observe, run: Some(for_all), ..variables::given()? };
+        // PACELINE_ADMIN_LISTEN is meant for a gateway.
+        let given = Given {
+            admin: self.single.admin,
+            admin_token: given.admin_token.filter(|_| self.single.admin.is_some()),
+            ..given
+        };
+        let config = match &source.config {
+            Some(path) => read_file_with(path, given)?,
+            None if has_provider => source.single_config(given)?,
+            None => {
+                Config::parse_with("", given, &|path| read(Path::new(path))).map_err(|it| it.to_string())?
+            }
+        };
+        let data = self.data_folder(config.data.clone());
+        Ok((config, data))
     }
 
     pub fn load(&self) -> Result<(Config, DataFolder), String> {
@@ -77,6 +123,7 @@ impl Source {
 
     /// `given` is for a gateway with no file. A file may count on variables, so it always gets them.
     fn load_with(&self, given: Given) -> Result<(Config, DataFolder), String> {
+        let read_file = |path| read_file_with(path, Given { observe: given.observe, ..variables::given()? });
         let config = match &self.config {
             Some(path) => read_file(path)?,
             None if self.single.names_provider() => self.single_config(given)?,
@@ -88,9 +135,9 @@ impl Source {
     }
 
     fn has_provider_flags(&self) -> bool {
-        let Single { limit, concurrency, max_wait, listen, admin, .. } = &self.single;
+        let Single { limit, concurrency, max_wait, listen, admin, proxy, .. } = &self.single;
         let has_limit = !limit.is_empty() || concurrency.is_some() || max_wait.is_some();
-        let has_port = listen.is_some() || admin.is_some();
+        let has_port = listen.is_some() || admin.is_some() || proxy.is_some();
         self.single.names_provider() || has_limit || has_port || self.ca_file.is_some()
     }
 
@@ -120,7 +167,19 @@ impl Source {
     }
 
     fn single_config(&self, given: Given) -> Result<Config, String> {
-        let Single { upstream, preset, limit, concurrency, max_wait, listen, admin, key } = &self.single;
+        let Single { listen, admin, proxy, .. } = self.single;
+        let given = Given {
+            listen: listen.or(given.listen),
+            admin: admin.or(given.admin),
+            proxy: proxy.or(given.proxy),
+            ..given
+        };
+        Config::single(self.settings()?, given, &|path| read(Path::new(path)))
+            .map_err(|error| error.to_string())
+    }
+
+    fn settings(&self) -> Result<Settings, String> {
+        let Single { upstream, preset, limit, concurrency, max_wait, key, .. } = &self.single;
         let mut settings = Settings {
             // Parsed here and not by clap, which would print a URL with a password in it.
             upstream: upstream.as_deref().map(str::parse::<Upstream>).transpose()?,
@@ -134,8 +193,7 @@ impl Source {
         if let Some(name) = preset {
             settings.set_preset(name);
         }
-        let given = Given { listen: listen.or(given.listen), admin: admin.or(given.admin), ..given };
-        Config::single(settings, given, &|path| read(Path::new(path))).map_err(|error| error.to_string())
+        Ok(settings)
     }
 }
 
@@ -169,10 +227,14 @@ pub fn read(path: &Path) -> Result<String, String> {
     })
 }
 
-/// Paths in the file are relative to its folder, so it means the same from wherever it is run.
 pub fn read_file(path: &Path) -> Result<Config, String> {
+    read_file_with(path, variables::given()?)
+}
+
+/// Paths in the file are relative to its folder, so it means the same from wherever it is run.
+fn read_file_with(path: &Path, given: Given) -> Result<Config, String> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let parsed = Config::parse_with(&read(path)?, variables::given()?, &|name| read(&folder.join(name)));
+    let parsed = Config::parse_with(&read(path)?, given, &|name| read(&folder.join(name)));
     let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;
     let mut paths: Vec<&mut PathBuf> = config.data.iter_mut().collect();
     let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();

@@ -24,6 +24,7 @@ pub fn given() -> Result<Given, String> {
     Ok(Given {
         listen: one("PACELINE_LISTEN")?,
         admin: one("PACELINE_ADMIN_LISTEN")?,
+        proxy: one("PACELINE_PROXY")?,
         allowed_hosts: list("PACELINE_ALLOWED_HOSTS")?,
         token: token(TOKEN),
         admin_token: token(ADMIN_TOKEN),
@@ -33,6 +34,7 @@ pub fn given() -> Result<Given, String> {
             encryption_keys: Vec::from_iter(secret("PACELINE_ENCRYPTION_KEY")),
             ..Postgres::at(StoreUrl::Kept(url))
         }),
+        ..Given::default()
     })
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::config::Upstream;
 use crate::fleet::{Node, NodeId, RemoteGrant};
-use crate::ledger::{Clearance, Grant, Ledger, MayWait};
+use crate::ledger::{Blocked, Clearance, Grant, Ledger, MayWait};
 use crate::limit::MIN_MARGIN;
 use crate::local::LocalAdmission;
 use crate::model::{AccountId, Claim, Cost, Lane, Span, Time, WallClock};
@@ -113,6 +113,12 @@ impl Admission {
     pub fn bypass(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<AnyGrant> {
         let Self::Local(local) = self else { return None };
         local.scheduler.bypass(&mut local.ledger, claim, cost, now).map(AnyGrant::Local)
+    }
+
+    /// A grant whatever the limits say, for a call that is only observed, with what would have held it.
+    pub fn overdraw(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<(AnyGrant, Option<Blocked>)> {
+        let Self::Local(local) = self else { return None };
+        local.ledger.overdraw(claim, cost, now).map(|(grant, blocked)| (AnyGrant::Local(grant), blocked))
     }
 
     /// How long even a call that need not wait may take to get its answer.

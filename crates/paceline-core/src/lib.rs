@@ -17,6 +17,7 @@ pub mod ledger;
 mod limit;
 mod local;
 pub mod model;
+pub mod observation;
 pub mod retry;
 pub mod rules;
 

@@ -15,6 +15,8 @@ pub(crate) type Result<T, E = Box<CallError>> = std::result::Result<T, E>;
 pub struct Report {
     pub outcome: Outcome,
     pub progress: Progress,
+    /// The refusals after which it was sent again, and that its caller never saw.
+    pub absorbed: u32,
     /// Its progress is kept elsewhere between its attempts.
     pub is_stored: bool,
     /// The time spent in the queue, in pauses and between attempts.
@@ -28,6 +30,11 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn without_attempt(outcome: Outcome) -> Self {
+        let (progress, absorbed, is_stored, waited, retry_after, reason, is_far_off) = Default::default();
+        Self { outcome, progress, absorbed, is_stored, waited, retry_after, reason, is_far_off }
+    }
+
     pub fn reason(&self) -> Option<String> {
         self.reason.as_ref().map(Reason::to_string)
     }
@@ -42,7 +49,7 @@ impl Report {
 
     /// Whether repeating the call now would be unsafe, or would only multiply attempts already made.
     pub fn discourages_retry(&self) -> bool {
-        self.outcome == Outcome::Review
+        self.outcome == Outcome::Review && self.reason != Some(Reason::Observed)
             || matches!(
                 self.reason,
                 Some(Reason::AttemptsUsed(_) | Reason::TriedFor(_) | Reason::BudgetSpent | Reason::Incurable)
@@ -97,9 +104,6 @@ impl CallError {
 
     /// For a call that never reached the queue.
     pub fn before_queue(kind: ErrorKind, message: String) -> Box<Self> {
-        let (progress, is_stored, waited, retry_after, reason, is_far_off) = Default::default();
-        let report =
-            Report { outcome: Outcome::Stop, progress, is_stored, waited, retry_after, reason, is_far_off };
-        Box::new(Self::new(kind, message, report))
+        Box::new(Self::new(kind, message, Report::without_attempt(Outcome::Stop)))
     }
 }

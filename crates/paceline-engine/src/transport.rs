@@ -77,6 +77,11 @@ pub fn local(failure: Failure) -> Failure {
     Failure { is_local: true, ..failure }
 }
 
+/// Whether the host could not be reached, so that nothing was sent.
+pub fn is_unreachable(failure: &Failure) -> bool {
+    !failure.sent && !failure.is_local
+}
+
 /// One step of [`Attempt::ready`], for a transport that keeps no connection while it waits.
 pub fn try_proceed(attempt: &mut Attempt) -> Proceed {
     attempt.try_proceed()

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
-use http::header::{HOST, ORIGIN};
+use http::header::{HOST, ORIGIN, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use paceline_core::config::{KeyHeader, Secret};
 use paceline_engine::read_secret;
@@ -65,19 +65,48 @@ impl Auth {
         if self.callers.is_empty() {
             return self.check_browser(headers, false).map(|()| None);
         }
-        let mut in_place_of_key = None;
-        for header in &self.key_headers {
-            if let Some(caller) = find_token(headers, header, |hash| self.holder(hash)) {
-                headers.remove(&header.name);
-                in_place_of_key = in_place_of_key.or(Some(caller));
-            }
-        }
+        let in_place_of_key = self.take_from_keys(headers);
         let caller = headers.get(TOKEN).map_or(in_place_of_key, |token| self.holder(hash(token)));
         caller.map(Some).ok_or_else(|| {
             let detail =
                 "send the token of a configured caller in the Paceline-Token header, or as the API key";
             Problem::new(Code::Unauthorized, detail)
         })
+    }
+
+    /// For a call that `paceline run` hands on. Its `Origin` is the program's own, meant for the provider. A page
+    /// cannot add the header that marks such a call, unless it has pointed a name of its own at this port.
+    pub fn admit_relayed(&self, headers: &mut HeaderMap) -> Result<Option<&Caller>> {
+        if self.callers.is_empty() { self.check_host(headers).map(|()| None) } else { self.admit(headers) }
+    }
+
+    /// For the proxy port, which no page can use. `login` is the `Proxy-Authorization` of the request or its tunnel.
+    pub fn admit_proxied(
+        &self,
+        login: Option<&HeaderValue>,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<&Caller>> {
+        if self.callers.is_empty() {
+            return Ok(None);
+        }
+        self.take_from_keys(headers);
+        let login = login.or(headers.get(PROXY_AUTHORIZATION));
+        let caller = token_in(login.into_iter(), &self.key_headers[0], |hash| self.holder(hash));
+        caller.map(Some).ok_or_else(|| {
+            let detail = "put the token of a configured caller in the proxy's URL, as in http://paceline:TOKEN@HOST:PORT";
+            Problem::new(Code::ProxyUnauthorized, detail)
+        })
+    }
+
+    fn take_from_keys(&self, headers: &mut HeaderMap) -> Option<&Caller> {
+        let mut first = None;
+        for header in &self.key_headers {
+            if let Some(caller) = find_token(headers, header, |hash| self.holder(hash)) {
+                headers.remove(&header.name);
+                first = first.or(Some(caller));
+            }
+        }
+        first
     }
 
     /// For all of the admin port that shows or changes anything.
@@ -153,11 +182,19 @@ fn read_token(secret: &Secret) -> Result<Hash, String> {
     Ok(hash(token))
 }
 
+fn find_token<T>(headers: &HeaderMap, header: &KeyHeader, holder: impl Fn(Hash) -> Option<T>) -> Option<T> {
+    token_in(headers.get_all(&header.name).iter(), header, holder)
+}
+
 /// SDKs differ even for one provider, so a token counts in the key's place, after any scheme, and as
 /// either half of Basic credentials.
-fn find_token<T>(headers: &HeaderMap, header: &KeyHeader, holder: impl Fn(Hash) -> Option<T>) -> Option<T> {
+fn token_in<'a, T>(
+    values: impl Iterator<Item = &'a HeaderValue>,
+    header: &KeyHeader,
+    holder: impl Fn(Hash) -> Option<T>,
+) -> Option<T> {
     let holder = |text: &[u8]| (text.len() <= MAX_TOKEN_BYTES).then(|| holder(hash(text)))?;
-    headers.get_all(&header.name).iter().map(|value| value.as_bytes()).find_map(|value| {
+    values.map(|value| value.as_bytes()).find_map(|value| {
         let last_word = value.rsplit(|byte| *byte == b' ').next()?;
         let in_template = || holder(header.key_in(value).filter(|key| *key != last_word)?);
         let in_basic = || {

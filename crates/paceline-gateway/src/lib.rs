@@ -14,10 +14,13 @@ mod net;
 mod pipeline;
 mod problem;
 mod registry;
+mod run;
 mod server;
 pub mod telemetry;
 mod webhook;
 
 pub use self::ingress::Embedded;
 pub use self::net::tls::client_tls;
+pub use self::run::{Run, RunOptions, SharedGateway};
 pub use self::server::{Gateway, StartError, check};
+pub use self::telemetry::run_report::{Found, HostReport};

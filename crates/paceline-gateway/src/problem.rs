@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, VIA, WWW_AUTHENTICATE};
+use http::header::{ACCEPT, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, VIA, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use paceline_core::retry::Outcome;
-use paceline_engine::{CallError, ErrorKind, Report};
+use paceline_engine::{CallError, ErrorKind, Failure, Report, transport};
 use serde_json::{Value, json};
 
 use crate::net::{Refusal, UploadError, UpstreamError, strip_hop_by_hop};
 
-const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
+pub(crate) const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
-const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
+pub(crate) const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
+pub(crate) const REFUSALS: HeaderName = HeaderName::from_static("paceline-refusals");
 /// Goes both ways between `send` and a gateway, which then treats the row as stored work.
 pub(crate) const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
 /// OpenAI's and Anthropic's SDKs obey the first, and Stripe's the second.
@@ -28,6 +29,7 @@ pub(crate) enum Code {
     BadHeader,
     BadPath,
     Unauthorized,
+    ProxyUnauthorized,
     Forbidden,
     HostNotAllowed,
     BrowserNotAllowed,
@@ -60,6 +62,7 @@ impl Code {
             Self::BadHeader => (400, "A Paceline header is wrong", REQUEST),
             Self::BadPath => (400, "The path cannot be passed on", REQUEST),
             Self::Unauthorized => (401, "A token is needed", DENIED),
+            Self::ProxyUnauthorized => (407, "A token is needed", DENIED),
             Self::Forbidden => (403, "This caller may not do that", DENIED),
             Self::HostNotAllowed => (403, "The Host is not allowed", DENIED),
             Self::BrowserNotAllowed => (403, "Web pages are not allowed", DENIED),
@@ -155,6 +158,22 @@ impl Problem {
         problem
     }
 
+    /// For an attempt that no engine has made. `needs_review` is whether it was a write that cannot be repeated.
+    pub fn of_failure(failure: &Failure, needs_review: bool) -> Self {
+        let (code, outcome) = match (transport::is_unreachable(failure), needs_review) {
+            (true, _) => (Code::UpstreamUnreachable, Outcome::Stop),
+            (false, false) => (Code::UpstreamFailed, Outcome::Stop),
+            (false, true) => (Code::NeedsReview, Outcome::Review),
+        };
+        let mut problem = Self::new(code, failure.to_string());
+        problem.0.report = Some(Report::without_attempt(outcome));
+        problem
+    }
+
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
     pub fn into_detail(self) -> String {
         self.0.detail
     }
@@ -162,7 +181,12 @@ impl Problem {
     /// `plain_json` is for callers that accept JSON and not problem+json.
     pub fn into_response(self, plain_json: bool) -> Response<Bytes> {
         let Details { code, status, proxy_error, detail, report, put_off_for, answer } = *self.0;
-        let needs_token = code == Code::Unauthorized;
+        let challenge = match code {
+            // Not Basic: a browser would remember that, and add it to the requests of any page.
+            Code::Unauthorized => Some((WWW_AUTHENTICATE, "Bearer realm=\"paceline\"")),
+            Code::ProxyUnauthorized => Some((PROXY_AUTHENTICATE, "Basic realm=\"paceline\"")),
+            _ => None,
+        };
         let outcome = if put_off_for.is_some() { Outcome::Defer } else { Outcome::Stop };
         let outcome = report.as_ref().map_or(outcome, |report| report.outcome).as_str();
         let ((_, title, _), code): (_, &str) = (code.facts(), code.into());
@@ -209,10 +233,7 @@ impl Problem {
         headers.extend(HeaderValue::try_from(proxy_status).ok().map(|value| (PROXY_STATUS, value)));
         stamp(&mut headers, report.as_ref());
         headers.insert(OUTCOME, HeaderValue::from_static(outcome));
-        if needs_token {
-            // Not Basic: a browser would remember that, and add it to the requests of any page.
-            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"paceline\""));
-        }
+        headers.extend(challenge.map(|(name, value)| (name, HeaderValue::from_static(value))));
 
         let mut response = Response::new(Bytes::from(body.to_string()));
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
@@ -243,6 +264,9 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
     headers.insert(OUTCOME, HeaderValue::from_static(outcome.as_str()));
     headers.insert(ATTEMPTS, number(report.map_or(0, |report| report.progress.attempts).into()));
     headers.insert(WAITED, number(report.map_or(0, |report| report.waited.as_millis() as u64)));
+    if let Some(report) = report.filter(|report| report.absorbed > 0) {
+        headers.insert(REFUSALS, report.absorbed.into());
+    }
     let progress = report.filter(|report| report.is_stored).map(|report| report.progress.to_string());
     headers.extend(progress.and_then(|text| Some((PROGRESS, text.try_into().ok()?))));
     if report.is_some_and(|report| report.discourages_retry() || report.is_far_off) {

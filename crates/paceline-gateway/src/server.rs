@@ -1,17 +1,21 @@
 //! A gateway's life: starting, reloading and draining.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
 use crate::config::{Config, DataFolder};
+use crate::ingress::forward::{ForwardProxy, Mode, SavedAuthority};
 use crate::ingress::{Proxy, Shared};
 use crate::job_service::JobService;
 use crate::net::{ConnectionLimit, Connections, Cores, Listener};
 use crate::pipeline::{Boxed, ListenerKind};
 use crate::registry::Registry;
+use crate::telemetry::JobsLeft;
+use crate::telemetry::findings::{Code, Finding};
 use crate::telemetry::metrics::spans;
 
 /// Waiting calls get this long to be sent after a stop is asked for, and calls in flight until
@@ -44,6 +48,7 @@ pub struct Gateway {
     /// As they were bound, the main one first.
     ports: Vec<(ListenerKind, SocketAddr)>,
     admin: Option<SocketAddr>,
+    proxy: Option<(SocketAddr, Arc<SavedAuthority>)>,
     connections: TaskTracker,
     /// Kept here, since connections outlive their listener in a drain.
     cores: Arc<Cores>,
@@ -68,6 +73,16 @@ impl Gateway {
             }
             admin => Some(admin?),
         };
+        let proxy = match config.proxy {
+            Some(address) => {
+                let listener = bind(address)?;
+                Some((
+                    listener,
+                    Arc::new(SavedAuthority::open(&data.path, config).map_err(StartError::Config)?),
+                ))
+            }
+            None => None,
+        };
         spans::start().map_err(StartError::Config)?;
         let registry = Registry::build(config, Some(&data), None).map_err(StartError::Config)?;
         let jobs = JobService::open(config, &data).await.map_err(StartError::Config)?;
@@ -79,6 +94,7 @@ impl Gateway {
         let gateway = Self {
             ports: listeners.iter().map(|(kind, listener)| (kind.clone(), listener.address)).collect(),
             admin: admin.as_ref().map(|listener| listener.address),
+            proxy: proxy.as_ref().map(|(listener, authority)| (listener.address, Arc::clone(authority))),
             shared: Arc::clone(&shared),
             started_with: (Config { providers: Vec::new(), ..config.clone() }, data),
             listener_kinds: listener_kinds(config),
@@ -94,14 +110,30 @@ impl Gateway {
             let port = Proxy { shared: Arc::clone(&shared), kind };
             tokio::spawn(listener.serve(port, settings.clone(), connections.clone()));
         }
+        if let Some((listener, authority)) = proxy {
+            let port = ForwardProxy { shared: Arc::clone(&shared), mode: Mode::Gateway(authority) };
+            tokio::spawn(listener.serve(port, settings, connections));
+        }
         if let Some(listener) = admin {
-            // It serves through the drain, so that readiness can say no.
-            let (cores, stopping, open) = Default::default();
-            let router = crate::admin::router(Arc::clone(&shared));
-            let connections = Connections { limit: admin_limit, cores, stopping, open };
-            tokio::spawn(listener.serve(router, settings, connections));
+            serve_admin(listener, &shared, admin_limit);
         }
         Ok(gateway)
+    }
+
+    /// The forward proxy's address, and the file of the certificate that its callers must trust.
+    pub fn proxy(&self) -> Option<(SocketAddr, PathBuf)> {
+        self.proxy.as_ref().map(|(address, authority)| (*address, authority.certificate_file()))
+    }
+
+    /// For each provider whose calls are only observed: what Paceline would have done, and its advice.
+    pub fn observations(&self) -> Vec<(String, Finding)> {
+        let registry = self.shared.registry();
+        let findings =
+            registry.providers().filter(|provider| provider.engine.observes).flat_map(|provider| {
+                let findings = provider.telemetry.status(JobsLeft::default(), false).findings;
+                findings.into_iter().map(|finding| (provider.name.clone(), finding))
+            });
+        findings.filter(|(_, finding)| finding.code == Code::Observing).collect()
     }
 
     pub fn listen(&self) -> SocketAddr {
@@ -124,6 +156,7 @@ impl Gateway {
         let fixed = [
             (self.listener_kinds != listener_kinds(config), "`listen`"),
             (old.admin != config.admin, "`admin`"),
+            (old.proxy != config.proxy, "`proxy`"),
             (old.tls.is_some() != config.tls.is_some(), "whether there is `tls`"),
             (old_data != data, "`data`"),
             (old.redis != config.redis, "`redis`"),
@@ -134,6 +167,10 @@ impl Gateway {
         }
         self.shared.set_registry(Registry::build(config, Some(data), Some(&self.shared.registry()))?);
         self.shared.jobs.reload(config);
+        // The rest has taken effect, and the old certificate is still good for the old hosts.
+        if let Some(Err(error)) = self.proxy.as_ref().map(|(_, authority)| authority.cover(config)) {
+            tracing::error!("{error}");
+        }
         Ok(())
     }
 
@@ -164,6 +201,14 @@ fn listener_kinds(config: &Config) -> Vec<(ListenerKind, SocketAddr)> {
     std::iter::once((ListenerKind::main(config), config.listen)).chain(own).collect()
 }
 
-fn bind(address: SocketAddr) -> Result<Listener, StartError> {
+/// It serves through a drain, so that readiness can say no.
+pub(crate) fn serve_admin(listener: Listener, shared: &Arc<Shared>, limit: Arc<ConnectionLimit>) {
+    let (cores, stopping, open) = Default::default();
+    let (router, shared) = (crate::admin::router(Arc::clone(shared)), Arc::clone(shared));
+    let settings = move || Arc::clone(&shared.registry().connection_settings);
+    tokio::spawn(listener.serve(router, settings, Connections { limit, cores, stopping, open }));
+}
+
+pub(crate) fn bind(address: SocketAddr) -> Result<Listener, StartError> {
     Listener::bind(address).map_err(|error| StartError::Listen(address, error))
 }

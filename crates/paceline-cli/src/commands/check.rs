@@ -3,6 +3,8 @@
 use std::fmt::Write as _;
 use std::path::PathBuf;
 
+use itertools::Itertools;
+use paceline_core::config::HostPattern;
 use paceline_core::model::{Limit, Seconds, Shape};
 use paceline_engine::WhenLost;
 use paceline_gateway::config::{Config, Provider};
@@ -92,6 +94,13 @@ fn as_text(config: &Config, sharing: &[String]) -> String {
     for provider in &config.providers {
         let rules = &provider.rules;
         line(format_args!("{}: {} -> {}", provider.name, url(config, provider), provider.upstream));
+        if config.proxy.is_some() || provider.hosts != [HostPattern::of_upstream(&provider.upstream)] {
+            let place = if provider.follows_host { "to the host that they name" } else { "to the upstream" };
+            line(format_args!("  as a proxy: calls for {} go {place}", provider.hosts.iter().join(", ")));
+        }
+        if rules.observes {
+            line(format_args!("  only observed: each held call is sent at once, and once only"));
+        }
         let mut is_limited = false;
         for group in rules.groups() {
             let in_flight = group.concurrency.map(|cap| format!("at most {cap} in flight"));
@@ -173,6 +182,7 @@ fn as_json(config: &Config, sharing: &[String]) -> Value {
             "name": provider.name,
             "url": url(config, provider),
             "upstream": provider.upstream.to_string(),
+            "hosts": provider.hosts.iter().map(ToString::to_string).collect_vec(),
             "limits": limits.collect::<Vec<_>>(),
             "warnings": provider.rules.warnings(),
         })

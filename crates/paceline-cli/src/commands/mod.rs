@@ -7,6 +7,7 @@ pub mod generate;
 pub mod jobs;
 pub mod presets;
 pub mod reset;
+pub mod run;
 pub mod send;
 pub mod serve;
 pub mod simulate;

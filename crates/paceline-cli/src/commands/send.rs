@@ -28,7 +28,7 @@ use paceline_gateway::Embedded;
 use tokio_util::sync::CancellationToken;
 
 use self::batch::{Batch, Recipe, digest};
-use self::destination::{Destination, Mode, gateway_address};
+use self::destination::{Destination, Mode};
 use self::progress::{Progress, clock_time};
 use self::record::{Index, Record, Start};
 use self::relay::Relay;
@@ -49,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     recipe: Recipe,
     /// Send through a running gateway, such as http://127.0.0.1:8429; a token is read from PACELINE_TOKEN
-    #[arg(long, value_name = "URL", value_parser = gateway_address, conflicts_with_all = ["config", "single"])]
+    #[arg(long, value_name = "URL", value_parser = BaseUrl::of_gateway, conflicts_with_all = ["config", "single"])]
     gateway: Option<BaseUrl>,
     /// The lane of the rows [default: bulk]
     #[arg(long, value_name = "LANE")]
@@ -87,7 +87,7 @@ pub struct Args {
 /// Fits the flags that `send` shares with `serve`: it opens no port, and its results tell of each row.
 pub fn fit_flags(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
-        "listen" | "admin" | "max_wait" => flag.hide(true),
+        "listen" | "admin" | "proxy" | "observe" | "max_wait" => flag.hide(true),
         "log_level" => flag.default_value("warn"),
         _ => flag,
     }
@@ -100,6 +100,9 @@ fn run_id(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(mut args: Args) -> Result<(), Failure> {
+    if args.source.observe {
+        return Err(Failure::Usage("`send` always paces its rows; to send none, use --dry-run".into()));
+    }
     args.logging.start();
     args.recipe.header.extend(args.priority.iter().map(|lane| format!("Paceline-Priority: {lane}")));
     let destination =

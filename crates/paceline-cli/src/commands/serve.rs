@@ -36,6 +36,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
     }
     tracing::info!("stopping once the calls in hand have ended; signal again to stop now");
+    for (provider, finding) in gateway.observations() {
+        tracing::info!(provider, "{} {}", finding.summary, finding.advice);
+    }
     gateway.drain(stop()).await;
     Ok(())
 }
@@ -50,6 +53,10 @@ fn announce(config: &Config, gateway: &Gateway) {
             tracing::info!(provider = provider.name, "also at {scheme}://{address}");
         }
     }
+    if let Some((address, certificate)) = gateway.proxy() {
+        let (proxy, certificate) = (format!("{scheme}://{address}"), certificate.display());
+        tracing::info!(%proxy, "taking calls to the providers' hosts from callers that trust {certificate}");
+    }
     log_warnings(config);
     let admin = gateway.admin().map(|address| format!("{scheme}://{address}"));
     tracing::info!(listen = %format_args!("{scheme}://{listen}"), admin = admin.map(tracing::field::display), "ready");
@@ -57,6 +64,12 @@ fn announce(config: &Config, gateway: &Gateway) {
 
 fn log_warnings(config: &Config) {
     for provider in &config.providers {
+        if provider.rules.observes {
+            tracing::warn!(
+                provider = provider.name,
+                "calls are only observed, so no limit or budget holds them"
+            );
+        }
         for warning in provider.rules.warnings() {
             tracing::warn!(provider = provider.name, "{warning}");
         }

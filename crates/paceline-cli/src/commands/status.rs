@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             // A gateway that has answered once may only be restarting.
             match look(&args).await {
                 Ok(frame) => break frame,
-                Err(Failure::Work(cause) | Failure::Usage(cause)) => {
+                Err(Failure::Work(cause) | Failure::Usage(cause) | Failure::Command(cause, _)) => {
                     drop(writeln!(io::stderr(), "{clear}{}", printable(&cause)));
                 }
             }

@@ -7,7 +7,7 @@ use paceline::Limiter;
 use paceline_stub::Reply;
 
 use crate::redis::Redis;
-use crate::support::{Call, Gateway, Provider, model, until};
+use crate::support::{Call, Folder, Gateway, Output, Provider, model, until};
 use crate::{at, crew, served};
 
 #[tokio::test]
@@ -150,4 +150,30 @@ async fn a_callers_budget_is_spent_once_by_all_and_usage_says_whose_it_is() {
         assert_eq!(model::ask(gateway, "other", None).await.status, 200);
     }
     assert_eq!(tokens, 20_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn runs_that_overlap_share_a_quota_and_say_nothing_of_it() {
+    let (redis, provider, folder) = (Redis::start("").await, Provider::echo().await, Folder::new());
+    let run = || {
+        let mut paceline = folder.paceline();
+        paceline.env("PACELINE_REDIS", redis.url()).env("http_proxy", provider.url());
+        paceline.args([
+            "run",
+            "--limit",
+            "12/day",
+            "curl",
+            "--disable",
+            "--silent",
+            "http://shop.test/[1-10]",
+        ]);
+        tokio::task::spawn_blocking(move || Output::of(&mut paceline))
+    };
+
+    for output in [run(), run()] {
+        let report = output.await.unwrap().stderr;
+        assert!(report.contains("10 calls") && !report.contains("overlap"), "{report}");
+    }
+    // A run that stalls on a busy machine may cost the one call that it was promised.
+    assert!((10..=12).contains(&provider.arrivals().len()), "{:?}", provider.targets());
 }

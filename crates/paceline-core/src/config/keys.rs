@@ -268,24 +268,28 @@ pub enum AccountFrom {
     Header(HeaderName),
     /// Of the path, from 0.
     Segment(usize),
+    /// The caller's own key, wherever APIs usually take one.
+    Credential,
 }
 
 impl AccountFrom {
     pub fn is_header(&self, header: &HeaderName) -> bool {
-        matches!(self, Self::Header(name) if name == header)
+        matches!(self, Self::Header(name) if name == header) || *self == Self::Credential
     }
 }
 
 written!(
     AccountFrom,
     Form::Text,
-    "\"header:\" and a header's name, such as \"header:Authorization\", or \"path:1\" for the first segment",
+    "\"header:\" and a header's name, such as \"header:Authorization\", \"path:1\" for the first segment, or \
+     \"credential\"",
     |text| {
         let place = match text.split_once(':') {
             Some(("header", name)) => Header::from_text(name).ok().map(|header| Self::Header(header.0)),
             Some(("path", number)) => {
                 number.trim().parse::<usize>().ok().and_then(|it| it.checked_sub(1)).map(Self::Segment)
             }
+            None if text == "credential" => Some(Self::Credential),
             _ => None,
         };
         place.ok_or_else(Self::remedy)

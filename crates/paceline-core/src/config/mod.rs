@@ -2,6 +2,7 @@
 
 mod duplicate_check;
 mod error;
+mod hosts;
 mod keys;
 mod links;
 mod pattern;
@@ -13,6 +14,7 @@ mod values;
 
 pub use self::duplicate_check::*;
 pub use self::error::*;
+pub use self::hosts::*;
 pub use self::keys::*;
 pub use self::links::*;
 pub use self::pattern::*;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::hosts::HostPattern;
 use super::keys::{AccountFrom, Key, KeyHeader};
 use super::links::LinkMembers;
 use super::route::{self, RouteSettings};
@@ -49,6 +50,12 @@ layered! {
         /// A built-in preset's name, such as github, or a .toml file. Any key here overrides it.
         #[schemars(with = "Option<String>")]
         preset: Spanned<String>,
+        /// The hosts whose calls it takes under `run` and `proxy`. By default its upstream's alone. The calls go to
+        /// `upstream` if that is written, and else to the host that they name.
+        hosts: Vec<HostPattern>,
+        /// Sends every call at once and once only, and reports what Paceline would have done.
+        #[schemars(extend("default" = false))]
+        observe: bool,
         /// Also serves this provider at the root of its own port.
         #[schemars(with = "Option<Address>")]
         listen: Spanned<Address>,
@@ -78,7 +85,8 @@ layered! {
         /// The header in which a key is sent. Of a list the first is, and the others are removed from the call.
         #[schemars(extend("default" = "Authorization: Bearer {key}"))]
         key_header: List<KeyHeader>,
-        /// What tells accounts apart, such as header:Authorization, or path:1 for the first segment of the path.
+        /// What tells accounts apart: credential for the key that a call brings, a header such as
+        /// header:Xero-Tenant-Id, or path:1 for the first segment of the path.
         #[schemars(with = "Option<AccountFrom>")]
         account_from: Spanned<AccountFrom>,
         /// What the provider counts by, such as user, where more keys give no more calls.

@@ -34,6 +34,12 @@ impl Upstream {
         is_label.then(|| format!("{before}{}{after}", label.to_ascii_lowercase()).parse().ok())?
     }
 
+    /// Its base, if a whole path lies below that.
+    pub fn base_of(&self, path: &str) -> Option<&str> {
+        let rest = path.strip_prefix(&self.base_path)?;
+        (self.base_path.is_empty() || rest.is_empty() || rest.starts_with('/')).then_some(&self.base_path)
+    }
+
     pub fn host(&self) -> &str {
         &self.host
     }

@@ -186,6 +186,19 @@ impl Ledger {
         Grant { is_probe, is_early, is_on_ramp, ..Grant::new(claim, account, scopes, price, &cx) }
     }
 
+    /// Grants a call that is only observed, and says what would have held it. An operator's pause and the bound
+    /// on scopes still hold it.
+    pub fn overdraw(&mut self, claim: &Claim, cost: &Cost, now: Time) -> Option<(Grant, Option<Blocked>)> {
+        let checked = self.check(claim, cost, now);
+        let account = match checked {
+            Ok(account) => account,
+            Err(blocked) if self.halted || matches!(blocked.reason, WaitReason::Full) => return None,
+            Err(_) => *self.accounts_for(claim, now).first()?,
+        };
+        let grant = self.grant(claim, account, cost, now);
+        Some((Grant { is_observed: true, is_early: false, ..grant }, checked.err()))
+    }
+
     /// How much of a `wait` for `reason` may be Paceline's own caution, and not the provider's limit.
     pub fn own_delay(&mut self, scope: Scope, reason: WaitReason, wait: Span, now: Time) -> Span {
         let accounts = if scope.account == AccountId::POOL { &self.pool[..] } else { &[scope.account] };

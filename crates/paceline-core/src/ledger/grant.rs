@@ -72,6 +72,8 @@ pub struct Grant {
     pub(super) failed: bool,
     /// The ramp of a start let it go, and has not heard how it ended.
     pub(super) is_on_ramp: bool,
+    /// It goes whatever the limits say.
+    pub(super) is_observed: bool,
     /// It would follow a held attempt too closely, and so must ask before it is written.
     pub is_early: bool,
     /// It is held, and has been given a time at which to be written.
@@ -114,6 +116,7 @@ impl Grant {
             refused: false,
             failed: false,
             is_on_ramp: false,
+            is_observed: false,
             is_early: false,
             has_turn: false,
             refused_in: None,

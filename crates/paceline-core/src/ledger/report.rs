@@ -58,6 +58,10 @@ impl Ledger {
         if grant.stage != Stage::Held {
             return Clearance::Now;
         }
+        if grant.is_observed {
+            self.written(grant, now);
+            return Clearance::Now;
+        }
         // An answer may have named a bucket since it was granted.
         let mut scopes = grant.scopes.clone();
         self.add_buckets(&mut scopes, grant.endpoint, grant.account, grant.scopes[grant.quotas]);
@@ -260,7 +264,8 @@ impl Ledger {
                 wait: reading.wait.map(|wait| Span::from(wait.duration)),
                 others_in_flight: meter.in_flight.saturating_sub(1),
                 said_concurrency: reading.throttle.is_some_and(|it| it.cause == Cause::Concurrency),
-                unexplained: reading.throttle.is_some() && !explained,
+                // The learner judges its cuts by their effect, and observed calls ignore them.
+                unexplained: reading.throttle.is_some() && !explained && !grant.is_observed,
                 is_repeat: reading.is_repeat,
             };
             meter.refuse(refusal, cx, events);

@@ -33,6 +33,12 @@ impl Ledger {
         self.is_open
     }
 
+    /// Whether a new ledger would be as strict, and know as much.
+    pub fn is_blank(&self, now: Time) -> bool {
+        let cx = self.env.at(now);
+        !self.halted && self.meters.by_scope.values().all(|meter| meter.can_be_dropped(&cx))
+    }
+
     /// For a ledger that is kept in memory alone.
     pub fn skip_saving(&mut self) {
         self.unsaved = Changes::default();

@@ -202,6 +202,8 @@ pub enum Reason {
     UnsafeToRepeat,
     #[display("the idempotency key would expire before the next attempt")]
     KeyExpires,
+    #[display("calls are only observed (`observe`), so it was not sent again")]
+    Observed,
     #[display("the request cannot be sent again")]
     NotRepeatable,
     #[display("all {_0} attempts are used (`retry.attempts`)")]

@@ -1,26 +1,37 @@
 //! Whose budget a call spends, and so which of the held keys may serve it.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
 
-use super::Rules;
 use super::request::{CallOptions, ClassifyError, Request};
+use super::{Rules, credential};
 use crate::config::AccountFrom;
 use crate::model::AccountId;
 
 impl Rules {
+    /// What `account_from` points at.
+    pub fn account_in<'a>(&self, request: Request<'a>) -> Option<Cow<'a, [u8]>> {
+        Some(match self.account_from.as_ref()? {
+            AccountFrom::Header(name) => request.headers?.get(name)?.as_bytes().into(),
+            AccountFrom::Segment(index) => {
+                request.path.split('/').filter(|part| !part.is_empty()).nth(*index)?.as_bytes().into()
+            }
+            AccountFrom::Credential => {
+                let own_headers = std::iter::once(&self.key_header.name).chain(&self.other_key_headers);
+                credential::holder(request, own_headers)?.into_owned().into_bytes().into()
+            }
+        })
+    }
+
     pub(super) fn account(
         &self,
         request: Request<'_>,
         options: &CallOptions,
     ) -> Result<AccountId, ClassifyError> {
-        let in_request = || match self.account_from.as_ref()? {
-            AccountFrom::Header(name) => request.headers?.get(name).map(http::HeaderValue::as_bytes),
-            AccountFrom::Segment(index) => {
-                request.path.split('/').filter(|part| !part.is_empty()).nth(*index).map(str::as_bytes)
-            }
-        };
         let (stated, host) = (options.account.as_deref(), options.customer.as_deref());
-        let name = stated.map(str::as_bytes).or_else(in_request);
+        let in_request = if stated.is_none() { self.account_in(request) } else { None };
+        let name = stated.map(str::as_bytes).or(in_request.as_deref());
         let by_name = || match (host, name) {
             (None, None) => AccountId::DEFAULT,
             (Some(host), None) => AccountId::of(host),

@@ -82,7 +82,7 @@ impl Rules {
     }
 
     fn check_possible(&self, claim: &Claim, cost: &Cost, stated: &[Unit]) -> Result<(), ClassifyError> {
-        for &unit in stated {
+        for &unit in stated.iter().filter(|_| !self.observes) {
             let is_passed = |(limit, _): &(&Limit, &str)| {
                 !limit.provisional && limit.unit() == unit && cost.of(unit) > limit.capacity()
             };

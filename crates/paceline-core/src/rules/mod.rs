@@ -3,7 +3,9 @@
 mod account;
 mod classify;
 mod cost;
+mod credential;
 mod deployments;
+mod hosts;
 mod lanes;
 mod patience;
 mod points;
@@ -21,6 +23,8 @@ use itertools::Itertools;
 use toml::Spanned;
 
 pub use self::classify::Classified;
+pub use self::credential::signature_life;
+pub use self::hosts::{RUN_MAX_WAIT, preset_for};
 pub use self::lanes::Lanes;
 pub use self::patience::{Patience, is_far_off};
 pub use self::points::QueryCosts;
@@ -51,6 +55,8 @@ pub struct Rules {
     is_max_wait_written: bool,
     pub deadline: Option<Duration>,
     pub repeats_inference: bool,
+    /// Held calls are sent at once and once only.
+    pub observes: bool,
     pub idempotency: Option<Idempotency>,
     pub keys: Vec<Key>,
     /// The accounts of `keys`, each once, with their names.
@@ -144,6 +150,7 @@ impl Rules {
             is_max_wait_written: settings.max_wait.is_some(),
             deadline: settings.deadline.map(|period| period.0),
             repeats_inference: settings.repeat_inference.unwrap_or(true),
+            observes: settings.observe.unwrap_or(false),
             idempotency: settings.idempotency.as_ref().map(|written| Idempotency {
                 header: written.header.0.clone(),
                 // Where the provider does not say, less than the shortest known: Xero's six minutes.

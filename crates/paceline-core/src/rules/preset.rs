@@ -50,6 +50,10 @@ impl Preset {
             // Whoever states their limits knows their plan better than a preset's first guess.
             self.settings.initial_limits = None;
         }
+        if user.upstream.is_some() {
+            // Their calls would be sent to the user's upstream.
+            self.settings.hosts = None;
+        }
         let has_limits = user.limits.is_some() || user.initial_limits.is_some() || user.concurrency.is_some();
         for route in self.settings.routes.iter_mut().map(Spanned::get_mut) {
             route.is_from_preset = true;

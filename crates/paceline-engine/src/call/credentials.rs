@@ -41,7 +41,9 @@ impl Call {
 
     /// Waits for a turn, and puts the idempotency key and the provider's key in `headers`.
     pub(super) async fn next_attempt(&mut self, headers: &mut HeaderMap) -> Result<Attempt> {
-        self.add_idempotency_key(headers);
+        if !self.is_observed() {
+            self.add_idempotency_key(headers);
+        }
 
         let mut has_avoided = false;
         loop {

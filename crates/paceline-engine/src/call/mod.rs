@@ -54,6 +54,8 @@ pub struct Call {
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
     due: Option<(Time, bool)>,
     may_have_been_sent: bool,
+    /// See [`Report::absorbed`].
+    absorbed: u32,
 }
 
 impl Call {
@@ -87,6 +89,7 @@ impl Call {
             waited_before: Span::ZERO,
             due: None,
             may_have_been_sent: false,
+            absorbed: 0,
         };
         call.guess_points();
         Ok(call)
@@ -144,11 +147,21 @@ impl Call {
         self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
     }
 
+    /// Stored work has asked to be paced and repeated, so it is even then.
+    pub fn is_observed(&self) -> bool {
+        self.engine.observes && !self.progress.is_stored()
+    }
+
     /// The first attempt of a call that need not wait, without the cost of a future.
     fn admit_at_once(&mut self) -> Option<Attempt> {
         let Classified { claim, cost, .. } = &self.classified;
-        let is_first = self.seq.is_none() && self.due.is_none();
-        let grant = is_first.then(|| self.engine.bypass(claim, cost, &mut self.seq))??;
+        let grant = if self.is_observed() {
+            self.engine.overdraw(claim, cost)?
+        } else if self.seq.is_none() && self.due.is_none() {
+            self.engine.bypass(claim, cost, &mut self.seq)?
+        } else {
+            return None;
+        };
         if let Some(observer) = &self.engine.observer {
             observer.waited(claim.lane, Default::default(), true);
         }
@@ -227,6 +240,7 @@ impl Call {
         let moves = self.note_deployment(attempt, ending);
         let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
         let is_heard = ending.reading().is_some_and(|it| it.status < 400 || it.throttle.is_some());
+        let is_observed = self.is_observed();
         let (decision, change, took, now) = self.engine.with(|state, now| {
             if let (Some(model), true) = (&self.classified.model, is_heard) {
                 state.admission.ledger().name_model(model);
@@ -250,8 +264,17 @@ impl Call {
                 is_down,
                 random,
             };
-            (self.progress.conclude(&rules.retry, &mut state.budget, facts, now), change, now - sent, now)
+            let mut decision = self.progress.conclude(&rules.retry, &mut state.budget, facts, now);
+            if is_observed {
+                let would_retry = matches!(decision.outcome, Outcome::Retry | Outcome::Defer);
+                state.observation.note_attempt(attempt.account, sent, ending.reading(), would_retry);
+                if decision.outcome != Outcome::Success {
+                    decision = self.progress.end(Reason::Observed);
+                }
+            }
+            (decision, change, now - sent, now)
         });
+        self.absorbed += u32::from(throttle.is_some() && decision.outcome == Outcome::Retry);
         self.announce(&change);
 
         if is_bare && attempt.is_probe || throttle.is_some() && !is_bare && self.progress.refusals() > 2 {
@@ -323,7 +346,7 @@ impl Call {
             Outcome::Review => tracing::warn!(provider, attempt, status, "needs review: {reason}"),
             // Its caller knows better what comes of it.
             Outcome::Stop if is_local => tracing::debug!(provider, attempt, "not sent: {reason}"),
-            Outcome::Stop if matches!(reason, Reason::NotRetryable(..500)) => {
+            Outcome::Stop if matches!(reason, Reason::NotRetryable(..500) | Reason::Observed) => {
                 tracing::debug!(provider, attempt, status, "stopped: {reason}");
             }
             _ => tracing::warn!(provider, attempt, status, "stopped: {reason}"),
@@ -346,7 +369,8 @@ impl Call {
         let (progress, is_stored) = (self.saved_progress(), self.progress.is_stored());
         let is_far_off = outcome == Outcome::Defer
             && retry_after.is_some_and(|wait| is_far_off(wait, self.classified.patience.max_wait));
-        Report { outcome, progress, is_stored, waited: self.waited.into(), retry_after, reason, is_far_off }
+        let (absorbed, waited) = (self.absorbed, self.waited.into());
+        Report { outcome, progress, absorbed, is_stored, waited, retry_after, reason, is_far_off }
     }
 
     fn error(&self, kind: ErrorKind, message: String, report: Report) -> Box<CallError> {

@@ -48,7 +48,8 @@ impl Call {
         self.bytes = transport.size();
         self.check_host(&head.uri)?;
         self.restore_key(&mut head.headers)?;
-        if self.classified.settle.is_some() || self.setup.rules.dialect.reads_successes() {
+        let reads_successes = self.classified.settle.is_some() || self.setup.rules.dialect.reads_successes();
+        if reads_successes && !self.is_observed() {
             offer_only_what_is_read(&mut head.headers);
         }
         loop {
@@ -80,7 +81,9 @@ impl Call {
             };
             let mut body = Peeked::new(body);
             let mut text = Bytes::new();
-            if self.setup.rules.dialect.inspects(answer.status.as_u16()) {
+            // What follows a switch of protocols is no body.
+            if self.setup.rules.dialect.inspects(answer.status.as_u16()) && !answer.status.is_informational()
+            {
                 text = Box::pin(read_start(self, &mut attempt, &answer, &mut body)).await;
             }
             let mut reading = self.read(answer.status, &answer.headers, &text);

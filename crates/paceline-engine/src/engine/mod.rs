@@ -36,11 +36,14 @@ use crate::saving::Saver;
 /// One provider's limits, queue and keys.
 pub struct Engine {
     pub name: String,
+    /// Held calls are sent at once and once only. It is settled at the start, since nothing is then saved.
+    pub observes: bool,
     pub(crate) clock: Clock,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     setup: RwLock<Arc<Setup>>,
     state: Arc<Mutex<State>>,
     saver: Option<Arc<Saver>>,
+    found_file_taken: bool,
     pub(crate) query_costs: Mutex<QueryCosts>,
     /// Wakes the stored calls that wait at a breaker.
     pub(crate) breaker_changed: Notify,
@@ -188,6 +191,28 @@ impl Engine {
             account == named || account.to_string().trim_start_matches('#') == name.trim_start_matches('#')
         };
         configured.map(|(id, _)| *id).or_else(|| self.state.lock().admission.ledger().find_account(is_wanted))
+    }
+
+    /// Whether a new engine would be as strict, and know as much.
+    pub fn is_blank(&self) -> bool {
+        let now = self.clock.now();
+        let admission = &mut self.state.lock().admission;
+        let now = admission.ledger_time(now);
+        admission.ledger().is_blank(now)
+    }
+
+    /// Whether another process has counted calls to this provider beside this one, with the same state file.
+    pub fn has_overlapped(&self) -> bool {
+        self.found_file_taken || self.saver.as_ref().is_some_and(|saver| saver.was_wanted())
+    }
+
+    /// Closes it for good, and gives up its state file. One that holds nothing is removed. It blocks.
+    pub fn retire(&self) {
+        if let Some(saver) = self.saver.as_ref().filter(|_| self.is_blank()) {
+            saver.discard();
+        }
+        self.close();
+        self.saver.iter().for_each(|saver| saver.release());
     }
 
     /// Leaves the fleet, and saves the exact counts. It blocks.

@@ -1,5 +1,6 @@
 //! Makes an engine, from what an earlier run saved.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,6 +9,7 @@ use paceline_core::admission::Admission;
 use paceline_core::breaker::{Breakers, Deployments};
 use paceline_core::ledger::Ledger;
 use paceline_core::model::{Time, WallClock};
+use paceline_core::observation::Observation;
 use paceline_core::retry::RetryBudget;
 use paceline_core::rules::Rules;
 use parking_lot::{Mutex, RwLock};
@@ -26,6 +28,8 @@ use crate::saving::{LedgerFile, Saver};
 pub struct Start {
     pub name: String,
     pub state_file: Option<PathBuf>,
+    /// If another process has the state file, start from what it holds, and save nothing.
+    pub may_overlap: bool,
     pub wall: Option<SystemTime>,
     pub seed: Option<u64>,
     pub observer: Option<Arc<dyn Observer>>,
@@ -34,9 +38,12 @@ pub struct Start {
 }
 
 impl Engine {
-    pub fn start(setup: Setup, start: Start) -> Result<Arc<Self>, String> {
+    pub fn start(setup: Setup, mut start: Start) -> Result<Arc<Self>, String> {
+        // Calls that ignore the limits must not use up what others, or a later run, count on.
+        let observes = setup.rules.observes;
+        start.state_file.take_if(|_| observes);
         #[cfg(feature = "redis")]
-        if let Some(settings) = &start.redis {
+        if let Some(settings) = start.redis.as_ref().filter(|_| !observes) {
             let (link, task) = super::link::Link::prepare(settings, &start.name, start.state_file.is_some())?;
             let admit = |ledger, rules: &_| Admission::fleet(ledger, rules, task.node, task.share_for);
             let engine = Self::open(setup, start, admit)?;
@@ -62,15 +69,24 @@ impl Engine {
         let limit_set = Arc::clone(&setup.rules.limit_set);
         let (mut ledger, mut now) =
             (Ledger::new(Arc::clone(&limit_set), WallClock::default()), Time::since_epoch(wall));
-        let mut file = None;
+        let (mut file, mut found_file_taken) = (None, false);
         if let Some(path) = &start.state_file {
             let unusable = |cause: &dyn std::fmt::Display| format!("cannot use {}: {cause}", path.display());
-            let (opened, saved) = LedgerFile::open(path).map_err(|error| unusable(&error))?;
+            let saved;
+            (file, saved) = match LedgerFile::open(path) {
+                Ok((opened, saved)) => (Some(opened), saved),
+                Err(error) if start.may_overlap && error.kind() == ErrorKind::WouldBlock => {
+                    (None, LedgerFile::read_beside_owner(path))
+                }
+                Err(error) => return Err(unusable(&error)),
+            };
+            found_file_taken = file.is_none();
             if let Some(saved) = saved {
                 (ledger, now) = Ledger::restore(&saved, limit_set, wall).map_err(|error| unusable(&error))?;
-                warn_of_loss(path, &saved, &ledger);
+                if !found_file_taken {
+                    warn_of_loss(path, &saved, &ledger);
+                }
             }
-            file = Some(opened);
         }
         let mut admission = admit(ledger, &setup.rules);
         admission.notice_fresh_accounts(&setup.rules, now);
@@ -79,6 +95,7 @@ impl Engine {
             budget: RetryBudget::default(),
             breakers: Breakers::default(),
             deployments: Deployments::default(),
+            observation: Observation::default(),
             random: start.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             queue: Queue::default(),
             #[cfg(feature = "redis")]
@@ -87,6 +104,8 @@ impl Engine {
         }));
         Ok(Arc::new(Self {
             name: start.name,
+            observes: setup.rules.observes,
+            found_file_taken,
             observer: start.observer,
             clock: Clock::new(now, start.wall.is_none()),
             setup: RwLock::new(Arc::new(setup)),

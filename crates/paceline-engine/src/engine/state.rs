@@ -4,6 +4,7 @@ use paceline_core::admission::Admission;
 use paceline_core::breaker::{Breakers, Deployments};
 use paceline_core::ledger::Ledger;
 use paceline_core::model::{AccountId, Span, Time};
+use paceline_core::observation::Observation;
 use paceline_core::retry::RetryBudget;
 
 use super::clock::Clock;
@@ -15,6 +16,7 @@ pub(crate) struct State {
     pub budget: RetryBudget,
     pub breakers: Breakers,
     pub deployments: Deployments,
+    pub observation: Observation,
     pub random: fastrand::Rng,
     pub queue: Queue,
     #[cfg(feature = "redis")]

@@ -6,6 +6,7 @@ use paceline_core::breaker::DownStatus;
 use paceline_core::fleet::FleetStatus;
 use paceline_core::ledger::ScopeStatus;
 use paceline_core::model::AccountId;
+use paceline_core::observation::Observed;
 use serde::Serialize;
 
 use super::Engine;
@@ -25,6 +26,8 @@ pub struct Status {
     pub down: Option<DownStatus>,
     /// Null unless its limits are shared through Redis.
     pub fleet: Option<FleetStatus>,
+    /// Null unless calls are only observed.
+    pub observed: Option<Observed>,
     /// Waiting calls, by lane.
     pub queue: BTreeMap<String, usize>,
     /// What holds the most calls.
@@ -105,6 +108,7 @@ impl Engine {
                 paused: ledger.is_halted(),
                 down,
                 fleet,
+                observed: self.observes.then(|| state.observation.summary()),
                 queue,
                 in_flight,
                 keys,

@@ -53,6 +53,15 @@ impl Engine {
         })
     }
 
+    /// A grant at once, for a call that is only observed.
+    pub(crate) fn overdraw(&self, claim: &Claim, cost: &Cost) -> Option<AnyGrant> {
+        self.with(|state, now| {
+            let (grant, blocked) = state.admission.overdraw(claim, cost, now)?;
+            state.observation.note_call(blocked);
+            Some(grant)
+        })
+    }
+
     /// Waits for a grant, and says how long that took. Dropping the future gives up the place in
     /// line, and spends nothing.
     pub(crate) async fn admit(self: &Arc<Self>, turn: &mut Turn<'_>) -> (Result<AnyGrant, Rejection>, Span) {

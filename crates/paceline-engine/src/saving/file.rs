@@ -12,6 +12,9 @@ use tempfile::NamedTempFile;
 /// The file is compacted once it has grown by this much, and has doubled.
 const MIN_GROWTH: u64 = 1 << 20;
 
+/// The extension of an empty file, which tells the owner that another process counts beside it.
+const WANTED: &str = "wanted";
+
 pub(crate) struct LedgerFile {
     pub path: PathBuf,
     /// Keeps other processes out. `None` once it is released, and then nothing more is written.
@@ -27,13 +30,9 @@ impl LedgerFile {
     /// Also returns what the file holds, if it exists.
     pub fn open(path: &Path) -> io::Result<(Self, Option<Vec<u8>>)> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let lock = private().open(path.with_added_extension("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => {
-                io::Error::other("another Paceline is using it; give each its own data folder")
-            }
-            TryLockError::Error(error) => error,
-        })?;
+        let lock = lock(&path.with_added_extension("lock"))?;
+        // Left for an earlier owner, if it is there at all.
+        let _ = fs::remove_file(path.with_added_extension(WANTED));
         let saved = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             saved => Some(saved?),
@@ -42,6 +41,28 @@ impl LedgerFile {
         let length = last_line_end.map_or(0, |end| end as u64 + 1);
         let file = Self { path: path.into(), lock: Some(lock), handle: None, length, compact_at: MIN_GROWTH };
         Ok((file, saved))
+    }
+
+    /// What a file that another process owns holds so far. Leaves that process a mark.
+    pub fn read_beside_owner(path: &Path) -> Option<Vec<u8>> {
+        let _ = private().open(path.with_added_extension(WANTED));
+        fs::read(path).ok().filter(|saved| saved.contains(&b'\n'))
+    }
+
+    /// Whether another process has found it taken.
+    pub fn was_wanted(&self) -> bool {
+        self.path.with_added_extension(WANTED).exists()
+    }
+
+    /// Removes it, with its lock. A file that stays behind is only read again.
+    pub fn discard(&mut self) {
+        if self.is_ours() {
+            let _ = fs::remove_file(&self.path);
+            for extension in [WANTED, "lock"] {
+                let _ = fs::remove_file(self.path.with_added_extension(extension));
+            }
+        }
+        self.release();
     }
 
     pub fn is_ours(&self) -> bool {
@@ -109,6 +130,29 @@ impl LedgerFile {
         self.length = length;
         self.compact_at = compacted + compacted.max(MIN_GROWTH);
         Ok(())
+    }
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    loop {
+        let file = private().open(path)?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::new(
+                io::ErrorKind::WouldBlock,
+                "another Paceline is using it; give each its own data folder",
+            ),
+            TryLockError::Error(error) => error,
+        })?;
+        // Its last owner may have removed it in between, and a lock on such a file keeps nobody out.
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::MetadataExt;
+            let locked = file.metadata()?.ino();
+            if !fs::metadata(path).is_ok_and(|named| named.ino() == locked) {
+                continue;
+            }
+        }
+        return Ok(file);
     }
 }
 

@@ -162,11 +162,21 @@ impl Saver {
     /// Saves the exact counts, and blocks until they are on the disk.
     pub fn close(&self, now: Time) {
         let (_rewriting, mut file) = (self.state.rewriting.lock(), self.file.lock());
-        let Some(whole) = self.ledger.lock().as_mut().close(now) else { return };
+        let whole = self.ledger.lock().as_mut().close(now);
+        let Some(whole) = whole.filter(|_| file.is_ours()) else { return };
         let draft = self.draft(&whole, &Snapshot::closing().encode());
         if let Err(error) = draft.and_then(|draft| file.replace_with(draft, None)) {
             tracing::error!(file = %self.path.display(), %error, "cannot save counts");
         }
+    }
+
+    pub fn was_wanted(&self) -> bool {
+        self.file.lock().was_wanted()
+    }
+
+    pub fn discard(&self) {
+        let _rewriting = self.state.rewriting.lock();
+        self.file.lock().discard();
     }
 
     /// Lets another engine have the file at once, though a thread may still hold this saver.

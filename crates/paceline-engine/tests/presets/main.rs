@@ -7,6 +7,7 @@ mod budgets;
 mod deployments;
 mod flows;
 mod mechanisms;
+mod observe;
 mod rig;
 mod throughput;
 mod tokens;

@@ -102,15 +102,15 @@ async fn set_halted(shared: &Shared, name: &str, halted: bool) -> Result<()> {
 }
 
 fn engine(shared: &Shared, name: &str) -> Result<Arc<Engine>> {
-    let registry = shared.registry();
+    let providers = shared.registry().all_providers();
     let unknown = || {
-        let names: Vec<_> = registry.providers().map(|provider| &*provider.engine.name).collect();
+        let names: Vec<_> = providers.iter().map(|provider| &*provider.engine.name).collect();
         Problem::new(
             Code::UnknownProvider,
             format!("no provider has that name; name one of: {}", names.join(", ")),
         )
     };
-    Ok(Arc::clone(&registry.provider(name).ok_or_else(unknown)?.engine))
+    Ok(Arc::clone(&providers.iter().find(|provider| provider.name == name).ok_or_else(unknown)?.engine))
 }
 
 /// Makes a change last, and lets jobs that were told to wait ask again.

@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::{Gateway, ProblemBody, Routes};
 use crate::ingress::Shared;
 use crate::problem::{Problem, Result};
-use crate::registry::{Provider, Registry};
+use crate::registry::Provider;
 use crate::telemetry::{JobsLeft, ProviderStatus, Telemetry};
 
 /// A stalled disk must not hide everything else.
@@ -52,8 +52,8 @@ async fn status(
     wanted: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<GatewayStatus>> {
     let Query(wanted) = wanted.map_err(|_| Problem::bad_request("write `samples=true`, or leave it out"))?;
-    let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
-    let all = survey(&registry, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
+    let (providers, jobs) = (shared.registry().all_providers(), job_counts(&shared).await);
+    let all = survey(&providers, jobs.as_deref(), wanted.samples == Some(true)).into_iter();
     let providers = all.map(|(provider, status)| (provider.engine.name.clone(), status)).collect();
     Ok(Json(GatewayStatus { providers, jobs }))
 }
@@ -61,8 +61,9 @@ async fn status(
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, description = "Text format 0.0.4.", body = String)))]
 async fn metrics(State(shared): Gateway) -> impl IntoResponse {
-    let (registry, jobs) = (shared.registry(), job_counts(&shared).await);
-    let page = crate::telemetry::metrics::render(&survey(&registry, jobs.as_deref(), false), jobs.as_deref());
+    let (providers, jobs) = (shared.registry().all_providers(), job_counts(&shared).await);
+    let page =
+        crate::telemetry::metrics::render(&survey(&providers, jobs.as_deref(), false), jobs.as_deref());
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page)
 }
 
@@ -71,7 +72,7 @@ async fn job_counts(shared: &Shared) -> Option<Vec<Count>> {
 }
 
 fn survey<'a>(
-    registry: &'a Registry,
+    providers: &'a [Arc<Provider>],
     jobs: Option<&[Count]>,
     with_samples: bool,
 ) -> Vec<(&'a Telemetry, ProviderStatus)> {
@@ -83,5 +84,5 @@ fn survey<'a>(
         let left = JobsLeft { in_review: count(JobState::Review), stopped: count(JobState::Stopped) };
         (&*provider.telemetry, provider.telemetry.status(left, with_samples))
     };
-    registry.providers().map(status).collect()
+    providers.iter().map(status).collect()
 }

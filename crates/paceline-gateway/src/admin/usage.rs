@@ -103,7 +103,7 @@ fn label<'a>(name: &str, provider: &'a str, key: &'a Key) -> Option<&'a str> {
 
 fn report(registry: &Arc<Registry>, by: &[&str], since: Timestamp) -> UsageReport {
     let mut sums = BTreeMap::<Vec<Option<String>>, Figures>::new();
-    for provider in registry.providers() {
+    for provider in registry.all_providers() {
         provider.telemetry.usage().read(since, |table| {
             for (key, figures) in table.rows() {
                 let mut labels: Vec<_> =

@@ -127,7 +127,7 @@ impl Config {
     pub fn warnings(&self) -> Vec<&'static str> {
         let is_exposed = |address: SocketAddr| !address.ip().is_loopback();
         let own_ports = self.providers.iter().filter_map(|provider| provider.listen);
-        let callers_exposed = own_ports.chain([self.listen]).any(is_exposed);
+        let callers_exposed = own_ports.chain(self.proxy).chain([self.listen]).any(is_exposed);
         let tokens_exposed =
             (callers_exposed && !self.callers.is_empty()) || self.admin.is_some_and(is_exposed);
         let open = "whoever can reach the gateway can spend its keys; unless the network is trusted, configure `callers`";

@@ -3,6 +3,7 @@
 mod access;
 mod jobs;
 mod postgres;
+mod provider;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,9 +11,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use paceline_core::config::{
-    Address, ConfigError, Flaw, HostName, Secret, Settings, Timeout, Upstream, from_toml, unwritten,
+    Address, ConfigError, Flaw, HostName, Secret, Settings, Timeout, from_toml, unwritten,
 };
-use paceline_core::rules::{ReadFile, Rules};
+use paceline_core::rules::ReadFile;
 use paceline_engine::Redis;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -24,12 +25,16 @@ pub use self::access::{Caller, Tls};
 use self::access::{CallerTable, check_admin_exposure, check_exposure};
 pub use self::jobs::{JobSettings, Webhook};
 pub use self::postgres::Postgres;
+pub use self::provider::Provider;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: SocketAddr,
     /// `None` where the file does not say, and the default port is taken only if it is free.
     pub admin: Option<SocketAddr>,
+    pub proxy: Option<SocketAddr>,
+    /// Under `paceline run`: the settings of each host that no provider takes.
+    pub other_hosts: Option<Box<Settings>>,
     pub data: Option<PathBuf>,
     pub redis: Option<Redis>,
     pub postgres: Option<Postgres>,
@@ -50,6 +55,10 @@ pub struct Config {
 pub struct Given {
     pub listen: Option<Address>,
     pub admin: Option<Address>,
+    pub proxy: Option<Address>,
+    pub observe: bool,
+    /// For `paceline run`: what its flags say of every host.
+    pub run: Option<Settings>,
     pub allowed_hosts: Vec<HostName>,
     /// Of one caller, named `default`, who may use everything.
     pub token: Option<Secret>,
@@ -57,14 +66,6 @@ pub struct Given {
     pub tls: Option<Tls>,
     pub redis: Option<Redis>,
     pub postgres: Option<Postgres>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Provider {
-    pub name: String,
-    pub upstream: Upstream,
-    pub listen: Option<SocketAddr>,
-    pub rules: Rules,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -77,6 +78,14 @@ struct File {
     /// The dashboard, metrics and control. Default 127.0.0.1:8430, if that is free.
     #[schemars(with = "Option<Address>")]
     admin: Option<Spanned<Address>>,
+    /// A port for HTTPS_PROXY, which takes calls to the providers' hosts alone. Beyond loopback it needs callers
+    /// or allowed_hosts.
+    #[schemars(with = "Option<Address>")]
+    proxy: Option<Spanned<Address>>,
+    /// For every provider that does not say: sends each call at once and once only, and reports what Paceline
+    /// would have done.
+    #[serde(default)]
+    observe: bool,
     /// The folder for counts, renewed tokens and jobs.
     data: Option<PathBuf>,
     /// Shares limits between gateways.
@@ -106,12 +115,16 @@ struct File {
     /// Where the results of jobs may go, named in Paceline-Notify.
     #[serde(default)]
     webhooks: BTreeMap<String, Webhook>,
+    /// See [`Given::run`].
+    #[serde(skip)]
+    run: Option<Settings>,
 }
 
 impl File {
     fn or(mut self, given: Given) -> Self {
         self.listen = self.listen.or(given.listen.map(unwritten));
         self.admin = self.admin.or(given.admin.map(unwritten));
+        self.proxy = self.proxy.or(given.proxy.map(unwritten));
         self.admin_token = self.admin_token.or(given.admin_token);
         self.tls = self.tls.or(given.tls);
         self.redis = self.redis.or(given.redis);
@@ -122,7 +135,39 @@ impl File {
         if self.callers.is_empty() {
             self.callers.extend(given.token.map(|token| ("default".into(), token.into())));
         }
-        self
+        for settings in self.providers.values_mut() {
+            // The flag is for trying a configuration as it stands, so it outranks the file.
+            settings.observe =
+                if given.observe { Some(true) } else { settings.observe.or(self.observe.then_some(true)) };
+        }
+        match given.run {
+            Some(flags) => {
+                let observe = Some(given.observe || self.observe);
+                self.for_run(Settings { observe, ..flags })
+            }
+            None => self,
+        }
+    }
+
+    /// A run serves its own command alone, so one file can serve it and a gateway.
+    fn for_run(self, flags: Settings) -> Self {
+        let Self { admin, admin_token, data, redis, caller_timeout, mut providers, .. } = self;
+        for settings in providers.values_mut() {
+            settings.listen = None;
+            settings.max_wait = settings.max_wait.or(flags.max_wait);
+        }
+        // The program may leave an answer unread for as long as it likes.
+        let caller_timeout = caller_timeout.or(Some(Timeout(Duration::from_secs(86_400))));
+        Self {
+            admin,
+            admin_token,
+            data,
+            redis,
+            caller_timeout,
+            providers,
+            run: Some(flags),
+            ..Self::default()
+        }
     }
 }
 
@@ -164,7 +209,7 @@ impl Config {
     }
 
     fn check(file: File, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
-        if file.providers.is_empty() {
+        if file.providers.is_empty() && file.run.is_none() {
             let remedy = "add a table such as [providers.shop] with upstream = \"https://api.example.com\"";
             return Err((None, format!("no provider is configured; {remedy}")));
         }
@@ -176,10 +221,14 @@ impl Config {
             check_admin_exposure(admin.get_ref().0, file.admin_token.is_some()).map_err(at(admin.span()))?;
             take_port(&mut taken, admin.get_ref().0).map_err(at(admin.span()))?;
         }
+        if let Some(proxy) = &file.proxy {
+            let address = proxy.get_ref().0;
+            check_exposure(address, guarded).and(take_port(&mut taken, address)).map_err(at(proxy.span()))?;
+        }
         let mut providers = Vec::new();
         for (name, settings) in file.providers {
             let span = settings.listen.as_ref().map_or(name.span(), Spanned::span);
-            let provider = Provider::check(&name, settings, read_file)?;
+            let provider = Provider::check(&name, settings, file.run.is_some(), read_file)?;
             if let Some(address) = provider.listen {
                 check_exposure(address, guarded).and(take_port(&mut taken, address)).map_err(at(span))?;
             }
@@ -194,6 +243,8 @@ impl Config {
         Ok(Self {
             listen: file.listen.map_or(Self::DEFAULT_LISTEN, |address| address.into_inner().0),
             admin: file.admin.map(|address| address.into_inner().0),
+            proxy: file.proxy.map(|address| address.into_inner().0),
+            other_hosts: file.run.map(|flags| provider::check_other_hosts(flags, read_file)).transpose()?,
             data: file.data,
             redis: file.redis,
             postgres: file.postgres,
@@ -229,31 +280,6 @@ fn take_port(taken: &mut Vec<SocketAddr>, address: SocketAddr) -> Result<(), Str
     }
     taken.push(address);
     Ok(())
-}
-
-impl Provider {
-    fn check(name: &Spanned<String>, settings: Settings, read_file: ReadFile<'_>) -> Result<Self, Flaw> {
-        let here = |message: String| (Some(name.span()), message);
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if !name.get_ref().starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !name.get_ref().bytes().all(is_plain)
-        {
-            let message = "a provider's name is part of a URL; use letters, digits, `-`, `_` and `.`";
-            return Err(here(message.into()));
-        }
-        let settings = settings.with_preset(read_file)?;
-        let rules =
-            Rules::compile(&settings).map_err(|(span, message)| (span.or(Some(name.span())), message))?;
-        let remedy = "give one, such as \"https://api.example.com\"";
-        let missing = || here(format!("the provider `{name}` has no upstream; {remedy}"));
-        let listen = settings.listen.map(|address| address.into_inner().0);
-        Ok(Self {
-            name: name.get_ref().clone(),
-            upstream: settings.upstream.ok_or_else(missing)?,
-            listen,
-            rules,
-        })
-    }
 }
 
 /// Where counts and renewed tokens are kept.

@@ -26,6 +26,8 @@ impl Embedded {
         if let Some(redis) = &mut config.redis {
             redis.when_lost = Some(WhenLost::Hold);
         }
+        // Rows are always paced, so their counts are kept and shared.
+        config.providers.iter_mut().for_each(|provider| provider.rules.observes = false);
         let registry = Registry::build(&config, Some(data), None)?;
         let pipeline = Pipeline::new(Arc::new(JobService::none()));
         Ok(Self { registry, pipeline, kind: ListenerKind::main(&config) })

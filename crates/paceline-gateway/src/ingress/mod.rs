@@ -1,8 +1,10 @@
-//! The ways into the pipeline: the reverse proxy, the gateway's own API with its permits, the job runner, and
-//! the rows of `paceline send`.
+//! The ways into the pipeline: the reverse proxy, the forward proxy, the gateway's own API with its permits, the
+//! job runner, and the rows of `paceline send`.
 
 pub(crate) mod api;
 mod embedded;
+pub(crate) mod forward;
+mod held;
 mod job_runner;
 mod proxy;
 

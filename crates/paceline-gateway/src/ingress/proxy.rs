@@ -1,17 +1,19 @@
-//! The reverse proxy: one caller's request, from its arrival to its answer.
+//! The reverse proxy: finds a request's provider by its path.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::Response;
-use http_body_util::{BodyExt, Full, Limited};
-use paceline_core::retry::Outcome;
-use paceline_engine::Report;
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderValue, Response, Uri};
+use paceline_core::config::Origin;
 
+use super::forward::RELAYED_ORIGIN;
+use super::held::{self, own};
 use super::{Shared, api};
-use crate::net::{CallerBody, Handler, Upload};
-use crate::pipeline::{Answer, JobOptions, ListenerKind, Reply, Request};
-use crate::problem::{Problem, Result, stamp, wants_plain_json};
+use crate::net::{CallerBody, Handler};
+use crate::pipeline::{Answer, JobOptions, ListenerKind, Request};
+use crate::problem::{Code, Problem, Result, wants_plain_json};
+use crate::registry::Registry;
 
 /// Answers the requests of one of the callers' ports.
 pub(crate) struct Proxy {
@@ -32,6 +34,9 @@ impl Proxy {
     async fn forward(&self, request: http::Request<CallerBody>) -> Result<Response<Answer>> {
         let (shared, kind, registry) = (&*self.shared, &self.kind, &*self.shared.registry());
         let (mut head, body) = request.into_parts();
+        if head.headers.contains_key(&RELAYED_ORIGIN) {
+            return Box::pin(self.answer_relayed(registry, head, body)).await;
+        }
         let caller = registry.auth.admit(&mut head.headers)?;
         if head.uri.path().starts_with(api::PREFIX) {
             let context = api::Context { shared, registry, kind, caller };
@@ -40,40 +45,33 @@ impl Proxy {
 
         let job = JobOptions::of(&head, *kind != ListenerKind::All, registry, || shared.jobs.now())?;
         let mut request = Request::route(registry, kind, caller, head)?;
-        let rules = &request.provider.engine.setup().rules;
-        let path = rules.below_base(request.head.uri.path());
-        let needed_whole = job.is_some() || rules.needs_body(&request.head.method, path);
-        request.body = Upload::receive(body, rules.max_replay_bytes, &shared.budget, needed_whole).await?;
-        if job.is_some() {
-            // It can become a job, so it need not wait for as long as its caller would.
-            request.options.deadline = request.options.deadline.or(request.options.timeout.take());
-        }
         request.job = job;
-        request.is_held = true;
-
-        match shared.pipeline.call(request).await? {
-            Reply::Sent(Ok((mut response, report))) => {
-                if let (Some(status), Outcome::Review) = (rules.review_status, report.outcome) {
-                    return Err(Box::pin(stand_in_for(response, report, status)).await);
-                }
-                stamp(response.headers_mut(), Some(&report));
-                Ok(response)
-            }
-            Reply::Sent(Err(error)) => Err(Problem::of_error(&error, rules.review_status)),
-            Reply::Queued(job) => Ok(own(api::jobs::acknowledge(&job))),
-            Reply::Permit(_) => unreachable!("a routed request has a target"),
-        }
+        held::answer(shared, request, body).await
     }
-}
 
-fn own(response: Response<Bytes>) -> Response<Answer> {
-    response.map(|body| Answer::Own(Full::new(body)))
-}
-
-async fn stand_in_for(response: Response<Answer>, report: Report, status: u16) -> Problem {
-    let (head, body) = response.into_parts();
-    let is_plain = !head.headers.contains_key(http::header::CONTENT_ENCODING);
-    let text = Limited::new(body, 64 << 10).collect().await.ok().filter(|_| is_plain);
-    let answer = Response::from_parts(head, text.map_or_else(Bytes::new, |text| text.to_bytes()));
-    Problem::of_doubtful_answer(answer, report, status)
+    /// For a call that `paceline run --gateway` hands on, with the host that its program called.
+    async fn answer_relayed(
+        &self,
+        registry: &Registry,
+        mut head: Parts,
+        body: CallerBody,
+    ) -> Result<Response<Answer>> {
+        let caller = registry.auth.admit_relayed(&mut head.headers)?;
+        let url = Uri::try_from(head.headers[&RELAYED_ORIGIN].as_bytes()).unwrap_or_default();
+        let host = url.authority().and_then(|it| HeaderValue::from_str(it.as_str()).ok());
+        let (Some(origin), Some(host), None) = (Origin::of(&url), host, head.uri.authority()) else {
+            return Err(Problem::new(
+                Code::BadHeader,
+                "Paceline-Origin is for `paceline run` alone; leave it out",
+            ));
+        };
+        // A provider's own port may be open to callers that must not reach the others.
+        if let ListenerKind::Provider(name) = &self.kind
+            && registry.provider_at(caller, &origin, head.uri.path()).is_some_and(|(it, _)| it.name != *name)
+        {
+            return Err(held::unknown_host(&origin));
+        }
+        head.headers.insert(HOST, host);
+        held::answer_by_host(&self.shared, registry, caller, &origin, (head, body)).await
+    }
 }

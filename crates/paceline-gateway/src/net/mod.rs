@@ -3,10 +3,13 @@ use bytes::Bytes;
 use http_body::Frame;
 use paceline_engine::BoxError;
 
+pub(crate) mod authority;
 mod hop_by_hop;
 mod linger;
 mod listener;
+mod shared_stream;
 mod socket;
+mod splice;
 pub(crate) mod tls;
 mod upload;
 mod upstream;
@@ -14,10 +17,18 @@ mod wait;
 
 pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop};
 pub(crate) use self::listener::{
-    CallerBody, ConnectionLimit, ConnectionSettings, Connections, Cores, Handler, Listener, Refusal,
+    CallerBody, ConnectionLimit, ConnectionSettings, Connections, Cores, Handler, Listener, Port, Refusal,
+    Session,
 };
+pub(crate) use self::shared_stream::SharedStream;
+pub(crate) use self::splice::Splice;
 pub(crate) use self::upload::{Budget, Replay, Upload, UploadError};
 pub(crate) use self::upstream::{Connectors, Destination, Download, Fence, Pool, UpstreamError, origin};
+
+/// A connection, with or without TLS.
+pub(crate) trait Io: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send {}
+
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send> Io for T {}
 
 /// What a body gives when it is polled.
 pub(crate) type PolledFrame = std::task::Poll<Option<Result<Frame<Bytes>, BoxError>>>;

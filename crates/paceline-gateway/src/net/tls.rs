@@ -40,7 +40,9 @@ pub(crate) fn private_roots(ca_file: Option<&Path>) -> Result<Vec<CertificateDer
 }
 
 /// The platform's roots, and these besides.
-pub(crate) fn trusting(private_roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig, String> {
+pub(crate) fn trusting(
+    private_roots: impl IntoIterator<Item = CertificateDer<'static>>,
+) -> Result<ClientConfig, String> {
     let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(private_roots, cryptography());
     let verifier = Arc::new(verifier.map_err(cannot_set_up)?);
     let builder = ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
@@ -53,7 +55,7 @@ fn cannot_set_up(error: rustls::Error) -> String {
     format!("cannot set up TLS: {error}; install ca-certificates, or set `ca_file`")
 }
 
-fn cryptography() -> Arc<CryptoProvider> {
+pub(super) fn cryptography() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 

@@ -60,11 +60,6 @@ pub(crate) fn take_options(headers: &mut HeaderMap) -> Result<Stated> {
         }
         ours.push(name.clone());
     }
-    let is_websocket = |to: &HeaderValue| to.as_bytes().eq_ignore_ascii_case(b"websocket");
-    if has_hop_by_hop && headers.get(header::UPGRADE).is_some_and(is_websocket) {
-        let detail = "WebSockets are not passed on; connect to the provider directly";
-        return Err(Problem::bad_request(detail));
-    }
     if has_hop_by_hop && has_other_coding(headers) {
         let detail = "the only Transfer-Encoding that is read is chunked; compress with Content-Encoding";
         return Err(Problem::bad_request(detail));

@@ -43,6 +43,13 @@ impl JobOptions {
         if options.notify.as_ref().is_some_and(|name| !registry.webhooks.contains_key(name)) {
             return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
         }
+        if head
+            .headers
+            .get(http::header::UPGRADE)
+            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+        {
+            return Err(wrong("paceline-mode", "a WebSocket cannot be a job, so leave it out"));
+        }
         let mut headers = head.headers.clone();
         headers.remove("paceline-token");
         options.request =

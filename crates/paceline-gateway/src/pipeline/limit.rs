@@ -2,12 +2,14 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::Response;
 use http::request::Parts;
 use paceline_core::config::Upstream;
 use paceline_core::rules;
 use paceline_engine::{Attempt, Failure, Journal, Transport, transport};
+use tokio::sync::watch;
 
 use super::answer::Answer;
 use super::deployment::Deployment;
@@ -27,14 +29,15 @@ impl Stage for Limit {
                 Box::pin(state.permit(rules::Request::of(&request.head, None), &request.options)).await;
             return Ok(permit.map_or_else(|error| Reply::Sent(Err(error)), |it| Reply::Permit(Box::new(it))));
         };
-        let (Request { provider, head, body, options, stored, .. }, state) =
+        let (Request { provider, head, body, options, stored, is_sending, .. }, state) =
             (&mut *call.request, &mut call.state);
         let journal = stored.as_ref().and_then(|stored| stored.journal.clone());
         if let Some(Err(error)) = stored.take().map(|stored| state.resume(stored)) {
             return Ok(Reply::Sent(Err(error)));
         }
         let cut_short = body.read_ahead();
-        let mut exchange = Exchange { provider, target: &target, body, journal };
+        let mut exchange =
+            Exchange { provider, target: &target, body, journal, is_sending: is_sending.as_ref() };
         // Pinned where it is made, the call's large future is never copied.
         let sending = pin!(state.send(head, options, &mut exchange));
         tokio::select! {
@@ -51,9 +54,16 @@ struct Exchange<'a> {
     target: &'a Target,
     body: &'a Upload,
     journal: Option<Arc<dyn Journal>>,
+    is_sending: Option<&'a watch::Sender<bool>>,
 }
 
 impl Exchange<'_> {
+    fn tell_sending(&self, is_sending: bool) {
+        if let Some(watched) = self.is_sending {
+            watched.send_replace(is_sending);
+        }
+    }
+
     async fn send_to(
         &self,
         destination: Destination<'_>,
@@ -92,14 +102,20 @@ impl Transport for Exchange<'_> {
                 "the request's body outgrew `max_replay_bytes`, so it cannot be repeated; send it again";
             return Err(transport::local(Failure::not_sent(cause).lasting()));
         }
-        match transport::upstream(attempt) {
+        self.tell_sending(true);
+        let sent = match transport::upstream(attempt) {
             Some(upstream) => Box::pin(self.send_to_deployment(upstream, head, attempt)).await,
             None => {
-                let destination =
-                    Destination { tls: self.provider.upstream.tls, authority: &self.target.authority };
+                let destination = Destination { tls: self.target.tls, authority: &self.target.authority };
                 self.send_to(destination, head, attempt).await
             }
+        };
+        self.tell_sending(false);
+        if !self.provider.is_unproven.load(Relaxed) {
+            return sent;
         }
+        self.provider.is_unproven.fetch_and(sent.is_err(), Relaxed);
+        sent.map_err(|failure| if transport::is_unreachable(&failure) { failure.lasting() } else { failure })
     }
 
     fn body(&self) -> Option<&[u8]> {

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Method;
 use http::request::Parts;
+use http::uri::Authority;
+use http::{HeaderValue, Method};
+use paceline_core::config::Origin;
 use paceline_core::model::AccountId;
-use paceline_core::rules::CallOptions;
+use paceline_core::rules::{CallOptions, signature_life};
 use paceline_engine::Stored;
+use tokio::sync::watch;
 
 use super::headers::{Stated, take_options};
 use super::job_options::JobOptions;
-use super::target::{ListenerKind, Target};
+use super::target::{ListenerKind, Target, check_climbing};
 use crate::config::Caller;
 use crate::net::Upload;
-use crate::problem::{Problem, Result};
+use crate::problem::{Code, Problem, Result};
 use crate::registry::{Provider, Registry};
 
 /// It is made in a box, since it is large and passes through many hands.
@@ -32,6 +35,8 @@ pub(crate) struct Request {
     pub job: Option<Box<JobOptions>>,
     /// Its caller waits on the line.
     pub is_held: bool,
+    /// For an ingress that needs to know: true while an attempt is with the provider, and false while the call waits.
+    pub is_sending: Option<watch::Sender<bool>>,
 }
 
 impl Request {
@@ -43,16 +48,46 @@ impl Request {
         mut head: Parts,
     ) -> Result<Box<Self>> {
         let (provider, mut target) = Target::of(registry, kind, caller, std::mem::take(&mut head.uri))?;
-        if head.method == Method::TRACE {
-            let detail = "TRACE would echo the provider's key, so it is not passed on";
-            return Err(Problem::bad_request(detail));
-        }
+        check_method(&head.method)?;
         head.uri = target.upstream_uri(&provider.upstream)?;
         target.callers_host = head.headers.insert(http::header::HOST, target.host.clone());
+        Ok(Self::new(registry, provider, caller, head)?.with_target(target))
+    }
+
+    /// For a call that names the provider's own host. Its path and its `Host` go on as they came, since a signature
+    /// may cover them.
+    pub fn proxied(
+        registry: &Registry,
+        (provider, label): (&Arc<Provider>, &str),
+        caller: Option<&Caller>,
+        origin: &Origin,
+        mut head: Parts,
+    ) -> Result<Box<Self>> {
+        if head
+            .headers
+            .get("paceline-mode")
+            .is_some_and(|mode| !mode.as_bytes().eq_ignore_ascii_case(b"hold"))
+        {
+            return Err(Problem::bad_request(
+                "a job cannot come by proxy; send it to the gateway's own port",
+            ));
+        }
+        let target = Target::proxied(provider, origin, label, head.uri.clone())?;
+        head.headers.entry(http::header::HOST).or_insert_with(|| target.host.clone());
+        // A program's own calls may go anywhere, unless they take a key with them.
+        if registry.on_demand.is_none() || provider.holds_keys() {
+            check_confined(provider, origin, &head)?;
+        }
+        let signature_life = signature_life(&head.headers);
         let mut request = Self::new(registry, provider, caller, head)?;
-        request.options.customer = target.customer.take();
-        request.target = Some(Arc::new(target));
-        Ok(request)
+        request.options.deadline = request.options.deadline.or(signature_life);
+        Ok(request.with_target(target))
+    }
+
+    fn with_target(mut self: Box<Self>, mut target: Target) -> Box<Self> {
+        self.options.customer = target.customer.take();
+        self.target = Some(Arc::new(target));
+        self
     }
 
     /// Reads the `Paceline-*` headers. The request has no target yet.
@@ -79,6 +114,33 @@ impl Request {
             Stored { progress, keep_trying: registry.keep_trying, journal: None }
         });
         let (provider, body) = (Arc::clone(provider), Upload::stored(Bytes::new()));
-        Ok(Box::new(Self { provider, target: None, head, body, options, stored, job: None, is_held: false }))
+        let (target, job, is_sending) = (None, None, None);
+        Ok(Box::new(Self { provider, target, head, body, options, stored, job, is_held: false, is_sending }))
     }
+}
+
+fn check_method(method: &Method) -> Result<()> {
+    if method == Method::TRACE {
+        return Err(Problem::bad_request("TRACE would echo the provider's key, so it is not passed on"));
+    }
+    Ok(())
+}
+
+/// Lets through only what the provider's own path on the gateway would.
+fn check_confined(provider: &Provider, origin: &Origin, head: &Parts) -> Result<()> {
+    check_method(&head.method)?;
+    check_climbing(head.uri.path())?;
+    if provider.upstream.base_of(head.uri.path()).is_none() {
+        let detail = format!("the provider `{}` takes only paths below {}", provider.name, provider.upstream);
+        return Err(Problem::new(Code::Forbidden, detail));
+    }
+    // A server that has many sites would hand the call, and its key, to the one that `Host` names.
+    let names_origin = |host: &HeaderValue| {
+        let named = Authority::try_from(host.as_bytes()).ok().and_then(|it| Origin::new(origin.tls, &it));
+        named.is_some_and(|named| named.host() == origin.host())
+    };
+    if !head.headers.get_all(http::header::HOST).iter().all(names_origin) {
+        return Err(Problem::new(Code::Forbidden, format!("the Host header must name {}", origin.authority)));
+    }
+    Ok(())
 }

@@ -1,11 +1,11 @@
-//! From a request's path to a provider, and to the path at that provider.
+//! From a request's path, or the host that it names, to the place at a provider.
 
 use std::sync::Arc;
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
 use itertools::Itertools;
-use paceline_core::config::Upstream;
+use paceline_core::config::{Origin, Upstream};
 use percent_encoding::percent_decode_str;
 
 use crate::config::{Caller, Config};
@@ -34,11 +34,14 @@ pub(crate) struct Target {
     uri: Uri,
     prefix_length: usize,
     pub customer: Option<String>,
+    pub tls: bool,
     pub authority: Authority,
     pub host: HeaderValue,
     /// How the caller reaches the gateway.
     pub scheme: &'static str,
     pub callers_host: Option<HeaderValue>,
+    /// The caller has called the provider's own host, so the provider's links lead back through the gateway.
+    pub is_proxied: bool,
 }
 
 impl Target {
@@ -49,7 +52,8 @@ impl Target {
         uri: Uri,
     ) -> Result<(&'a Arc<Provider>, Self)> {
         if uri.authority().is_some() || !uri.path().starts_with('/') {
-            let detail = "Paceline is not a forward proxy; set the client's base URL to the gateway instead";
+            let detail =
+                "this port is not a forward proxy; set the client's base URL to it, or configure `proxy`";
             return Err(Problem::new(Code::BadPath, detail));
         }
         let (name, mut path) = match kind {
@@ -78,12 +82,41 @@ impl Target {
                 })?
             }
         };
-        if climbs(path) {
-            let detail = "the path has a `..` segment, which could leave the upstream's base; remove it";
-            return Err(Problem::new(Code::BadPath, detail));
-        }
-        let (prefix_length, scheme) = (uri.path().len() - path.len(), registry.scheme);
-        Ok((provider, Self { uri, prefix_length, customer, authority, host, scheme, callers_host: None }))
+        check_climbing(path)?;
+        let target = Self {
+            prefix_length: uri.path().len() - path.len(),
+            uri,
+            customer,
+            tls: provider.upstream.tls,
+            authority,
+            host,
+            scheme: registry.scheme,
+            callers_host: None,
+            is_proxied: false,
+        };
+        Ok((provider, target))
+    }
+
+    /// For a call that names the provider's own host. `label` is that of the host.
+    pub fn proxied(provider: &Provider, origin: &Origin, label: &str, uri: Uri) -> Result<Self> {
+        let upstream = &provider.upstream;
+        let unfit = || Problem::bad_request(format!("`{label}` cannot fill in {}", upstream.host()));
+        let (tls, authority) = if provider.follows_host {
+            (origin.tls, origin.authority.clone())
+        } else {
+            (upstream.tls, upstream.authority(label).ok_or_else(unfit)?)
+        };
+        Ok(Self {
+            prefix_length: upstream.base_of(uri.path()).map_or(0, str::len),
+            uri,
+            customer: upstream.has_label().then(|| label.to_owned()),
+            tls,
+            authority,
+            host: HeaderValue::from_str(origin.authority.as_str()).map_err(|_| unfit())?,
+            scheme: upstream.scheme(),
+            callers_host: None,
+            is_proxied: true,
+        })
     }
 
     /// The part of the caller's path that names the provider and any customer.
@@ -109,6 +142,11 @@ impl Target {
 fn first_segment(path: &str) -> (&str, &str) {
     let path = path.strip_prefix('/').unwrap_or(path);
     path.split_at(path.find('/').unwrap_or(path.len()))
+}
+
+pub(super) fn check_climbing(path: &str) -> Result<()> {
+    let detail = "the path has a `..` segment, which could leave the upstream's base; remove it";
+    if climbs(path) { Err(Problem::new(Code::BadPath, detail)) } else { Ok(()) }
 }
 
 /// Servers differ in what they take for `..`: some decode first, even twice, treat a backslash as

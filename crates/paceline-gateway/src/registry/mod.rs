@@ -2,24 +2,31 @@
 //! registry, and calls under way keep the one that they began with.
 
 mod oauth;
+mod on_demand;
 mod provider;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paceline_engine::{Redis, WhenLost, check_redis};
+use paceline_core::config::Origin;
+use paceline_engine::{WhenLost, check_redis};
+use rustls::pki_types::CertificateDer;
 
+pub(crate) use self::on_demand::OnDemand;
 use self::provider::Factory;
 pub(crate) use self::provider::Provider;
 use crate::auth::Auth;
 use crate::config::{Caller, Config, DataFolder};
 use crate::net::{ConnectionSettings, Connectors, tls};
 use crate::problem::{Code, Problem, Result, refuse_connection};
+use crate::telemetry::run_report::RunReport;
 use crate::webhook::Webhook;
 
 pub(crate) struct Registry {
     providers: BTreeMap<String, Arc<Provider>>,
+    /// Under `paceline run`.
+    pub on_demand: Option<Arc<OnDemand>>,
     pub auth: Auth,
     /// Of every listener.
     pub scheme: &'static str,
@@ -32,13 +39,37 @@ pub(crate) struct Registry {
 impl Registry {
     /// If it fails, nothing that is `running` has been changed.
     pub fn build(config: &Config, data: Option<&DataFolder>, running: Option<&Self>) -> Result<Self, String> {
+        let mut factory = Factory::new(config, data, WhenLost::Share, Connectors::default());
+        Self::build_with(&mut factory, config, running)
+    }
+
+    /// Also makes providers for other hosts. `roots` are those that the program trusts. With `resets`, saved
+    /// pauses and lessons are dropped.
+    pub fn for_run(
+        config: &Config,
+        data: &DataFolder,
+        roots: Vec<CertificateDer<'static>>,
+        resets: bool,
+        report: Arc<RunReport>,
+    ) -> Result<(Self, Arc<OnDemand>), String> {
+        // A share would be kept for it long after an interrupted run.
+        let mut factory = Factory::new(config, Some(data), WhenLost::Hold, Connectors::for_program(roots));
+        factory.report = Some(Arc::clone(&report));
+        let mut registry = Self::build_with(&mut factory, config, None)?;
+        for provider in registry.providers().filter(|_| resets) {
+            provider.engine.reset(None);
+        }
+        let settings = config.other_hosts.as_deref().cloned().unwrap_or_default();
+        let on_demand = Arc::new(OnDemand::new(factory, settings, resets, report)?);
+        registry.on_demand = Some(Arc::clone(&on_demand));
+        Ok((registry, on_demand))
+    }
+
+    fn build_with(factory: &mut Factory, config: &Config, running: Option<&Self>) -> Result<Self, String> {
         config.redis.as_ref().map(check_redis).transpose()?;
         let auth = Auth::new(config)?;
         let tls = config.tls.as_ref().map(|files| tls::acceptor(&files.cert, &files.key)).transpose()?;
         let settings = ConnectionSettings { tls, timeout: config.caller_timeout, refuse: refuse_connection };
-        let redis =
-            config.redis.clone().map(|it| Redis { when_lost: it.when_lost.or(Some(WhenLost::Share)), ..it });
-        let mut factory = Factory { data, redis, connectors: Connectors::default() };
         let webhooks = Webhook::all(config, &mut factory.connectors)?;
 
         let mut made = Vec::new();
@@ -60,7 +91,8 @@ impl Registry {
         }
         let (scheme, connection_settings) = (config.scheme(), Arc::new(settings));
         let keep_trying = config.jobs.keep_trying.0;
-        let registry = Self { providers, auth, scheme, connection_settings, webhooks, keep_trying };
+        let registry =
+            Self { providers, on_demand: None, auth, scheme, connection_settings, webhooks, keep_trying };
         if let Some(running) = running {
             running.warn_of_renames(&registry);
         }
@@ -82,6 +114,27 @@ impl Registry {
 
     pub fn providers(&self) -> impl Iterator<Item = &Arc<Provider>> {
         self.providers.values()
+    }
+
+    /// With those that were made on demand.
+    pub fn all_providers(&self) -> Vec<Arc<Provider>> {
+        self.providers().cloned().chain(self.on_demand.iter().flat_map(|it| it.providers())).collect()
+    }
+
+    /// The configured provider that takes a call to this host, with the host's label. Where several do, it is the
+    /// one with the longest base that the path lies below.
+    pub fn provider_at<'a>(
+        &self,
+        caller: Option<&Caller>,
+        origin: &'a Origin,
+        path: &str,
+    ) -> Option<(&Arc<Provider>, &'a str)> {
+        let fits = self.providers_of(caller).flat_map(|provider| {
+            let base = provider.upstream.base_of(path).map(str::len);
+            let hosts = provider.hosts.iter().filter(|pattern| provider.may_go_to(pattern, origin));
+            hosts.filter_map(move |it| Some(((base, it.is_exact()), provider, it.label_of(origin)?)))
+        });
+        fits.min_by_key(|(fit, ..)| std::cmp::Reverse(*fit)).map(|(_, provider, label)| (provider, label))
     }
 
     pub fn provider(&self, name: &str) -> Option<&Arc<Provider>> {
@@ -108,7 +161,7 @@ impl Registry {
             let rules = &provider.engine.setup().rules;
             rules.queue.bytes.saturating_add(rules.queue.bytes.max(256 << 20))
         });
-        each.fold(0, usize::saturating_add)
+        each.fold(if self.on_demand.is_some() { 512 << 20 } else { 0 }, usize::saturating_add)
     }
 
     /// Turns away every call that waits for a turn, or would have to.
@@ -119,5 +172,6 @@ impl Registry {
     /// Saves the exact counts. It blocks.
     pub fn close(&self) {
         self.providers().for_each(|provider| provider.engine.close());
+        self.on_demand.iter().for_each(|on_demand| on_demand.close());
     }
 }

@@ -1,16 +1,19 @@
 //! One provider: its engine, its connections and its telemetry. Making one starts no thread and writes nothing.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use http::HeaderValue;
 use http::uri::Authority;
-use paceline_core::config::{KeySource, Upstream};
+use paceline_core::config::{HostPattern, KeySource, Origin, Upstream};
 use paceline_core::model::AccountId;
-use paceline_engine::{Engine, Redis, Setup, Start};
+use paceline_engine::{Engine, Redis, Setup, Start, WhenLost};
 
 use super::oauth::TokenClient;
-use crate::config::DataFolder;
+use crate::config::{Config, DataFolder};
 use crate::net::{Connectors, Pool};
+use crate::telemetry::run_report::{RunReport, Warning};
 use crate::telemetry::{Files, Recorder, Telemetry};
 use crate::{config, net};
 
@@ -19,19 +22,55 @@ pub(crate) struct Provider {
     pub upstream: Upstream,
     /// The `Host` of every request, unless each customer has its own.
     pub origin: Option<(Authority, HeaderValue)>,
+    /// See [`config::Provider`].
+    pub hosts: Vec<HostPattern>,
+    pub follows_host: bool,
+    /// Nobody has configured it, and it has never answered. Such a host may not exist, so a call that cannot
+    /// reach it fails at once.
+    pub is_unproven: AtomicBool,
     pub engine: Arc<Engine>,
     pub telemetry: Arc<Telemetry>,
     pub pool: Arc<Pool>,
 }
 
 /// What the providers of one configuration share.
-pub(super) struct Factory<'a> {
-    pub data: Option<&'a DataFolder>,
+pub(super) struct Factory {
+    pub data: Option<DataFolder>,
     pub redis: Option<Redis>,
     pub connectors: Connectors,
+    /// Under `paceline run`.
+    pub report: Option<Arc<RunReport>>,
+    /// It makes providers for the hosts that a program calls, which keep nothing but their counts.
+    pub is_on_demand: bool,
 }
 
-impl Factory<'_> {
+/// Where the counts of such hosts are, in the data folder.
+pub(super) const HOST_LEDGERS: &str = "ledgers/hosts";
+
+impl Provider {
+    pub fn holds_keys(&self) -> bool {
+        !self.engine.setup().rules.keys.is_empty()
+    }
+
+    /// A key goes only over TLS, and only to a port that the user has named or the usual one.
+    pub(super) fn may_go_to(&self, pattern: &HostPattern, origin: &Origin) -> bool {
+        let is_safe = origin.tls && (pattern.port().is_some() || origin.port() == 443);
+        is_safe || !self.follows_host || !self.holds_keys()
+    }
+}
+
+impl Factory {
+    /// `when_lost` is for a `redis` that does not say.
+    pub fn new(
+        config: &Config,
+        data: Option<&DataFolder>,
+        when_lost: WhenLost,
+        connectors: Connectors,
+    ) -> Self {
+        let redis =
+            config.redis.clone().map(|it| Redis { when_lost: it.when_lost.or(Some(when_lost)), ..it });
+        Self { data: data.cloned(), redis, connectors, report: None, is_on_demand: false }
+    }
     /// A provider that goes on from one that is `running` comes with the setup that its engine has yet to get.
     pub fn make(
         &mut self,
@@ -47,16 +86,29 @@ impl Factory<'_> {
         let kept = running.map(|running| &running.pool).filter(|pool| pool.connector().is_like(&connector));
         let pool = kept.cloned().unwrap_or_else(|| Pool::new(connector));
 
-        let issuer = TokenClient::new(Arc::clone(&pool), self.data.map(|data| data.path.join("tokens")));
+        let issuer =
+            TokenClient::new(Arc::clone(&pool), self.data.as_ref().map(|data| data.path.join("tokens")));
         let previous = running.map(|running| running.engine.setup());
         let setup = || Setup::new(rules.clone(), Some(Arc::new(issuer.clone())), previous.as_deref());
         let (telemetry, next_setup) = match running {
+            Some(running) if running.engine.observes != rules.observes => {
+                return Err("`observe` cannot change in a reload; restart to change it".into());
+            }
             Some(running) => (Arc::clone(&running.telemetry), Some(setup()?)),
             None => (self.start(settings, setup)?, None),
         };
-        let (name, engine) = (name.clone(), Arc::clone(&telemetry.engine));
-        let origin = net::origin(upstream, "");
-        Ok((Provider { name, upstream: upstream.clone(), origin, engine, telemetry, pool }, next_setup))
+        let provider = Provider {
+            name: name.clone(),
+            upstream: upstream.clone(),
+            origin: net::origin(upstream, ""),
+            hosts: settings.hosts.clone(),
+            follows_host: settings.follows_host,
+            is_unproven: AtomicBool::new(self.is_on_demand),
+            engine: Arc::clone(&telemetry.engine),
+            telemetry,
+            pool,
+        };
+        Ok((provider, next_setup))
     }
 
     /// Starts an engine, and the telemetry that observes it.
@@ -67,21 +119,40 @@ impl Factory<'_> {
     ) -> Result<Arc<Telemetry>, String> {
         let (name, recorder) = (&settings.name, Arc::new(Recorder::new(&settings.name)));
         let observer = Some(Arc::clone(&recorder) as _);
-        let start = Start { name: name.clone(), observer, redis: self.redis.clone(), ..Start::default() };
-        if let Some(data) = self.data {
-            // The host is in the name, so that a sandbox and production never share counts.
-            let stem = format!("{name}-{:08x}", u64::from(AccountId::of(settings.upstream.host())) >> 32);
-            let state_file = Some(data.path.join(format!("ledgers/{stem}.jsonl")));
-            let files = Some(Files {
-                rollups: data.path.join(format!("rollups/{stem}.json")),
-                usage: data.path.join(format!("usage/{stem}")),
-            });
-            match Engine::start(setup()?, Start { state_file, ..start.clone() }) {
-                Ok(engine) => return Ok(Telemetry::new(recorder, engine, files)),
-                Err(error) if data.chosen => return Err(error),
-                Err(error) => tracing::warn!(provider = name, "counts will not survive a restart: {error}"),
+        let (redis, may_overlap) = (self.redis.clone(), self.report.is_some());
+        let start = Start { name: name.clone(), observer, redis, may_overlap, ..Start::default() };
+        // Runs that share Redis keep their counts there, and would only contend for the file.
+        if let Some(data) = self.data.as_ref().filter(|_| !(may_overlap && self.redis.is_some())) {
+            let (state_file, files) = self.files(settings, &data.path);
+            match Engine::start(setup()?, Start { state_file: Some(state_file), ..start.clone() }) {
+                Ok(engine) => {
+                    let files = files.filter(|_| !engine.has_overlapped());
+                    return Ok(Telemetry::new(recorder, engine, files));
+                }
+                Err(error) if data.chosen && !self.is_on_demand => return Err(error),
+                Err(error) => match &self.report {
+                    Some(report) => report
+                        .warn(Warning::NotSaved, "", || format!("the next run will start afresh: {error}")),
+                    None => tracing::warn!(provider = name, "counts will not survive a restart: {error}"),
+                },
             }
         }
         Ok(Telemetry::new(recorder, Engine::start(setup()?, start)?, None))
+    }
+
+    /// The ledger's file, and those of the telemetry.
+    fn files(&self, settings: &config::Provider, data: &Path) -> (PathBuf, Option<Files>) {
+        // The host is in the name, so that a sandbox and production never share counts.
+        let hash = u64::from(AccountId::of(settings.upstream.host())) >> 32;
+        if self.is_on_demand {
+            let name = settings.name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_");
+            return (data.join(HOST_LEDGERS).join(format!("{name:.100}-{hash:08x}.jsonl")), None);
+        }
+        let stem = format!("{}-{hash:08x}", settings.name);
+        let files = Files {
+            rollups: data.join(format!("rollups/{stem}.json")),
+            usage: data.join(format!("usage/{stem}")),
+        };
+        (data.join(format!("ledgers/{stem}.jsonl")), Some(files))
     }
 }

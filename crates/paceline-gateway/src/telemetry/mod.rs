@@ -6,10 +6,12 @@
 mod archive;
 pub mod findings;
 mod keys;
+mod limits_found;
 pub(crate) mod metrics;
 mod pace;
 mod recorder;
 mod refusals;
+pub(crate) mod run_report;
 mod sampler;
 mod series;
 #[cfg(test)]
@@ -131,6 +133,7 @@ impl Telemetry {
                 keys,
                 refused_route: self.recorder.refusals.refused_route().as_ref(),
                 down: engine.down.as_ref(),
+                observed: engine.observed.as_ref(),
                 jobs_in_review: jobs.in_review,
                 jobs_stopped: jobs.stopped,
             }),

@@ -95,11 +95,6 @@ fn rest_of(text: &str, start: &str) -> Option<String> {
     text.strip_prefix(start).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?'])).map(str::to_owned)
 }
 
-pub fn gateway_address(text: &str) -> Result<BaseUrl, &'static str> {
-    let url = BaseUrl::parse(text).filter(|url| !url.has_path());
-    url.ok_or("write an http or https URL with no path, such as http://127.0.0.1:8429")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

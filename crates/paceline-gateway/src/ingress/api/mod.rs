@@ -13,7 +13,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::permits::Permits;
 use super::Shared;
@@ -53,11 +53,27 @@ pub(crate) async fn handle(context: Context<'_>, head: Parts, body: CallerBody) 
         (&Method::DELETE, ["v1", "permits", id]) => permits::give_back(context, id),
         (_, ["v1", "jobs", id, rest @ ..]) => jobs::handle(context, &head, id, rest).await,
         (&Method::GET, ["v1", "safety"]) => safety::handle(context, &head.uri),
+        (&Method::GET, ["v1", "hosts"]) => Ok(json_response(&context.hosts())),
         _ => Err(Problem::new(Code::NotFound, "/_paceline/ is the gateway's own, and has no such route")),
     }
 }
 
 impl<'a> Context<'a> {
+    /// Those whose calls `paceline run --gateway` may hand to this port, and the lanes that all of them have.
+    fn hosts(&self) -> Value {
+        let is_served = |name: &String| {
+            matches!(self.kind, ListenerKind::All) || *self.kind == ListenerKind::Provider(name.clone())
+        };
+        let providers = self.registry.providers_of(self.caller).filter(|provider| is_served(&provider.name));
+        let (mut hosts, mut lanes) = (Vec::new(), None::<Vec<String>>);
+        for provider in providers {
+            hosts.extend(provider.hosts.iter().map(ToString::to_string));
+            let own = &provider.engine.setup().rules.lanes;
+            let shared = lanes.get_or_insert_with(|| own.iter().map(|(name, _)| name.to_owned()).collect());
+            shared.retain(|name| own.find(name).is_ok());
+        }
+        json!({ "hosts": hosts, "lanes": lanes.unwrap_or_default() })
+    }
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
     pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Arc<Provider>>> {
         let caller = self.caller;

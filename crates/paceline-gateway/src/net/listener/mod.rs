@@ -2,13 +2,13 @@
 
 mod cores;
 mod limit;
+mod session;
 mod timeouts;
 
-use std::convert::Infallible;
 use std::io;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::pin::pin;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +16,6 @@ use bytes::Bytes;
 use http::header::CONNECTION;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
-use paceline_engine::BoxError;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -32,23 +27,15 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::cores::Cores;
 pub(crate) use self::limit::ConnectionLimit;
 use self::limit::ConnectionPermit;
+pub(crate) use self::session::{Handler, Port, Session};
 pub(crate) use self::timeouts::CallerBody;
 use self::timeouts::ConnectionTimeouts;
 use crate::net::linger;
 use crate::net::socket::Socket;
 
-/// Past this, or past the 100 fields that hyper allows, a request is answered 431.
-const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For a connection that only gets a refusal to send its request and read that.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
-
-/// What answers the requests of a port.
-pub(crate) trait Handler: Send + Sync + 'static {
-    type Body: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static;
-
-    fn answer(&self, request: Request<CallerBody>) -> impl Future<Output = Response<Self::Body>> + Send;
-}
 
 /// What the configuration says of a connection. Each keeps the settings that it was accepted under.
 pub(crate) struct ConnectionSettings {
@@ -89,24 +76,22 @@ impl Listener {
 
     pub async fn serve(
         self,
-        handler: impl Handler,
+        port: impl Port,
         settings: impl Fn() -> Arc<ConnectionSettings>,
         connections: Connections,
     ) {
-        let (handler, Connections { limit, cores, stopping, open }) = (Arc::new(handler), connections);
+        let (port, Connections { limit, cores, stopping, open }) = (Arc::new(port), connections);
         while let Some((stream, permit)) = stopping.run_until_cancelled(self.accept(&limit)).await {
             // Without it a small answer can wait for an acknowledgement; failing to set it only costs that.
             let _ = stream.set_nodelay(true);
             let (settings, stopping) = (settings(), stopping.child_token());
-            let handler = Arc::clone(&handler);
+            let port = Arc::clone(&port);
             // It leaves this runtime, so that only the one which serves it hears of its bytes.
             let stream = stream.into_std();
             let connection = async move {
                 let Ok(stream) = stream.and_then(TcpStream::from_std) else { return };
                 match permit {
-                    ConnectionPermit::Served(_permit) => {
-                        attend(stream, &*handler, &settings, &stopping).await
-                    }
+                    ConnectionPermit::Served(_permit) => attend(stream, &*port, &settings, &stopping).await,
                     ConnectionPermit::Refused(_permit) => {
                         let handler = TooManyConnections(settings.refuse);
                         let refusal = Box::pin(attend(stream, &handler, &settings, &stopping));
@@ -136,7 +121,7 @@ impl Listener {
 /// A connection's errors are the caller's own doing, and it has gone, so none is reported.
 async fn attend(
     stream: TcpStream,
-    handler: &impl Handler,
+    port: &impl Port,
     settings: &ConnectionSettings,
     stopping: &CancellationToken,
 ) {
@@ -149,24 +134,7 @@ async fn attend(
                 Either::Right(Box::pin(stopping.run_until_cancelled(secure(stream, tls, settings))).await??)
             }
         };
-        {
-            let service = service_fn(|request: Request<Incoming>| {
-                let in_hand = timeouts.take_request();
-                async move {
-                    let response = handler.answer(request.map(|body| in_hand.request_body(body))).await;
-                    Ok::<_, Infallible>(response.map(|body| in_hand.answer_body(body)))
-                }
-            });
-            let mut connection = pin!(http().serve_connection(TokioIo::new(&mut stream), service));
-            tokio::select! {
-                biased;
-                _ = connection.as_mut() => {}
-                () = stopping.cancelled() => {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = connection.await;
-                }
-            }
-        }
+        port.attend(&mut stream, Session { timeouts: &timeouts, stopping }).await;
         // Even in a drain, since the process may end as soon as the last connection has.
         stream.shutdown().await.ok()?;
         stopping.run_until_cancelled(linger::until_closed(&mut stream)).await
@@ -178,12 +146,6 @@ async fn attend(
             tracing::debug!("closed a connection that {awaited} within `caller_timeout`");
         }
     }
-}
-
-fn http() -> http1::Builder {
-    let mut http = http1::Builder::new();
-    http.header_read_timeout(None).max_header_size(MAX_HEADER_BYTES);
-    http
 }
 
 async fn secure(

@@ -6,36 +6,35 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Uri;
 use hyper::client::conn::http2;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use paceline_core::model::Seconds;
 use paceline_engine::Failure;
 use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, ServerName};
-use tokio::net::TcpStream;
+
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
-use tower_service::Service;
 
 use super::http1::Http1;
 use super::http2::{CONNECTION_WINDOW, Http2, STREAM_WINDOW};
+use super::proxies::Proxies;
 use super::{Destination, Stream, UpstreamError};
 use crate::net::socket::Socket;
-use crate::net::tls;
+use crate::net::{Splice, tls};
 
 pub(super) enum Opened {
     Http1(Http1<Stream>),
     Http2(Http2),
 }
 
+#[derive(Clone)]
 pub(crate) struct Connector {
     tls: Option<Tls>,
     private_roots: Vec<CertificateDer<'static>>,
-    proxies: Matcher,
+    proxies: Arc<Proxies>,
     timeout: Duration,
 }
 
@@ -58,9 +57,18 @@ impl Tls {
 
 /// Makes the connectors of one configuration. Those that trust the same roots share one copy of them.
 #[derive(Default)]
-pub(crate) struct Connectors(HashMap<Option<PathBuf>, Tls>);
+pub(crate) struct Connectors {
+    by_ca_file: HashMap<Option<PathBuf>, Tls>,
+    /// Under `paceline run`: the roots that the program would have trusted besides the platform's.
+    programs_roots: Option<Vec<CertificateDer<'static>>>,
+}
 
 impl Connectors {
+    /// These reach hosts as the program that is being run would have.
+    pub fn for_program(roots: Vec<CertificateDer<'static>>) -> Self {
+        Self { programs_roots: Some(roots), ..Self::default() }
+    }
+
     pub fn get(
         &mut self,
         needs_tls: bool,
@@ -68,12 +76,16 @@ impl Connectors {
         timeout: Duration,
     ) -> Result<Connector, String> {
         let private_roots = tls::private_roots(ca_file)?;
-        let tls = match self.0.entry(ca_file.map(Path::to_owned)) {
+        let tls = match self.by_ca_file.entry(ca_file.map(Path::to_owned)) {
             _ if !needs_tls => None,
             Entry::Occupied(known) => Some(known.get().clone()),
-            Entry::Vacant(new) => Some(new.insert(Tls::new(&tls::trusting(private_roots.clone())?)).clone()),
+            Entry::Vacant(new) => {
+                let roots = private_roots.iter().chain(self.programs_roots.iter().flatten()).cloned();
+                Some(new.insert(Tls::new(&tls::trusting(roots)?)).clone())
+            }
         };
-        Ok(Connector { tls, private_roots, proxies: Matcher::from_env(), timeout })
+        let proxies = Arc::new(Proxies::from_env(self.programs_roots.is_some()));
+        Ok(Connector { tls, private_roots, proxies, timeout })
     }
 }
 
@@ -89,7 +101,21 @@ impl Connector {
         destination: Destination<'_>,
         offers_http2: bool,
     ) -> Result<Opened, Failure> {
-        tokio::time::timeout(self.timeout, self.open(destination, offers_http2)).await.unwrap_or_else(|_| {
+        self.in_time(destination, self.open(destination, offers_http2)).await
+    }
+
+    /// A connection whose bytes pass unread.
+    pub async fn tunnel(&self, destination: Destination<'_>) -> Result<Splice, Failure> {
+        let stream = self.in_time(destination, self.proxies.tunnel(destination)).await?;
+        Ok(Splice::new(stream, Bytes::new()))
+    }
+
+    async fn in_time<T>(
+        &self,
+        destination: Destination<'_>,
+        opening: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        tokio::time::timeout(self.timeout, opening).await.unwrap_or_else(|_| {
             let (host, timeout) = (destination.authority, Seconds(self.timeout));
             let message = format!("cannot connect to {host} within {timeout} (`connect_timeout`)");
             Err(Failure::not_sent(UpstreamError::new("connection_timeout", message)))
@@ -99,7 +125,8 @@ impl Connector {
     async fn open(&self, destination: Destination<'_>, offers_http2: bool) -> Result<Opened, Failure> {
         let host = destination.authority.as_str();
         let failed = |error: &(dyn std::error::Error + 'static)| UpstreamError::connecting(host, error);
-        let tcp = Socket::new(self.dial(destination).await?);
+        let (tcp, via_proxy) = self.proxies.dial(destination).await?;
+        let tcp = Socket::new(tcp);
         let (stream, is_h2): (Stream, _) = match self.tls.as_ref().filter(|_| destination.tls) {
             Some(tls) => {
                 let tls = if offers_http2 { &tls.any_version } else { &tls.http1_only };
@@ -121,7 +148,7 @@ impl Connector {
             None => (Either::Left(tcp), false),
         };
         if !is_h2 {
-            return Ok(Opened::Http1(Http1::new(stream)));
+            return Ok(Opened::Http1(Http1::new(stream).via(via_proxy)));
         }
         let mut h2 = http2::Builder::new(TokioExecutor::new());
         // One dead connection would hang every call on it, so it is pinged while calls wait.
@@ -132,31 +159,6 @@ impl Connector {
             .max_header_list_size(256 << 10);
         let (sender, driver) = h2.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
         Ok(Opened::Http2(Http2::new(sender, driver)))
-    }
-
-    async fn dial(&self, destination: Destination<'_>) -> Result<TcpStream, Failure> {
-        let host = destination.authority.as_str();
-        let uri = destination.uri(http::uri::PathAndQuery::from_static("/"))?;
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(60)));
-        let Some(proxy) = self.proxies.intercept(&uri).filter(|_| destination.tls) else {
-            let stream = tcp.call(uri).await.map_err(|error| UpstreamError::connecting(host, &error))?;
-            return Ok(stream.into_inner());
-        };
-        if proxy.uri().scheme_str() != Some("http") {
-            let message =
-                "only an http:// proxy can be used; change HTTPS_PROXY, or add the provider to NO_PROXY";
-            let error = UpstreamError::new("proxy_configuration_error", message.into());
-            return Err(Failure::not_sent(error).lasting());
-        }
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-        if let Some(login) = proxy.basic_auth() {
-            tunnel = tunnel.with_auth(login.clone());
-        }
-        let through_proxy = |error| UpstreamError::connecting(&format!("{host} through HTTPS_PROXY"), &error);
-        tunnel.call(uri).await.map(TokioIo::into_inner).map_err(through_proxy)
     }
 }
 

@@ -8,6 +8,7 @@ mod http1;
 mod http2;
 
 mod pool;
+mod proxies;
 
 use http::uri::Authority;
 use http::{HeaderValue, Method};

@@ -26,6 +26,7 @@ impl<Next: Stage> Stage for RewriteLinks<Next> {
         let request = &call.request.head;
         let members = call.state.setup.rules.links(&request.method, request.uri.path()).clone();
         let rewrites_body = members != LinkMembers::None
+            && target.as_ref().is_none_or(|target| !target.is_proxied)
             && request.method != Method::HEAD
             && !request.headers.get(ACCEPT).is_some_and(|it| is_raw(it) && !it.as_bytes().contains(&b','));
         if rewrites_body {
@@ -40,7 +41,7 @@ impl<Next: Stage> Stage for RewriteLinks<Next> {
         strip_hop_by_hop(&mut head.headers);
         let deployment = head.extensions.remove::<Deployment>();
         let mapping = || {
-            let target = target.as_deref()?;
+            let target = target.as_deref().filter(|target| !target.is_proxied)?;
             match &deployment {
                 Some(Deployment { upstream, authority }) => Mapping::new(upstream, authority, target),
                 None => Mapping::new(&provider.upstream, &target.authority, target),

@@ -14,6 +14,7 @@ mod trends;
 
 use paceline_core::breaker::DownStatus;
 use paceline_core::ledger::ScopeStatus;
+use paceline_core::observation::Observed;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -67,6 +68,7 @@ pub enum Code {
     ConcurrencyBound,
     WaitRising,
     HourlySpike,
+    Observing,
 }
 
 /// All that is known of one provider.
@@ -80,6 +82,7 @@ pub struct Evidence<'a> {
     pub keys: &'a [KeyRecord],
     pub refused_route: Option<&'a RefusedRoute>,
     pub down: Option<&'a DownStatus>,
+    pub observed: Option<&'a Observed>,
     pub jobs_in_review: u64,
     pub jobs_stopped: u64,
 }
@@ -89,10 +92,16 @@ const MAX_OF_A_KIND: usize = 3;
 
 /// The most pressing first.
 pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
-    let Evidence { now, history, scopes, keys, refused_route, down, jobs_in_review, jobs_stopped } = evidence;
+    let Evidence { now, history, scopes, keys, refused_route, down, observed, jobs_in_review, jobs_stopped } =
+        evidence;
     let mut found = Vec::from_iter(down.map(outage));
     found.extend(review(jobs_in_review));
     found.extend(stopped(jobs_stopped));
+    // The others judge how calls were paced, and these were not.
+    if let Some(observed) = observed {
+        found.push(observing(observed, scopes));
+        return found;
+    }
     found.extend(refused_route.and_then(|refused| limits::wide_pause(refused, scopes)));
     found.extend(worst(keys.iter().filter_map(keys::refused)));
     found.extend(worst(scopes.iter().flat_map(limits::too_high)));
@@ -127,6 +136,19 @@ fn outage(down: &DownStatus) -> Finding {
                  answers. Held calls are still sent."
             .into(),
     }
+}
+
+fn observing(observed: &Observed, scopes: &[ScopeStatus]) -> Finding {
+    let Observed { calls, refused, would_wait, would_retry, .. } = observed;
+    let summary = format!(
+        "Calls are only observed. Of {calls}, the provider refused {refused}. Paceline would have held \
+         {would_wait} until there was room, and sent {would_retry} again."
+    );
+    let advice = match super::limits_found::as_setting(scopes, observed) {
+        Some(setting) => format!("To pace them, write {setting}, remove `observe`, and restart."),
+        None => "They show no limit that needs writing. To pace them, remove `observe`, and restart.".into(),
+    };
+    Finding { code: Code::Observing, summary, advice }
 }
 
 fn stopped(jobs: u64) -> Option<Finding> {

@@ -66,6 +66,7 @@ impl Scenario {
     fn findings(&self) -> Vec<Finding> {
         let Self { elapsed, history, scopes, keys, jobs_in_review, refused_route } = self;
         find(Evidence {
+            observed: None,
             now: MIDNIGHT + elapsed,
             history,
             scopes,

@@ -30,6 +30,7 @@ pub(super) use self::error::Error;
 use self::error::Result;
 use self::fields::Section;
 use self::head::Head;
+pub(super) use self::request::ViaProxy;
 use self::request::Writer;
 use crate::net::upload::Replay;
 
@@ -54,6 +55,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Http1<S> {
         let (writer, received, decoder) = Default::default();
         let (read_size, framing) = (MIN_READ, Framing::Ended);
         Self { stream, writer, received, read_size, framing, decoder, stays_open: true }
+    }
+
+    pub fn via(mut self, proxy: Option<ViaProxy>) -> Self {
+        self.writer.via_proxy = proxy.map(Box::new);
+        self
+    }
+
+    /// After a switch of protocols: the stream, and what has been read past the response's head.
+    pub fn into_stream(self) -> (S, Bytes) {
+        (self.stream, self.received.freeze())
     }
 
     /// Whether a request and its response have both ended, with nothing left over.

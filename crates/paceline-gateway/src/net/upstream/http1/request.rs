@@ -25,6 +25,13 @@ pub(super) struct Writer {
     body: Option<Replay>,
     is_chunked: bool,
     state: State,
+    pub via_proxy: Option<Box<ViaProxy>>,
+}
+
+/// A proxy takes a request for plain HTTP with its whole URL (RFC 9112, section 3.2.2).
+pub(crate) struct ViaProxy {
+    pub origin: String,
+    pub login: Option<http::HeaderValue>,
 }
 
 #[derive(Default, PartialEq)]
@@ -40,11 +47,15 @@ impl Writer {
     pub fn begin(&mut self, head: &Parts, body: Replay) {
         let (length, text) = (body.size_hint().exact(), &mut self.text);
         let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| text.extend_from_slice(part));
-        put(&[head.method.as_str().as_bytes(), b" ", head.uri.path().as_bytes()]);
+        let origin = self.via_proxy.as_ref().map_or("", |proxy| &proxy.origin);
+        put(&[head.method.as_str().as_bytes(), b" ", origin.as_bytes(), head.uri.path().as_bytes()]);
         if let Some(query) = head.uri.query() {
             put(&[b"?", query.as_bytes()]);
         }
         put(&[b" HTTP/1.1\r\n"]);
+        if let Some(login) = self.via_proxy.as_ref().and_then(|proxy| proxy.login.as_ref()) {
+            put(&[b"proxy-authorization: ", login.as_bytes(), b"\r\n"]);
+        }
         let mut states_length = length != Some(0) || must_state_length(&head.method);
         for (name, value) in &head.headers {
             match *name {

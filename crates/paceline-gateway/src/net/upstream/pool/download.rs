@@ -19,6 +19,8 @@ pub(super) enum Source {
     Http1(Box<Pooled>),
     /// The stream stays counted for as long as its body is open.
     Http2((Incoming, Http2)),
+    /// The connection now carries another protocol. As a body it never ends, so its call keeps its slot.
+    Switched,
     Ended,
 }
 
@@ -46,7 +48,7 @@ impl Body for Download {
         let frame = match &mut self.0 {
             Source::Http1(pooled) => ready!(pooled.connection.poll_frame(cx))?,
             Source::Http2((body, _)) => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
-            Source::Ended => None,
+            Source::Switched | Source::Ended => None,
         };
         self.release_at_end();
         if frame.is_none() {
@@ -59,6 +61,7 @@ impl Body for Download {
         match &self.0 {
             Source::Http1(pooled) => pooled.connection.is_at_end(),
             Source::Http2((body, _)) => body.is_end_stream(),
+            Source::Switched => false,
             Source::Ended => true,
         }
     }
@@ -67,7 +70,7 @@ impl Body for Download {
         match &self.0 {
             Source::Http1(pooled) => pooled.connection.size_hint(),
             Source::Http2((body, _)) => body.size_hint(),
-            Source::Ended => SizeHint::with_exact(0),
+            Source::Switched | Source::Ended => SizeHint::with_exact(0),
         }
     }
 }

@@ -10,8 +10,9 @@ use std::thread::ThreadId;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use http::header::{HOST, UPGRADE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Response};
+use http::{HeaderMap, HeaderName, Response, StatusCode};
 use paceline_engine::{Attempt, Failure, Proceed, transport};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -23,6 +24,7 @@ use super::connect::{Connector, Opened};
 use super::http1::Http1;
 use super::http2::Http2;
 use super::{Destination, Stream, Unanswered, UpstreamError};
+use crate::net::Splice;
 use crate::net::upload::Replay;
 
 /// Shorter than most servers keep a connection, and than routers remember one.
@@ -83,7 +85,8 @@ impl Pool {
         &self.connector
     }
 
-    /// Sends one request. `head` has its path in origin form, and its `Host`.
+    /// Sends one request. `head` has its path in origin form, and its `Host`. If it asks to switch protocols and
+    /// the host agrees, the response has a [`Splice`] among its extensions.
     pub async fn send(
         self: &Arc<Self>,
         destination: Destination<'_>,
@@ -92,10 +95,15 @@ impl Pool {
         mut attempt: Option<&mut Attempt>,
     ) -> Result<Response<Download>, Failure> {
         let is_repeatable = attempt.as_deref().is_some_and(transport::is_safe_to_repeat);
+        let switches = head.headers.contains_key(UPGRADE);
+        // HTTP/2 has no `Host` apart from the name that its connection was opened for.
+        let names_other_host =
+            || head.headers.get(HOST).is_some_and(|it| it != destination.authority.as_str());
+        let needs_http1 = switches || destination.tls && names_other_host();
         let failure = loop {
-            let (connection, is_new) = match self.take(destination, is_repeatable) {
+            let (connection, is_new) = match self.take(destination, is_repeatable, needs_http1) {
                 Some(connection) => (connection, false),
-                None => match Box::pin(self.open(destination, attempt.as_deref_mut())).await {
+                None => match Box::pin(self.open(destination, needs_http1, attempt.as_deref_mut())).await {
                     Ok(connection) => (connection, true),
                     Err(failure) => break failure,
                 },
@@ -116,6 +124,13 @@ impl Pool {
                 Connection::Http1(mut pooled) => {
                     if pooled.connection.is_quiet() {
                         match pooled.connection.send(head, body()).await {
+                            Ok(mut response)
+                                if switches && response.status() == StatusCode::SWITCHING_PROTOCOLS =>
+                            {
+                                let (stream, unread) = pooled.connection.into_stream();
+                                Splice::new(stream, unread).put_in(response.extensions_mut());
+                                return Ok(response.map(|()| Download::new(Source::Switched)));
+                            }
                             Ok(response) => {
                                 pooled.stated_idle_time = stated_idle_time(response.headers());
                                 return Ok(response.map(|()| Download::new(Source::Http1(pooled))));
@@ -158,13 +173,14 @@ impl Pool {
     async fn open(
         self: &Arc<Self>,
         destination: Destination<'_>,
+        needs_http1: bool,
         attempt: Option<&mut Attempt>,
     ) -> Result<Connection, Failure> {
         if let Some(attempt) = attempt {
             attempt.hold();
         }
         let (tls, authority) = (destination.tls, destination.authority.as_str().into());
-        let offers_http2 = !self.kept.lock().http1_only.contains(&authority);
+        let offers_http2 = !needs_http1 && !self.kept.lock().http1_only.contains(&authority);
         Ok(match self.connector.connect(destination, offers_http2).await? {
             Opened::Http1(connection) => Connection::Http1(Box::new(Pooled {
                 connection,
@@ -187,14 +203,19 @@ impl Pool {
         })
     }
 
-    fn take(&self, destination: Destination<'_>, is_repeatable: bool) -> Option<Connection> {
+    fn take(
+        &self,
+        destination: Destination<'_>,
+        is_repeatable: bool,
+        needs_http1: bool,
+    ) -> Option<Connection> {
         let now = Instant::now();
         let mut kept = self.kept.lock();
         let host = kept.hosts[usize::from(destination.tls)].get_mut(destination.authority.as_str())?;
-        host.take(is_repeatable, now).or_else(|| {
+        host.take(is_repeatable, needs_http1, now).or_else(|| {
             // The connections that were passed over may show that the newest is young enough.
             host.sweep(now);
-            host.take(is_repeatable, now)
+            host.take(is_repeatable, needs_http1, now)
         })
     }
 
@@ -246,8 +267,8 @@ impl Connection {
 
 impl Host {
     /// A request that cannot be repeated gets only a connection that the server is not about to close.
-    fn take(&mut self, is_repeatable: bool, now: Instant) -> Option<Connection> {
-        if let Some(shared) = self.take_shared(is_repeatable, now) {
+    fn take(&mut self, is_repeatable: bool, needs_http1: bool, now: Instant) -> Option<Connection> {
+        if !needs_http1 && let Some(shared) = self.take_shared(is_repeatable, now) {
             return Some(Connection::Http2(shared));
         }
         let suits = |index: &usize| {

@@ -1,0 +1,224 @@
+//! Which provider takes a call under `run`, and what reaches the host.
+
+use paceline_stub::{Dialect, Limit, Reply, Stub, Tls};
+
+use crate::rig::{Internet, Run, SHOP, expect_text, folder_for, row, throttle};
+use crate::support::{Call, Folder, Provider, ms};
+
+#[tokio::test]
+async fn a_call_keeps_its_host_and_path_and_its_answer_keeps_its_links() {
+    let provider = Provider::start(Stub::builder().respond(|arrival| {
+        let link = format!("http://{}/v2/next", arrival.headers["x-stub"].to_str().unwrap());
+        Reply::status(200).header("location", &link).body(format!(r#"{{"url":"{link}"}}"#))
+    }))
+    .await;
+    let folder = Folder::new();
+    let (url, stub) = (provider.url(), provider.server.addr().to_string());
+    folder.write(
+        "paceline.toml",
+        format!("[providers.api]\nupstream = '{url}/v2'\nhosts = ['{SHOP}']\nrewrite_bodies = true"),
+    );
+    let run = Run::start(&folder, &[]).await;
+
+    for target in ["/v2/a%2Fb?c=+", "/v1/../_paceline/v1/x"] {
+        let call = run.client.call("GET", "API.shop.test:443", target).header("origin", "https://a.test");
+        let answer = run.client.send(SHOP, call.header("x-stub", &stub)).await;
+        assert_eq!(answer.header("location"), format!("{url}/v2/next"));
+        assert_eq!(answer.json()["url"], format!("{url}/v2/next"));
+        let arrival = provider.arrivals().pop().unwrap();
+        assert_eq!(
+            (&*arrival.target, arrival.headers["host"].to_str().unwrap()),
+            (target, "API.shop.test:443")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_whole_url_needs_no_tunnel() {
+    let provider = Provider::scripted([throttle("0.01")]).await;
+    let run = Run::start(&folder_for(&provider, ""), &[]).await;
+    for (scheme, attempts) in [("https", 2), ("http", 1)] {
+        let answer = run.client.call("GET", SHOP, &format!("{scheme}://{SHOP}/a?b")).await;
+        assert_eq!(answer.summary(), (200, "success", attempts));
+    }
+    assert_eq!(provider.targets(), ["/a?b"; 3]);
+    assert!(row(&run.report().await, SHOP).starts_with("2 1 0 "));
+}
+
+#[tokio::test]
+async fn a_provider_on_loopback_takes_its_own_host() {
+    let provider = Provider::start_tls(Stub::builder().script([throttle("0.01")]), Tls::new()).await;
+    let (folder, host) = (Folder::new(), provider.server.addr().to_string());
+    folder.write("ca.pem", provider.server.ca_pem().unwrap());
+    let run = Run::start(&folder, &["--upstream", &provider.url(), "--ca-file", "ca.pem"]).await;
+    assert_eq!(run.client.get(&host, "/").await.summary(), (200, "success", 2));
+}
+
+#[tokio::test]
+async fn an_unknown_host_is_paced_by_what_it_states_through_the_users_own_proxy() {
+    let provider =
+        Provider::start(Stub::builder().limit(Limit::fixed(6, ms(1000))).dialect(Dialect::Ietf)).await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    let run = Run::of(internet.paceline(&folder), &[]).await;
+
+    assert_eq!(run.client.burst("a.web.test", 15).await, [200; 15]);
+
+    assert_eq!(provider.refused(), 0);
+    expect_text(
+        &internet.asked.lock().unwrap()[0],
+        &["CONNECT a.web.test:443", "Basic dXNlcjpwYXNzd29yZA=="],
+    );
+    expect_text(&row(&run.report().await, "a.web.test"), &["15 0 0 ", "6/s (stated)"]);
+}
+
+#[tokio::test]
+async fn plain_http_goes_through_the_users_own_proxy_too() {
+    let proxy = Provider::scripted([throttle("0.01")]).await;
+    let folder = Folder::new();
+    let mut paceline = folder.paceline();
+    paceline.env("http_proxy", format!("http://user:password@{}", proxy.server.addr()));
+    let run = Run::of(paceline, &[]).await;
+
+    let answer = run.client.call("GET", "a.web.test", "http://a.web.test/items").await;
+
+    assert_eq!(answer.summary(), (200, "success", 2));
+    assert_eq!(proxy.arrivals()[1].headers["proxy-authorization"], "Basic dXNlcjpwYXNzd29yZA==");
+}
+
+#[tokio::test]
+async fn each_host_and_each_credential_has_its_own_account() {
+    let provider = Provider::scripted([throttle("3600")]).await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    let run = Run::of(internet.paceline(&folder), &[]).await;
+    let get = async |host, key: &str, nonce: u8| {
+        let signed = format!("AWS4-HMAC-SHA256 Credential={key}/20260101/eu/s3, Signature={nonce}");
+        let answer =
+            run.client.send(host, run.client.call("GET", host, "/").header("authorization", &signed)).await;
+        (answer.status, answer.summary().2)
+    };
+
+    assert_eq!(get("a.web.test", "key-1", 1).await, (429, 1));
+    assert_eq!(get("a.web.test", "key-1", 2).await, (429, 0));
+    assert_eq!(get("a.web.test", "key-2", 3).await, (200, 1));
+    assert_eq!(get("b.web.test", "key-1", 4).await, (200, 1));
+    let told = run.report().await + &folder.everything_in("data");
+    assert!(!told.contains("key-1"), "{told}");
+}
+
+#[tokio::test]
+async fn a_limit_with_no_upstream_holds_for_each_host_whatever_the_credential() {
+    let provider = Provider::echo().await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    let run = Run::of(internet.paceline(&folder), &["--limit", "1/day"]).await;
+    for (host, key, status) in [("a.web.test", "1", 200), ("a.web.test", "2", 429), ("b.web.test", "1", 200)]
+    {
+        let call = run.client.call("GET", host, "/").header("authorization", key);
+        assert_eq!(run.client.send(host, call).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn calls_wait_for_ten_minutes_unless_told_otherwise() {
+    let cases: [(_, &[&str], _); 3] = [
+        ("preset = 'github'", &[], "600 s"),
+        ("", &["--max-wait", "2min"], "120 s"),
+        ("max_wait = '5s'", &[], "5 s"),
+    ];
+    for (settings, flags, bound) in cases {
+        let provider = Provider::scripted([throttle("3600")]).await;
+        let run = Run::start(&folder_for(&provider, settings), flags).await;
+        expect_text(run.client.get(SHOP, "/").await.text(), &[&format!("maximum of {bound}")]);
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_cannot_be_reached_or_trusted_fails_at_once_and_is_reported() {
+    let provider = Provider::echo().await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    let mut paceline = internet.paceline(&folder);
+    paceline.env_remove("NODE_EXTRA_CA_CERTS");
+    let run = Run::of(paceline, &[]).await;
+
+    for host in ["a.web.test", "gone.test"] {
+        assert_eq!(run.client.get(host, "/").await.summary(), (502, "stop", 1));
+    }
+
+    assert!(provider.arrivals().is_empty());
+    expect_text(
+        &run.report().await,
+        &["cannot trust a.web.test", "--skip a.web.test", "cannot connect to gone.test"],
+    );
+}
+
+#[tokio::test]
+async fn a_key_goes_only_where_the_providers_own_path_would_take_it() {
+    let provider = Provider::echo().await;
+    let folder = Folder::new();
+    folder.write("key", "secret");
+    let settings =
+        format!("upstream = '{}/v2'\nhosts = ['{SHOP}']\nkeys = [{{ file = 'key' }}]", provider.url());
+    folder.write("paceline.toml", format!("[providers.api]\n{settings}"));
+    let run = Run::start(&folder, &[]).await;
+
+    for (method, host, target) in
+        [("GET", "other.test", "/v2/a"), ("GET", SHOP, "/v2/../a"), ("TRACE", SHOP, "/v2")]
+    {
+        let status = run.client.send(SHOP, run.client.call(method, host, target)).await.status;
+        assert!(matches!(status, 400 | 403), "{method} {host} {target}");
+    }
+    run.client.get(SHOP, "/v2/a").await;
+
+    assert_eq!(provider.targets(), ["/v2/a"]);
+    assert_eq!(provider.arrivals()[0].headers["authorization"], "Bearer secret");
+}
+
+#[tokio::test]
+async fn hosts_with_no_upstream_go_to_themselves_and_share_their_limits() {
+    let provider = Provider::echo().await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    folder
+        .write("paceline.toml", "[providers.api]\nhosts = ['a.web.test', 'b.web.test']\nlimits = ['2/day']");
+    let run = Run::of(internet.paceline(&folder), &[]).await;
+
+    for (host, status) in [("a.web.test", 200), ("b.web.test", 200), ("a.web.test", 429)] {
+        assert_eq!(run.client.get(host, "/").await.status, status);
+    }
+    expect_text(&internet.asked.lock().unwrap()[1], &["CONNECT b.web.test:443"]);
+}
+
+#[tokio::test]
+async fn a_crawl_forgets_no_pause_and_leaves_files_only_for_hosts_that_taught_something() {
+    let proxy = Provider::scripted([throttle("3600")]).await;
+    let folder = Folder::new();
+    let mut paceline = folder.paceline();
+    paceline.env("HTTP_PROXY", proxy.url());
+    let run = Run::of(paceline, &[]).await;
+    let get = |n: u32| Call::new(run.client.proxy, "GET", &format!("http://h{n}.test/"));
+
+    assert_eq!(get(0).await.summary(), (429, "defer", 1));
+    for n in 1..=300 {
+        assert_eq!(get(n).await.status, 200);
+    }
+    assert_eq!(get(0).await.summary(), (429, "defer", 0));
+
+    let report = run.report().await;
+    assert!(report.contains("302 calls to 301 hosts") && report.lines().count() < 40, "{report}");
+    assert_eq!(folder.path("data/ledgers/hosts").read_dir().unwrap().count(), 2, "one ledger, and its lock");
+}
+
+#[tokio::test]
+async fn a_call_that_the_program_gives_up_on_is_not_sent_and_is_reported() {
+    let provider = Provider::scripted([throttle("300")]).await;
+    let run = Run::start(&folder_for(&provider, ""), &["--priority", "bulk"]).await;
+    let mut stream = run.client.secure(SHOP).await.unwrap();
+    let request = format!("GET / HTTP/1.1\r\nHost: {SHOP}\r\nPaceline-Heartbeat: 50ms\r\n\r\n");
+    tokio::io::AsyncWriteExt::write_all(&mut stream, request.as_bytes()).await.unwrap();
+    provider.wait_for_arrivals(1).await;
+    for _ in 0..5 {
+        assert_eq!(crate::rig::read_head(&mut stream).await, "HTTP/1.1 100 Continue\r\n\r\n");
+    }
+    drop(stream);
+
+    expect_text(&run.report().await, &["gave up on 1 call", "--max-wait"]);
+    assert_eq!(provider.arrivals().len(), 1);
+}

@@ -1,0 +1,129 @@
+//! Providers for the hosts that a program calls and no configuration names. Each is made at its host's first
+//! call, and closed when it is idle and others need the room.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paceline_core::config::{Origin, Settings};
+use parking_lot::Mutex;
+
+use super::provider::{Factory, HOST_LEDGERS, Provider};
+use crate::config;
+use crate::net::Pool;
+use crate::telemetry::run_report::RunReport;
+
+/// Past this many, idle ones that have counted and learned nothing are closed, with their connections.
+const MAX_BLANK: usize = 128;
+/// Past this many, any idle one is. What it knows is in its file. Those with calls in hand always stay.
+const MAX_IDLE: usize = 1024;
+/// The program has a timeout of its own for these.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+/// Longer than any limit's window.
+const LEDGERS_KEPT: Duration = Duration::from_secs(35 * 86_400);
+
+pub(crate) struct OnDemand {
+    /// For calls that pass with no provider.
+    pub pool: Arc<Pool>,
+    settings: Settings,
+    /// The lessons that earlier runs saved are dropped.
+    resets: bool,
+    report: Arc<RunReport>,
+    /// Held while a provider is made or closed, so that a host never has two.
+    open: Mutex<Open>,
+}
+
+struct Open {
+    factory: Factory,
+    /// By host and port, each with the number of its last call.
+    providers: HashMap<String, (Arc<Provider>, u64)>,
+    calls: u64,
+}
+
+impl OnDemand {
+    pub(super) fn new(
+        factory: Factory,
+        settings: Settings,
+        resets: bool,
+        report: Arc<RunReport>,
+    ) -> Result<Self, String> {
+        let mut factory = Factory { is_on_demand: true, ..factory };
+        let pool = Pool::new(factory.connectors.get(true, None, CONNECT_TIMEOUT)?);
+        if let Some(folder) = factory.data.as_ref().map(|data| data.path.join(HOST_LEDGERS)) {
+            // Without the thread, old files stay until the next run.
+            let _ = std::thread::Builder::new().spawn(move || remove_old_ledgers(&folder));
+        }
+        let open = Mutex::new(Open { factory, providers: HashMap::new(), calls: 0 });
+        Ok(Self { pool, settings, resets, report, open })
+    }
+
+    pub fn provider(&self, origin: &Origin) -> Result<Arc<Provider>, String> {
+        let open = &mut *self.open.lock();
+        open.calls += 1;
+        if let Some((provider, last_call)) = open.providers.get_mut(origin.authority.as_str()) {
+            *last_call = open.calls;
+            return Ok(Arc::clone(provider));
+        }
+        while let Some(provider) = open.take_spare() {
+            self.retire(&provider);
+        }
+        let (provider, _) = open.factory.make(&config::Provider::of_host(origin, &self.settings)?, None)?;
+        provider.telemetry.activate();
+        if self.resets {
+            provider.engine.reset(None);
+        }
+        let provider = Arc::new(provider);
+        open.providers.insert(provider.name.clone(), (Arc::clone(&provider), open.calls));
+        Ok(provider)
+    }
+
+    pub(super) fn providers(&self) -> Vec<Arc<Provider>> {
+        self.open.lock().providers.values().map(|(provider, _)| Arc::clone(provider)).collect()
+    }
+
+    /// Saves the counts. It blocks.
+    pub(super) fn close(&self) {
+        self.open.lock().providers.drain().for_each(|(_, (provider, _))| self.retire(&provider));
+    }
+
+    fn retire(&self, provider: &Provider) {
+        if provider.engine.has_overlapped() {
+            self.report.warn_of_overlap(&provider.engine, &provider.name);
+        }
+        self.report.note_findings(&provider.engine);
+        provider.engine.retire();
+    }
+}
+
+impl Open {
+    /// The one to close next, if there are too many.
+    fn take_spare(&mut self) -> Option<Arc<Provider>> {
+        let count = self.providers.len();
+        if count < MAX_BLANK {
+            return None;
+        }
+        // An answer that is still being read holds the engine, as do the provider and its telemetry.
+        let is_idle = |it: &Arc<Provider>| Arc::strong_count(it) == 1 && Arc::strong_count(&it.engine) == 2;
+        let spare = self
+            .providers
+            .values()
+            .filter(|(it, _)| is_idle(it) && (count >= MAX_IDLE || it.engine.is_blank()));
+        let name = spare.min_by_key(|(_, last_call)| *last_call)?.0.name.clone();
+        self.providers.remove(&name).map(|(provider, _)| provider)
+    }
+}
+
+/// A file that cannot be read or removed does no harm.
+fn remove_old_ledgers(folder: &Path) {
+    let is_recent = |path: &Path| {
+        let written = path.metadata().and_then(|file| file.modified());
+        written.is_ok_and(|time| time.elapsed().unwrap_or_default() < LEDGERS_KEPT)
+    };
+    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        // A lock is never written, so it goes by its ledger.
+        if !is_recent(&path) && !is_recent(&path.with_extension("")) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
