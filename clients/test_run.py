@@ -173,10 +173,15 @@ def test_git_is_paced(rig):
 
 @pytest.mark.parametrize(
     "get",
-    ["requests.get(URL, timeout=1)", "httpx.get(URL, timeout=1)", "urllib3.request('GET', URL, timeout=1)"],
+    [
+        "requests.get(URL, timeout=3)",
+        "httpx.get(URL, timeout=3)",
+        "urllib3.request('GET', URL, timeout=3, retries=False)",
+        "openai.OpenAI(api_key='k', base_url=URL, timeout=3, max_retries=0).get('/', cast_to=object)",
+    ],
 )
 def test_a_wait_for_a_turn_does_not_run_out_a_read_timeout(rig, get):
-    stub = rig.made_up_host(script=[{"status": 429, "headers": {"Retry-After": "3"}}])
+    stub = rig.made_up_host(script=[{"status": 429, "headers": {"Retry-After": "4"}, "after": "1s"}])
     ran = rig.run(sys.executable, "-c", f"import {get.split('.')[0]}\nURL = {URL!r}\n{get}")
     assert ran.returncode == 0, ran.stderr
     assert [arrival["status"] for arrival in stub.arrivals()] == [429, 200]

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use paceline_core::config::{Address, Pattern, Upstream};
+use paceline_core::config::{Address, HostPattern, Origin, Pattern, Upstream};
 use paceline_core::model::{Every, Rate, Schedule, StatedCost, parse_duration, parse_share};
 use paceline_fuzz::NOW;
 
@@ -28,6 +28,13 @@ fuzz_target!(|input: &str| {
     if let Ok(pattern) = text.parse::<Pattern>() {
         pattern.matches(&http::Method::GET, path);
         pattern.parameter("id", path);
+    }
+    if let Ok(hosts) = text.parse::<HostPattern>() {
+        assert!(!hosts.domain().is_empty());
+        let origin = path.parse().ok().and_then(|url| Origin::of(&url));
+        assert!(
+            origin.is_none_or(|origin| !hosts.matches(&origin) || origin.host().ends_with(hosts.domain()))
+        );
     }
     if let Ok(upstream) = text.parse::<Upstream>() {
         assert!(upstream.authority(path).is_none_or(|host| !host.as_str().contains(['@', '/'])));

@@ -26,6 +26,10 @@ enum Format {
 }
 
 impl Logging {
+    pub fn is_off(&self) -> bool {
+        self.log_level == LevelFilter::OFF
+    }
+
     pub fn start(&self) {
         // Other crates' logs stay out at every level, since they print headers and URLs.
         let ours =

@@ -106,13 +106,17 @@ impl Source {
             admin_token: given.admin_token.filter(|_| self.single.admin.is_some()),
             ..given
         };
-        let config = match &source.config {
+        let mut config = match &source.config {
             Some(path) => read_file_with(path, given)?,
             None if has_provider => source.single_config(given)?,
             None => {
                 Config::parse_with("", given, &|path| read(Path::new(path))).map_err(|it| it.to_string())?
             }
         };
+        // Redis tells providers apart by name alone, and runs for different APIs must not share one budget.
+        if let ([only], true, Some(_)) = (&mut config.providers[..], config.at_root, &config.redis) {
+            only.name = only.upstream.host().replace(['{', '}'], "");
+        }
         let data = self.data_folder(config.data.clone());
         Ok((config, data))
     }

@@ -27,12 +27,23 @@ pub struct Report {
     pub reason: Option<Reason>,
     /// It is deferred for so long that an SDK should not sleep until then.
     pub is_far_off: bool,
+    /// Whether it is repeated is left to its caller's SDK, as it would be without Paceline.
+    pub is_left_to_caller: bool,
 }
 
 impl Report {
     pub fn without_attempt(outcome: Outcome) -> Self {
-        let (progress, absorbed, is_stored, waited, retry_after, reason, is_far_off) = Default::default();
-        Self { outcome, progress, absorbed, is_stored, waited, retry_after, reason, is_far_off }
+        Self {
+            outcome,
+            progress: Progress::default(),
+            absorbed: 0,
+            is_stored: false,
+            waited: Duration::ZERO,
+            retry_after: None,
+            reason: None,
+            is_far_off: false,
+            is_left_to_caller: false,
+        }
     }
 
     pub fn reason(&self) -> Option<String> {
@@ -49,11 +60,11 @@ impl Report {
 
     /// Whether repeating the call now would be unsafe, or would only multiply attempts already made.
     pub fn discourages_retry(&self) -> bool {
-        self.outcome == Outcome::Review && self.reason != Some(Reason::Observed)
-            || matches!(
-                self.reason,
-                Some(Reason::AttemptsUsed(_) | Reason::TriedFor(_) | Reason::BudgetSpent | Reason::Incurable)
-            )
+        let has_had_enough = matches!(
+            self.reason,
+            Some(Reason::AttemptsUsed(_) | Reason::TriedFor(_) | Reason::BudgetSpent | Reason::Incurable)
+        );
+        (self.outcome == Outcome::Review || has_had_enough) && !self.is_left_to_caller
     }
 }
 

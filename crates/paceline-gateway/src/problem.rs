@@ -159,13 +159,13 @@ impl Problem {
     }
 
     /// For an attempt that no engine has made. `needs_review` is whether it was a write that cannot be repeated.
-    pub fn of_failure(failure: &Failure, needs_review: bool) -> Self {
+    pub fn of_failure(failure: &Failure, needs_review: bool, detail: String) -> Self {
         let (code, outcome) = match (transport::is_unreachable(failure), needs_review) {
             (true, _) => (Code::UpstreamUnreachable, Outcome::Stop),
             (false, false) => (Code::UpstreamFailed, Outcome::Stop),
             (false, true) => (Code::NeedsReview, Outcome::Review),
         };
-        let mut problem = Self::new(code, failure.to_string());
+        let mut problem = Self::new(code, detail);
         problem.0.report = Some(Report::without_attempt(outcome));
         problem
     }

@@ -43,6 +43,8 @@ pub struct RunOptions {
 pub struct SharedGateway {
     pub origin: Origin,
     pub hosts: Vec<HostPattern>,
+    /// None of its providers has a GET that is a write.
+    pub repeats_reads: bool,
     pub token: Option<HeaderValue>,
     pub ca_file: Option<PathBuf>,
 }
@@ -133,11 +135,13 @@ impl Run {
 }
 
 fn relay(gateway: SharedGateway, config: &Config) -> Result<Relay, String> {
-    let SharedGateway { origin, hosts, token, ca_file } = gateway;
+    let SharedGateway { origin, hosts, repeats_reads, token, ca_file } = gateway;
     let connector = Connectors::default().get(origin.tls, ca_file.as_deref(), GATEWAY_CONNECT_TIMEOUT)?;
     let max_wait =
         config.other_hosts.as_ref().and_then(|flags| flags.max_wait).map_or(RUN_MAX_WAIT, |it| it.0);
-    Ok(Relay { gateway: origin, hosts, token, max_wait, pool: Pool::new(connector) })
+    // As every command reaches a gateway.
+    let pool = Pool::new(connector.without_proxies());
+    Ok(Relay { gateway: origin, hosts, repeats_reads, token, max_wait, pool })
 }
 
 /// Many machines have loopback in `NO_PROXY`, and their users have forgotten.

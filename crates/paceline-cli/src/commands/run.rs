@@ -42,7 +42,7 @@ pub struct Args {
     /// Let this host's calls pass untouched, such as db.example.com or *.example.com; may be given more than once
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     skip: Vec<HostPattern>,
-    /// Lift the pauses and drop the lessons that earlier runs saved; counts are kept
+    /// Lift the pauses and drop the lessons that earlier runs saved, for every host; counts are kept
     #[arg(long)]
     reset: bool,
     /// The program, and its arguments
@@ -60,10 +60,12 @@ pub fn fit_flags(flag: clap::Arg) -> clap::Arg {
         "listen" | "proxy" => flag.hide(true),
         "config" => flag.conflicts_with(Resettable::Reset).conflicts_with_all(["upstream", "preset"]),
         "ca_file" => flag.conflicts_with(Resettable::Reset),
-        "max_wait" => flag.help("The longest that a call waits [default: 10min]"),
+        "max_wait" => flag.help("The longest that a call waits, in all [default: 10min]"),
         "admin" => flag.help("Serve the dashboard and the admin API here while the program runs"),
         // Standard error is the program's.
-        "log_level" => flag.default_value("error"),
+        "log_level" => flag
+            .default_value("error")
+            .help("One of off, error, warn, info and debug; off also drops the report"),
         _ => flag,
     };
     match flag.get_id().as_str() {
@@ -115,7 +117,9 @@ pub async fn run(args: Args) -> Result<Ending, Failure> {
     run.serve();
     let ending = child.wait().await?;
     let hosts = run.finish().await;
-    let _ = io::stderr().write_all(report::render(hosts, environment.tls_hosts(), &config).as_bytes());
+    if !logging.is_off() {
+        let _ = io::stderr().write_all(report::render(hosts, environment.tls_hosts(), &config).as_bytes());
+    }
     Ok(ending)
 }
 
@@ -139,12 +143,15 @@ async fn join(url: &BaseUrl, ca_file: Option<&Path>, lane: Option<&str>) -> Resu
     struct Offer {
         hosts: Vec<HostPattern>,
         lanes: Vec<String>,
+        repeats_reads: bool,
     }
 
     let access = Access { ca_file, token_variable: variables::TOKEN };
     let remedy = "start `paceline serve` there, or leave --gateway out";
     let (status, body) = url.ask(Method::GET, "/_paceline/v1/hosts", access, remedy).await?;
-    let (Ok(Offer { hosts, lanes }), Some(origin)) = (serde_json::from_slice(&body), url.origin()) else {
+    let (Ok(Offer { hosts, lanes, repeats_reads }), Some(origin)) =
+        (serde_json::from_slice(&body), url.origin())
+    else {
         let remedy = match status {
             StatusCode::UNAUTHORIZED => "put a caller's token in PACELINE_TOKEN",
             StatusCode::FORBIDDEN => "call it by a name in its `allowed_hosts`, or give it `callers`",
@@ -160,5 +167,5 @@ async fn join(url: &BaseUrl, ca_file: Option<&Path>, lane: Option<&str>) -> Resu
     }
     let token = token_in(variables::TOKEN).map_err(Failure::Usage)?;
     let ca_file = ca_file.map(Path::to_owned).or_else(|| variables::path(variables::CA_FILE));
-    Ok(SharedGateway { origin, hosts, token, ca_file })
+    Ok(SharedGateway { origin, hosts, repeats_reads, token, ca_file })
 }

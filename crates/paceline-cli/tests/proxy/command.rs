@@ -93,7 +93,7 @@ fn a_mistake_is_found_before_it_starts() {
         (&["--priority", "soon"], "urgent"),
         (&["--skip", "https://a.test/"], "no scheme or path"),
         (&["--preset", "opnai"], "did you mean `openai`"),
-        (&["--ca-file", "absent.pem"], "holds no certificate"),
+        (&["--ca-file", "absent.pem"], "cannot read --ca-file"),
         (&["--gateway", "127.0.0.1:1"], "start `paceline serve`"),
     ];
     for (flags, remedy) in cases {

@@ -132,6 +132,27 @@ async fn calls_wait_for_ten_minutes_unless_told_otherwise() {
 }
 
 #[tokio::test]
+async fn max_wait_bounds_all_of_a_calls_waits_together() {
+    let provider = Provider::start(Stub::builder().respond(|_| throttle("2"))).await;
+    let run = Run::start(&folder_for(&provider, ""), &["--max-wait", "3s"]).await;
+    assert_eq!(run.client.get(SHOP, "/").await.summary(), (429, "defer", 2));
+}
+
+#[tokio::test]
+async fn an_unknown_hosts_error_is_tried_briefly_and_reaches_the_program_as_it_is() {
+    let later = Reply::status(503).header("retry-after", "7200");
+    let provider =
+        Provider::scripted([Reply::status(500), Reply::status(500), Reply::status(500), later]).await;
+    let (internet, folder) = (Internet::start(&provider).await, Folder::new());
+    let run = Run::of(internet.paceline(&folder), &[]).await;
+
+    let failed = run.client.get("a.web.test", "/").await;
+    assert_eq!((failed.summary(), failed.header("x-should-retry")), ((500, "stop", 3), ""));
+    let deferred = run.client.get("a.web.test", "/").await;
+    assert_eq!((deferred.summary(), deferred.header("retry-after")), ((503, "defer", 1), "7200"));
+}
+
+#[tokio::test]
 async fn a_host_that_cannot_be_reached_or_trusted_fails_at_once_and_is_reported() {
     let provider = Provider::echo().await;
     let (internet, folder) = (Internet::start(&provider).await, Folder::new());
@@ -221,4 +242,15 @@ async fn a_call_that_the_program_gives_up_on_is_not_sent_and_is_reported() {
 
     expect_text(&run.report().await, &["gave up on 1 call", "--max-wait"]);
     assert_eq!(provider.arrivals().len(), 1);
+}
+
+#[tokio::test]
+async fn at_an_unknown_host_a_write_in_doubt_is_sent_once_and_left_to_the_programs_own_sdk() {
+    let provider = Provider::start(Stub::builder().respond(|_| Reply::status(500))).await;
+    let (internet, folder) = (Internet::start(&provider).await, folder_for(&provider, ""));
+    let run = Run::of(internet.paceline(&folder), &[]).await;
+    for (host, should_retry) in [("a.web.test", ""), (SHOP, "false")] {
+        let answer = run.client.send(host, run.client.call("POST", host, "/orders")).await;
+        assert_eq!((answer.summary(), answer.header("x-should-retry")), ((500, "review", 1), should_retry));
+    }
 }

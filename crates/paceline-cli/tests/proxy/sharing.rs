@@ -3,7 +3,7 @@
 use paceline_stub::Reply;
 
 use crate::rig::{Internet, Run, SHOP, expect_text, folder_for, row, throttle};
-use crate::support::{Folder, Launch, Provider};
+use crate::support::{Folder, Launch, Provider, ms};
 
 #[tokio::test]
 async fn counts_carry_over_to_the_next_run() {
@@ -23,13 +23,37 @@ async fn counts_carry_over_to_the_next_run() {
 async fn so_does_what_an_unknown_host_has_taught_until_it_is_reset() {
     let provider = Provider::scripted([throttle("3600")]).await;
     let (internet, folder) = (Internet::start(&provider).await, Folder::new());
-    for (flags, expected) in
-        [(&[][..], (429, "defer", 1)), (&[], (429, "defer", 0)), (&["--reset"], (200, "success", 1))]
-    {
-        let run = Run::of(internet.paceline(&folder), flags).await;
-        assert_eq!(run.client.get("a.web.test", "/").await.summary(), expected);
-        run.report().await;
-    }
+    let get = async || {
+        let run = Run::of(internet.paceline(&folder), &[]).await;
+        let answer = run.client.get("a.web.test", "/").await;
+        let (status, _, attempts) = answer.summary();
+        (status, attempts, run.report().await.contains("--reset lifts"))
+    };
+    assert_eq!([get().await, get().await], [(429, 1, true), (429, 0, true)]);
+    // Some file systems keep times to the second.
+    tokio::time::sleep(ms(1100)).await;
+    assert_eq!(folder.run(&["run", "--reset", "--log-level", "off", "true"]).stderr, "");
+    assert_eq!(get().await, (200, 1, false));
+}
+
+#[tokio::test]
+async fn a_read_outlasts_a_gateway_that_is_killed_and_a_write_in_doubt_is_not_repeated() {
+    let provider = Provider::scripted([Reply::never(), Reply::never()]).await;
+    // The port has to be the same after the restart.
+    let listen = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let flags = ["--upstream", &provider.url(), "--listen", &listen, "--admin", "127.0.0.1:0"];
+    let mut gateway = Launch::new().args(&flags).start().await;
+    let run = Run::start(&Folder::new(), &["--gateway", &listen]).await;
+    let [read, write] =
+        ["GET", "POST"].map(|method| run.client.call(method, "127.0.0.1", &provider.url()).spawn());
+    provider.wait_for_arrivals(2).await;
+
+    gateway.restart().await;
+
+    let (read, write) = (read.await.unwrap(), write.await.unwrap());
+    assert_eq!((read.status, write.status, write.header("paceline-outcome")), (200, 502, "review"));
+    expect_text(write.text(), &["the gateway at"]);
+    assert_eq!(provider.arrivals().len(), 3);
 }
 
 #[tokio::test]
@@ -98,4 +122,19 @@ async fn a_gateway_takes_no_other_host_from_a_run_or_a_page() {
     assert_eq!(relayed("api.shop.test").await.status, 400);
     assert!(provider.arrivals().is_empty());
     assert_eq!(relayed("https://api.shop.test").header("origin", "https://a.test").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_run_inside_another_takes_its_own_providers_and_sends_the_rest_through_the_outer_one() {
+    let (inner, outer) = (Provider::scripted([throttle("0.01")]).await, Provider::echo().await);
+    let folder = folder_for(&outer, "");
+    let mut paceline = folder.paceline();
+    paceline.args(["run", "--", env!("CARGO_BIN_EXE_paceline")]);
+    let run = Run::of(paceline, &["--upstream", &inner.url()]).await;
+
+    assert_eq!(run.client.call("GET", "127.0.0.1", &inner.url()).await.summary(), (200, "success", 2));
+    assert_eq!(run.client.get(SHOP, "/").await.status, 200);
+
+    assert_eq!(outer.arrivals().len(), 1);
+    expect_text(&run.report().await, &["2 calls to 2 hosts", "1 call to 1 host"]);
 }

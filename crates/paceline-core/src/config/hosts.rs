@@ -165,7 +165,9 @@ written!(
     Form::Text,
     "a host with no scheme or path, such as \"api.example.com\", \"*.example.com\" or \"localhost:8080\"",
     |text| {
-        let text = text.trim();
+        // As NO_PROXY writes it.
+        let text =
+            &if text.trim().starts_with('.') { format!("*{}", text.trim()) } else { text.trim().to_owned() };
         let named =
             text.strip_prefix("*.").map_or_else(|| text.to_owned(), |rest| format!("{{host}}.{rest}"));
         let is_host = !named.contains(['/', '*']) && format!("https://{named}").parse::<Upstream>().is_ok();
@@ -189,6 +191,7 @@ mod tests {
             ("API.shop.test", "https://api.SHOP.test.:8443", "api"),
             ("shop.test:80", "http://shop.test", "shop"),
             ("*.shop.test", "https://a.b.shop.test", "a"),
+            (".shop.test", "https://a.shop.test", "a"),
             ("api-{region}.shop.test", "https://api-eu.shop.test", "eu"),
             ("[::1]:81", "http://[::1]:81", "::1"),
             ("[::1]", "http://[::1]:81", "::1"),

@@ -67,6 +67,8 @@ pub struct AttemptFacts<'a> {
     /// Its deployment is down, and another takes the call.
     pub moves: bool,
     pub is_inference: bool,
+    /// See [`Rules::is_unknown_host`](crate::rules::Rules::is_unknown_host).
+    pub is_unknown_host: bool,
     pub max_wait: Duration,
     /// It was refused after Paceline had held it, beyond its backoff, until the provider should have had room.
     pub tested_a_guess: bool,
@@ -221,15 +223,18 @@ impl Attempts {
             time_left: self.deadline.map(|deadline| (deadline - now).into()),
             random: attempt.random,
         };
+        let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
         let mut decision = match &mut self.stored {
             Some(stored) => stored.decide(policy, &attempt, &situation, now),
+            None if attempt.is_unknown_host && !throttled => {
+                super::decide(&brief(policy, self.refusals), attempt.ending, &situation)
+            }
             None => super::decide(policy, attempt.ending, &situation),
         };
         if let Reason::AttemptsUsed(count) = &mut decision.reason {
             *count = self.attempts;
         }
         self.in_doubt_since = decision.in_doubt.then(|| self.in_doubt_since.unwrap_or(attempt.sent));
-        let throttled = matches!(attempt.ending, Ending::Answered(reading) if reading.throttle.is_some());
         self.refusals += u32::from(throttled);
         match decision.outcome {
             Outcome::Success => budget.earn(RetryBudget::FOR_A_SUCCESS),
@@ -239,6 +244,13 @@ impl Attempts {
         }
         decision
     }
+}
+
+/// For a failure at an unknown host, where it may well be lasting, and the program has a timeout and retries of its
+/// own. This covers a blip, and gives the program the error within a second or so.
+fn brief(policy: &RetryPolicy, refusals: u32) -> RetryPolicy {
+    let (base, cap) = (Duration::from_millis(250), Duration::from_millis(500));
+    RetryPolicy { attempts: policy.attempts.min(refusals + 3), base, cap, ..policy.clone() }
 }
 
 /// Keeps retries from multiplying the load on a provider that is down.

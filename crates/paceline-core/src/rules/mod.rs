@@ -57,6 +57,8 @@ pub struct Rules {
     pub repeats_inference: bool,
     /// Held calls are sent at once and once only.
     pub observes: bool,
+    /// They are for a host that no configuration or preset describes, so its caller may well know better.
+    pub is_unknown_host: bool,
     pub idempotency: Option<Idempotency>,
     pub keys: Vec<Key>,
     /// The accounts of `keys`, each once, with their names.
@@ -151,6 +153,7 @@ impl Rules {
             deadline: settings.deadline.map(|period| period.0),
             repeats_inference: settings.repeat_inference.unwrap_or(true),
             observes: settings.observe.unwrap_or(false),
+            is_unknown_host: false,
             idempotency: settings.idempotency.as_ref().map(|written| Idempotency {
                 header: written.header.0.clone(),
                 // Where the provider does not say, less than the shortest known: Xero's six minutes.

@@ -19,6 +19,21 @@ pub struct Patience {
     pub in_queue: Duration,
     /// For all attempts together.
     pub deadline: Option<Duration>,
+    adds_up_waits: bool,
+}
+
+impl Patience {
+    /// What is left after waits of this length.
+    pub fn after(self, waited: Duration) -> Self {
+        if !self.adds_up_waits {
+            return self;
+        }
+        Self {
+            max_wait: self.max_wait.saturating_sub(waited),
+            in_queue: self.in_queue.saturating_sub(waited),
+            ..self
+        }
+    }
 }
 
 impl Rules {
@@ -31,6 +46,7 @@ impl Rules {
             max_wait,
             in_queue: timeout.map_or(max_wait, |timeout| timeout.max(max_wait)),
             deadline: options.deadline.or(self.deadline.into_iter().chain(by_timeout).min()),
+            adds_up_waits: options.adds_up_waits,
         }
     }
 }

@@ -51,6 +51,8 @@ pub struct CallOptions {
     /// When the caller's SDK says that it will hang up.
     pub timeout: Option<Duration>,
     pub max_wait: Option<Duration>,
+    /// `max_wait` bounds all of its waits together, and not each.
+    pub adds_up_waits: bool,
     /// The name of the gateway's caller.
     pub caller: Option<Arc<str>>,
 }

@@ -15,6 +15,7 @@ const ANY: CallOptions = CallOptions {
     deadline: None,
     timeout: None,
     max_wait: None,
+    adds_up_waits: false,
     caller: None,
     account: None,
     customer: None,

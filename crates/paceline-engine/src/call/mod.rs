@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use paceline_core::model::{AccountId, Claim, Id, Seconds, Span, Time, Unit};
 use paceline_core::retry::{AttemptFacts, Attempts, Decision, Ending, Outcome, Progress, Reason, Safety};
-use paceline_core::rules::{CallOptions, Classified, ClassifyError, Request, is_far_off};
+use paceline_core::rules::{CallOptions, Classified, ClassifyError, Patience, Request, is_far_off};
 use paceline_core::signal::Reading;
 
 pub use self::body::Body;
@@ -143,6 +143,10 @@ impl Call {
         }
     }
 
+    fn patience(&self) -> Patience {
+        self.classified.patience.after(self.waited.into())
+    }
+
     fn saved_progress(&self) -> Progress {
         self.progress.progress(self.classified.claim.account, || self.engine.clock.now())
     }
@@ -202,12 +206,13 @@ impl Call {
             let late = Rejection::Late { wait: Span::ZERO, for_what: "its turn".into(), max_wait: None };
             return Err(self.reject(late));
         }
+        let patience = self.patience();
         let mut turn = Turn {
             claim: &self.classified.claim,
             cost: self.classified.cost,
             seq: &mut self.seq,
             bytes: self.bytes,
-            patience: self.classified.patience,
+            patience,
             wait_from: due,
             last_chance,
         };
@@ -240,7 +245,7 @@ impl Call {
         let moves = self.note_deployment(attempt, ending);
         let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
         let is_heard = ending.reading().is_some_and(|it| it.status < 400 || it.throttle.is_some());
-        let is_observed = self.is_observed();
+        let (is_observed, max_wait) = (self.is_observed(), self.patience().max_wait);
         let (decision, change, took, now) = self.engine.with(|state, now| {
             if let (Some(model), true) = (&self.classified.model, is_heard) {
                 state.admission.ledger().name_model(model);
@@ -259,7 +264,8 @@ impl Call {
                 other_account,
                 moves,
                 is_inference: self.classified.is_inference,
-                max_wait: self.classified.patience.max_wait,
+                is_unknown_host: rules.is_unknown_host,
+                max_wait,
                 tested_a_guess,
                 is_down,
                 random,
@@ -366,11 +372,19 @@ impl Call {
     }
 
     fn report_of(&self, outcome: Outcome, retry_after: Option<Duration>, reason: Option<Reason>) -> Report {
-        let (progress, is_stored) = (self.saved_progress(), self.progress.is_stored());
         let is_far_off = outcome == Outcome::Defer
             && retry_after.is_some_and(|wait| is_far_off(wait, self.classified.patience.max_wait));
-        let (absorbed, waited) = (self.absorbed, self.waited.into());
-        Report { outcome, progress, absorbed, is_stored, waited, retry_after, reason, is_far_off }
+        Report {
+            outcome,
+            progress: self.saved_progress(),
+            absorbed: self.absorbed,
+            is_stored: self.progress.is_stored(),
+            waited: self.waited.into(),
+            retry_after,
+            reason,
+            is_far_off,
+            is_left_to_caller: self.is_observed() || self.setup.rules.is_unknown_host,
+        }
     }
 
     fn error(&self, kind: ErrorKind, message: String, report: Report) -> Box<CallError> {
@@ -385,8 +399,8 @@ impl Call {
             &Rejection::Late { wait, ref for_what, max_wait } => {
                 let patience = self.classified.patience;
                 let bound = match max_wait.map(Duration::from) {
-                    Some(most) if most == patience.max_wait => {
-                        format!("the maximum of {} (`max_wait`)", Seconds(most))
+                    Some(most) if most <= patience.max_wait => {
+                        format!("the maximum of {} (`max_wait`)", Seconds(patience.max_wait))
                     }
                     _ if patience.in_queue > patience.max_wait => {
                         "its deadline, or its SDK's timeout".to_owned()

@@ -108,9 +108,13 @@ impl Call {
                 // The caller may rely on the pause from here on, even if the process is killed.
                 self.engine.saved().await;
             }
+            // A program that knows nothing of Paceline must not take a server's error for a rate limit.
+            let is_passed_on = self.setup.rules.is_unknown_host && answer.status.is_server_error();
             match decision.outcome {
                 Outcome::Retry => {}
-                Outcome::Defer => return Err(deferred(self, Response::from_parts(answer, text), decision)),
+                Outcome::Defer if !is_passed_on => {
+                    return Err(deferred(self, Response::from_parts(answer, text), decision));
+                }
                 _ => {
                     let body = Body::new(body, attempt, self, &answer);
                     return Ok((Response::from_parts(answer, body), self.report(decision)));

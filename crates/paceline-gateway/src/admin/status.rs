@@ -68,6 +68,10 @@ async fn metrics(State(shared): Gateway) -> impl IntoResponse {
 }
 
 async fn job_counts(shared: &Shared) -> Option<Vec<Count>> {
+    // A run has no store, which is no fault.
+    if shared.registry().on_demand.is_some() {
+        return Some(Vec::new());
+    }
     tokio::time::timeout(STORE_TIMEOUT, shared.jobs.get().ok()?.summary()).await.ok()?.ok()
 }
 

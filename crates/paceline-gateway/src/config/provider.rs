@@ -69,14 +69,17 @@ impl Provider {
         let day = Timeout(Duration::from_secs(86_400));
         settings.response_timeout.get_or_insert(day);
         settings.idle_timeout.get_or_insert(day);
+        let is_unknown_host = settings.preset.is_none();
         let rules = settings.for_run(&|_| Err(String::new())).and_then(|settings| Rules::compile(&settings));
+        let mut rules = rules.map_err(|(_, message)| message)?;
+        rules.is_unknown_host = is_unknown_host;
         Ok(Self {
             name: origin.authority.to_string(),
             listen: None,
             hosts: vec![HostPattern::of_upstream(&upstream)],
             follows_host: true,
             upstream,
-            rules: rules.map_err(|(_, message)| message)?,
+            rules,
         })
     }
 }

@@ -50,16 +50,15 @@ pub(super) async fn answer(
 }
 
 /// For a call that names its provider's own host, which has to be a configured one.
-pub(super) async fn answer_by_host(
-    shared: &Shared,
+pub(super) fn route_by_host(
     registry: &Registry,
     caller: Option<&Caller>,
     origin: &Origin,
-    (head, body): (Parts, CallerBody),
-) -> Result<Response<Answer>> {
+    head: Parts,
+) -> Result<Box<Request>> {
     let provider =
         registry.provider_at(caller, origin, head.uri.path()).ok_or_else(|| unknown_host(origin))?;
-    answer(shared, Request::proxied(registry, provider, caller, origin, head)?, body).await
+    Request::proxied(registry, provider, caller, origin, head)
 }
 
 pub(super) fn unknown_host(origin: &Origin) -> Problem {

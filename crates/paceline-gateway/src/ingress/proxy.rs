@@ -65,13 +65,13 @@ impl Proxy {
                 "Paceline-Origin is for `paceline run` alone; leave it out",
             ));
         };
+        head.headers.insert(HOST, host);
+        let mut request = held::route_by_host(registry, caller, &origin, head)?;
         // A provider's own port may be open to callers that must not reach the others.
-        if let ListenerKind::Provider(name) = &self.kind
-            && registry.provider_at(caller, &origin, head.uri.path()).is_some_and(|(it, _)| it.name != *name)
-        {
+        if !self.kind.serves(&request.provider.name) {
             return Err(held::unknown_host(&origin));
         }
-        head.headers.insert(HOST, host);
-        held::answer_by_host(&self.shared, registry, caller, &origin, (head, body)).await
+        request.options.adds_up_waits = true;
+        held::answer(&self.shared, request, body).await
     }
 }

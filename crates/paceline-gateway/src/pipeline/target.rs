@@ -22,6 +22,13 @@ pub(crate) enum ListenerKind {
 }
 
 impl ListenerKind {
+    pub fn serves(&self, provider: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Provider(only) => only == provider,
+        }
+    }
+
     /// That of the main port.
     pub fn main(config: &Config) -> Self {
         let only = config.providers.first().filter(|_| config.at_root);

@@ -1,6 +1,7 @@
 //! A configuration brought to life: providers by name, callers' tokens and webhooks. A reload makes a new
 //! registry, and calls under way keep the one that they began with.
 
+mod host_files;
 mod oauth;
 mod on_demand;
 mod provider;

@@ -2,14 +2,15 @@
 //! call, and closed when it is idle and others need the room.
 
 use std::collections::HashMap;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_core::config::{Origin, Settings};
 use parking_lot::Mutex;
 
-use super::provider::{Factory, HOST_LEDGERS, Provider};
+use super::host_files;
+use super::provider::{Factory, Provider};
 use crate::config;
 use crate::net::Pool;
 use crate::telemetry::run_report::RunReport;
@@ -20,14 +21,12 @@ const MAX_BLANK: usize = 128;
 const MAX_IDLE: usize = 1024;
 /// The program has a timeout of its own for these.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
-/// Longer than any limit's window.
-const LEDGERS_KEPT: Duration = Duration::from_secs(35 * 86_400);
 
 pub(crate) struct OnDemand {
     /// For calls that pass with no provider.
     pub pool: Arc<Pool>,
     settings: Settings,
-    /// The lessons that earlier runs saved are dropped.
+    /// The lessons that earlier runs saved are dropped, also where Redis has them.
     resets: bool,
     report: Arc<RunReport>,
     /// Held while a provider is made or closed, so that a host never has two.
@@ -50,9 +49,12 @@ impl OnDemand {
     ) -> Result<Self, String> {
         let mut factory = Factory { is_on_demand: true, ..factory };
         let pool = Pool::new(factory.connectors.get(true, None, CONNECT_TIMEOUT)?);
-        if let Some(folder) = factory.data.as_ref().map(|data| data.path.join(HOST_LEDGERS)) {
+        if let Some(data) = factory.data.as_ref().map(|data| data.path.clone()) {
+            if resets {
+                host_files::reset_all(&data)?;
+            }
             // Without the thread, old files stay until the next run.
-            let _ = std::thread::Builder::new().spawn(move || remove_old_ledgers(&folder));
+            let _ = std::thread::Builder::new().spawn(move || host_files::remove_old(&data));
         }
         let open = Mutex::new(Open { factory, providers: HashMap::new(), calls: 0 });
         Ok(Self { pool, settings, resets, report, open })
@@ -111,19 +113,5 @@ impl Open {
             .filter(|(it, _)| is_idle(it) && (count >= MAX_IDLE || it.engine.is_blank()));
         let name = spare.min_by_key(|(_, last_call)| *last_call)?.0.name.clone();
         self.providers.remove(&name).map(|(provider, _)| provider)
-    }
-}
-
-/// A file that cannot be read or removed does no harm.
-fn remove_old_ledgers(folder: &Path) {
-    let is_recent = |path: &Path| {
-        let written = path.metadata().and_then(|file| file.modified());
-        written.is_ok_and(|time| time.elapsed().unwrap_or_default() < LEDGERS_KEPT)
-    };
-    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        // A lock is never written, so it goes by its ledger.
-        if !is_recent(&path) && !is_recent(&path.with_extension("")) {
-            let _ = std::fs::remove_file(path);
-        }
     }
 }

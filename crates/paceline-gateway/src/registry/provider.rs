@@ -10,6 +10,7 @@ use paceline_core::config::{HostPattern, KeySource, Origin, Upstream};
 use paceline_core::model::AccountId;
 use paceline_engine::{Engine, Redis, Setup, Start, WhenLost};
 
+use super::host_files;
 use super::oauth::TokenClient;
 use crate::config::{Config, DataFolder};
 use crate::net::{Connectors, Pool};
@@ -25,7 +26,7 @@ pub(crate) struct Provider {
     /// See [`config::Provider`].
     pub hosts: Vec<HostPattern>,
     pub follows_host: bool,
-    /// Nobody has configured it, and it has never answered. Such a host may not exist, so a call that cannot
+    /// Nothing describes it, and it has never answered. Such a host may not exist, so a call that cannot
     /// reach it fails at once.
     pub is_unproven: AtomicBool,
     pub engine: Arc<Engine>,
@@ -43,9 +44,6 @@ pub(super) struct Factory {
     /// It makes providers for the hosts that a program calls, which keep nothing but their counts.
     pub is_on_demand: bool,
 }
-
-/// Where the counts of such hosts are, in the data folder.
-pub(super) const HOST_LEDGERS: &str = "ledgers/hosts";
 
 impl Provider {
     pub fn holds_keys(&self) -> bool {
@@ -103,7 +101,7 @@ impl Factory {
             origin: net::origin(upstream, ""),
             hosts: settings.hosts.clone(),
             follows_host: settings.follows_host,
-            is_unproven: AtomicBool::new(self.is_on_demand),
+            is_unproven: AtomicBool::new(rules.is_unknown_host),
             engine: Arc::clone(&telemetry.engine),
             telemetry,
             pool,
@@ -124,8 +122,12 @@ impl Factory {
         // Runs that share Redis keep their counts there, and would only contend for the file.
         if let Some(data) = self.data.as_ref().filter(|_| !(may_overlap && self.redis.is_some())) {
             let (state_file, files) = self.files(settings, &data.path);
+            let is_reset = self.is_on_demand && host_files::is_reset(&state_file);
             match Engine::start(setup()?, Start { state_file: Some(state_file), ..start.clone() }) {
                 Ok(engine) => {
+                    if is_reset {
+                        engine.reset(None);
+                    }
                     let files = files.filter(|_| !engine.has_overlapped());
                     return Ok(Telemetry::new(recorder, engine, files));
                 }
@@ -145,8 +147,7 @@ impl Factory {
         // The host is in the name, so that a sandbox and production never share counts.
         let hash = u64::from(AccountId::of(settings.upstream.host())) >> 32;
         if self.is_on_demand {
-            let name = settings.name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c), "_");
-            return (data.join(HOST_LEDGERS).join(format!("{name:.100}-{hash:08x}.jsonl")), None);
+            return (host_files::ledger(data, &settings.name, hash), None);
         }
         let stem = format!("{}-{hash:08x}", settings.name);
         let files = Files {

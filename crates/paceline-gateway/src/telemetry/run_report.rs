@@ -37,7 +37,7 @@ pub struct HostReport {
     pub calls: u64,
     /// Refusals that the program never saw.
     pub absorbed: u64,
-    /// Calls that ended refused, with a server's error, or with no answer.
+    /// Calls that ended refused, with a server's error, or with no answer, and those that the program gave up.
     pub failed: u64,
     /// Calls that the program gave up while they waited for their turn.
     pub abandoned: u64,
@@ -58,6 +58,8 @@ pub struct HostReport {
 #[derive(Clone, Debug, Default)]
 pub struct Found {
     pub limits: Vec<String>,
+    /// What is left of its longest pause.
+    pub paused_s: Option<f64>,
     pub observed: Option<Observed>,
     /// Such as `limits = ["10/s"]`.
     pub suggestion: Option<String>,
@@ -114,12 +116,18 @@ impl RunReport {
             now.add(before);
         }
         let found = Found {
+            paused_s: status
+                .scopes
+                .iter()
+                .filter_map(|scope| scope.paused_s)
+                .reduce(f64::max)
+                .filter(|_| !engine.observes),
             limits: limits_found::in_words(&status.scopes, observed.as_ref()),
             suggestion: observed.as_ref().and_then(|it| limits_found::as_setting(&status.scopes, it)),
             observed,
         };
         let has_room = findings.len() < MAX_HOSTS || findings.contains_key(&engine.name);
-        if has_room && (!found.limits.is_empty() || found.observed.is_some()) {
+        if has_room && (!found.limits.is_empty() || found.paused_s.is_some() || found.observed.is_some()) {
             findings.insert(engine.name.clone(), found);
         }
     }

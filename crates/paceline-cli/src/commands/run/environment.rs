@@ -23,6 +23,8 @@ const NO_PROXY_VARIABLES: [&str; 2] = ["NO_PROXY", "no_proxy"];
 const METADATA_HOSTS: [&str; 3] = ["169.254.169.254", "169.254.170.2", "metadata.google.internal"];
 /// Names the folder, so that a run inside this one can take this one's shims out.
 const FOLDER_VARIABLE: &str = "PACELINE_RUN";
+/// Lists what was added to `NO_PROXY`, for the same reason.
+const ADDED_VARIABLE: &str = "PACELINE_RUN_NO_PROXY";
 /// Where the shims list the hosts with which the command has spoken TLS.
 const TLS_HOSTS: &str = "tls-hosts.txt";
 const MAX_TLS_HOSTS_BYTES: u64 = 4 << 20;
@@ -36,7 +38,9 @@ pub struct Environment {
 /// The user's own entries, under either spelling.
 pub fn no_proxy() -> Vec<String> {
     let lists = NO_PROXY_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok()).join(",");
-    lists.split([',', ' ']).filter(|entry| !entry.is_empty()).unique().map(str::to_owned).collect()
+    let added = std::env::var(ADDED_VARIABLE).unwrap_or_default();
+    let is_own = |entry: &&str| !entry.is_empty() && !added.split(',').contains(entry);
+    lists.split([',', ' ']).filter(is_own).unique().map(str::to_owned).collect()
 }
 
 impl Environment {
@@ -50,12 +54,11 @@ impl Environment {
     ) -> io::Result<Self> {
         let local =
             hosts.iter().filter(|host| is_loopback(host.domain())).map(ToString::to_string).collect_vec();
+        let loopback = ["localhost", "127.0.0.1"].into_iter().filter(|_| local.is_empty());
         // To most clients a `*` means every host only if it stands alone.
-        if no_proxy != ["*"] {
-            let loopback = ["localhost", "127.0.0.1"].into_iter().filter(|_| local.is_empty());
-            no_proxy.extend(loopback.chain(METADATA_HOSTS).map(str::to_owned));
-        }
-        let no_proxy = no_proxy.into_iter().unique().collect_vec();
+        let is_needed = |host: &&str| no_proxy.iter().all(|entry| entry != "*" && entry != host);
+        let added = loopback.chain(METADATA_HOSTS).filter(is_needed).collect_vec();
+        no_proxy.extend(added.iter().map(ToString::to_string));
         let skip = skip.iter().map(ToString::to_string).collect_vec();
         let settings =
             json!({ "port": run.address.port(), "noProxy": no_proxy, "skip": skip, "loopback": local });
@@ -85,6 +88,7 @@ impl Environment {
             ("PYTHONPATH", python_path(folder.path())?),
             ("NODE_OPTIONS", node_options(folder.path()).into()),
             (FOLDER_VARIABLE, folder.path().into()),
+            (ADDED_VARIABLE, added.join(",").into()),
         ]);
         Ok(Self { folder, variables })
     }

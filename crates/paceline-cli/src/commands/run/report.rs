@@ -18,12 +18,14 @@ use crate::table;
 
 /// After a crawl, the hosts with the most to tell. The rest share one row.
 const MAX_ROWS: usize = 25;
+/// A shorter one is over before anybody wonders.
+const LONG_PAUSE_S: f64 = 10.0;
 /// Of each kind of note.
 const MAX_NOTES: usize = 5;
 
 const NO_CALL: &str = "warning: no call came through, so nothing was paced. If the program made any, it ignores \
-                       HTTPS_PROXY, or its hosts are on loopback or in NO_PROXY. To pace a host on loopback, name it \
-                       with --upstream";
+                       HTTPS_PROXY, or its hosts are skipped, in NO_PROXY or on loopback. To pace a host on \
+                       loopback, name it with --upstream";
 
 /// `tls_hosts` are those with which the shims saw the program speak TLS.
 pub fn render(mut hosts: Vec<HostReport>, tls_hosts: Vec<String>, config: &Config) -> String {
@@ -63,7 +65,7 @@ fn calls(hosts: &[&HostReport]) -> String {
         out += ", only observed: each was sent at once, and once only";
         &["host", "calls", "refused", "would wait", "would retry", "limit"]
     } else {
-        &["host", "calls", "refusals absorbed", "failed", "waited", "limit"]
+        &["host", "calls", "refusals absorbed", "failed", "total waited", "limit"]
     };
     table::aligned(columns, &rows).lines().fold(out + "\n", |out, line| out + "  " + line + "\n")
 }
@@ -83,7 +85,7 @@ fn row(name: &str, hosts: &[&HostReport]) -> Value {
         "calls": sum(|host| host.calls),
         "refusals absorbed": sum(|host| host.absorbed),
         "failed": sum(|host| host.failed),
-        "waited": time(hosts.iter().map(|host| host.waited).sum()),
+        "total waited": time(hosts.iter().map(|host| host.waited).sum()),
         "refused": observed.clone().map(|it| it.refused).sum::<u64>(),
         "would wait": observed.clone().map(|it| it.would_wait).sum::<u64>(),
         "would retry": observed.map(|it| it.would_retry).sum::<u64>(),
@@ -92,7 +94,13 @@ fn row(name: &str, hosts: &[&HostReport]) -> Value {
 }
 
 fn notes(hosts: &[HostReport]) -> Vec<String> {
-    let kinds: [fn(&HostReport) -> Option<String>; 4] = [
+    let kinds: [fn(&HostReport) -> Option<String>; 5] = [
+        |host| {
+            let left = Roughly(host.found.paused_s.filter(|seconds| *seconds > LONG_PAUSE_S)?);
+            Some(format!(
+                "after a refusal, its calls are paused for {left} more, in later runs too. --reset lifts that"
+            ))
+        },
         |host| {
             let error = host.last_error.as_ref()?;
             let is_about_tls = error.contains("`ca_file`") || error.contains("TLS with");
@@ -104,7 +112,7 @@ fn notes(hosts: &[HostReport]) -> Vec<String> {
             Some(format!("the last error was: {error}{remedy}"))
         },
         |host| {
-            let remedy = "Raise its timeout, or set --max-wait below that, so that it gets a 429 in time";
+            let remedy = "If it timed out, raise its timeout, or set --max-wait below that for a 429 in time";
             let calls = count(host.abandoned, "call");
             (host.abandoned > 0).then(|| format!("the program gave up on {calls} that had to wait. {remedy}"))
         },

@@ -41,6 +41,7 @@ impl Trust {
         let paths = REPLACING.into_iter().chain([ADDING]).filter_map(variables::path).unique();
         let mut named = paths.flat_map(|path| certificates_at(&path)).collect_vec();
         if let Some(file) = ca_file {
+            file.metadata().map_err(|error| format!("cannot read --ca-file {}: {error}", file.display()))?;
             let own = certificates_at(file);
             if own.is_empty() {
                 return Err(format!(

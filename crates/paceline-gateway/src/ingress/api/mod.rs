@@ -59,20 +59,19 @@ pub(crate) async fn handle(context: Context<'_>, head: Parts, body: CallerBody) 
 }
 
 impl<'a> Context<'a> {
-    /// Those whose calls `paceline run --gateway` may hand to this port, and the lanes that all of them have.
+    /// Those whose calls `paceline run --gateway` may hand to this port, and what holds for all of them.
     fn hosts(&self) -> Value {
-        let is_served = |name: &String| {
-            matches!(self.kind, ListenerKind::All) || *self.kind == ListenerKind::Provider(name.clone())
-        };
-        let providers = self.registry.providers_of(self.caller).filter(|provider| is_served(&provider.name));
-        let (mut hosts, mut lanes) = (Vec::new(), None::<Vec<String>>);
+        let providers = self.registry.providers_of(self.caller).filter(|it| self.kind.serves(&it.name));
+        let (mut hosts, mut lanes, mut repeats_reads) = (Vec::new(), None::<Vec<String>>, true);
         for provider in providers {
             hosts.extend(provider.hosts.iter().map(ToString::to_string));
-            let own = &provider.engine.setup().rules.lanes;
+            let rules = &provider.engine.setup().rules;
+            repeats_reads &= rules.routes.iter().all(|it| it.idempotent.or(it.read_only) != Some(false));
+            let own = &rules.lanes;
             let shared = lanes.get_or_insert_with(|| own.iter().map(|(name, _)| name.to_owned()).collect());
             shared.retain(|name| own.find(name).is_ok());
         }
-        json!({ "hosts": hosts, "lanes": lanes.unwrap_or_default() })
+        json!({ "hosts": hosts, "lanes": lanes.unwrap_or_default(), "repeats_reads": repeats_reads })
     }
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
     pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Arc<Provider>>> {

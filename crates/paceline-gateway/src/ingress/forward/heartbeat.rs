@@ -13,7 +13,7 @@ use http::request::Parts;
 use paceline_core::model::parse_duration;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use crate::net::SharedStream;
 
@@ -32,17 +32,20 @@ pub(super) async fn run(
     interval: Option<Duration>,
     mut is_sending: watch::Receiver<bool>,
 ) -> Infallible {
+    // The client's timeout runs from here, also through an attempt that ends in a refusal.
+    let mut last_sign = Instant::now();
     while let Some(interval) = interval
         && is_sending.wait_for(|is_sending| !is_sending).await.is_ok()
     {
-        let began = Instant::now();
-        let _ = timeout(interval, is_sending.wait_for(|is_sending| *is_sending)).await;
+        let _ = timeout_at(last_sign + interval, is_sending.wait_for(|is_sending| *is_sending)).await;
         // One more as a call leaves gives the provider nearly the whole timeout.
-        if began.elapsed() >= interval / 4
-            && (stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.is_err()
-                || stream.flush().await.is_err())
-        {
-            break;
+        if last_sign.elapsed() >= interval / 4 {
+            if stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.is_err()
+                || stream.flush().await.is_err()
+            {
+                break;
+            }
+            last_sign = Instant::now();
         }
     }
     std::future::pending().await

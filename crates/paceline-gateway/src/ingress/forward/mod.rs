@@ -8,10 +8,13 @@ mod heartbeat;
 mod opening;
 mod pass;
 mod program;
+mod program_call;
 mod saved_authority;
 mod tunnel;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, PROXY_AUTHORIZATION};
@@ -54,7 +57,7 @@ struct Requests<'a, 'b> {
     through: Option<&'a Tunnel>,
     /// The tunnel that one of them has opened.
     opened: Mutex<Option<Tunnel>>,
-    count: std::sync::atomic::AtomicU64,
+    count: AtomicU64,
 }
 
 impl Port for ForwardProxy {
@@ -113,7 +116,7 @@ impl Handler for Requests<'_, '_> {
     type Body = Answer;
 
     async fn answer(&self, request: http::Request<CallerBody>) -> Response<Answer> {
-        self.count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        self.count.fetch_add(1, Relaxed);
         let plain_json = wants_plain_json(request.headers());
         // Boxed, so that an idle connection holds no room for a call.
         let answered = Box::pin(self.forward(request)).await;
@@ -155,8 +158,8 @@ impl Requests<'_, '_> {
         }
         head.uri = head.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         match self.proxy.program() {
-            Some(program) => Ok(program.answer(shared, registry, &origin, (head, body), self.stream).await),
-            None => held::answer_by_host(shared, registry, caller, &origin, (head, body)).await,
+            Some(program) => program_call::answer(program, shared, &origin, (head, body), self.stream).await,
+            None => held::answer(shared, held::route_by_host(registry, caller, &origin, head)?, body).await,
         }
     }
 

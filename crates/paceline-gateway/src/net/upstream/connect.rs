@@ -90,6 +90,10 @@ impl Connectors {
 }
 
 impl Connector {
+    pub fn without_proxies(self) -> Self {
+        Self { proxies: Arc::new(Proxies::none()), ..self }
+    }
+
     /// Whether connections that one made would suit the other.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.tls.is_some(), &self.private_roots, self.timeout)

@@ -90,5 +90,7 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 fn in_full(error: &(dyn Error + 'static)) -> String {
-    causes(error).map(ToString::to_string).join(": ")
+    let text = causes(error).map(ToString::to_string).join(": ");
+    // rustls ends some errors with a link into its own manual.
+    text.split(": https://").next().unwrap_or_default().to_owned()
 }

@@ -26,6 +26,10 @@ impl Proxies {
         Self { matcher: Matcher::from_env(), takes_plain_http }
     }
 
+    pub fn none() -> Self {
+        Self { matcher: Matcher::builder().build(), takes_plain_http: false }
+    }
+
     /// With the way to word requests, where the connection ends at a proxy.
     pub async fn dial(&self, destination: Destination<'_>) -> Result<(TcpStream, Option<ViaProxy>), Failure> {
         let may_use_proxy = destination.tls || self.takes_plain_http && !is_local(destination);
@@ -94,5 +98,6 @@ fn is_local(destination: Destination<'_>) -> bool {
 
 fn unreachable(destination: Destination<'_>, error: &(dyn std::error::Error + 'static)) -> Failure {
     let variable = if destination.tls { "HTTPS_PROXY" } else { "HTTP_PROXY" };
-    UpstreamError::connecting(&format!("{} through {variable}", destination.authority), error)
+    let remedy = if is_local(destination) { " (to reach it directly, add it to NO_PROXY)" } else { "" };
+    UpstreamError::connecting(&format!("{} through {variable}{remedy}", destination.authority), error)
 }
