@@ -1,4 +1,4 @@
-"""The packages that scripts/package has built, installed outside the checkout and run with no Rust in PATH."""
+"""What scripts/package has built, installed outside the checkout and run with no Rust in PATH."""
 
 import os
 import shutil

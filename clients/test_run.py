@@ -61,11 +61,11 @@ NODE = {
     "own-agent-and-roots": """
         const https = require("node:https");
         const agent = new https.Agent({ keepAlive: true, ca: require("node:tls").rootCertificates[0] });
-        const call = () => new Promise((done) => https.get(url, { agent }, (it) => it.resume().on("end", done)));
+        const call = () => https.get(url, { agent }, (answer) => answer.resume());
     """,
     "http": """
         const get = require("node:http").get;
-        const call = () => new Promise((done) => get(url.replace("s:", ":"), (it) => it.resume().on("end", done)));
+        const call = () => get(url.replace("s:", ":"), (answer) => answer.resume());
     """,
     "axios": "const call = () => require('axios').get(url);",
     "octokit": """
@@ -272,3 +272,10 @@ def test_a_websocket_passes(rig, client):
     ran = rig.run(*WEBSOCKETS[client])
     assert ran.stdout == "hello\n", ran.stderr
     assert "1 call to 1 host" in ran.stderr
+
+
+def test_a_provider_for_every_port_of_loopback_does_not_take_the_proxys_own(rig):
+    stub = rig.stub()
+    (rig.folder / "paceline.toml").write_text('[providers.api]\nhosts = ["127.0.0.1"]')
+    ran = rig.run(sys.executable, "-c", f"import urllib.request; urllib.request.urlopen({stub.url!r})")
+    assert ran.returncode == 0 and "1 call to 1 host" in ran.stderr, ran.stderr

@@ -1,13 +1,16 @@
 //! Where a gateway's configuration comes from: a file, or flags for one provider, and the environment.
 
+mod file;
+
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use paceline_core::config::{Address, Count, Key, KeySource, Period, Secret, Settings, StoreUrl, Upstream};
+use paceline_core::config::{Address, Count, Key, Period, Settings, Upstream};
 use paceline_core::model::Limit;
-use paceline_engine::Topology;
 use paceline_gateway::config::{Config, DataFolder, Given};
 
+use self::file::read_file_with;
+pub use self::file::{read, read_file};
 use crate::variables;
 
 pub const DEFAULT_FILE: &str = "paceline.toml";
@@ -93,11 +96,11 @@ impl Source {
         let with_preset =
             settings.clone().with_preset(&|path| read(Path::new(path))).map_err(|(_, it)| it)?;
         let has_provider = with_preset.upstream.is_some() || with_preset.hosts.is_some();
-        let for_all = Settings { keys: None, ca_file: None, ..settings.clone() };
         let for_all = if has_provider {
             Settings { max_wait: settings.max_wait, ..Settings::default() }
         } else {
-            for_all
+            // A key is for one provider alone, and `--ca-file` joins the program's own roots.
+            Settings { keys: None, ca_file: None, ..settings }
         };
         let given = Given { observe: self.observe, run: Some(for_all), ..variables::given()? };
         // PACELINE_ADMIN_LISTEN is meant for a gateway.
@@ -222,73 +225,4 @@ impl Single {
         self.max_wait = self.max_wait.or(variables::one("PACELINE_MAX_WAIT")?);
         Ok(())
     }
-}
-
-pub fn read(path: &Path) -> Result<String, String> {
-    std::fs::read_to_string(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => format!("{} is not UTF-8 text; save it as UTF-8", path.display()),
-        _ => format!("cannot read {}: {error}", path.display()),
-    })
-}
-
-pub fn read_file(path: &Path) -> Result<Config, String> {
-    read_file_with(path, variables::given()?)
-}
-
-/// Paths in the file are relative to its folder, so it means the same from wherever it is run.
-fn read_file_with(path: &Path, given: Given) -> Result<Config, String> {
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let parsed = Config::parse_with(&read(path)?, given, &|name| read(&folder.join(name)));
-    let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;
-    let mut paths: Vec<&mut PathBuf> = config.data.iter_mut().collect();
-    let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();
-    secrets.extend(&mut config.admin_token);
-    paths.extend(config.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]));
-    let mut urls: Vec<&mut StoreUrl> = Vec::new();
-    if let Some(postgres) = &mut config.postgres {
-        urls.push(&mut postgres.url);
-        paths.extend(&mut postgres.ca_file);
-        secrets.extend(postgres.password.iter_mut().chain(&mut postgres.encryption_keys));
-    }
-    if let Some(redis) = &mut config.redis {
-        paths.extend(&mut redis.ca_file);
-        secrets.extend(&mut redis.password);
-        match &mut redis.servers {
-            Topology::One(url) => urls.push(url),
-            Topology::Sentinel { sentinels: several, .. } | Topology::Cluster(several) => {
-                urls.extend(several)
-            }
-        }
-    }
-    secrets.extend(urls.into_iter().filter_map(|url| match url {
-        StoreUrl::Kept(secret) => Some(secret),
-        StoreUrl::Written(_) => None,
-    }));
-    for rules in config.providers.iter_mut().map(|provider| &mut provider.rules) {
-        paths.extend(&mut rules.ca_file);
-        for key in &mut rules.keys {
-            match &mut key.source {
-                KeySource::Fixed(secret) => secrets.push(secret),
-                KeySource::OAuth(client) => {
-                    secrets.extend(client.client_secret.iter_mut().chain(&mut client.refresh_token))
-                }
-                KeySource::Command { program, .. } => {
-                    // A bare name is looked up in PATH.
-                    if let Some(name) = program.first_mut().filter(|name| name.contains('/')) {
-                        *name = folder.join(&*name).to_string_lossy().into_owned();
-                    }
-                }
-            }
-        }
-    }
-    for webhook in config.webhooks.values_mut() {
-        paths.extend(&mut webhook.ca_file);
-        secrets.push(&mut webhook.secret);
-    }
-    paths.extend(secrets.into_iter().filter_map(|secret| match secret {
-        Secret::File(path) => Some(path),
-        Secret::Env(_) => None,
-    }));
-    paths.into_iter().for_each(|path| *path = folder.join(&*path));
-    Ok(config)
 }

@@ -1,6 +1,8 @@
 //! Which provider takes a call under `run`, and what reaches the host.
 
 use paceline_stub::{Dialect, Limit, Reply, Stub, Tls};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::rig::{Internet, Run, SHOP, expect_text, folder_for, row, throttle};
 use crate::support::{Call, Folder, Provider, ms};
@@ -233,7 +235,7 @@ async fn a_call_that_the_program_gives_up_on_is_not_sent_and_is_reported() {
     let run = Run::start(&folder_for(&provider, ""), &["--priority", "bulk"]).await;
     let mut stream = run.client.secure(SHOP).await.unwrap();
     let request = format!("GET / HTTP/1.1\r\nHost: {SHOP}\r\nPaceline-Heartbeat: 50ms\r\n\r\n");
-    tokio::io::AsyncWriteExt::write_all(&mut stream, request.as_bytes()).await.unwrap();
+    stream.write_all(request.as_bytes()).await.unwrap();
     provider.wait_for_arrivals(1).await;
     for _ in 0..5 {
         assert_eq!(crate::rig::read_head(&mut stream).await, "HTTP/1.1 100 Continue\r\n\r\n");
@@ -253,4 +255,26 @@ async fn at_an_unknown_host_a_write_in_doubt_is_sent_once_and_left_to_the_progra
         let answer = run.client.send(host, run.client.call("POST", host, "/orders")).await;
         assert_eq!((answer.summary(), answer.header("x-should-retry")), ((500, "review", 1), should_retry));
     }
+}
+
+#[tokio::test]
+async fn a_socks_proxy_of_the_users_own_is_used_too() {
+    let (provider, folder) = (Provider::echo().await, Folder::new());
+    let socks = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut paceline = folder.paceline();
+    paceline.env("ALL_PROXY", format!("socks5h://{}", socks.local_addr().unwrap()));
+    let run = Run::of(paceline, &[]).await;
+    let call = run.client.call("GET", "a.test", "http://a.test/items").spawn();
+
+    // RFC 1928: a greeting, and then a request for a host by its name.
+    let ((mut stream, _), mut request) = (socks.accept().await.unwrap(), [0; 13]);
+    stream.read_exact(&mut [0; 3]).await.unwrap();
+    stream.write_all(&[5, 0]).await.unwrap();
+    stream.read_exact(&mut request).await.unwrap();
+    stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await.unwrap();
+    let mut host = TcpStream::connect(provider.server.addr()).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut stream, &mut host).await });
+
+    assert_eq!(&request[5..], b"a.test\x00\x50");
+    assert_eq!(call.await.unwrap().json()["target"], "/items");
 }

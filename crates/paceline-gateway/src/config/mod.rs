@@ -154,7 +154,7 @@ impl File {
         let Self { admin, admin_token, data, redis, caller_timeout, mut providers, .. } = self;
         for settings in providers.values_mut() {
             settings.listen = None;
-            settings.max_wait = settings.max_wait.or(flags.max_wait);
+            settings.max_wait = flags.max_wait.or(settings.max_wait);
         }
         // The program may leave an answer unread for as long as it likes.
         let caller_timeout = caller_timeout.or(Some(Timeout(Duration::from_secs(86_400))));

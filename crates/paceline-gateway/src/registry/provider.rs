@@ -69,6 +69,7 @@ impl Factory {
             config.redis.clone().map(|it| Redis { when_lost: it.when_lost.or(Some(when_lost)), ..it });
         Self { data: data.cloned(), redis, connectors, report: None, is_on_demand: false }
     }
+
     /// A provider that goes on from one that is `running` comes with the setup that its engine has yet to get.
     pub fn make(
         &mut self,

@@ -57,7 +57,7 @@ impl Trust {
     /// Those that the system lacks, and that can serve as roots.
     pub fn own_roots(&self) -> Vec<CertificateDer<'static>> {
         let is_usable = |it: &CertificateDer<'static>| RootCertStore::empty().add(it.clone()).is_ok();
-        self.named.iter().filter(|it| !self.system.contains(it)).cloned().filter(is_usable).collect()
+        self.named.iter().filter(|it| !self.system.contains(it) && is_usable(it)).cloned().collect()
     }
 
     /// For a variable in [`REPLACING`], in PEM form.

@@ -36,6 +36,7 @@ const inUrl = (host) => (host.includes(":") ? `[${host}]` : host);
  * @param {number | string} port
  */
 function isPaced(host, port) {
+  if (host === "127.0.0.1" && Number(port) === settings.port) return false;
   const spellings = [host, inUrl(host), `${inUrl(host)}:${port}`];
   /** @param {string} pattern */
   const fits = (pattern) => spellings.some((it) => (pattern[0] === "*" ? it.endsWith(pattern.slice(1)) : it === pattern));

@@ -37,6 +37,8 @@ def setting(name: str) -> "Any":
 def is_paced(host: str, port: "int | None") -> bool:
     """The proxy decides again, so a host that is taken for paced by mistake still passes untouched."""
     host = host.lower().strip("[]").rstrip(".")
+    if is_proxy(host, port):
+        return False
     name = f"[{host}]" if ":" in host else host
     spellings = (host, name, f"{name}:{port}")
 
