@@ -48,6 +48,7 @@ PYTHON = {
             connection.request("GET", "/items")
             assert connection.getresponse().status == 200
     """,
+    "httplib2": "import httplib2\ndef call(): assert httplib2.Http().request(URL)[0].status == 200",
     "stripe": """
         import stripe
         client = stripe.StripeClient("sk_test_1", base_addresses={"api": "https://api.shop.test"})
@@ -185,6 +186,13 @@ def test_a_wait_for_a_turn_does_not_run_out_a_read_timeout(rig, get):
     ran = rig.run(sys.executable, "-c", f"import {get.split('.')[0]}\nURL = {URL!r}\n{get}")
     assert ran.returncode == 0, ran.stderr
     assert [arrival["status"] for arrival in stub.arrivals()] == [429, 200]
+
+
+def test_nor_does_a_short_wait_shorten_it(rig):
+    """The wait and the answer together are longer than the timeout."""
+    stub = rig.made_up_host(script=[{"status": 429, "headers": {"Retry-After": "1.5"}}, {"after": "9s"}])
+    ran = rig.run(sys.executable, "-c", f"import requests; requests.get({URL!r}, timeout=10)")
+    assert ran.returncode == 0 and len(stub.arrivals()) == 2, ran.stderr
 
 
 def test_a_slow_provider_still_does(rig):

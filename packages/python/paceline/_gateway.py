@@ -29,7 +29,7 @@ def serve(
     *,
     preset: str | None = None,
     upstream: str | None = None,
-    limit: str | Sequence[str] = (),
+    limit: str | list[str] | tuple[str, ...] = (),
     concurrency: int | None = None,
     max_wait: str | None = None,
     ca_file: str | os.PathLike[str] | None = None,
@@ -52,7 +52,7 @@ def serve(
         "data": data,
     }
     flags = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    flags += [f"--limit={rate}" for rate in ([limit] if isinstance(limit, str) else limit)]
+    flags += [f"--limit={rate}" for rate in (limit if isinstance(limit, (list, tuple)) else [limit])]
     return Gateway([*flags, "--observe"] if observe else flags)
 
 
@@ -132,7 +132,8 @@ def _wait_until_ready(lines: Iterable[str]) -> dict[str, Any]:
             return event
         else:
             _log(event)
-    raise StartError(plain_text.strip().removeprefix("error: ") or "the gateway ended without a word")
+    cause = plain_text.partition("\nUsage:")[0].strip().removeprefix("error: ")
+    raise StartError(cause or "the gateway ended without a word")
 
 
 def _parse(line: str) -> dict[str, Any] | None:

@@ -116,7 +116,11 @@ pub async fn run(args: Args) -> Result<Ending, Failure> {
     let child = child::start(&command, &environment)?;
     run.serve();
     let ending = child.wait().await?;
-    let hosts = run.finish().await;
+    let mut hosts = run.finish().await;
+    if matches!(ending, Ending::Signal(_)) {
+        // Its waiting calls ended with it, and not by a timeout.
+        hosts.iter_mut().for_each(|host| host.abandoned = 0);
+    }
     if !logging.is_off() {
         let _ = io::stderr().write_all(report::render(hosts, environment.tls_hosts(), &config).as_bytes());
     }

@@ -177,3 +177,25 @@ async fn runs_that_overlap_share_a_quota_and_say_nothing_of_it() {
     // A run that stalls on a busy machine may cost the one call that it was promised.
     assert!((10..=12).contains(&provider.arrivals().len()), "{:?}", provider.targets());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crawl_shares_only_its_first_hosts_and_a_run_says_why_redis_holds_it() {
+    let (mut redis, provider, folder) = (Redis::start("").await, Provider::echo().await, Folder::new());
+    let url = redis.url();
+    let run = async |flags: &[&str]| {
+        let mut paceline = folder.paceline();
+        paceline.env("PACELINE_REDIS", &url).env("http_proxy", provider.url());
+        paceline
+            .args(["run", "curl", "--disable", "--silent", "--parallel", "--parallel-immediate"])
+            .args(flags);
+        tokio::task::spawn_blocking(move || Output::of(&mut paceline)).await.unwrap().stderr
+    };
+
+    let report = run(&["http://host-[1-60].test/"]).await;
+    assert!(report.contains("paces further ones by itself"), "{report}");
+    assert_eq!(provider.arrivals().len(), 60);
+
+    redis.kill();
+    let report = run(&["--max-time", "6", "http://shop.test/"]).await;
+    assert!(report.contains("waiting for Redis: cannot use Redis at 127.0.0.1"), "{report}");
+}

@@ -137,7 +137,9 @@ async fn calls_wait_for_ten_minutes_unless_told_otherwise() {
 async fn max_wait_bounds_all_of_a_calls_waits_together() {
     let provider = Provider::start(Stub::builder().respond(|_| throttle("2"))).await;
     let run = Run::start(&folder_for(&provider, ""), &["--max-wait", "3s"]).await;
-    assert_eq!(run.client.get(SHOP, "/").await.summary(), (429, "defer", 2));
+    let answer = run.client.get(SHOP, "/").await;
+    assert_eq!(answer.summary(), (429, "defer", 2));
+    expect_text(answer.text(), &["and those before it are over the maximum of 3 s"]);
 }
 
 #[tokio::test]

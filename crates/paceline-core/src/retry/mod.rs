@@ -217,6 +217,11 @@ pub enum Reason {
         wait: Duration,
         max_wait: Duration,
     },
+    #[display("the wait of {} and those before it are over the maximum of {} (`max_wait`)", Seconds(*wait), Seconds(*max_wait))]
+    OverMaxWaitInAll {
+        wait: Duration,
+        max_wait: Duration,
+    },
     #[display("the wait of {} ends after the deadline, {} from now", Seconds(*wait), Seconds(*time_left))]
     PastDeadline {
         wait: Duration,

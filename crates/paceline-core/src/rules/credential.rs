@@ -45,17 +45,18 @@ pub(super) fn holder<'a, 'b>(
     }
 }
 
+/// `None` for a form that may differ from call to call, and whose holder cannot be made out.
 fn holder_in(value: &str) -> Option<Cow<'_, str>> {
-    let Some((_scheme, token)) = value.trim().split_once(' ') else {
-        return Some(claims(value).map_or(value.into(), Cow::from));
-    };
-    let token = token.trim_start();
+    let token = value.trim().split_once(' ').map_or(value, |(_scheme, token)| token.trim_start());
+    if let Some(claims) = claims(token) {
+        let values = HOLDER_CLAIMS.iter().filter_map(|name| claims.get(*name)).join(" ");
+        return (!values.is_empty()).then(|| values.into());
+    }
     if token.contains('=') && token.contains([',', ';', '&']) {
         return parameters(token).map(Cow::from);
     }
     // As in `SharedKey account:signature`.
-    let before_signature = token.split_once(':').map_or(token, |(name, _)| name);
-    Some(claims(token).map_or(before_signature.into(), Cow::from))
+    Some(token.split_once(':').map_or(token, |(name, _)| name).into())
 }
 
 fn parameters(list: &str) -> Option<String> {
@@ -67,12 +68,9 @@ fn parameters(list: &str) -> Option<String> {
 }
 
 /// Of a JSON Web Token.
-fn claims(token: &str) -> Option<String> {
+fn claims(token: &str) -> Option<Map<String, Value>> {
     let (_, payload, _) = token.split('.').collect_tuple()?;
-    let claims: Map<String, Value> =
-        serde_json::from_slice(&URL_SAFE_NO_PAD_INDIFFERENT.decode(payload).ok()?).ok()?;
-    let values = HOLDER_CLAIMS.iter().filter_map(|name| claims.get(*name)).join(" ");
-    (!values.is_empty()).then_some(values)
+    serde_json::from_slice(&URL_SAFE_NO_PAD_INDIFFERENT.decode(payload).ok()?).ok()
 }
 
 /// How long a request may wait before its signature is too old. AWS allows five minutes.
@@ -110,6 +108,7 @@ mod tests {
     #[test]
     fn a_signature_of_an_unknown_form_names_nobody() {
         assert_eq!(holder_in("Custom time=1, signature=abc"), None);
+        assert_eq!(holder_in(&token(r#"{"access_key": "a", "nonce": 1}"#)), None);
     }
 
     #[test]

@@ -246,7 +246,7 @@ impl Call {
         let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
         let is_heard = ending.reading().is_some_and(|it| it.status < 400 || it.throttle.is_some());
         let (is_observed, max_wait) = (self.is_observed(), self.patience().max_wait);
-        let (decision, change, took, now) = self.engine.with(|state, now| {
+        let (mut decision, change, took, now) = self.engine.with(|state, now| {
             if let (Some(model), true) = (&self.classified.model, is_heard) {
                 state.admission.ledger().name_model(model);
             }
@@ -280,6 +280,10 @@ impl Call {
             }
             (decision, change, now - sent, now)
         });
+        let whole = self.classified.patience.max_wait;
+        if let (Reason::OverMaxWait { wait, .. }, true) = (&decision.reason, max_wait < whole) {
+            decision.reason = Reason::OverMaxWaitInAll { wait: *wait, max_wait: whole };
+        }
         self.absorbed += u32::from(throttle.is_some() && decision.outcome == Outcome::Retry);
         self.announce(&change);
 

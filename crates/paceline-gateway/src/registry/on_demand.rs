@@ -1,24 +1,27 @@
 //! Providers for the hosts that a program calls and no configuration names. Each is made at its host's first
 //! call, and closed when it is idle and others need the room.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use paceline_core::config::{Origin, Settings};
+use paceline_engine::Redis;
 use parking_lot::Mutex;
 
 use super::host_files;
 use super::provider::{Factory, Provider};
 use crate::config;
 use crate::net::Pool;
-use crate::telemetry::run_report::RunReport;
+use crate::telemetry::run_report::{RunReport, Warning};
 
 /// Past this many, idle ones that have counted and learned nothing are closed, with their connections.
 const MAX_BLANK: usize = 128;
 /// Past this many, any idle one is. What it knows is in its file. Those with calls in hand always stay.
 const MAX_IDLE: usize = 1024;
+/// Joining Redis takes a new host about a second and two connections, which a crawl must not pay for each.
+const MAX_SHARED: usize = 20;
 /// The program has a timeout of its own for these.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -38,6 +41,8 @@ struct Open {
     /// By host and port, each with the number of its last call.
     providers: HashMap<String, (Arc<Provider>, u64)>,
     calls: u64,
+    redis: Option<Redis>,
+    shared: HashSet<String>,
 }
 
 impl OnDemand {
@@ -56,7 +61,8 @@ impl OnDemand {
             // Without the thread, old files stay until the next run.
             let _ = std::thread::Builder::new().spawn(move || host_files::remove_old(&data));
         }
-        let open = Mutex::new(Open { factory, providers: HashMap::new(), calls: 0 });
+        let (redis, shared) = (factory.redis.take(), HashSet::new());
+        let open = Mutex::new(Open { factory, providers: HashMap::new(), calls: 0, redis, shared });
         Ok(Self { pool, settings, resets, report, open })
     }
 
@@ -70,7 +76,9 @@ impl OnDemand {
         while let Some(provider) = open.take_spare() {
             self.retire(&provider);
         }
-        let (provider, _) = open.factory.make(&config::Provider::of_host(origin, &self.settings)?, None)?;
+        let settings = config::Provider::of_host(origin, &self.settings)?;
+        open.factory.redis = open.redis.clone().filter(|_| self.is_shared(&settings, &mut open.shared));
+        let (provider, _) = open.factory.make(&settings, None)?;
         provider.telemetry.activate();
         if self.resets {
             provider.engine.reset(None);
@@ -78,6 +86,21 @@ impl OnDemand {
         let provider = Arc::new(provider);
         open.providers.insert(provider.name.clone(), (Arc::clone(&provider), open.calls));
         Ok(provider)
+    }
+
+    /// Whether its limits go through Redis. `shared` has the unknown hosts for which they do.
+    fn is_shared(&self, host: &config::Provider, shared: &mut HashSet<String>) -> bool {
+        let has_limit = self.settings.limits.is_some() || self.settings.concurrency.is_some();
+        if has_limit || !host.rules.is_unknown_host || shared.contains(&host.name) {
+            return true;
+        }
+        if shared.len() < MAX_SHARED {
+            return shared.insert(host.name.clone());
+        }
+        self.report.warn(Warning::NotShared, "", || {
+            format!("{MAX_SHARED} hosts with no known limit are shared through Redis; this run paces further ones by itself")
+        });
+        false
     }
 
     pub(super) fn providers(&self) -> Vec<Arc<Provider>> {

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use itertools::Itertools;
+use paceline_core::model::AccountId;
 use paceline_core::observation::Observed;
 use paceline_engine::Engine;
 use parking_lot::Mutex;
@@ -29,6 +31,7 @@ pub(crate) enum Warning {
     LongWait,
     Overlap,
     NotSaved,
+    NotShared,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,6 +63,8 @@ pub struct Found {
     pub limits: Vec<String>,
     /// What is left of its longest pause.
     pub paused_s: Option<f64>,
+    /// Those that were counted apart, of which the limits are for each.
+    pub accounts: usize,
     pub observed: Option<Observed>,
     /// Such as `limits = ["10/s"]`.
     pub suggestion: Option<String>,
@@ -95,6 +100,10 @@ impl RunReport {
         }
     }
 
+    pub fn has_warned(&self, kind: Warning, subject: &str) -> bool {
+        self.warned.lock().contains(&(kind, subject.to_owned()))
+    }
+
     pub fn warn_of_overlap(&self, engine: &Engine, host: &str) {
         self.warn(Warning::Overlap, &engine.name, || {
             format!(
@@ -116,6 +125,13 @@ impl RunReport {
             now.add(before);
         }
         let found = Found {
+            accounts: status
+                .scopes
+                .iter()
+                .map(|it| it.account_id)
+                .filter(|it| *it != AccountId::EVERYONE)
+                .unique()
+                .count(),
             paused_s: status
                 .scopes
                 .iter()
@@ -127,7 +143,12 @@ impl RunReport {
             observed,
         };
         let has_room = findings.len() < MAX_HOSTS || findings.contains_key(&engine.name);
-        if has_room && (!found.limits.is_empty() || found.paused_s.is_some() || found.observed.is_some()) {
+        if has_room
+            && (!found.limits.is_empty()
+                || found.paused_s.is_some()
+                || found.accounts > 1
+                || found.observed.is_some())
+        {
             findings.insert(engine.name.clone(), found);
         }
     }

@@ -77,6 +77,7 @@ fn row(name: &str, hosts: &[&HostReport]) -> Value {
     let limit = match hosts {
         [host] if host.provider.is_none() => "kept by the gateway".into(),
         [host] if host.found.limits.is_empty() => "none found".into(),
+        [host] if host.found.accounts > 1 => format!("for each account: {}", host.found.limits.join(", ")),
         [host] => host.found.limits.join(", "),
         _ => String::new(),
     };
@@ -94,7 +95,13 @@ fn row(name: &str, hosts: &[&HostReport]) -> Value {
 }
 
 fn notes(hosts: &[HostReport]) -> Vec<String> {
-    let kinds: [fn(&HostReport) -> Option<String>; 5] = [
+    let kinds: [fn(&HostReport) -> Option<String>; 6] = [
+        |host| {
+            let remedy = "If the host counts them together, as by address, write its limit with --limit, which all share";
+            let accounts = host.found.accounts;
+            (accounts > 1 && host.absorbed > accounts as u64)
+                .then(|| format!("its credentials were paced apart, and were often refused. {remedy}"))
+        },
         |host| {
             let left = Roughly(host.found.paused_s.filter(|seconds| *seconds > LONG_PAUSE_S)?);
             Some(format!(

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::net::SharedStream;
 
-const MIN_INTERVAL: Duration = Duration::from_millis(50);
+const MIN_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Takes the interval that the Python shim asks for out of the request.
 pub(super) fn take_interval(head: &mut Parts) -> Option<Duration> {
@@ -38,8 +38,8 @@ pub(super) async fn run(
         && is_sending.wait_for(|is_sending| !is_sending).await.is_ok()
     {
         let _ = timeout_at(last_sign + interval, is_sending.wait_for(|is_sending| *is_sending)).await;
-        // One more as a call leaves gives the provider nearly the whole timeout.
-        if last_sign.elapsed() >= interval / 4 {
+        // One more as a held call leaves gives the provider the whole timeout.
+        if last_sign.elapsed() >= MIN_INTERVAL {
             if stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await.is_err()
                 || stream.flush().await.is_err()
             {

@@ -10,6 +10,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use paceline_core::config::Origin;
 use paceline_core::model::Roughly;
 use paceline_core::retry::Outcome;
+use paceline_engine::Engine;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -96,7 +97,9 @@ impl Call<'_> {
         if let Some(lane) = self.program.priority.as_deref().and_then(|lane| lane.parse().ok()) {
             head.headers.entry("paceline-priority").or_insert(lane);
         }
-        let what = || format!("the gateway at {}; `paceline status` says why", relay.gateway);
+        let what = |is_long: bool| {
+            is_long.then(|| format!("the gateway at {}; `paceline status` says why", relay.gateway))
+        };
         tokio::select! {
             biased;
             answered = relay.send(self.origin, (head, body), &self.shared.budget) => answered,
@@ -127,13 +130,10 @@ impl Call<'_> {
         request.options.timeout.take_if(|_| self.has_heartbeat);
         request.options.adds_up_waits = true;
         request.is_sending = Some(self.is_sending.clone());
-        let what = || {
-            let status = engine.status();
-            let what = status.waiting_for.first().map_or("their next attempt", |it| &it.what);
-            match status.scopes.iter().filter_map(|scope| scope.paused_s).reduce(f64::max) {
-                Some(seconds) => format!("{what}, for {} more", Roughly(seconds)),
-                None => what.to_owned(),
-            }
+        let what = |is_long: bool| {
+            let redis =
+                engine.fleet().and_then(|fleet| fleet.problem).map(|problem| format!("Redis: {problem}"));
+            redis.or_else(|| is_long.then(|| what_calls_wait_for(engine)))
         };
         tokio::select! {
             biased;
@@ -142,15 +142,22 @@ impl Call<'_> {
         }
     }
 
-    async fn explain_long_wait(&self, what: impl FnOnce() -> String) -> Infallible {
-        sleep(LONG_WAIT).await;
-        while *self.is_sending.borrow() {
-            sleep(LONG_WAIT).await;
+    /// `what` is asked now and then, and is told whether the wait has become long.
+    async fn explain_long_wait(&self, what: impl Fn(bool) -> Option<String>) -> Infallible {
+        let (host, began) = (self.host(), Instant::now());
+        loop {
+            sleep(LONG_WAIT / 5).await;
+            if self.program.report.has_warned(Warning::LongWait, host) {
+                break;
+            }
+            let is_waiting = !*self.is_sending.borrow();
+            if let Some(what) = is_waiting.then(|| what(began.elapsed() >= LONG_WAIT)).flatten() {
+                self.program
+                    .report
+                    .warn(Warning::LongWait, host, || format!("calls to {host} are waiting for {what}"));
+                break;
+            }
         }
-        let host = self.host();
-        self.program
-            .report
-            .warn(Warning::LongWait, host, || format!("calls to {host} are waiting for {}", what()));
         std::future::pending().await
     }
 
@@ -173,6 +180,15 @@ impl Call<'_> {
             host.last_error = error.or(host.last_error.take());
             host.calls == 1
         })
+    }
+}
+
+fn what_calls_wait_for(engine: &Engine) -> String {
+    let status = engine.status();
+    let what = status.waiting_for.first().map_or("their next attempt", |it| &it.what);
+    match status.scopes.iter().filter_map(|scope| scope.paused_s).reduce(f64::max) {
+        Some(seconds @ 1.0..) => format!("{what}, for {} more", Roughly(seconds)),
+        _ => what.to_owned(),
     }
 }
 

@@ -189,6 +189,21 @@ def patch_aiohttp(module: "Any") -> None:
     wrap(module.BaseConnector, "connect", connect)
 
 
+def patch_httplib2(httplib2: "Any") -> None:
+    """Google's SDKs use it. It opens its own sockets, and takes a proxy only if PySocks is installed."""
+    import http.client
+
+    def connect(original: "Any", connection: "Any") -> "Any":
+        proxy = connection.proxy_info
+        if not is_diverted(connection) or (proxy and not is_proxy(proxy.proxy_host, proxy.proxy_port)):
+            return original(connection)
+        is_secure = isinstance(connection, http.client.HTTPSConnection)
+        return (http.client.HTTPSConnection if is_secure else http.client.HTTPConnection).connect(connection)
+
+    for name in "HTTPConnectionWithTimeout", "HTTPSConnectionWithTimeout":
+        wrap(getattr(httplib2, name, None), "connect", connect)
+
+
 PATCHES = {
     "ssl": patch_ssl,
     "http.client": patch_http_client,
@@ -196,6 +211,7 @@ PATCHES = {
     "httpcore": patch_httpcore,
     "httpcore2": patch_httpcore,
     "aiohttp.connector": patch_aiohttp,
+    "httplib2": patch_httplib2,
 }
 
 
