@@ -21,6 +21,7 @@ fuzz_target!(|saved: &[u8]| {
         keys: &[],
         refused_route: None,
         down: None,
+        observed: None,
         jobs_in_review: 0,
         jobs_stopped: 0,
     });

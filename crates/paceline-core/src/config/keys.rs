@@ -289,7 +289,7 @@ written!(
             Some(("path", number)) => {
                 number.trim().parse::<usize>().ok().and_then(|it| it.checked_sub(1)).map(Self::Segment)
             }
-            None if text == "credential" => Some(Self::Credential),
+            None if text.trim().eq_ignore_ascii_case("credential") => Some(Self::Credential),
             _ => None,
         };
         place.ok_or_else(Self::remedy)

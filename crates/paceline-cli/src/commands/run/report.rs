@@ -168,20 +168,25 @@ fn suggestions(hosts: &[&HostReport], config: &Config) -> String {
         else {
             continue;
         };
-        let mut lines = Vec::new();
+        let (mut lines, preset) =
+            (Vec::new(), preset_for(&origin).map(|name| format!("preset = \"{name}\"")));
         let name = match config.providers.iter().find(|provider| provider.name == *name) {
             Some(provider) => {
-                lines.extend(config.at_root.then(|| format!("upstream = \"{}\"", provider.upstream)));
+                // Flags have described it, so there is no table to add to.
+                if config.at_root {
+                    lines.extend(preset);
+                    lines.push(format!("upstream = \"{}\"", provider.upstream));
+                }
                 name.clone()
             }
             None => {
-                lines.extend(preset_for(&origin).map(|preset| format!("preset = \"{preset}\"")));
+                lines.extend(preset);
                 lines.push(format!("hosts = [{}]", Value::from(host.host.as_str())));
                 lines.push("account_from = \"credential\"".into());
                 host.host.replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').to_owned()
             }
         };
-        let name = if name.contains('.') { format!("\"{name}\"") } else { name };
+        let name = if name.contains(['.', ':']) { format!("\"{name}\"") } else { name };
         let _ = write!(tables, "\n[providers.{name}]\n{}\n", lines.iter().chain([setting]).join("\n"));
     }
     if tables.is_empty() {
