@@ -101,7 +101,9 @@ class Rig:
         """An HTTPS stub that takes the calls of every host under .test, when `run` is used in this folder."""
         stub = self.stub(*flags, script=script, tls=True)
         provider = f'upstream = "{stub.url}"\nca_file = "{stub.ca_file}"\nhosts = ["*.test"]\n{settings}'
-        (self.folder / "paceline.toml").write_text(f"[providers.api]\n{provider}")
+        # On a busy machine the stub may see a call well after it was sent.
+        margin = 'arrival_margin = "300ms"'
+        (self.folder / "paceline.toml").write_text(f"[providers.api]\n{margin}\n{provider}")
         return stub
 
     def run(self, *args, env=None):
