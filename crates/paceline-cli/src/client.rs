@@ -84,7 +84,7 @@ impl BaseUrl {
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(Duration::from_secs(10)));
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        let ca_file = ca_file.map(Path::to_owned).or_else(|| variables::path(variables::CA_FILE));
+        let ca_file = variables::ca_file(ca_file);
         let tls = paceline_gateway::client_tls(self.0.scheme_str() == Some("https"), ca_file.as_deref())?;
         Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build((tcp, tls).into()))
     }

@@ -2,7 +2,7 @@
 //! flags and the user's own file outrank them. An empty one counts as unset, unless it is a token.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use paceline_core::config::{Secret, StoreUrl};
@@ -40,6 +40,11 @@ pub fn given() -> Result<Given, String> {
 
 pub fn path(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// The flag comes first.
+pub fn ca_file(flag: Option<&Path>) -> Option<PathBuf> {
+    flag.map(Path::to_owned).or_else(|| path(CA_FILE))
 }
 
 pub fn secret(name: &str) -> Option<Secret> {

@@ -45,7 +45,7 @@ impl Status {
 
     /// What is left of the longest pause that a refusal has caused.
     pub fn paused_for(&self) -> Option<Duration> {
-        self.0.scopes.iter().filter_map(|scope| scope.paused_s).reduce(f64::max).map(Duration::from_secs_f64)
+        self.0.longest_pause_s().map(Duration::from_secs_f64)
     }
 
     /// The limits and quotas of the 200 scopes that were used last.

@@ -129,7 +129,7 @@ pub async fn run(args: Args) -> Result<Ending, Failure> {
 
 /// With standard error closed, there is nobody to tell.
 fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("paceline: {}\n", line.replace(char::is_control, " ")).as_bytes());
+    let _ = io::stderr().write_all(report::note(line).as_bytes());
 }
 
 /// A lane may be one provider's own.
@@ -170,6 +170,5 @@ async fn join(url: &BaseUrl, ca_file: Option<&Path>, lane: Option<&str>) -> Resu
         )));
     }
     let token = token_in(variables::TOKEN).map_err(Failure::Usage)?;
-    let ca_file = ca_file.map(Path::to_owned).or_else(|| variables::path(variables::CA_FILE));
-    Ok(SharedGateway { origin, hosts, repeats_reads, token, ca_file })
+    Ok(SharedGateway { origin, hosts, repeats_reads, token, ca_file: variables::ca_file(ca_file) })
 }

@@ -50,6 +50,10 @@ impl Origin {
         authority.ok().and_then(|it| Self::new(tls, &it)).unwrap_or_else(|| self.clone())
     }
 
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
     /// Without brackets, and without the dot that may end a full name.
     pub fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']']).trim_end_matches('.')
@@ -66,11 +70,11 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.authority)
+        write!(f, "{}://{}", self.scheme(), self.authority)
     }
 }
 
-fn usual_port(tls: bool) -> u16 {
+pub fn usual_port(tls: bool) -> u16 {
     if tls { 443 } else { 80 }
 }
 

@@ -57,7 +57,7 @@ pub struct Rules {
     pub repeats_inference: bool,
     /// Held calls are sent at once and once only.
     pub observes: bool,
-    /// They are for a host that no configuration or preset describes, so its caller may well know better.
+    /// No configuration or preset describes the host, so its caller may well know better.
     pub is_unknown_host: bool,
     pub idempotency: Option<Idempotency>,
     pub keys: Vec<Key>,
@@ -196,8 +196,8 @@ impl Rules {
 
     /// The part of a path that routes are matched against.
     pub fn below_base<'a>(&self, path: &'a str) -> &'a str {
-        let rest = path.strip_prefix(self.base_path());
-        rest.filter(|rest| rest.is_empty() || rest.starts_with('/')).unwrap_or(path)
+        let base = self.upstream.as_ref().and_then(|upstream| upstream.base_of(path));
+        &path[base.map_or(0, str::len)..]
     }
 
     /// Each group of the provider's limits once, in the order in which they were written.

@@ -152,7 +152,7 @@ impl Call {
     }
 
     /// Stored work has asked to be paced and repeated, so it is even then.
-    pub fn is_observed(&self) -> bool {
+    fn is_observed(&self) -> bool {
         self.engine.observes && !self.progress.is_stored()
     }
 

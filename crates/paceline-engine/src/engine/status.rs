@@ -42,6 +42,13 @@ pub struct Status {
     pub scopes: Vec<ScopeStatus>,
 }
 
+impl Status {
+    /// What is left of the longest pause that a refusal has caused, in seconds.
+    pub fn longest_pause_s(&self) -> Option<f64> {
+        self.scopes.iter().filter_map(|scope| scope.paused_s).reduce(f64::max)
+    }
+}
+
 /// Something that calls wait for.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -18,13 +18,17 @@ pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+/// The `Upgrade` field, if it names WebSocket.
+pub(crate) fn websocket_upgrade(headers: &HeaderMap) -> Option<&HeaderValue> {
+    headers.get(header::UPGRADE).filter(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
 /// A WebSocket's handshake keeps its two fields, since both hops switch protocols together.
 pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     if !headers.keys().any(is_hop_by_hop) {
         return;
     }
-    let websocket =
-        headers.get(header::UPGRADE).filter(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")).cloned();
+    let websocket = websocket_upgrade(headers).cloned();
     if headers.get_all(header::CONNECTION).iter().any(|list| list != "keep-alive" && list != "close") {
         let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
         let named: Vec<HeaderName> =

@@ -15,7 +15,7 @@ mod upload;
 mod upstream;
 mod wait;
 
-pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop};
+pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop, websocket_upgrade};
 pub(crate) use self::listener::{
     CallerBody, ConnectionLimit, ConnectionSettings, Connections, Cores, Handler, Listener, Port, Refusal,
     Session,

@@ -9,6 +9,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
+/// How a TLS handshake begins (RFC 8446, section 5.1).
+pub(crate) const HANDSHAKE: u8 = 22;
+
 pub(crate) fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor, String> {
     let (chain, key_file) = (read_certificates("tls.cert", cert)?, key.display());
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| match error {

@@ -9,6 +9,7 @@ use paceline_core::model::parse_duration;
 use paceline_jobs::{digest, later};
 
 use super::headers::wrong;
+use crate::net::websocket_upgrade;
 use crate::problem::{Code, Problem, Result};
 use crate::registry::Registry;
 
@@ -43,11 +44,7 @@ impl JobOptions {
         if options.notify.as_ref().is_some_and(|name| !registry.webhooks.contains_key(name)) {
             return Err(wrong("paceline-notify", "name a webhook that is configured under [webhooks.NAME]"));
         }
-        if head
-            .headers
-            .get(http::header::UPGRADE)
-            .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        {
+        if websocket_upgrade(&head.headers).is_some() {
             return Err(wrong("paceline-mode", "a WebSocket cannot be a job, so leave it out"));
         }
         let mut headers = head.headers.clone();

@@ -116,6 +116,7 @@ impl RunReport {
     /// For a provider that is about to be closed.
     pub fn note_findings(&self, engine: &Engine) {
         let status = engine.status();
+        let paused_s = status.longest_pause_s().filter(|_| !engine.observes);
         let mut findings = self.findings.lock();
         let mut observed = status.observed;
         // A host's provider may have been closed before, to make room.
@@ -132,12 +133,7 @@ impl RunReport {
                 .filter(|it| *it != AccountId::EVERYONE)
                 .unique()
                 .count(),
-            paused_s: status
-                .scopes
-                .iter()
-                .filter_map(|scope| scope.paused_s)
-                .reduce(f64::max)
-                .filter(|_| !engine.observes),
+            paused_s,
             limits: limits_found::in_words(&status.scopes, observed.as_ref()),
             suggestion: observed.as_ref().and_then(|it| limits_found::as_setting(&status.scopes, it)),
             observed,

@@ -36,12 +36,12 @@ pub fn render(mut hosts: Vec<HostReport>, tls_hosts: Vec<String>, config: &Confi
     let called = hosts.iter().filter(|host| host.calls > 0).collect_vec();
     let mut out = String::new();
     if called.is_empty() {
-        note(&mut out, NO_CALL);
+        out += &note(NO_CALL);
     } else {
         out += &calls(&called);
     }
     for line in notes(&hosts).into_iter().chain(slipped_past(&hosts, tls_hosts)) {
-        note(&mut out, &line);
+        out += &note(&line);
     }
     if called.iter().any(|host| host.found.observed.is_some()) {
         out += &suggestions(&called, config);
@@ -49,8 +49,9 @@ pub fn render(mut hosts: Vec<HostReport>, tls_hosts: Vec<String>, config: &Confi
     out
 }
 
-fn note(out: &mut String, line: &str) {
-    *out += &format!("paceline: {}\n", line.replace(char::is_control, " "));
+/// One line, marked as ours among the program's own output.
+pub fn note(line: &str) -> String {
+    format!("paceline: {}\n", line.replace(char::is_control, " "))
 }
 
 fn calls(hosts: &[&HostReport]) -> String {

@@ -73,6 +73,7 @@ impl<'a> Context<'a> {
         }
         json!({ "hosts": hosts, "lanes": lanes.unwrap_or_default(), "repeats_reads": repeats_reads })
     }
+
     /// The provider of that name; or else the one that this port serves, or the caller's only one.
     pub fn provider(&self, name: Option<&str>) -> Result<Option<&'a Arc<Provider>>> {
         let caller = self.caller;

@@ -1,6 +1,6 @@
 //! Keeps a client's read timeout from running out while its call waits for a turn.
 //!
-//! Python's clients skip any number of `100 Continue` answers, and their timeouts start again with each. Other
+//! Python's clients skip `100 Continue` answers, and their timeouts start again with each. Other
 //! clients fail on one, so only a call that asks gets them. While the provider has the call there are none, so the
 //! timeout still means what the program meant.
 

@@ -7,6 +7,7 @@ use rustls::server::Acceptor;
 use tokio::io::AsyncReadExt;
 
 use crate::net::Io;
+use crate::net::tls::HANDSHAKE;
 
 /// The shims begin a connection with this, a host with its port, and a line feed. It is a `CONNECT` that gets no
 /// answer, so a shim can hand the socket to its client at once.
@@ -14,8 +15,6 @@ const PREAMBLE: &[u8] = b"PACELINE ";
 const MAX_PREAMBLE_BYTES: usize = 300;
 /// More than any client's TLS greeting.
 const MAX_OPENING_BYTES: usize = 32 << 10;
-/// How a TLS handshake begins (RFC 8446, section 5.1).
-const HANDSHAKE: u8 = 22;
 const MAX_METHOD_BYTES: usize = 20;
 
 #[derive(Debug, PartialEq, Eq)]

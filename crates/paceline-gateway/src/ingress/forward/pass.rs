@@ -22,7 +22,7 @@ pub(crate) static RELAYED_ORIGIN: HeaderName = HeaderName::from_static("paceline
 /// Enough for a gateway to drain and start again.
 const GATEWAY_OUTAGE: Duration = Duration::from_secs(60);
 const RECONNECT_AFTER: Duration = Duration::from_millis(250);
-/// A write is sent once, so its body needs no recording.
+/// Of a body, this much is kept, so that its call can go again.
 const READ_AHEAD: usize = 64 << 10;
 
 /// The way to the gateway of `paceline run --gateway`.
@@ -52,11 +52,7 @@ impl Relay {
         // As the program spelled it, since a signature may cover that.
         let written = headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let written = written.filter(|host| Origin::new(origin.tls, host).as_ref() == Some(origin));
-        let named = format!(
-            "{}://{}",
-            if origin.tls { "https" } else { "http" },
-            written.as_ref().unwrap_or(&origin.authority)
-        );
+        let named = format!("{}://{}", origin.scheme(), written.as_ref().unwrap_or(&origin.authority));
         headers.extend(HeaderValue::try_from(named).ok().map(|named| (RELAYED_ORIGIN.clone(), named)));
         headers.extend(self.token.clone().map(|token| (HeaderName::from_static("paceline-token"), token)));
         if let Ok(max_wait) = HeaderValue::try_from(format!("{}ms", self.max_wait.as_millis())) {

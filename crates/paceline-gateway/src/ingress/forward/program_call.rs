@@ -186,7 +186,7 @@ impl Call<'_> {
 fn what_calls_wait_for(engine: &Engine) -> String {
     let status = engine.status();
     let what = status.waiting_for.first().map_or("their next attempt", |it| &it.what);
-    match status.scopes.iter().filter_map(|scope| scope.paused_s).reduce(f64::max) {
+    match status.longest_pause_s() {
         Some(seconds @ 1.0..) => format!("{what}, for {} more", Roughly(seconds)),
         _ => what.to_owned(),
     }

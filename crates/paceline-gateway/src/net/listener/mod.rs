@@ -32,6 +32,7 @@ pub(crate) use self::timeouts::CallerBody;
 use self::timeouts::ConnectionTimeouts;
 use crate::net::linger;
 use crate::net::socket::Socket;
+use crate::net::tls::HANDSHAKE;
 
 /// For a connection that only gets a refusal to send its request and read that.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
@@ -153,8 +154,6 @@ async fn secure(
     tls: &TlsAcceptor,
     settings: &ConnectionSettings,
 ) -> Option<Box<TlsStream<Socket>>> {
-    /// How a TLS handshake begins (RFC 8446, section 5.1).
-    const HANDSHAKE: u8 = 22;
     if stream.first_byte().await? == HANDSHAKE {
         return tls.accept(stream).await.ok().map(Box::new);
     }

@@ -134,7 +134,7 @@ impl Connector {
         let (stream, is_h2): (Stream, _) = match self.tls.as_ref().filter(|_| destination.tls) {
             Some(tls) => {
                 let tls = if offers_http2 { &tls.any_version } else { &tls.http1_only };
-                let name = destination.authority.host().trim_matches(['[', ']']).to_owned();
+                let name = destination.host().to_owned();
                 let name = ServerName::try_from(name).map_err(|error| failed(&error).lasting())?;
                 let stream =
                     tls.connect(name, tcp).await.map_err(|error| UpstreamError::securing(host, &error))?;
@@ -167,6 +167,11 @@ impl Connector {
 }
 
 impl Destination<'_> {
+    /// Without the brackets of an IPv6 address.
+    pub(super) fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
     pub(super) fn uri(self, path: http::uri::PathAndQuery) -> Result<Uri, Failure> {
         let scheme = if self.tls { http::uri::Scheme::HTTPS } else { http::uri::Scheme::HTTP };
         let uri =

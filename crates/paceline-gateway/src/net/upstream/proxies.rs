@@ -7,7 +7,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use paceline_core::config::is_loopback;
+use paceline_core::config::{is_loopback, usual_port};
 use paceline_engine::Failure;
 use tokio::net::TcpStream;
 use tower_service::Service;
@@ -59,7 +59,7 @@ async fn connect(destination: Destination<'_>, proxy: Option<Intercept>) -> Resu
         return tcp().call(uri).await.map(TokioIo::into_inner).map_err(failed);
     };
     // These connectors take any port that is not written for 443.
-    let port = destination.authority.port_u16().unwrap_or(if destination.tls { 443 } else { 80 });
+    let port = destination.authority.port_u16().unwrap_or(usual_port(destination.tls));
     let uri = format!("https://{}:{port}", destination.authority.host()).parse().unwrap_or(uri);
     let stream = match proxy.uri().scheme_str() {
         Some("http") => {
@@ -93,7 +93,7 @@ fn tcp() -> HttpConnector {
 }
 
 fn is_local(destination: Destination<'_>) -> bool {
-    is_loopback(destination.authority.host().trim_matches(['[', ']']))
+    is_loopback(destination.host())
 }
 
 fn unreachable(destination: Destination<'_>, error: &(dyn std::error::Error + 'static)) -> Failure {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use http::header::{ACCEPT, CONTENT_LOCATION, Entry, LINK, LOCATION};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderValue, Method, Response};
-use paceline_core::config::{LinkMembers, Upstream};
+use paceline_core::config::{LinkMembers, Upstream, usual_port};
 
 use self::body::{Rewriter, accept_only_gzip, is_raw};
 use super::answer::Answer;
@@ -68,7 +68,7 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub fn new(upstream: &Upstream, authority: &Authority, target: &Target) -> Option<Self> {
         let callers_host = target.callers_host.as_ref();
-        let default_port = if upstream.tls { 443 } else { 80 };
+        let default_port = usual_port(upstream.tls);
         let (host, port) = (authority.host(), authority.port_u16().unwrap_or(default_port));
         let with_port = format!("{}://{host}:{port}", upstream.scheme());
         let usual =

@@ -111,6 +111,6 @@ fn queue(page: &mut Page, status: &Status) {
         page.gauge(DOWN_SINCE, &[("cause", down.cause)], down.since.as_second() as f64);
     }
     page.gauge(PAUSED, &[], f64::from(status.paused));
-    page.gauge(PAUSE_LEFT, &[], status.scopes.iter().filter_map(|scope| scope.paused_s).fold(0.0, f64::max));
+    page.gauge(PAUSE_LEFT, &[], status.longest_pause_s().unwrap_or(0.0));
     page.gauge(KEYS_RESTING, &[], status.keys.iter().filter(|key| key.resting_s.is_some()).count() as f64);
 }
