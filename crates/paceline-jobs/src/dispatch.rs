@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::handle::Jobs;
 use crate::job::{Ending, Flow, Job, Progress, Request, State, later};
 use crate::store::{Claimed, Claims, Lease, Notification, Result, Room, Step, StoreError};
+use crate::tickets::Ticket;
 
 /// The wait before a store that has failed is asked again.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
@@ -28,6 +29,8 @@ pub struct Run {
     pub deadline: Option<Timestamp>,
     /// The lane of a job ordered after it, where that is higher than its own.
     pub inherited_lane: Option<String>,
+    /// For an ordered job, which another may replace.
+    pub ticket: Option<Ticket>,
     pub checkpoint: Checkpoint,
 }
 
@@ -70,6 +73,8 @@ struct Held {
     flow: Flow,
     lease: Lease,
     began: AtomicBool,
+    /// The store has turned down a step, since the job was cancelled or taken over.
+    is_lost: AtomicBool,
 }
 
 impl Checkpoint {
@@ -99,6 +104,7 @@ impl Checkpoint {
 
     async fn record(&self, step: Step) -> Result<()> {
         let recorded = self.0.jobs.0.store.record(self.0.lease, step, self.now()).await?;
+        self.0.is_lost.fetch_or(recorded.is_none(), Ordering::Relaxed);
         recorded.map(drop).ok_or_else(|| StoreError::Failed("the job was cancelled or taken over".into()))
     }
 }
@@ -186,13 +192,17 @@ impl Jobs {
     }
 
     async fn carry(self, flow: Flow, claimed: Claimed, sender: Arc<dyn Sender>) {
-        let Claimed { lease, job, progress, deadline, inherited_lane, request } = claimed;
-        let (id, bytes) = (job.id.clone(), request.size());
-        let held = Arc::new(Held { jobs: self.clone(), flow, lease, began: AtomicBool::new(false) });
+        let Claimed { lease, job, progress, deadline, inherited_lane, place, request } = claimed;
+        let (id, bytes, (began, is_lost)) = (job.id.clone(), request.size(), Default::default());
+        let held = Arc::new(Held { jobs: self.clone(), flow, lease, began, is_lost });
         let checkpoint = Checkpoint(Arc::clone(&held));
-        let run = Run { job, request, progress, deadline, inherited_lane, checkpoint };
+        let run = Run { job, request, progress, deadline, inherited_lane, ticket: None, checkpoint };
         let epoch = self.0.window.lock().epoch;
-        let verdict = self.send(run, sender, &held).await;
+        let verdict = match place {
+            Some(place) => self.send_in_place(place, run, sender, &held).await,
+            None => self.send(run, sender, &held).await,
+        };
+        let is_recalled = verdict.is_none();
 
         let now = self.now();
         let wait = |progress, not_before, binds, reason| Step::Wait { progress, not_before, binds, reason };
@@ -220,12 +230,33 @@ impl Jobs {
             if let Some(due) = due {
                 window.wake(flow, due);
             }
+            if is_recalled {
+                window.recalled(flow);
+            }
             window.left(flow, began, bytes);
         });
         self.waker(lease.job).notify_waiters();
     }
 
-    /// `None` if the job was recalled before its turn came.
+    async fn send_in_place(
+        &self,
+        place: i64,
+        run: Run,
+        sender: Arc<dyn Sender>,
+        held: &Held,
+    ) -> Option<Verdict> {
+        let (ticket, epoch) = {
+            let mut tickets = self.0.tickets.lock();
+            (tickets.take(place), tickets.epoch)
+        };
+        let verdict = self.send(Run { ticket: Some(ticket.clone()), ..run }, sender, held).await;
+        if verdict.is_none() {
+            self.0.tickets.lock().hand_down(place, ticket, epoch);
+        }
+        verdict
+    }
+
+    /// `None` if the job was recalled before its turn came, or found just then that it had been cancelled.
     async fn send(&self, run: Run, sender: Arc<dyn Sender>, held: &Held) -> Option<Verdict> {
         let recall: CancellationToken = self.0.stopping.child_token();
         self.0.recalls.lock().insert(held.lease, recall.clone());
@@ -235,7 +266,8 @@ impl Jobs {
             verdict => verdict,
         };
         self.0.recalls.lock().remove(&held.lease);
-        verdict
+        // That says nothing of the jobs behind it, which a verdict of no turn would hold up.
+        verdict.filter(|it| !(matches!(it, Verdict::NoTurn { .. }) && held.is_lost.load(Ordering::Relaxed)))
     }
 
     async fn purge(&self) {

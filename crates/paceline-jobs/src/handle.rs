@@ -15,6 +15,7 @@ use utoipa::ToSchema;
 
 use crate::job::{Answer, Flow, Job, NewJob, State};
 use crate::store::{Action, Count, Filter, Inserted, Lease, Result, Store, StoreError};
+use crate::tickets::Tickets;
 use crate::window::Window;
 
 /// Long polls share this many wakers by their job's number, so they need no map. One that is
@@ -37,6 +38,7 @@ pub(crate) struct Inner {
     pub replan: Notify,
     /// For each job in the window, takes it out of its engine's queue.
     pub recalls: Mutex<BTreeMap<Lease, CancellationToken>>,
+    pub tickets: Mutex<Tickets>,
     pub stopping: CancellationToken,
     pub tasks: TaskTracker,
     pub wakers: Vec<Notify>,
@@ -65,15 +67,27 @@ pub struct Tally {
 impl Jobs {
     pub fn new(store: impl Store + 'static, bounds: Bounds) -> Self {
         let (store, bounds) = (Box::new(store), Mutex::new(bounds));
-        let (rebound, window, replan, recalls, stopping, tasks) = Default::default();
+        let (rebound, window, replan, recalls, tickets, stopping, tasks) = Default::default();
         let wakers = (0..WAKERS).map(|_| Notify::new()).collect();
-        Self(Arc::new(Inner { store, bounds, rebound, window, replan, recalls, stopping, tasks, wakers }))
+        Self(Arc::new(Inner {
+            store,
+            bounds,
+            rebound,
+            window,
+            replan,
+            recalls,
+            tickets,
+            stopping,
+            tasks,
+            wakers,
+        }))
     }
 
     /// Also lets jobs that got no turn ask again, since a reload may have raised their limits.
     pub fn reconfigure(&self, bounds: Bounds) {
         *self.0.bounds.lock() = bounds;
         self.0.rebound.notify_one();
+        self.0.tickets.lock().void_all();
         self.with_window(Window::unstall);
     }
 
@@ -89,7 +103,7 @@ impl Jobs {
             job.flow = jobs.0.window.lock().expect(job.flow);
             let (flow, due) = (job.flow, job.not_before.map_or(now, |time| time.max(now)));
             let inserted = jobs.0.store.insert(job, max_bytes, now).await;
-            let is_new = matches!(inserted, Ok(Inserted::New(_)));
+            let is_new = matches!(inserted, Ok(Inserted::New(..)));
             jobs.with_window(|window| window.arrived(flow, is_new.then_some(due)));
             inserted
         })

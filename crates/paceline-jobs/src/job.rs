@@ -41,7 +41,9 @@ pub struct Job {
     pub reason: Option<String>,
     /// An earlier attempt may have had its effect.
     pub in_doubt: bool,
-    /// It is in review, or has stopped or been cancelled and has lost no credentials by that.
+    /// The id of the later job that has cancelled it, by `Paceline-Replace`.
+    pub replaced_by: Option<String>,
+    /// It is in review, or has stopped or been cancelled and has neither lost credentials nor been replaced.
     pub can_retry: bool,
     /// Until it ends: what it will lose if it stops or is cancelled. Null if nothing.
     pub warning: Option<&'static str>,
@@ -120,6 +122,10 @@ pub struct NewJob {
     pub fingerprint: [u8; 32],
     /// Jobs with one key go one at a time, in order of arrival.
     pub ordering: Option<[u8; 32]>,
+    /// Stands for the account whose data it changes. Customers may well use the same ordering keys.
+    pub owner: i64,
+    /// It takes the place of the jobs with its ordering key and owner that were never sent.
+    pub replaces: bool,
     pub not_before: Option<Timestamp>,
     pub deadline: Option<Timestamp>,
     /// The webhook that is told of its result.
@@ -211,6 +217,8 @@ pub struct Progress {
     pub doubt: Option<Doubt>,
     /// When it first failed, or was first held by an outage.
     pub trying_since: Option<Timestamp>,
+    /// It is known that none of the attempts left, as when no connection could be made.
+    pub never_left: bool,
 }
 
 /// The first attempt that may have had an effect.
@@ -227,6 +235,7 @@ impl Progress {
             attempts: call.attempts,
             doubt: call.doubt.map(|(age, account)| Doubt { since: since(age), account }),
             trying_since: call.trying_for.map(since),
+            never_left: false,
         }
     }
 

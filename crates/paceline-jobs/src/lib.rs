@@ -8,6 +8,7 @@ mod event;
 mod handle;
 mod job;
 pub mod store;
+mod tickets;
 mod window;
 
 pub use dispatch::{Checkpoint, Run, Sender, Verdict};
@@ -15,3 +16,4 @@ pub use event::WEBHOOK_PREFIX;
 pub use handle::{Bounds, Jobs, Tally};
 pub use job::{Answer, Doubt, Ending, Flow, Job, Lane, NewJob, Progress, Request, State, digest, later};
 pub use store::{Store, StoreError};
+pub use tickets::Ticket;

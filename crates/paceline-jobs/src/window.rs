@@ -53,6 +53,8 @@ struct FlowState {
     /// Its entry in the agenda.
     planned: Option<Timestamp>,
     is_claiming: bool,
+    /// A job was recalled. The one that has replaced it must not wait for the next top-up.
+    has_gap: bool,
     /// Jobs on their way into the store.
     arriving: usize,
     queued: usize,
@@ -102,7 +104,7 @@ impl Window {
         }
         let jobs = self.flows.get(&flow).map_or(1, |state| self.room(state).max(1));
         self.claims += 1;
-        self.change(flow, |state| (state.is_claiming, state.due) = (true, None));
+        self.change(flow, |state| (state.is_claiming, state.has_gap, state.due) = (true, false, None));
         Ok((flow, Room { jobs, bytes: BYTES_IN_A_CLAIM }))
     }
 
@@ -136,6 +138,11 @@ impl Window {
         });
     }
 
+    /// A job has been recalled before its turn.
+    pub fn recalled(&mut self, flow: Flow) {
+        self.change(flow, |state| state.has_gap = true);
+    }
+
     pub fn left(&mut self, flow: Flow, began: bool, bytes: usize) {
         *(if began { &mut self.sending } else { &mut self.queued }) -= 1;
         self.bytes -= bytes;
@@ -154,7 +161,7 @@ impl Window {
             QUEUED_IN_A_FLOW
         };
         // Topping up only from half makes fewer and fuller claims.
-        if state.queued > share / 2 { 0 } else { share - state.queued }
+        if state.queued > share / 2 && !state.has_gap { 0 } else { share.saturating_sub(state.queued) }
     }
 
     /// The only way to a flow's state, so that the agenda always agrees with it.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use http::HeaderName;
 use itertools::Itertools;
 
 use super::request::{CallOptions, ClassifyError, Request};
@@ -17,11 +18,18 @@ impl Rules {
             AccountFrom::Segment(index) => {
                 request.path.split('/').filter(|part| !part.is_empty()).nth(*index)?.as_bytes().into()
             }
-            AccountFrom::Credential => {
-                let own_headers = std::iter::once(&self.key_header.name).chain(&self.other_key_headers);
-                credential::holder(request, own_headers)?.into_owned().into_bytes().into()
-            }
+            AccountFrom::Credential => self.holder(request)?.into_owned().into_bytes().into(),
         })
+    }
+
+    /// Who holds the credential that a call brings.
+    pub fn holder<'a>(&self, request: Request<'a>) -> Option<Cow<'a, str>> {
+        credential::holder(request, self.key_headers())
+    }
+
+    /// The headers in which SDKs put their key.
+    pub fn key_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        std::iter::once(&self.key_header.name).chain(&self.other_key_headers)
     }
 
     pub(super) fn account(

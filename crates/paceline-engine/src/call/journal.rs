@@ -40,14 +40,16 @@ pub struct Stored {
     pub keep_trying: Duration,
     /// `None` where the caller keeps the progress itself.
     pub journal: Option<Arc<dyn Journal>>,
+    /// From [`Engine::ticket`](crate::Engine::ticket). Without one, it joins the queue at the back.
+    pub ticket: Option<u64>,
 }
 
 impl Call {
     /// Fails if the call cannot be sent again.
-    pub fn resume(&mut self, Stored { progress, keep_trying, journal }: Stored) -> Result<()> {
+    pub fn resume(&mut self, Stored { progress, keep_trying, journal, ticket }: Stored) -> Result<()> {
         let (policy, now) = (&self.setup.rules.retry, self.engine.clock.now());
         let end = self.progress.resume(progress, keep_trying, policy, now);
-        self.journal = journal;
+        (self.journal, self.seq) = (journal, ticket);
         self.may_have_been_sent = progress.doubt.is_some();
         // A row that was handed to a gateway does not always know its account.
         if let Some((_, account)) = progress.doubt.filter(|(_, account)| *account != AccountId::DEFAULT) {

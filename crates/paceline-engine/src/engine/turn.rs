@@ -45,6 +45,11 @@ pub enum Rejection {
 }
 
 impl Engine {
+    /// A place at the back of the queue, which one call after another may take up.
+    pub fn ticket(&self) -> u64 {
+        self.with(|state, now| state.admission.next_seq(now))
+    }
+
     /// A grant at once, where nobody waits and there is room.
     pub(crate) fn bypass(&self, claim: &Claim, cost: &Cost, seq: &mut Option<u64>) -> Option<AnyGrant> {
         self.with(|state, now| {

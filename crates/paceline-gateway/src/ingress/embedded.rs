@@ -47,8 +47,12 @@ impl Embedded {
         let mut request = Request::route(&self.registry, &self.kind, None, head)
             .map_err(|problem| CallError::before_queue(ErrorKind::InvalidOptions, problem.into_detail()))?;
         request.options.default_priority = Some("bulk".into());
-        request.stored =
-            Some(Stored { progress, keep_trying: self.registry.keep_trying, journal: Some(journal) });
+        request.stored = Some(Stored {
+            progress,
+            keep_trying: self.registry.keep_trying,
+            journal: Some(journal),
+            ticket: None,
+        });
         request.body = Upload::stored(body);
         self.pipeline.send(request).await
     }

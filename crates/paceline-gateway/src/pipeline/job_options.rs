@@ -13,7 +13,8 @@ use crate::net::websocket_upgrade;
 use crate::problem::{Code, Problem, Result};
 use crate::registry::Registry;
 
-const NEED_A_JOB: [&str; 4] = ["paceline-not-before", "paceline-spread", "paceline-order", "paceline-notify"];
+const NEED_A_JOB: [&str; 5] =
+    ["paceline-not-before", "paceline-spread", "paceline-order", "paceline-replace", "paceline-notify"];
 const MAX_ID_BYTES: usize = 200;
 /// Each would make the job's URL mean something else.
 const RESERVED_IDS: [&str; 5] = [".", "..", "retry", "resolve", "cancel"];
@@ -25,6 +26,8 @@ pub(crate) struct JobOptions {
     pub tries_holding: bool,
     pub id: Option<String>,
     pub order: Option<Vec<u8>>,
+    /// It replaces the jobs of its `order` that were never sent.
+    pub replaces: bool,
     pub notify: Option<String>,
     pub deadline: Option<Timestamp>,
     not_before: Option<Timestamp>,
@@ -80,7 +83,12 @@ impl JobOptions {
 
         let now = clock();
         let not_before = text("paceline-not-before")?.map(|text| moment(text, now)).transpose()?;
-        let (spread, order) = (duration("paceline-spread")?, bytes("paceline-order").map(<[u8]>::to_vec));
+        let (spread, replace, order) =
+            (duration("paceline-spread")?, bytes("paceline-replace"), bytes("paceline-order"));
+        if replace.zip(order).is_some_and(|(replace, order)| replace != order) {
+            return Err(wrong("paceline-order", "Paceline-Replace orders the job too, so leave it out"));
+        }
+        let order = replace.or(order).map(<[u8]>::to_vec);
         let deadline = duration("paceline-deadline")?.map(|wait| later(now, wait));
 
         let options = Self {
@@ -91,6 +99,7 @@ impl JobOptions {
             notify: text("paceline-notify")?.map(str::to_owned),
             deadline,
             order,
+            replaces: replace.is_some(),
             not_before,
             spread,
             now,
@@ -180,6 +189,10 @@ mod tests {
     #[test]
     fn a_wish_that_only_a_job_can_keep_is_never_ignored() {
         assert!(read(&[("paceline-order", "sku-9")]).is_err());
+        assert!(read(&[("paceline-replace", "sku-9")]).is_err());
+        assert!(
+            read(&[("paceline-mode", "job"), ("paceline-replace", "a"), ("paceline-order", "b")]).is_err()
+        );
         assert!(read(&[("paceline-mode", "hold"), ("paceline-not-before", "5s")]).is_err());
         assert!(
             !read(&[("paceline-mode", "AUTO"), ("paceline-order", "sku-9")]).unwrap().unwrap().tries_holding

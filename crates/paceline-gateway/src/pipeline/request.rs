@@ -63,10 +63,9 @@ impl Request {
         origin: &Origin,
         mut head: Parts,
     ) -> Result<Box<Self>> {
-        if head
-            .headers
-            .get("paceline-mode")
-            .is_some_and(|mode| !mode.as_bytes().eq_ignore_ascii_case(b"hold"))
+        let is_job = |mode: &HeaderValue| !mode.as_bytes().eq_ignore_ascii_case(b"hold");
+        if head.headers.get("paceline-mode").is_some_and(is_job)
+            || head.headers.contains_key("paceline-replace")
         {
             return Err(Problem::bad_request(
                 "a job cannot come by proxy; send it to the gateway's own port",
@@ -111,7 +110,7 @@ impl Request {
             {
                 *account = AccountId::DEFAULT;
             }
-            Stored { progress, keep_trying: registry.keep_trying, journal: None }
+            Stored { progress, keep_trying: registry.keep_trying, journal: None, ticket: None }
         });
         let (provider, body) = (Arc::clone(provider), Upload::stored(Bytes::new()));
         let (target, job, is_sending) = (None, None, None);

@@ -17,6 +17,9 @@ use crate::job::{Answer, Ending, Flow, Job, NewJob, Progress, Request, State};
 /// How many requests of jobs that are done may be erased to make room for one new job.
 const MAX_SPARE_REQUESTS: i64 = 1000;
 
+/// The reason of a job that was replaced.
+const REPLACED: &str = "replaced by a later job (Paceline-Replace)";
+
 /// The contract, which holds however many processes share a store:
 ///
 /// - A change is whole or absent, and durable before its method returns.
@@ -26,6 +29,8 @@ const MAX_SPARE_REQUESTS: i64 = 1000;
 ///   the job then waits again with the progress last recorded, so one that was `sending` is in doubt.
 /// - Of the jobs with one ordering key that have not ended, only the first can be claimed.
 /// - Those jobs take over the lane of a later one, if it has a higher weight.
+/// - A job that `replaces` cancels the waiting jobs with its ordering key and owner of which no attempt has left.
+///   The same change gives it the first of their places in the flow, and the highest of their lanes.
 /// - When a job ends, its request is kept, apart from any credentials.
 /// - When a job with `notify` ends or comes to review, the same change adds its delivery as a job.
 #[async_trait]
@@ -113,7 +118,8 @@ impl StoreError {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Inserted {
-    New(Job),
+    /// With the number of jobs that it has replaced.
+    New(Job, u64),
     /// The id was taken, by the same request.
     Repeat(Job),
     /// The id was taken by another request.
@@ -140,6 +146,8 @@ pub struct Claimed {
     pub progress: Progress,
     pub deadline: Option<Timestamp>,
     pub inherited_lane: Option<String>,
+    /// For an ordered job: its place in the flow, which is also that of any job that replaces it.
+    pub place: Option<i64>,
     pub request: Request,
 }
 
@@ -194,6 +202,10 @@ impl Action {
     /// job with the same ordering key has been done, or may yet be.
     pub(crate) fn apply(self, job: &Job, overtaken: bool) -> Result<State, String> {
         match (self, job.state) {
+            (Self::Retry, State::Cancelled) if job.replaced_by.is_some() => {
+                Err("a later job has replaced it; retry that one, or send the call again under a new id"
+                    .into())
+            }
             (Self::Retry, State::Stopped | State::Cancelled) if !job.can_retry => {
                 Err("its caller's credentials were erased when it ended; send the call again under a new id"
                     .into())

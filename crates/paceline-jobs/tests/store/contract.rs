@@ -8,7 +8,7 @@ use crate::{FLOW, Home, answer, at, doubted, end, ids, job, ordered, urgent, wit
 /// Declares the suite for the [`Home`] that `$home` makes.
 macro_rules! suite {
     ($home:expr) => {
-        crate::contract::suite! { $home =>
+        crate::contract::suite! { $home, contract =>
             a_job_comes_back_as_it_was_stored
             an_id_is_unique_for_its_caller
             a_flow_is_served_in_order_of_arrival_once_due
@@ -31,11 +31,17 @@ macro_rules! suite {
             a_batch_is_changed_job_by_job
             any_text_can_be_stored_and_asked_for
         }
+        crate::contract::suite! { $home, replacing =>
+            the_newest_takes_the_first_place_and_the_highest_lane
+            a_job_that_may_have_been_sent_is_never_replaced
+            a_replaced_job_can_never_go
+            only_a_new_job_of_the_same_owner_replaces
+        }
     };
-    ($home:expr => $($test:ident)*) => {$(
+    ($home:expr, $module:ident => $($test:ident)*) => {$(
         #[tokio::test]
         async fn $test() {
-            crate::contract::$test(&$home).await;
+            crate::$module::$test(&$home).await;
         }
     )*};
 }
@@ -319,7 +325,7 @@ pub async fn only_the_requests_of_done_jobs_give_way_to_new_ones(home: &impl Hom
         store.add(large(id)).await;
         store.record(store.claim_only(id).await.lease, end(state)).await;
     }
-    assert!(matches!(store.0.insert(large("new"), 700_000, at(0)).await, Ok(Inserted::New(_))));
+    assert!(matches!(store.0.insert(large("new"), 700_000, at(0)).await, Ok(Inserted::New(..))));
     assert!(matches!(store.0.insert(large("more"), 700_000, at(0)).await, Err(StoreError::Full(_))));
     assert!(store.0.answer(store.job("done").await.unwrap().seq).await.unwrap() == Some(answer()));
     store.change("new", Action::Cancel).await.unwrap();

@@ -5,6 +5,7 @@
 mod contract;
 mod postgres;
 mod postgres_access;
+mod replacing;
 mod server;
 mod sqlite;
 
@@ -28,7 +29,7 @@ struct Bench(Box<dyn Store>);
 impl Bench {
     async fn add(&self, job: NewJob) -> Job {
         match self.0.insert(job, u64::MAX, at(0)).await.unwrap() {
-            Inserted::New(job) => job,
+            Inserted::New(job, _) => job,
             other => panic!("{other:?}"),
         }
     }
@@ -79,6 +80,8 @@ fn job(id: &str) -> NewJob {
         flow: FLOW,
         fingerprint: digest(&[id.as_bytes()]),
         ordering: None,
+        owner: 0,
+        replaces: false,
         not_before: None,
         deadline: None,
         notify: None,
@@ -97,6 +100,10 @@ fn job(id: &str) -> NewJob {
 
 fn ordered(id: &str) -> NewJob {
     NewJob { ordering: Some([9; 32]), ..job(id) }
+}
+
+fn replacing(id: &str) -> NewJob {
+    NewJob { replaces: true, ..ordered(id) }
 }
 
 fn urgent(id: &str) -> NewJob {
@@ -132,6 +139,6 @@ fn doubted() -> Progress {
     Progress {
         attempts: 1,
         doubt: Some(paceline_jobs::Doubt { since: at(7), account: u64::MAX.into() }),
-        trying_since: None,
+        ..Progress::default()
     }
 }

@@ -88,6 +88,13 @@ async fn a_store_of_the_second_format_is_read() {
 }
 
 #[tokio::test]
+async fn a_store_of_the_third_format_is_read() {
+    let home = Server::shared().database();
+    home.sql(include_str!("postgres-format-3.sql"));
+    crate::replacing::expect_format_3(&home).await;
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = Server::shared().database();
     home.sql("CREATE SCHEMA paceline; CREATE TABLE paceline.format AS SELECT 999 AS version");
@@ -101,7 +108,7 @@ async fn gateways_that_start_together_make_one_schema() {
     let nodes = tokio::join!(home.node(LONG), home.node(LONG), home.node(LONG), home.node(LONG));
     nodes.0.add(job("a")).await;
     nodes.3.claim_only("a").await;
-    assert_eq!(home.sql("SELECT version FROM paceline.format ORDER BY 1"), "1\n2");
+    assert_eq!(home.sql("SELECT version FROM paceline.format ORDER BY 1"), "1\n2\n3");
 }
 
 #[tokio::test]
@@ -220,8 +227,8 @@ async fn one_id_from_two_gateways_at_once_is_one_job() {
         let both =
             tokio::join!(one.0.insert(job(&id), u64::MAX, at(0)), other.0.insert(job(&id), u64::MAX, at(0)));
         match (both.0.unwrap(), both.1.unwrap()) {
-            (Inserted::New(new), Inserted::Repeat(repeat))
-            | (Inserted::Repeat(repeat), Inserted::New(new)) => {
+            (Inserted::New(new, _), Inserted::Repeat(repeat))
+            | (Inserted::Repeat(repeat), Inserted::New(new, _)) => {
                 assert_eq!(new, repeat);
             }
             other => panic!("{other:?}"),

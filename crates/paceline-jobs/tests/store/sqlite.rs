@@ -39,6 +39,11 @@ async fn a_store_of_the_second_format_is_read() {
     crate::contract::expect_format_2(&holding(include_str!("format-2.sql"))).await;
 }
 
+#[tokio::test]
+async fn a_store_of_the_third_format_is_read() {
+    crate::replacing::expect_format_3(&holding(include_str!("format-3.sql"))).await;
+}
+
 #[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = holding("PRAGMA user_version = 999; CREATE TABLE future (x)");

@@ -6,8 +6,8 @@ use crate::table::{aligned, cell};
 
 const COLUMNS: [&str; 8] =
     ["id", "caller", "provider", "method", "state", "attempts", "updated_at", "reason"];
-const FURTHER_DETAILS: [&str; 7] =
-    ["route", "status", "created_at", "not_before", "in_doubt", "can_retry", "warning"];
+const FURTHER_DETAILS: [&str; 8] =
+    ["replaced_by", "route", "status", "created_at", "not_before", "in_doubt", "can_retry", "warning"];
 
 pub fn table(jobs: &[Value]) -> String {
     if jobs.is_empty() { "no jobs\n".into() } else { aligned(&COLUMNS, jobs) }

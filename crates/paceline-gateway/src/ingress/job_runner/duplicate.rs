@@ -92,9 +92,11 @@ async fn ask(
     if engine.down().is_some() {
         // It waits for the outage to end as jobs do, and is a safe probe. It is not the job's first failure.
         let trying_since = progress.doubt.map(|doubt| doubt.since);
-        let (check, now) = (Progress { attempts: 1, doubt: None, trying_since }, run.checkpoint.now());
+        let (check, now) =
+            (Progress { attempts: 1, trying_since, ..Progress::default() }, run.checkpoint.now());
         let progress = check.for_call(now, now);
-        request.stored = Some(Stored { progress, keep_trying: registry.keep_trying, journal: None });
+        request.stored =
+            Some(Stored { progress, keep_trying: registry.keep_trying, journal: None, ticket: None });
     }
     let sent = pipeline.send(request).await;
     let report = sent.as_ref().map_or_else(|error| &error.report, |(_, report)| report);

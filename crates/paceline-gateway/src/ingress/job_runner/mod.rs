@@ -106,8 +106,13 @@ async fn send(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Result<Ver
     let progress = run.progress.for_call(ready_since, now);
     let journal = JobJournal { checkpoint: run.checkpoint.clone(), is_in_doubt: progress.doubt.is_some() };
     let max_bytes = engine.setup().rules.max_replay_bytes;
-    request.stored =
-        Some(Stored { progress, keep_trying: registry.keep_trying, journal: Some(Arc::new(journal)) });
+    let ticket = run.ticket.as_ref().map(|ticket| *ticket.get_or_init(|| engine.ticket()));
+    request.stored = Some(Stored {
+        progress,
+        keep_trying: registry.keep_trying,
+        journal: Some(Arc::new(journal)),
+        ticket,
+    });
     request.options.deadline = Some(time_left);
     request.body = Upload::stored(run.request.body.clone());
     let error = match pipeline.send(request).await {
@@ -115,7 +120,10 @@ async fn send(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Result<Ver
         Err(error) => error,
     };
     let now = run.checkpoint.now();
-    let progress = Progress::from_call(error.report.progress, now);
+    let never_left = (run.progress.attempts == 0 || run.progress.never_left)
+        && !error.may_have_been_sent
+        && error.response.is_none();
+    let progress = Progress { never_left, ..Progress::from_call(error.report.progress, now) };
     let (wait, reason) = match error.report.retry_after {
         Some(wait) => (wait, why_it_waits(*error)),
         // It was refused before it was resumed, so the report lacks the earlier doubt.

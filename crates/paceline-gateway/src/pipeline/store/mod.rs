@@ -10,7 +10,9 @@ use bytes::Bytes;
 use http::HeaderValue;
 use http::header::HOST;
 use jiff::Timestamp;
+use paceline_core::model::AccountId;
 use paceline_core::retry::Safety;
+use paceline_core::rules;
 use paceline_engine::ErrorKind;
 use paceline_jobs::store::Inserted;
 use paceline_jobs::{Flow, Lane, NewJob, Progress, StoreError, digest, later};
@@ -84,7 +86,7 @@ impl<Next: Stage> StoreAsJob<Next> {
         }
         if !rules.keys.is_empty() {
             // The gateway's key takes its place, so it is a placeholder that need not be kept.
-            for name in rules.other_key_headers.iter().chain([&rules.key_header.name]) {
+            for name in rules.key_headers() {
                 request.headers.remove(name);
             }
         }
@@ -110,7 +112,8 @@ impl<Next: Stage> StoreAsJob<Next> {
             .map(|value| value.map_or(&[][..], HeaderValue::as_bytes));
         let (callers, providers) = (caller.as_bytes(), provider.name.as_bytes());
         // Other headers are left out: a repeat may well have a renewed token, or another trace id.
-        let call = digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
+        let content =
+            digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
         let path = rules.below_base(head.uri.path());
         let matched = rules.routes.iter().find_map(|route| route.matched(&head.method, path));
         Ok(NewJob {
@@ -119,8 +122,10 @@ impl<Next: Stage> StoreAsJob<Next> {
             route: matched.map(|pattern| pattern.as_str().into()),
             flow: Flow::of(&lane, claim.account.into(), route).of_kind(kind),
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
-            fingerprint: digest(&[callers, providers, host, account, &call]),
+            fingerprint: digest(&[callers, providers, host, account, &content]),
             ordering: options.order.as_deref().map(|order| digest(&[callers, providers, order])),
+            owner: options.order.as_ref().map_or(0, |_| owner(call, host)),
+            replaces: options.replaces,
             not_before: options.start(&id),
             deadline: options.deadline,
             notify: options.notify,
@@ -131,6 +136,17 @@ impl<Next: Stage> StoreAsJob<Next> {
             request,
         })
     }
+}
+
+/// Stands for whose data a job changes, by all that tells customers apart. A token that was renewed counts as
+/// another's, which only costs a call.
+fn owner(call: &Call, host: &[u8]) -> i64 {
+    let (rules, request) = (&call.state.setup.rules, &call.request);
+    let brings_key = rules.keys.is_empty() && request.options.account.is_none();
+    let holder = rules.holder(rules::Request::of(&request.head, None)).filter(|_| brings_key);
+    let account = u64::from(call.state.classified.claim.account).to_le_bytes();
+    let owner = digest(&[host, &account, holder.unwrap_or_default().as_bytes()]);
+    u64::from(AccountId::of(owner)).cast_signed()
 }
 
 /// Lets the job go on from where the held call was put off. False if the call ended in any other way.
@@ -150,7 +166,7 @@ fn take_over(job: &mut NewJob, reply: &Reply, now: Timestamp) -> bool {
 
 fn queued(inserted: Inserted) -> Result<Reply> {
     match inserted {
-        Inserted::New(job) | Inserted::Repeat(job) => Ok(Reply::Queued(Box::new(job))),
+        Inserted::New(job, _) | Inserted::Repeat(job) => Ok(Reply::Queued(Box::new(job))),
         Inserted::Conflict => Err(Problem::new(
             Code::JobConflict,
             "that Paceline-Job-Id belongs to a job with another method, URL, body or account; use a new id",

@@ -21,16 +21,16 @@ const WHILE_UNREADABLE: Duration = Duration::from_secs(5);
 const RIPEN: &str = "UPDATE jobs SET due = 0 WHERE seq = ANY (ARRAY (
         SELECT seq FROM jobs
         WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due BETWEEN 1 AND $4
-        ORDER BY due, seq LIMIT 256 FOR NO KEY UPDATE SKIP LOCKED
+        ORDER BY due, coalesce(place, seq) LIMIT 256 FOR NO KEY UPDATE SKIP LOCKED
     ))";
 
 /// A fence is at least the time, so that none is given twice even by a database restored from a backup.
 const LEASE: &str = "WITH first AS (
-        SELECT seq, request_bytes FROM jobs
+        SELECT seq, coalesce(place, seq) AS turn, request_bytes FROM jobs
         WHERE (line_lane, line_account, line_route) = ($1, $2, $3) AND due <= 0
-        ORDER BY due, seq LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
+        ORDER BY due, turn LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED
     ), sized AS (
-        SELECT seq, sum(request_bytes) OVER (ORDER BY seq) - request_bytes AS bytes_before FROM first
+        SELECT seq, sum(request_bytes) OVER (ORDER BY turn, seq) - request_bytes AS bytes_before FROM first
     )
     UPDATE jobs SET due = NULL, leased = true, leased_until = now_ms() + $6, step = 0,
         fence = greatest(fence + 1, now_ms())
@@ -38,13 +38,13 @@ const LEASE: &str = "WITH first AS (
     RETURNING seq, fence";
 
 /// Apart from the claim, whose locks would be held for as long as a frozen gateway left the bodies unread.
-const LOAD: &str = "SELECT jobs.*, coalesce(kept.kind, 'request') AS kind,
+const LOAD: &str = "SELECT jobs.*, coalesce(place, jobs.seq) AS turn, coalesce(kept.kind, 'request') AS kind,
         coalesce(kept.key_id, '') AS key_id, coalesce(kept.content, '') AS content,
         secret.kind AS secret_kind, secret.key_id AS secret_key_id, secret.content AS secret_content
     FROM jobs
     LEFT JOIN payloads AS kept ON kept.seq = jobs.seq AND kept.kind IN ('request', 'redacted')
     LEFT JOIN payloads AS secret ON secret.seq = jobs.seq AND secret.kind = 'credentials'
-    WHERE jobs.seq = ANY ($1) ORDER BY jobs.seq";
+    WHERE jobs.seq = ANY ($1) ORDER BY turn";
 
 const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
     WHERE seq = $1 AND fence = $2 AND leased";
@@ -81,7 +81,9 @@ pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -
                 };
                 let (progress, deadline) = (row::progress(&stored)?, row::time(&stored, "deadline")?);
                 let inherited_lane = stored.try_get("inherited_lane")?;
-                taken.push((Claimed { lease, job, progress, deadline, inherited_lane, request }, leased_job));
+                let place = leased_job.ordering.is_some().then_some(stored.try_get("turn")?);
+                let claimed = Claimed { lease, job, progress, deadline, inherited_lane, place, request };
+                taken.push((claimed, leased_job));
             }
             Err(cause) => {
                 let (due, reason) = (later(now, WHILE_UNREADABLE), format!("its request {cause}"));

@@ -18,6 +18,7 @@ mod row;
 mod schema;
 mod seal;
 mod session;
+mod submit;
 mod tidy;
 mod tls;
 mod write;
@@ -131,7 +132,7 @@ impl Node {
 #[async_trait]
 impl Store for Postgres {
     async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted> {
-        match write::submit(&self.node, &job, max_bytes, now).await {
+        match submit::submit(&self.node, &job, max_bytes, now).await {
             Ok(inserted) => inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes)),
             Err(Fault::Cut(cause)) => Err(StoreError::Unsure(format!(
                 "PostgreSQL did not say whether it stored the job ({cause}); repeat the call with \

@@ -9,7 +9,7 @@ use crate::job::{Doubt, Flow, Job, Progress, State};
 use crate::store::{Lease, Notification};
 
 pub(super) fn job(row: &Row) -> Result<Job> {
-    let state = state(row)?;
+    let (state, replaced_by): (State, Option<String>) = (state(row)?, row.try_get("replaced_by")?);
     // Format 1 erased the request of every cancelled job.
     let keeps_request = row.try_get("keep_request")? && row.try_get::<_, i64>("request_bytes")? > 0;
     Ok(Job {
@@ -27,7 +27,8 @@ pub(super) fn job(row: &Row) -> Result<Job> {
         status: row.try_get::<_, Option<i32>>("status")?.and_then(|status| status.try_into().ok()),
         reason: row.try_get("reason")?,
         in_doubt: state.shows_doubt() && time(row, "doubt_since")?.is_some(),
-        can_retry: state.allows_retry(keeps_request),
+        can_retry: replaced_by.is_none() && state.allows_retry(keeps_request),
+        replaced_by,
         warning: state.warning(keeps_request),
     })
 }
@@ -55,7 +56,12 @@ pub(super) fn progress(row: &Row) -> Result<Progress> {
     let doubt = time(row, "doubt_since")?.zip(row.try_get::<_, Option<i64>>("doubt_account")?);
     let doubt =
         doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
-    Ok(Progress { attempts: count(row, "attempts")?, doubt, trying_since: time(row, "trying_since")? })
+    Ok(Progress {
+        attempts: count(row, "attempts")?,
+        doubt,
+        trying_since: time(row, "trying_since")?,
+        never_left: row.try_get("never_left")?,
+    })
 }
 
 /// For `attempts, doubt_since, doubt_account`.

@@ -1,19 +1,17 @@
-//! A job's arrival, its steps under a lease, and what follows from its end.
-
-use std::sync::atomic::Ordering;
+//! A job's row, its steps under a lease, and what follows from its end.
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::fault::{Fault, Result};
+use super::fault::Result;
 use super::leases::{LeasedJob, Moment};
 use super::payload::Payload;
 use super::session::{Session, Values};
 use super::{Node, read, row};
 use crate::event;
 use crate::job::{Ending, Flow, NewJob, Request};
-use crate::store::{Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Step};
+use crate::store::{Lease, Notification, Step};
 
 const INSERT: &str = "WITH place AS (
         SELECT $7::bytea IS NOT NULL AND EXISTS (SELECT FROM jobs WHERE ordering = $7 AND ended_at IS NULL)
@@ -22,9 +20,9 @@ const INSERT: &str = "WITH place AS (
         INSERT INTO jobs (
             id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
             line_account, line_route, attempts, doubt_since, doubt_account, not_before, deadline, created_at,
-            updated_at, weight, state, request_bytes, due, reason
+            updated_at, weight, owner, lane, state, request_bytes, due, reason
         ) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::bigint, $17, $18, $18,
-            $21, 'waiting', length($20::bytea),
+            $21, $24, $25, 'waiting', length($20::bytea),
             CASE WHEN NOT is_behind THEN greatest($16, 0) END,
             CASE WHEN is_behind THEN 'an earlier job with the same Paceline-Order has not ended' END
         FROM place ON CONFLICT (id, caller) DO NOTHING RETURNING *
@@ -33,22 +31,6 @@ const INSERT: &str = "WITH place AS (
     ), credentials AS (
         INSERT INTO payloads SELECT seq, 'credentials', $19, $23::bytea FROM job WHERE $23 IS NOT NULL
     ) SELECT * FROM job";
-
-/// Otherwise an urgent job would wait as long as a bulk one that is ordered before it.
-const PASS_ON_LANE: &str = "WITH raised AS (
-        UPDATE jobs SET weight = $2, inherited_lane = $3, line_lane = $4
-        WHERE ordering = $1 AND ended_at IS NULL AND weight < $2
-        RETURNING seq, line_lane, line_account, line_route, due, leased
-    ) SELECT * FROM raised WHERE due IS NOT NULL OR leased";
-
-const ERASE_SPARE_REQUESTS: &str = "WITH job AS (
-        UPDATE jobs SET request_bytes = 0 WHERE seq = ANY (ARRAY (
-            SELECT seq FROM jobs WHERE state = 'done' AND request_bytes > 0 ORDER BY seq LIMIT $1
-            FOR NO KEY UPDATE SKIP LOCKED
-        )) RETURNING seq
-    ), erased AS (
-        DELETE FROM payloads WHERE kind <> 'answer' AND seq = ANY (ARRAY (SELECT seq FROM job))
-    ) SELECT seq FROM job";
 
 /// Follows a `job` whose end has just been recorded. Format 1 did not set the credentials apart.
 macro_rules! erase_credentials {
@@ -63,7 +45,7 @@ pub(super) use erase_credentials;
 
 const ADVANCE: &str = "UPDATE jobs SET step = $3, state = $4, attempts = $5, doubt_since = $6,
         doubt_account = $7, reason = $8, updated_at = $9, not_before = $10, due = $11,
-        leased = $11::bigint IS NULL, leased_until = now_ms() + $12, trying_since = $13
+        leased = $11::bigint IS NULL, leased_until = now_ms() + $12, trying_since = $13, never_left = $14
     WHERE seq = $1 AND fence = $2 AND leased AND step < $3
     RETURNING line_lane, line_account, line_route, due, inherited_lane IS NOT NULL AS has_moved";
 
@@ -89,71 +71,13 @@ const RELEASE: &str = "UPDATE jobs SET due = greatest(not_before, 0), reason = N
     )) AND state = 'waiting' AND due IS NULL AND NOT leased
     RETURNING line_lane, line_account, line_route, due";
 
-/// `None` if the job is new and there is no room for it.
-pub(super) async fn submit(
+/// `None` if its id is taken.
+pub(super) async fn insert(
+    db: &mut Session,
     node: &Node,
     job: &NewJob,
-    max_bytes: u64,
     now: Timestamp,
-) -> Result<Option<Inserted>> {
-    let mut db = node.session().await?;
-    if node.bytes_used.load(Ordering::Relaxed) > max_bytes {
-        let bytes_used = make_room(&mut db, max_bytes).await.map_err(Fault::harmless)?;
-        node.bytes_used.store(bytes_used, Ordering::Relaxed);
-    }
-    let has_room = node.bytes_used.load(Ordering::Relaxed) <= max_bytes;
-    if has_room {
-        if let Some(ordering) = &job.ordering {
-            db.begin().await?;
-            lock_orderings(&mut db, [&ordering[..]]).await?;
-        }
-        let inserted = insert(&mut db, node, job, now).await?;
-        let moved = if inserted.is_some() { pass_on_lane(&mut db, job).await? } else { Vec::new() };
-        db.commit().await?;
-        node.inbox.post(moved.iter().copied());
-        node.outbox.post(moved);
-        if let Some(inserted) = inserted {
-            node.bytes_used.fetch_add(read::BYTES_OF_A_ROW + job.request.size() as u64, Ordering::Relaxed);
-            node.outbox.post(row::due(&inserted)?);
-            return Ok(Some(Inserted::New(row::job(&inserted)?)));
-        }
-    }
-    let known = db.query("SELECT * FROM jobs WHERE id = $1 AND caller = $2", &[&job.id, &job.caller]).await?;
-    match known.first() {
-        Some(known) if known.try_get::<_, &[u8]>("fingerprint")? == job.fingerprint => {
-            // The call that stored it may have been cut off before it could tell anyone.
-            node.inbox.post(row::due(known)?);
-            Ok(Some(Inserted::Repeat(row::job(known)?)))
-        }
-        Some(_) => Ok(Some(Inserted::Conflict)),
-        None if has_room => Err(Fault::Away("an old job with that id was being removed".into())),
-        None => Ok(None),
-    }
-}
-
-/// Returns the bytes that are then used.
-async fn make_room(db: &mut Session, max_bytes: u64) -> Result<u64> {
-    const AT_ONCE: i64 = 100;
-    let mut bytes_used = read::bytes_used(db).await?;
-    for _ in 0..MAX_SPARE_REQUESTS / AT_ONCE {
-        if bytes_used <= max_bytes || db.query(ERASE_SPARE_REQUESTS, &[&AT_ONCE]).await?.is_empty() {
-            break;
-        }
-        bytes_used = read::bytes_used(db).await?;
-    }
-    Ok(bytes_used)
-}
-
-async fn pass_on_lane(db: &mut Session, job: &NewJob) -> Result<Vec<Notification>> {
-    let Some(ordering) = &job.ordering else { return Ok(Vec::new()) };
-    let values: Values<'_> = &[&&ordering[..], &i64::from(job.lane.weight), &job.lane.name, &job.flow.lane];
-    let notifications =
-        |raised: &Row| Ok(row::due(raised)?.unwrap_or(Notification::Recalled(raised.try_get("seq")?)));
-    db.query(PASS_ON_LANE, values).await?.iter().map(notifications).collect()
-}
-
-/// `None` if its id is taken.
-async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> Result<Option<Row>> {
+) -> Result<Option<Row>> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(job.progress);
     let (kept, credentials) = job.split_request();
     let kind = if credentials.is_some() { "redacted" } else { "request" };
@@ -182,6 +106,8 @@ async fn insert(db: &mut Session, node: &Node, job: &NewJob, now: Timestamp) -> 
         &i64::from(job.lane.weight),
         &kind,
         &credentials.as_ref().map(|it| seal(it, "credentials")).transpose()?,
+        &job.ordering.and(Some(job.owner)),
+        &job.ordering.and(Some(&job.lane.name)),
     ];
     Ok(db.query(INSERT, values).await?.pop())
 }
@@ -251,6 +177,7 @@ async fn advance(
         &due,
         &node.leases.length_ms(),
         &progress.trying_since.map(Timestamp::as_millisecond),
+        &progress.never_left,
     ];
     let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
     let due = row::due(&job)?;

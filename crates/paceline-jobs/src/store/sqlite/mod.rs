@@ -4,6 +4,7 @@ mod fault;
 mod open;
 mod read;
 mod row;
+mod submit;
 mod worker;
 mod write;
 
@@ -77,7 +78,7 @@ impl Workers {
 impl Store for Sqlite {
     async fn insert(&self, job: NewJob, max_bytes: u64, now: Timestamp) -> Result<Inserted> {
         let writer = &self.workers().await?.writer;
-        let inserted = writer.run(move |db| write::submit(db, &job, max_bytes, now)).await?;
+        let inserted = writer.run(move |db| submit::submit(db, &job, max_bytes, now)).await?;
         let (inserted, notifications) = inserted.ok_or_else(|| StoreError::past_its_bound(max_bytes))?;
         self.notifications.post(notifications);
         Ok(inserted)

@@ -11,7 +11,7 @@ use crate::store;
 use crate::store::{Result, StoreError};
 
 /// The format is the number of these that have been applied. None is ever edited once released.
-const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 
 /// `secure_delete` overwrites erased requests, which would otherwise stay readable in free pages.
 /// A larger cache is no faster, since commits wait for the disk, and it fills with jobs that only rest.

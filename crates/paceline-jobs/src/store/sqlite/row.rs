@@ -14,7 +14,8 @@ macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT seq, id, caller, provider, method, route, state, attempts + earlier_attempts, not_before,
-                created_at, updated_at, status, reason, doubt_since IS NOT NULL, keep_request FROM jobs ",
+                created_at, updated_at, status, reason, doubt_since IS NOT NULL, keep_request, replaced_by
+             FROM jobs ",
             $rest
         )
     };
@@ -22,7 +23,7 @@ macro_rules! select_jobs {
 pub(super) use select_jobs;
 
 pub(super) fn job(row: &Row<'_>) -> Result<Job> {
-    let state: State = row.get(6)?;
+    let (state, replaced_by): (State, Option<String>) = (row.get(6)?, row.get(15)?);
     Ok(Job {
         seq: row.get(0)?,
         id: row.get(1)?,
@@ -38,7 +39,8 @@ pub(super) fn job(row: &Row<'_>) -> Result<Job> {
         status: row.get(11)?,
         reason: row.get(12)?,
         in_doubt: state.shows_doubt() && row.get(13)?,
-        can_retry: state.allows_retry(row.get(14)?),
+        can_retry: replaced_by.is_none() && state.allows_retry(row.get(14)?),
+        replaced_by,
         warning: state.warning(row.get(14)?),
     })
 }
@@ -48,12 +50,12 @@ pub(super) fn flow(row: &Row<'_>) -> Result<Flow> {
     Ok(Flow { lane: row.get(0)?, account: row.get(1)?, route: row.get(2)? })
 }
 
-/// From `attempts, doubt_since, doubt_account, trying_since`.
+/// From `attempts, doubt_since, doubt_account, trying_since, never_left`.
 pub(super) fn progress(row: &Row<'_>) -> Result<Progress> {
     let doubt = time(row, 1)?.zip(row.get::<_, Option<i64>>(2)?);
     let doubt =
         doubt.map(|(since, account)| Doubt { since, account: AccountId::from(account.cast_unsigned()) });
-    Ok(Progress { attempts: row.get(0)?, doubt, trying_since: time(row, 3)? })
+    Ok(Progress { attempts: row.get(0)?, doubt, trying_since: time(row, 3)?, never_left: row.get(4)? })
 }
 
 /// For `doubt_since, doubt_account`.

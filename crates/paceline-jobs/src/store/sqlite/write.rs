@@ -7,13 +7,11 @@ use super::read;
 use super::row::{self, Millis};
 use crate::event;
 use crate::job::{Flow, Job, NewJob, Request};
-use crate::store::{
-    Action, Changes, Claimed, Claims, Inserted, Lease, MAX_SPARE_REQUESTS, Notification, Room, Step, fields,
-};
+use crate::store::{Action, Changes, Claimed, Claims, Lease, Room, Step, fields};
 
 const BEHIND: &str = "an earlier job with the same Paceline-Order has not ended";
 
-fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize> {
+pub(super) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(values)
 }
 
@@ -21,64 +19,7 @@ fn exists(db: &Connection, sql: &str, values: impl Params) -> Result<bool> {
     db.prepare_cached(sql)?.exists(values)
 }
 
-/// `None` if the job is new and there is no room for it.
-pub(super) fn submit(
-    db: &Connection,
-    job: &NewJob,
-    max_bytes: u64,
-    now: Timestamp,
-) -> Result<Option<(Inserted, Vec<Notification>)>> {
-    let mut find = db.prepare_cached("SELECT seq, fingerprint = ? FROM jobs WHERE id = ? AND caller = ?")?;
-    let known = find.query_row(params![job.fingerprint, job.id, job.caller], |row| row.try_into());
-    Ok(match known.optional()? {
-        Some((seq, true)) => Some((Inserted::Repeat(read::job(db, seq)?), Vec::new())),
-        Some((_, false)) => Some((Inserted::Conflict, Vec::new())),
-        None if !make_room(db, max_bytes)? => None,
-        None => Some((Inserted::New(read::job(db, insert(db, job, now)?)?), pass_on_lane(db, job)?)),
-    })
-}
-
-/// Otherwise an urgent job would wait as long as a bulk one that is ordered before it.
-fn pass_on_lane(db: &Connection, job: &NewJob) -> Result<Vec<Notification>> {
-    let mut notifications = Vec::new();
-    let Some(ordering) = job.ordering else { return Ok(notifications) };
-    let mut raise = db.prepare_cached(
-        "UPDATE jobs INDEXED BY by_weight SET weight = ?2, inherited_lane = ?3, line_lane = ?4
-         WHERE ordering = ?1 AND ordering IS NOT NULL AND ended_at IS NULL AND weight < ?2
-         RETURNING line_lane, line_account, line_route, due, leased, seq",
-    )?;
-    let mut raised = raise.query(params![ordering, job.lane.weight, job.lane.name, job.flow.lane])?;
-    while let Some(row) = raised.next()? {
-        if let Some(due) = row::time(row, 3)? {
-            notifications.push(Notification::Due(row::flow(row)?, due));
-        } else if row.get(4)? {
-            notifications.push(Notification::Recalled(row.get(5)?));
-        }
-    }
-    Ok(notifications)
-}
-
-/// False if the store is still past its bound.
-fn make_room(db: &Connection, max_bytes: u64) -> Result<bool> {
-    let oldest = "UPDATE jobs SET has_spare_request = 0
-        WHERE seq = (SELECT min(seq) FROM jobs WHERE has_spare_request) RETURNING seq";
-    for _ in 0..MAX_SPARE_REQUESTS {
-        if bytes_used(db)? <= max_bytes {
-            return Ok(true);
-        }
-        let oldest = db.prepare_cached(oldest)?.query_row([], |row| row.get::<_, i64>(0)).optional()?;
-        let Some(seq) = oldest else { break };
-        execute(db, "DELETE FROM requests WHERE seq = ?", [seq])?;
-    }
-    Ok(false)
-}
-
-fn bytes_used(db: &Connection) -> Result<u64> {
-    let number = |pragma| db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0).map(u64::from));
-    Ok((number("PRAGMA page_count")? - number("PRAGMA freelist_count")?) * number("PRAGMA page_size")?)
-}
-
-fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
+pub(super) fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     let ahead = "SELECT 1 FROM jobs WHERE ordering = ? AND state IN ('waiting', 'sending', 'review')";
     let is_behind = job.ordering.is_some() && exists(db, ahead, [job.ordering])?;
     let due = (!is_behind).then(|| job.not_before.map_or(0, Timestamp::as_millisecond).max(0));
@@ -87,8 +28,8 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
     let insert = "INSERT INTO jobs (
             id, caller, provider, method, route, fingerprint, ordering, notify, keep_request, line_lane,
             line_account, line_route, due, reason, attempts, doubt_since, doubt_account, not_before, deadline,
-            weight, created_at, updated_at, state
-        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?21, ?21, 'waiting')";
+            weight, owner, lane, created_at, updated_at, state
+        ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?23, ?23, 'waiting')";
     execute(
         db,
         insert,
@@ -113,6 +54,8 @@ fn insert(db: &Connection, job: &NewJob, now: Timestamp) -> Result<i64> {
             job.not_before.map(Millis),
             job.deadline.map(Millis),
             job.lane.weight,
+            job.ordering.and(Some(job.owner)),
+            job.ordering.and(Some(&job.lane.name)),
             Millis(now),
         ],
     )?;
@@ -137,7 +80,7 @@ pub(super) fn claim(db: &Connection, flow: Flow, room: Room, now: Timestamp) -> 
     let mut first = db.prepare_cached(
         "SELECT seq, due FROM jobs
          WHERE line_lane = ? AND line_account = ? AND line_route = ? AND due IS NOT NULL
-         ORDER BY due, seq LIMIT 1",
+         ORDER BY due, coalesce(place, seq) LIMIT 1",
     )?;
     let (mut jobs, mut bytes) = (Vec::new(), 0);
     loop {
@@ -156,8 +99,9 @@ pub(super) fn claim(db: &Connection, flow: Flow, room: Room, now: Timestamp) -> 
 fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
     execute(db, "UPDATE jobs SET due = NULL, leased = 1, fence = fence + 1 WHERE seq = ?", [seq])?;
     let mut select = db.prepare_cached(
-        "SELECT attempts, doubt_since, doubt_account, trying_since, fence, deadline, inherited_lane, upstream,
-            at_root, requests.target, requests.headers, requests.body,
+        "SELECT attempts, doubt_since, doubt_account, trying_since, never_left, fence, deadline, inherited_lane,
+            iif(ordering IS NULL, NULL, coalesce(place, seq)), upstream, at_root,
+            requests.target, requests.headers, requests.body,
             credentials.target, credentials.headers, credentials.body
          FROM jobs JOIN requests USING (seq) LEFT JOIN credentials USING (seq) WHERE seq = ?",
     )?;
@@ -166,15 +110,16 @@ fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
             let Some(target) = row.get(first)? else { return Ok(None) };
             let headers = row::headers(row, first + 1)?;
             let body = row.get::<_, Vec<u8>>(first + 2)?.into();
-            Ok(Some(Request { upstream: row.get(7)?, at_root: row.get(8)?, target, headers, body }))
+            Ok(Some(Request { upstream: row.get(9)?, at_root: row.get(10)?, target, headers, body }))
         };
         Ok(Claimed {
             job: read::job(db, seq)?,
             progress: row::progress(row)?,
-            lease: Lease { job: seq, fence: row.get(4)? },
-            deadline: row::time(row, 5)?,
-            inherited_lane: row.get(6)?,
-            request: request(9)?.unwrap_or_default().join(request(12)?),
+            lease: Lease { job: seq, fence: row.get(5)? },
+            deadline: row::time(row, 6)?,
+            inherited_lane: row.get(7)?,
+            place: row.get(8)?,
+            request: request(11)?.unwrap_or_default().join(request(14)?),
         })
     })
 }
@@ -189,7 +134,7 @@ pub(super) fn record(
     let (doubt_since, doubt_account) = row::doubt(progress);
     let advance =
         "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
-            reason = ?, not_before = NULL, updated_at = ?
+            never_left = ?, reason = ?, not_before = NULL, updated_at = ?
          WHERE seq = ? AND fence = ? AND leased = 1";
     let changed = execute(
         db,
@@ -200,6 +145,7 @@ pub(super) fn record(
             doubt_since,
             doubt_account,
             progress.trying_since.map(Millis),
+            progress.never_left,
             reason,
             Millis(now),
             lease.job,
@@ -236,7 +182,7 @@ pub(super) fn record(
 }
 
 /// All that follows when a job ends or comes to review. Returns the flows that gain a job.
-fn conclude(db: &Connection, job: &Job) -> Result<Vec<Flow>> {
+pub(super) fn conclude(db: &Connection, job: &Job) -> Result<Vec<Flow>> {
     let ended_at = job.state.has_ended().then_some(Millis(job.updated_at));
     let sql = "UPDATE jobs SET leased = 0, due = NULL, ended_at = ?, has_spare_request = state = 'done'
         WHERE seq = ?";

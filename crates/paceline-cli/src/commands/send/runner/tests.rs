@@ -55,6 +55,7 @@ impl RowSender for (Arc<Engine>, Stub) {
         let (mut head, body) = request.into_parts();
         let options = CallOptions { default_priority: Some("bulk".into()), ..CallOptions::default() };
         let stored = Stored {
+            ticket: None,
             progress: row.progress(),
             keep_trying: 1440 * MINUTE,
             journal: Some(Arc::new(row.clone())),

@@ -269,3 +269,59 @@ async fn safe_jobs_outlast_an_outage_that_a_cdn_reports() {
 
     assert_eq!(rig.count(State::Done).await, 60);
 }
+
+fn targets(rig: &Rig) -> Vec<String> {
+    rig.stub.arrivals().into_iter().map(|arrival| arrival.target).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_keeps_its_place_whether_that_is_in_memory_or_on_disk() {
+    let rig = Rig::new(provider().0, "", "limits = ['1/s']").await;
+    rig.submit(puts(40, 40)).await;
+    rig.start();
+    sleep(SECOND / 2).await;
+    for key in [30, 3, 1] {
+        rig.replace(&format!("/stock/{key}/1"), key).await;
+    }
+    rig.settle().await;
+    let expected = (0..40).map(|key| format!("/stock/{key}/{}", u8::from([1, 3, 30].contains(&key))));
+    assert_eq!(targets(&rig), expected.collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_changes_faster_than_the_line_moves_is_still_sent() {
+    let rig = Rig::new(provider().0, "", "limits = ['1/s']").await;
+    rig.submit(puts(100, 100)).await;
+    rig.start();
+    for version in 1..=50 {
+        rig.replace(&format!("/stock/20/{version}"), 20).await;
+        sleep(SECOND / 2).await;
+    }
+    let sent = targets(&rig);
+    assert!(sent[19..=21].iter().any(|target| target.starts_with("/stock/20/4")), "{sent:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_found_no_connection_is_replaced_and_one_that_was_answered_is_not() {
+    for (outage, sent) in [(Outage::RefusedConnections, &[1][..]), (Outage::Unavailable, &[0, 1])] {
+        let (stub, is_down) = provider();
+        let mut rig = Rig::new(stub, "", "").await;
+        is_down.store(true, Ordering::Relaxed);
+        if outage == Outage::RefusedConnections {
+            rig.close_port();
+        }
+        rig.start();
+        rig.replace("/stock/0", 0).await;
+        sleep(10 * SECOND).await;
+        assert!(rig.job("/stock/0").await.attempts > 1);
+        rig.replace("/stock/1", 0).await;
+        is_down.store(false, Ordering::Relaxed);
+        if outage == Outage::RefusedConnections {
+            rig.open_port().await;
+        }
+        rig.settle().await;
+        let mut arrived = targets(&rig);
+        arrived.dedup();
+        assert_eq!(arrived, sent.iter().map(|version| format!("/stock/{version}")).collect::<Vec<_>>());
+    }
+}

@@ -80,6 +80,19 @@ impl Rig {
 
     /// Each is a method, a path that is also its id, and an ordering key.
     pub async fn submit(&self, calls: impl IntoIterator<Item = (&'static str, String, Option<usize>)>) {
+        self.submit_as(calls, false).await;
+    }
+
+    /// A PUT that replaces those with its key.
+    pub async fn replace(&self, path: &str, key: usize) {
+        self.submit_as([("PUT", path.into(), Some(key))], true).await;
+    }
+
+    async fn submit_as(
+        &self,
+        calls: impl IntoIterator<Item = (&'static str, String, Option<usize>)>,
+        replaces: bool,
+    ) {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let submit = |(method, path, order): (&str, String, Option<usize>)| {
             let job = NewJob {
@@ -91,6 +104,8 @@ impl Rig {
                 lane: Lane::default(),
                 fingerprint: digest(&[path.as_bytes()]),
                 ordering: order.map(|key| digest(&[&key.to_le_bytes()])),
+                owner: 0,
+                replaces,
                 not_before: None,
                 deadline: None,
                 notify: None,
