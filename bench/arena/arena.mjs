@@ -16,6 +16,7 @@ const { values: options, positionals } = parseArgs({
   },
 });
 if (positionals[0] === "overhead") await import("./overhead.mjs");
+if (positionals[0] === "pollers") await import("./pollers.mjs");
 if (positionals[0] === "programs") await import("./programs.mjs");
 if (positionals[0] === "models") await import("./models.mjs");
 

@@ -3,9 +3,11 @@
 #![no_main]
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
+use paceline_core::reuse;
 use paceline_core::rules::{Preset, Rules};
 use paceline_core::signal::{Excerpt, preset_names, preset_text, read};
 use paceline_fuzz::{NOW, make_calls, new_ledger, rules};
@@ -34,6 +36,9 @@ fuzz_target!(|input: &[u8]| {
         reading.quotas.iter().flat_map(|quota| [quota.limit, quota.remaining, quota.refill]).flatten();
     assert!(figures.all(|figure| figure.is_finite() && figure >= 0.0));
     Excerpt::new(dialect).feed(body);
+    reuse::max_age(Duration::MAX, &headers);
+    reuse::may_keep(StatusCode::OK, &reuse::refresh(&headers, &headers), true);
+    reuse::links_may_have_changed(&String::from_utf8_lossy(body), &headers, || Some(body.to_vec()));
     make_calls(new_ledger(&RULES), &RULES, &reading);
 });
 

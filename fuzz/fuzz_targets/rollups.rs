@@ -22,6 +22,7 @@ fuzz_target!(|saved: &[u8]| {
         refused_route: None,
         down: None,
         observed: None,
+        repeated: &Default::default(),
         jobs_in_review: 0,
         jobs_stopped: 0,
     });

@@ -1,6 +1,6 @@
 //! Durable jobs, measured on the real binary.
 //!
-//! `cargo bench -p paceline-cli --bench jobs -- [acknowledge|backlog|kills|fleet] [JOBS]`
+//! `cargo bench -p paceline-cli --bench jobs -- [acknowledge|backlog|kills|fleet|replace] [JOBS]`
 //!
 //! The data goes to the temporary folder, so point `TMPDIR` at the disk that is to be measured.
 
@@ -10,6 +10,8 @@
 mod fleet_run;
 #[path = "../tests/jobs/kill_run.rs"]
 mod kill_run;
+#[path = "../tests/jobs/replace_run.rs"]
+mod replace_run;
 #[path = "../../paceline-jobs/tests/store/server.rs"]
 mod server;
 #[path = "../tests/support/mod.rs"]
@@ -24,6 +26,7 @@ use tokio::task::JoinSet;
 
 use crate::fleet_run::FleetRun;
 use crate::kill_run::{KillRun, Tally};
+use crate::replace_run::ReplaceRun;
 use crate::support::{Call, Connection, Folder, Gateway, Output, Provider};
 
 const CALLERS: usize = 64;
@@ -38,14 +41,18 @@ async fn main() -> ExitCode {
         Some("backlog") => backlog(jobs(1_000_000)).await,
         Some("kills") => kills(jobs(5000)).await,
         Some("fleet") => fleet(jobs(5000)).await,
+        Some("replace") => replace(jobs(1000)).await,
         None => {
             acknowledge(50_000).await;
             backlog(1_000_000).await;
             kills(5000).await;
             fleet(5000).await;
+            replace(1000).await;
         }
         Some(_) => {
-            eprintln!("write acknowledge, backlog, kills or fleet, and then perhaps a number of jobs");
+            eprintln!(
+                "write acknowledge, backlog, kills, fleet or replace, and then perhaps a number of jobs"
+            );
             return ExitCode::from(2);
         }
     }
@@ -163,4 +170,14 @@ fn resident_mib(gateway: &Gateway) -> f64 {
         Err(_) => Output::of(Command::new("ps").args(["-o", "rss=", "-p", &pid])).stdout,
     };
     kib.trim().parse::<f64>().unwrap() / 1024.0
+}
+
+/// What five updates to each product cost, while they wait behind a limit.
+async fn replace(products: usize) {
+    for (uses_postgres, store) in [(false, "SQLite"), (true, "PostgreSQL, two gateways")] {
+        let calls = ReplaceRun { products, kills: 3, uses_postgres, seed: 1 }.run().await;
+        println!(
+            "{store}: 5 updates to each of {products} products cost {calls} calls through 18 kills; none is stale"
+        );
+    }
 }

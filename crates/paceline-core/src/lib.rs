@@ -19,8 +19,8 @@ mod local;
 pub mod model;
 pub mod observation;
 pub mod retry;
+pub mod reuse;
 pub mod rules;
-
 pub mod scheduler;
 pub mod signal;
 pub mod snapshot;

@@ -76,6 +76,13 @@ pub(crate) fn decode_start(headers: &HeaderMap, body: &[u8]) -> Vec<u8> {
     decoded.filter(|text| !text.is_empty()).unwrap_or_else(|| body[..body.len().min(MAX_PEEKED)].to_vec())
 }
 
+/// `None` for a body that is damaged, is in a coding that is not read, or unpacks to over `max_bytes`.
+pub fn decode_whole(headers: &HeaderMap, body: &[u8], max_bytes: usize) -> Option<Vec<u8>> {
+    let sink = Bounded { target: Vec::new(), take: Vec::extend_from_slice, room: max_bytes };
+    let mut decoder = Decoder::new(headers, sink)?;
+    decoder.feed(body).ok().map(|()| std::mem::take(&mut decoder.sink().target))
+}
+
 /// Writes what it is given to `W`, decoded.
 pub(crate) enum Decoder<W: Write> {
     Plain(W),

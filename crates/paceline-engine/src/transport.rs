@@ -72,6 +72,12 @@ pub fn called_off() -> Failure {
     Failure::not_sent("the attempt was called off")
 }
 
+/// For an attempt that will not be written, and whose call is about to be dropped. It is then refunded.
+pub fn withdraw(attempt: &mut Attempt) {
+    attempt.hold();
+    attempt.called_off = true;
+}
+
 /// Marks a failure whose cause is on our side, so that it says nothing of the provider.
 pub fn local(failure: Failure) -> Failure {
     Failure { is_local: true, ..failure }

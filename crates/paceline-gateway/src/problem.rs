@@ -15,6 +15,7 @@ pub(crate) const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome
 const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
 pub(crate) const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
 pub(crate) const REFUSALS: HeaderName = HeaderName::from_static("paceline-refusals");
+pub(crate) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 /// Goes both ways between `send` and a gateway, which then treats the row as stored work.
 pub(crate) const PROGRESS: HeaderName = HeaderName::from_static("paceline-progress");
 /// OpenAI's and Anthropic's SDKs obey the first, and Stripe's the second.

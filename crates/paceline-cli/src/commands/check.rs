@@ -122,6 +122,7 @@ fn as_text(config: &Config, sharing: &[String]) -> String {
                 route.patterns.iter().map(|pattern| pattern.as_str()).collect::<Vec<_>>().join(", ");
             line(format_args!("  exempt from the account's limits: {matches}"));
         }
+        rules.reuse_in_words().for_each(|text| line(format_args!("  {text}")));
         if !rules.keys.is_empty() {
             line(format_args!("  keys: {}, accounts: {}", rules.keys.len(), rules.accounts.len()));
         }

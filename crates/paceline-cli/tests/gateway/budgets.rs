@@ -82,10 +82,10 @@ async fn usage_is_added_up_by_any_label_and_outlasts_a_restart() {
         .iter_mut()
         .for_each(|row| drop(row.as_object_mut().unwrap().remove("waited_s")));
     let expected = json!([
-        { "caller": "other", "model": null, "calls": 1, "refusals": 0, "deferrals": 0, "requests": 1, "tokens": 0,
+        { "caller": "other", "model": null, "calls": 1, "refusals": 0, "deferrals": 0, "saved": 0, "requests": 1, "tokens": 0,
           "input_tokens": 0, "output_tokens": 0, "credits": 7, "cost.calls": 2 },
         // The last call was deferred, and the others' stated cost did not count.
-        { "caller": "team", "model": "small", "calls": 2, "refusals": 0, "deferrals": 1, "requests": 2, "tokens": 1000,
+        { "caller": "team", "model": "small", "calls": 2, "refusals": 0, "deferrals": 1, "saved": 0, "requests": 2, "tokens": 1000,
           "input_tokens": 20, "output_tokens": 980, "credits": 0, "cost.calls": 0 },
     ]);
     assert_eq!(rows, expected);

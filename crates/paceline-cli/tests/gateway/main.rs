@@ -23,6 +23,7 @@ mod links;
 mod oauth;
 mod restart;
 mod retries;
+mod reuse;
 mod routing;
 mod slow_callers;
 mod throttles;

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 use crate::support::{Gateway, Provider, ms, until};
 
 const CALLERS: usize = 16;
+const ORDER: &str = "POST /api/orders";
 
 pub struct KillRun {
     pub jobs: usize,
@@ -82,13 +83,23 @@ pub fn check(jobs: &[Value], provider: &Provider, acknowledged: usize, keyed: bo
 
 /// Returns the jobs that were not acknowledged.
 async fn submit(address: SocketAddr, jobs: Vec<usize>) -> Vec<usize> {
+    submit_as(address, jobs, ORDER, |_| String::new()).await
+}
+
+/// The same with this method and path, and with these further header lines for each job.
+pub async fn submit_as(
+    address: SocketAddr,
+    jobs: Vec<usize>,
+    call: &'static str,
+    headers: fn(usize) -> String,
+) -> Vec<usize> {
     let mut callers = JoinSet::new();
     for share in jobs.chunks(jobs.len().div_ceil(CALLERS).max(1)).map(<[usize]>::to_vec) {
         callers.spawn(async move {
             let mut failed = Vec::new();
             for id in share {
                 // After one failure the gateway is dead, and its port may be anybody's.
-                if !failed.is_empty() || acknowledged(address, id).await.is_none() {
+                if !failed.is_empty() || acknowledged(address, call, id, &headers(id)).await.is_none() {
                     failed.push(id);
                 }
             }
@@ -98,14 +109,20 @@ async fn submit(address: SocketAddr, jobs: Vec<usize>) -> Vec<usize> {
     callers.join_all().await.concat()
 }
 
-async fn acknowledged(address: SocketAddr, id: usize) -> Option<()> {
-    post(address, id, "").await.map(|answer| assert!(answer.starts_with("HTTP/1.1 202"), "{answer}"))
+async fn acknowledged(address: SocketAddr, call: &str, id: usize, headers: &str) -> Option<()> {
+    send(address, call, id, headers)
+        .await
+        .map(|answer| assert!(answer.starts_with("HTTP/1.1 202"), "{answer}"))
 }
 
 /// The answer to a job with these further header lines, if one comes.
 pub async fn post(address: SocketAddr, id: usize, headers: &str) -> Option<String> {
+    send(address, ORDER, id, headers).await
+}
+
+async fn send(address: SocketAddr, call: &str, id: usize, headers: &str) -> Option<String> {
     let request = format!(
-        "POST /api/orders?{id} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\ncontent-length: 2\r\n\
+        "{call}?{id} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\ncontent-length: 2\r\n\
          paceline-mode: job\r\npaceline-job-id: {id}\r\n{headers}\r\n{{}}"
     );
     let (mut stream, mut answer) = (TcpStream::connect(address).await.ok()?, String::new());

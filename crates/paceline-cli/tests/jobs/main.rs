@@ -5,6 +5,7 @@
 mod fleet;
 mod fleet_run;
 mod kill_run;
+mod replace_run;
 #[path = "../../../paceline-jobs/tests/store/server.rs"]
 mod server;
 mod storage;
@@ -25,6 +26,7 @@ macro_rules! suite {
         mod crashes;
         mod dispatch;
         mod operating;
+        mod replacing;
         mod review;
         mod upgrade;
         mod webhooks;
@@ -64,6 +66,13 @@ mod in_postgres {
 
     fn launch(config: &str) -> Launch {
         crate::fleet::member(&Server::shared().database(), &configured(config))
+    }
+}
+
+#[tokio::test]
+async fn the_newest_values_win_through_kills() {
+    for uses_postgres in [false, true] {
+        replace_run::ReplaceRun { products: 60, kills: 1, uses_postgres, seed: 1 }.run().await;
     }
 }
 

@@ -21,7 +21,7 @@ async fn raised(gateway: &Gateway, code: &str) -> String {
 }
 
 fn flood(gateway: &Gateway, calls: usize) {
-    (0..calls).for_each(|_| drop(tokio::spawn(gateway.get("/api/items").open())));
+    (0..calls).for_each(|page| drop(tokio::spawn(gateway.get(&format!("/api/items?page={page}")).open())));
 }
 
 #[tokio::test]

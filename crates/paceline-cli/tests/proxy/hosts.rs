@@ -280,3 +280,16 @@ async fn a_socks_proxy_of_the_users_own_is_used_too() {
     assert_eq!(&request[5..], b"a.test\x00\x50");
     assert_eq!(call.await.unwrap().json()["target"], "/items");
 }
+
+#[tokio::test]
+async fn reads_are_reused_for_each_credential_and_the_report_says_so() {
+    let provider = Provider::echo().await;
+    let run = Run::start(&folder_for(&provider, "coalesce = true\ncache = '1h'"), &[]).await;
+    for (token, status) in [("a", ""), ("a", "Paceline; hit"), ("b", "")] {
+        let call = run.client.call("GET", SHOP, "/items").header("authorization", token);
+        assert_eq!(run.client.send(SHOP, call).await.header("cache-status"), status);
+    }
+    let replacing = run.client.call("PUT", SHOP, "/items").header("paceline-replace", "1");
+    assert_eq!((run.client.send(SHOP, replacing).await.status, provider.arrivals().len()), (400, 2));
+    expect_text(&run.report().await, &["1 answer came from a shared call or from the cache"]);
+}

@@ -67,9 +67,11 @@ impl Pattern {
     pub fn matches(&self, method: &Method, path: &str) -> bool {
         let mut parts = segments(path);
         let fits = |segment: &Segment| parts.next().is_some_and(|part| segment.capture(&part).is_some());
-        (self.methods.is_empty() || self.methods.contains(method))
-            && self.segments.iter().all(fits)
-            && (self.open_ended || parts.next().is_none())
+        self.takes(method) && self.segments.iter().all(fits) && (self.open_ended || parts.next().is_none())
+    }
+
+    pub fn takes(&self, method: &Method) -> bool {
+        self.methods.is_empty() || self.methods.contains(method)
     }
 
     /// The value of a parameter in a path that matches.

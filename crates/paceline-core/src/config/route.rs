@@ -8,6 +8,7 @@ use toml::Spanned;
 use super::duplicate_check::DuplicateCheck;
 use super::links::LinkMembers;
 use super::pattern::Pattern;
+use super::reuse::Caching;
 use super::values::Count;
 use crate::model::{Limit, StatedCost};
 use crate::written;
@@ -55,6 +56,10 @@ pub struct RouteSettings {
     pub graphql: Option<bool>,
     /// As for the provider.
     pub rewrite_bodies: Option<LinkMembers>,
+    /// As for the provider.
+    pub coalesce: Option<bool>,
+    /// As for the provider.
+    pub cache: Option<Caching>,
     /// For jobs: a GET that tells whether a write in doubt happened.
     pub duplicate_check: Option<DuplicateCheck>,
 }

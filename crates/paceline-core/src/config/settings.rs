@@ -10,6 +10,7 @@ use toml::Spanned;
 use super::hosts::HostPattern;
 use super::keys::{AccountFrom, Key, KeyHeader};
 use super::links::LinkMembers;
+use super::reuse::{Caching, FreeStatus};
 use super::route::{self, RouteSettings};
 use super::upstream::Upstream;
 use super::values::{Address, Count, ErrorStatus, Header, LaneSettings, Percent, Period, Size, Timeout};
@@ -116,6 +117,13 @@ layered! {
         /// but those that hold people's text.
         #[schemars(extend("default" = false))]
         rewrite_bodies: LinkMembers,
+        /// Identical reads that are waiting share one call. Off unless it is written.
+        coalesce: bool,
+        /// Keeps the answers to GET, and asks again by ETag: always with revalidate, or after a duration.
+        /// Off unless it is written.
+        cache: Caching,
+        /// Answers that the provider does not count, such as 304. Their cost is refunded.
+        free_statuses: Vec<FreeStatus>,
         /// The most calls that may wait.
         #[schemars(extend("default" = 100000))]
         max_queue: Count,

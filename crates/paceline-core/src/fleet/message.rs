@@ -111,22 +111,29 @@ pub(super) enum Command {
     Reset(Option<AccountId>),
 }
 
-/// A reading in the terms of the first release. `is_repeat` travels in the top bit of its status, which that
-/// release does not mind.
+/// A reading in the terms of the first release. `is_repeat` and `free` travel in the top bits of its status. That
+/// release takes such a status for an error, and refunds nothing.
 mod as_protocol_1 {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+    use crate::model::Free;
     use crate::signal::{Cause, Reach, Reading, Throttle, WaitSource};
 
     const REPEAT: u16 = 1 << 15;
+    const FREE: [(Free, u16); 2] = [(Free::OfAllLimits, 1 << 14), (Free::OfLongLimits, 1 << 13)];
+    const STATUS: u16 = (1 << 13) - 1;
 
     pub fn serialize<S: Serializer>(reading: &Reading, serializer: S) -> Result<S::Ok, S::Error> {
-        let Some(throttle) = reading.throttle else { return reading.serialize(serializer) };
-        let mut sent = reading.clone();
-        if reading.is_repeat && !reading.is_head_only() {
-            sent.status |= REPEAT;
+        if reading.throttle.is_none() && reading.free.is_none() {
+            return reading.serialize(serializer);
         }
-        if throttle.reach == Reach::Call {
+        let mut sent = reading.clone();
+        if !reading.is_head_only() {
+            sent.status |= if reading.is_repeat { REPEAT } else { 0 };
+            sent.status |=
+                FREE.iter().find(|(free, _)| Some(*free) == reading.free).map_or(0, |(_, bit)| *bit);
+        }
+        if reading.throttle.is_some_and(|throttle| throttle.reach == Reach::Call) {
             // To the ledger, both mean that nothing is paused.
             sent.throttle = Some(Throttle { cause: Cause::Incurable, reach: Reach::Unstated });
         }
@@ -140,7 +147,8 @@ mod as_protocol_1 {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Reading, D::Error> {
         let sent = Reading::deserialize(deserializer)?;
-        Ok(Reading { status: sent.status & !REPEAT, is_repeat: sent.status & REPEAT != 0, ..sent })
+        let free = FREE.iter().find(|(_, bit)| sent.status & bit != 0).map(|(free, _)| *free);
+        Ok(Reading { status: sent.status & STATUS, is_repeat: sent.status & REPEAT != 0, free, ..sent })
     }
 }
 
@@ -175,6 +183,18 @@ mod tests {
             let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
             let sealed: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
             assert_eq!(Message::decode(&sealed).unwrap().encode(), sealed);
+        }
+    }
+
+    #[test]
+    fn the_leader_hears_that_an_answer_is_free() {
+        use crate::model::Free;
+        for free in [None, Some(Free::OfLongLimits), Some(Free::OfAllLimits)] {
+            let reading = Reading { status: 304, free, ..Reading::default() };
+            let sent = postcard::to_allocvec(&Command::Answered(1, reading.clone())).unwrap();
+            assert!(
+                matches!(postcard::from_bytes(&sent), Ok(Command::Answered(1, heard)) if heard == reading)
+            );
         }
     }
 

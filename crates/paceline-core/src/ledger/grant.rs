@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::price::Price;
 use crate::limit::{Context, Margin};
-use crate::model::{AccountId, Claim, Cost, Endpoint, Id, Scope, Scopes, Time, Unit};
+use crate::model::{AccountId, Claim, Cost, Endpoint, Free, Id, Scope, Scopes, Time, Unit};
 use crate::signal::{Quota, Reading};
 
 /// What keeps a call waiting. Calls that do not spend this unit in this scope are not held by it.
@@ -70,6 +70,8 @@ pub struct Grant {
     pub(super) refused: bool,
     /// It was answered with an error or a refusal, so no model has run.
     pub(super) failed: bool,
+    /// Its answer is one that the provider does not count.
+    pub(super) free: Option<Free>,
     /// The ramp of a start let it go, and has not heard how it ended.
     pub(super) is_on_ramp: bool,
     /// It goes whatever the limits say.
@@ -115,6 +117,7 @@ impl Grant {
             is_probe: false,
             refused: false,
             failed: false,
+            free: None,
             is_on_ramp: false,
             is_observed: false,
             is_early: false,
@@ -140,7 +143,7 @@ impl Grant {
 
     /// What it takes of a quota that the provider states.
     pub(super) fn on_arrival(&self) -> Cost {
-        self.price.expected.on_arrival()
+        if self.free.is_some() { Cost::NOTHING } else { self.price.expected.on_arrival() }
     }
 
     pub fn scopes(&self) -> &[Scope] {

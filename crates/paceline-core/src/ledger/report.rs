@@ -126,7 +126,7 @@ impl Ledger {
         }
         grant.stage = Stage::Heard(now);
         let refusal = refusal_in(reading);
-        grant.refused = refusal.is_some();
+        (grant.refused, grant.free) = (refusal.is_some(), reading.free);
         self.leave_ramp(grant, refusal.is_none(), now);
         grant.failed = reading.status >= 400 || reading.throttle.is_some() && !reading.is_partial;
         self.ratios.note_quotas(&grant.price.claimed, reading);
@@ -139,6 +139,9 @@ impl Ledger {
                 }
                 meter.unanswered.remove(&cost.on_arrival());
                 has_quotas |= !meter.quotas.is_empty();
+                if let Some(free) = grant.free {
+                    meter.refund_free(grant, cost, free, cx);
+                }
                 if refusal.is_none() {
                     meter.accept(cost.of(Unit::REQUESTS), sent, cx, events);
                 }
@@ -289,6 +292,7 @@ impl Ledger {
         self.leave_ramp(&mut grant, false, now);
         let price = grant.price;
         let real = match (grant.stage, price.claimed.guess) {
+            _ if grant.free.is_some() => None,
             (Stage::Heard(_), Some(_)) if grant.failed => Some(price.expected.with_tokens(0, 0)),
             (Stage::Heard(_) | Stage::Sent, Some(_)) => {
                 real.iter().for_each(|real| self.ratios.note_cost(&price.claimed, real));

@@ -35,7 +35,7 @@ pub(crate) use self::reset::ProviderClock;
 pub(crate) use self::send_log::SendLog;
 pub(crate) use self::share::Share;
 pub use self::share::{Portion, ShareIndex};
-use crate::model::{Cost, LimitSet, Span, Time, Totals, Unit, WallClock};
+use crate::model::{Cost, Free, LimitSet, Span, Time, Totals, Unit, WallClock};
 
 /// Something that holds calls back within one scope.
 pub(crate) trait Constraint {
@@ -60,6 +60,11 @@ pub(crate) trait Constraint {
     /// How much of a `wait` for it may be Paceline's own caution, and not the provider's limit.
     fn own_delay(&self, _wait: Span, _cx: &Context<'_>) -> Span {
         Span::ZERO
+    }
+
+    /// Whether it gives back the cost of a call whose answer is `free`.
+    fn refunds(&self, _free: Free) -> bool {
+        false
     }
 
     /// Counts the call as sent now. Returns whether the ledger must be saved before it leaves.
@@ -121,6 +126,11 @@ impl Context<'_> {
     /// How many times each call counts: more than once while unreachable nodes may be sending too.
     pub fn scale(&self) -> f64 {
         self.share.map_or(1.0, |share| share.scale)
+    }
+
+    /// Whether some answer would cost nothing under `limit`.
+    pub fn may_refund(&self, limit: &dyn Constraint) -> bool {
+        self.limit_set.free.is_some_and(|free| limit.refunds(free))
     }
 
     fn scaled(&self, amount: u64) -> u64 {

@@ -25,6 +25,19 @@ impl SendLog {
         self.total += amount;
     }
 
+    /// Takes `amount` off the latest marks up to `time`.
+    pub fn take_back(&mut self, time: Time, amount: u64) {
+        let later = self.marks.partition_point(|(mark, _)| *mark <= time);
+        let until_then = self.marks.get(later).map_or(self.total, |(_, before)| *before);
+        let first = self.marks.front().map_or(until_then, |(_, before)| *before);
+        let amount = amount.min(until_then.saturating_sub(first));
+        self.total = self.total.saturating_sub(amount);
+        self.marks.range_mut(later..).for_each(|(_, before)| *before = before.saturating_sub(amount));
+        let left = until_then - amount;
+        let emptied = self.marks.range_mut(..later).rev().take_while(|(_, before)| *before > left);
+        emptied.for_each(|(_, before)| *before = left);
+    }
+
     /// What was sent at marks from `time` on.
     pub fn since(&self, time: Time) -> u64 {
         let index = self.marks.partition_point(|(mark, _)| *mark < time);

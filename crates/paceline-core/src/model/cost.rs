@@ -100,6 +100,8 @@ impl Cost {
     pub const ONE_REQUEST: Self =
         Self { requests: 1, len: 0, others: [(Unit::REQUESTS, 0); OTHER_UNITS], guess: None };
 
+    pub const NOTHING: Self = Self { requests: 0, ..Self::ONE_REQUEST };
+
     pub fn of(&self, unit: Unit) -> u64 {
         if unit == Unit::REQUESTS {
             return self.requests.into();

@@ -18,6 +18,17 @@ pub struct LimitSet {
     /// Calls ask for more points than they spend, so those in the queue may take next to none. Other nodes are not told.
     #[serde(skip)]
     pub refunds_points: bool,
+    /// The most that an answer can be free of. Other nodes are not told.
+    #[serde(skip)]
+    pub free: Option<Free>,
+}
+
+/// What an answer that the provider does not count is refunded by. Stated quotas always refund it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Free {
+    /// Those whose window is over a minute.
+    OfLongLimits,
+    OfAllLimits,
 }
 
 /// The limits of an account, of a route, or of one name.

@@ -28,6 +28,8 @@ pub struct Classified {
     pub settle: Option<Estimate>,
     /// Its query, where its points are for [`QueryCosts`](super::QueryCosts) to guess.
     pub query: Option<Id>,
+    /// It is sent with a key. That is looked into only where `free_statuses` asks.
+    pub has_key: bool,
 }
 
 impl Rules {
@@ -106,6 +108,7 @@ impl Rules {
             patience: self.patience(lane, options),
             settle,
             query,
+            has_key: self.has_key(request),
         })
     }
 

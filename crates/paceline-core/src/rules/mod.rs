@@ -11,6 +11,7 @@ mod patience;
 mod points;
 mod preset;
 mod request;
+mod reuse;
 mod route;
 
 use std::collections::BTreeMap;
@@ -30,8 +31,11 @@ pub use self::patience::{Patience, is_far_off};
 pub use self::points::QueryCosts;
 pub use self::preset::{Preset, ReadFile};
 pub use self::request::{CallOptions, ClassifyError, Request};
+pub use self::reuse::Reuse;
 pub use self::route::Route;
-use crate::config::{AccountFrom, Estimate, Flaw, Key, KeyHeader, LinkMembers, Settings, Timeout, Upstream};
+use crate::config::{
+    AccountFrom, Estimate, Flaw, FreeStatus, Key, KeyHeader, LinkMembers, Settings, Timeout, Upstream,
+};
 use crate::model::{AccountId, Group, Limit, LimitSet, ScopeKey};
 use crate::retry::RetryPolicy;
 use crate::scheduler::Bounds;
@@ -77,6 +81,8 @@ pub struct Rules {
     pub ca_file: Option<PathBuf>,
     pub review_status: Option<u16>,
     rewrite_bodies: LinkMembers,
+    reuse: Reuse,
+    free_statuses: Vec<FreeStatus>,
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +106,7 @@ impl Rules {
                 .routes
                 .iter()
                 .any(|route| route.get_ref().estimate == Some(Estimate::Points)),
+            free: settings.free_statuses.iter().flatten().map(|status| status.free).max(),
         };
         if limit_set.headroom >= 1.0 {
             let message = "a headroom of 100% leaves nothing to spend; write less, such as \"5%\"";
@@ -177,6 +184,8 @@ impl Rules {
             ca_file: settings.ca_file.clone(),
             review_status: settings.review_status.map(|status| status.0),
             rewrite_bodies: settings.rewrite_bodies.clone().unwrap_or_default(),
+            reuse: Reuse::of(settings),
+            free_statuses: settings.free_statuses.clone().unwrap_or_default(),
         })
     }
 
@@ -235,7 +244,7 @@ impl Rules {
 
     /// Settings that are valid, and probably not what the user wants.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> = self.reuse_warnings().collect();
         // Whoever names the account of every key has thought of it.
         let may_share = self.keys.iter().array_combinations().any(|[a, b]| {
             a.upstream == b.upstream

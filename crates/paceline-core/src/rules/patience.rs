@@ -23,11 +23,9 @@ pub struct Patience {
 }
 
 impl Patience {
-    /// What is left after waits of this length.
-    pub fn after(self, waited: Duration) -> Self {
-        if !self.adds_up_waits {
-            return self;
-        }
+    /// What is left after waits of this length in all, of which `ongoing` is part of the present one.
+    pub fn after(self, in_all: Duration, ongoing: Duration) -> Self {
+        let waited = if self.adds_up_waits { in_all } else { ongoing };
         Self {
             max_wait: self.max_wait.saturating_sub(waited),
             in_queue: self.in_queue.saturating_sub(waited),

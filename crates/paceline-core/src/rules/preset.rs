@@ -60,6 +60,9 @@ impl Preset {
             // What the user sets for the whole provider holds on the preset's routes too.
             route.exempt.take_if(|_| has_limits);
             route.rewrite_bodies.take_if(|_| user.rewrite_bodies.is_some());
+            // Where a preset turns reuse off, it knows of a harm.
+            route.coalesce.take_if(|is_on| *is_on && user.coalesce.is_some());
+            route.cache.take_if(|cache| cache.0.is_some() && user.cache.is_some());
         }
         user.dialect = user.dialect.map(|ours| ours.over(self.settings.dialect.take().unwrap_or_default()));
         // The preset's places mean nothing in the user's file, so its errors point at `preset`.

@@ -5,6 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Free;
+
 /// Everything a response says about limits and about being repeated.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
@@ -32,6 +34,9 @@ pub struct Reading {
     /// The key has expired or is not valid, as a 401 says.
     #[serde(skip)]
     pub rejects_key: bool,
+    /// The provider does not count the call. The sender sets it, by `free_statuses`.
+    #[serde(skip)]
+    pub free: Option<Free>,
 }
 
 impl Reading {

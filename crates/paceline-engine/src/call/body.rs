@@ -144,7 +144,8 @@ impl<B> Stream<B> {
     fn finish(&mut self) {
         self.settle(true);
         if let (Some(attempt), Some(late)) = (&mut self.attempt, self.late.take()) {
-            let whole = late.finish(attempt.engine());
+            let mut whole = late.finish(attempt.engine());
+            whole.free = attempt.unreported.as_ref().and_then(|start| start.free);
             // A rule that looks at the body as text finds nothing in an excerpt.
             if whole.throttle.is_some()
                 || attempt.unreported.as_ref().is_none_or(|start| start.throttle.is_none())

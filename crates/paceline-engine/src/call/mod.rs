@@ -49,6 +49,8 @@ pub struct Call {
     waited: Span,
     /// The part of that which is in its caller's usage already.
     waited_before: Span,
+    /// What it has waited before it came to the queue, which its first turn has less of.
+    waited_outside: Span,
     /// In the queue, for its last turn.
     last_wait: Span,
     /// When its next attempt is due, and whether it must sleep until then or a pause will hold it.
@@ -71,28 +73,61 @@ impl Call {
         })?;
         tracing::trace!(provider = engine.name, "classified a call");
         let deadline = classified.patience.deadline.map(|time| engine.clock.now() + time.into());
-        let mut call = Self {
+        let progress = Attempts::new(classified.safety, deadline);
+        let host = options.customer.as_deref().map_or(Id::NONE, Id::of);
+        let names = (options.caller.clone(), options.tenant.as_deref().map(Arc::from));
+        let mut call = Self::new(engine, setup, classified, progress, host, names);
+        call.guess_points();
+        Ok(call)
+    }
+
+    #[inline]
+    fn new(
+        engine: &Arc<Engine>,
+        setup: Arc<Setup>,
+        classified: Classified,
+        progress: Attempts,
+        host: Id,
+        (caller, tenant): (Option<Arc<str>>, Option<Arc<str>>),
+    ) -> Self {
+        Self {
             engine: Arc::clone(engine),
-            progress: Attempts::new(classified.safety, deadline),
+            progress,
             setup,
             classified,
             bytes: 0,
             journal: None,
             credentials: Credentials::default(),
-            host: options.customer.as_deref().map_or(Id::NONE, Id::of),
+            host,
             probe: None,
-            caller: options.caller.clone(),
-            tenant: options.tenant.as_deref().map(Arc::from),
+            caller,
+            tenant,
             seq: None,
             last_wait: Span::ZERO,
             waited: Span::ZERO,
             waited_before: Span::ZERO,
+            waited_outside: Span::ZERO,
             due: None,
             may_have_been_sent: false,
             absorbed: 0,
-        };
-        call.guess_points();
-        Ok(call)
+        }
+    }
+
+    /// Another like it, with the same deadline, for a call that has not begun.
+    pub fn twin(&self) -> Self {
+        let (setup, names) = (Arc::clone(&self.setup), (self.caller.clone(), self.tenant.clone()));
+        Self::new(&self.engine, setup, self.classified.clone(), self.progress.clone(), self.host, names)
+    }
+
+    /// For a call that has not begun: it has waited this long in all, for another to answer it.
+    pub fn set_waited(&mut self, waited: Duration) {
+        (self.waited, self.waited_outside) = (waited.into(), waited.into());
+    }
+
+    /// How much longer it may wait for a turn.
+    pub fn time_to_wait(&self) -> Duration {
+        let by_deadline = self.progress.last_chance().map(|last| (last - self.engine.clock.now()).into());
+        self.patience().in_queue.min(by_deadline.unwrap_or(Duration::MAX))
     }
 
     /// Takes up the latest guess of its points.
@@ -144,7 +179,7 @@ impl Call {
     }
 
     fn patience(&self) -> Patience {
-        self.classified.patience.after(self.waited.into())
+        self.classified.patience.after(self.waited.into(), self.waited_outside.into())
     }
 
     fn saved_progress(&self) -> Progress {
@@ -245,6 +280,7 @@ impl Call {
         let moves = self.note_deployment(attempt, ending);
         let evidence = Evidence::of(self.host, &self.classified.claim, &self.progress, attempt, ending);
         let is_heard = ending.reading().is_some_and(|it| it.status < 400 || it.throttle.is_some());
+        self.waited_outside = Span::ZERO;
         let (is_observed, max_wait) = (self.is_observed(), self.patience().max_wait);
         let (mut decision, change, took, now) = self.engine.with(|state, now| {
             if let (Some(model), true) = (&self.classified.model, is_heard) {
@@ -367,6 +403,7 @@ impl Call {
         let (dialect, now) = (&self.setup.rules.dialect, || self.engine.timestamp());
         let mut reading = paceline_core::signal::read(status.as_u16(), headers, body, dialect, now);
         reading.is_repeat = self.progress.refusals() > 0;
+        reading.free = self.setup.rules.free(reading.status, self.classified.has_key);
         reading
     }
 

@@ -6,7 +6,7 @@ use paceline_core::model::AccountId;
 
 use super::Call;
 use crate::attempt::Attempt;
-use crate::engine::{Labels, Used};
+use crate::engine::{Labels, Saving, Used};
 
 impl Call {
     /// With the wait that no earlier attempt has told of.
@@ -15,7 +15,15 @@ impl Call {
             (self.caller.clone(), self.tenant.clone(), self.classified.model.clone());
         let labels = Labels { caller, tenant, account, lane: self.classified.claim.lane.id, model };
         let waited = Duration::from(self.waited - self.waited_before);
-        Used { labels, is_new_call: false, is_refused: false, is_deferred: false, waited, cost: None }
+        Used {
+            labels,
+            is_new_call: false,
+            is_refused: false,
+            is_deferred: false,
+            saving: None,
+            waited,
+            cost: None,
+        }
     }
 
     /// The attempt tells the observer when it ends, since only then is its cost known.
@@ -25,6 +33,15 @@ impl Call {
             attempt.used = Some(Used { is_new_call, cost, ..self.used(attempt.account) });
             self.waited_before = self.waited;
         }
+    }
+
+    /// For a call that needed no attempt.
+    pub fn tally_saving(&self, saving: Saving, waited: Duration) {
+        self.engine.tell_usage(Used {
+            saving: Some(saving),
+            waited,
+            ..self.used(self.classified.claim.account)
+        });
     }
 
     /// For a call that got no turn. Stored work only goes back to its store, which is no deferral.

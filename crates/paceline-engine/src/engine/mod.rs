@@ -24,7 +24,7 @@ use tokio::sync::Notify;
 use self::clock::Clock;
 #[cfg(feature = "redis")]
 pub use self::link::{Redis, Topology, WhenLost, check_redis};
-pub use self::observe::{Attempted, Labels, Observer, Used};
+pub use self::observe::{Attempted, Labels, Observer, Saving, Used};
 pub use self::setup::Setup;
 pub use self::start::Start;
 pub(crate) use self::state::State;

@@ -40,9 +40,24 @@ pub struct Used {
     pub is_new_call: bool,
     pub is_refused: bool,
     pub is_deferred: bool,
+    pub saving: Option<Saving>,
     pub waited: Duration,
     /// `None` where nothing was spent.
     pub cost: Option<Cost>,
+}
+
+/// How a call came to cost nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Saving {
+    /// It got the answer of an identical read.
+    Shared,
+    /// It got a kept answer, without asking.
+    Cached,
+    /// Its answer was one of `free_statuses`.
+    Free,
+    /// It was a job, and a later one took its place.
+    Replaced,
 }
 
 impl Used {
@@ -51,6 +66,9 @@ impl Used {
             Ending::NotSent => self.cost = None,
             Ending::Answered(reading) if reading.throttle.is_some() && !reading.is_partial => {
                 (self.is_refused, self.cost) = (true, None)
+            }
+            Ending::Answered(reading) if reading.free.is_some() => {
+                (self.saving, self.cost) = (Some(Saving::Free), None)
             }
             Ending::Answered(reading) if reading.status >= 400 => {
                 self.cost =

@@ -20,7 +20,7 @@ use crate::registry::Registry;
 use crate::telemetry::usage::{Figures, Key, start_of_hour};
 
 const LABELS: [&str; 6] = ["provider", "caller", "tenant", "account", "lane", "model"];
-const FIGURES: [&str; 4] = ["calls", "refusals", "deferrals", "waited_s"];
+const FIGURES: [&str; 5] = ["calls", "refusals", "deferrals", "saved", "waited_s"];
 /// Past this many, further rows are added up as `other`.
 const MAX_ROWS: usize = 100_000;
 
@@ -49,7 +49,7 @@ struct UsageReport {
     fleet_members: Option<usize>,
     /// The members of each row, in order.
     columns: Vec<String>,
-    /// The labels that were asked for, then `calls`, `refusals`, `deferrals`, `waited_s` and each unit of cost.
+    /// The labels that were asked for, then `calls`, `refusals`, `deferrals`, `saved`, `waited_s` and each unit of cost.
     #[schema(value_type = Vec<Object>)]
     rows: Vec<Map<String, Value>>,
 }
@@ -123,8 +123,8 @@ fn report(registry: &Arc<Registry>, by: &[&str], since: Timestamp) -> UsageRepor
     let named = by.iter().chain(&FIGURES).map(|name| (*name).to_owned());
     let columns: Vec<_> = named.chain(units.iter().map(|unit| column_of(unit))).collect();
     let row = |(labels, figures): (&Vec<Option<String>>, &Figures)| {
-        let Figures { calls, refusals, deferrals, waited_s, costs } = figures;
-        let counts = [calls, refusals, deferrals].map(|count| Value::from(*count));
+        let Figures { calls, refusals, deferrals, saved, waited_s, costs } = figures;
+        let counts = [calls, refusals, deferrals, saved].map(|count| Value::from(*count));
         let waited = Value::from((waited_s * 1e3).round() / 1e3);
         let costs = units.iter().map(|unit| Value::from(costs.get(*unit).copied().unwrap_or(0)));
         let values = labels.iter().cloned().map(Value::from).chain(counts).chain([waited]).chain(costs);

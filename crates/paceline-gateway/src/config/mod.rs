@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use paceline_core::config::{
-    Address, ConfigError, Flaw, HostName, Secret, Settings, Timeout, from_toml, unwritten,
+    Address, ConfigError, Flaw, HostName, Secret, Settings, Size, Timeout, from_toml, unwritten,
 };
 use paceline_core::rules::ReadFile;
 use paceline_engine::Redis;
@@ -43,6 +43,7 @@ pub struct Config {
     pub admin_token: Option<Secret>,
     pub tls: Option<Tls>,
     pub caller_timeout: Duration,
+    pub cache_bytes: usize,
     pub providers: Vec<Provider>,
     pub jobs: JobSettings,
     pub webhooks: BTreeMap<String, Webhook>,
@@ -105,6 +106,9 @@ struct File {
     /// How long a caller may be slow or silent.
     #[schemars(extend("default" = "2min"))]
     caller_timeout: Option<Timeout>,
+    /// The most memory that kept answers may take, for all providers together.
+    #[schemars(extend("default" = "64MiB"))]
+    cache_bytes: Option<Size>,
     /// The APIs, each served under its name.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Settings>")]
@@ -151,7 +155,7 @@ impl File {
 
     /// A run serves its own command alone, so one file can serve it and a gateway.
     fn for_run(self, flags: Settings) -> Self {
-        let Self { admin, admin_token, data, redis, caller_timeout, mut providers, .. } = self;
+        let Self { admin, admin_token, data, redis, caller_timeout, cache_bytes, mut providers, .. } = self;
         for settings in providers.values_mut() {
             settings.listen = None;
             settings.max_wait = flags.max_wait.or(settings.max_wait);
@@ -164,6 +168,7 @@ impl File {
             data,
             redis,
             caller_timeout,
+            cache_bytes,
             providers,
             run: Some(flags),
             ..Self::default()
@@ -253,6 +258,7 @@ impl Config {
             admin_token: file.admin_token,
             tls: file.tls,
             caller_timeout: file.caller_timeout.map_or(Self::DEFAULT_CALLER_TIMEOUT, |timeout| timeout.0),
+            cache_bytes: file.cache_bytes.map_or(64 << 20, |size| size.0),
             providers,
             jobs: file.jobs,
             webhooks: file.webhooks,

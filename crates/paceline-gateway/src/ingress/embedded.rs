@@ -29,7 +29,7 @@ impl Embedded {
         // Rows are always paced, so their counts are kept and shared.
         config.providers.iter_mut().for_each(|provider| provider.rules.observes = false);
         let registry = Registry::build(&config, Some(data), None)?;
-        let pipeline = Pipeline::new(Arc::new(JobService::none()));
+        let pipeline = Pipeline::new(Arc::new(JobService::none()), 0);
         Ok(Self { registry, pipeline, kind: ListenerKind::main(&config) })
     }
 

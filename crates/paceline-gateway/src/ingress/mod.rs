@@ -33,7 +33,8 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn new(registry: Registry, jobs: JobService) -> Self {
         let (budget, jobs) = (Arc::new(Budget::new(registry.body_budget())), Arc::new(jobs));
-        let (registry, pipeline) = (RwLock::new(Arc::new(registry)), Pipeline::new(Arc::clone(&jobs)));
+        let pipeline = Pipeline::new(Arc::clone(&jobs), registry.cache_bytes);
+        let registry = RwLock::new(Arc::new(registry));
         let (permits, stopping) = Default::default();
         Self { registry, budget, pipeline, permits, jobs, stopping }
     }
@@ -44,6 +45,7 @@ impl Shared {
 
     pub fn set_registry(&self, registry: Registry) {
         self.budget.resize(registry.body_budget());
+        self.pipeline.reset_cache(registry.cache_bytes);
         *self.registry.write() = Arc::new(registry);
     }
 }

@@ -4,6 +4,7 @@ use http_body::Frame;
 use paceline_engine::BoxError;
 
 pub(crate) mod authority;
+mod budget;
 mod hop_by_hop;
 mod linger;
 mod listener;
@@ -15,6 +16,7 @@ mod upload;
 mod upstream;
 mod wait;
 
+pub(crate) use self::budget::Budget;
 pub(crate) use self::hop_by_hop::{is_hop_by_hop, strip_hop_by_hop, websocket_upgrade};
 pub(crate) use self::listener::{
     CallerBody, ConnectionLimit, ConnectionSettings, Connections, Cores, Handler, Listener, Port, Refusal,
@@ -22,7 +24,7 @@ pub(crate) use self::listener::{
 };
 pub(crate) use self::shared_stream::SharedStream;
 pub(crate) use self::splice::Splice;
-pub(crate) use self::upload::{Budget, Replay, Upload, UploadError};
+pub(crate) use self::upload::{Replay, Upload, UploadError};
 pub(crate) use self::upstream::{Connectors, Destination, Download, Fence, Pool, UpstreamError, origin};
 
 /// A connection, with or without TLS.

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use paceline_engine::BoxError;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use super::budget::Budget;
 use super::listener::CallerBody;
 use crate::net::PolledFrame;
 
@@ -20,26 +20,6 @@ use crate::net::PolledFrame;
 /// would otherwise be counted as the largest possible. That ends after `GRACE`: it may be a live stream.
 const SMALL: usize = 64 << 10;
 const GRACE: Duration = Duration::from_millis(50);
-
-/// The bytes of all recorded bodies together.
-pub(crate) struct Budget {
-    used: AtomicUsize,
-    most: AtomicUsize,
-}
-
-impl Budget {
-    pub fn new(most: usize) -> Self {
-        Self { used: AtomicUsize::new(0), most: AtomicUsize::new(most) }
-    }
-
-    pub fn resize(&self, most: usize) {
-        self.most.store(most, Ordering::Relaxed);
-    }
-
-    fn is_spent(&self) -> bool {
-        self.used.load(Ordering::Relaxed) >= self.most.load(Ordering::Relaxed)
-    }
-}
 
 pub(crate) struct Upload {
     /// `None` for a request without a body.
@@ -204,7 +184,7 @@ impl Recording {
 
     fn record(&mut self, chunk: Bytes) {
         self.recorded += chunk.len();
-        self.budget.used.fetch_add(chunk.len(), Ordering::Relaxed);
+        self.budget.spend(chunk.len());
         self.chunks.push(chunk);
     }
 
@@ -218,7 +198,7 @@ impl Recording {
     }
 
     fn forget(&mut self) {
-        self.budget.used.fetch_sub(std::mem::take(&mut self.recorded), Ordering::Relaxed);
+        self.budget.give_back(std::mem::take(&mut self.recorded));
         self.chunks = Vec::new();
     }
 }

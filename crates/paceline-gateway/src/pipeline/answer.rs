@@ -13,7 +13,7 @@ use crate::net::{Download, PolledFrame};
 pub(crate) enum Answer {
     Own(Full<Bytes>),
     Passed(paceline_engine::Body<Download>),
-    /// A body that a stage has changed.
+    /// A body that a stage changes or watches.
     Changed(Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>),
     /// The provider's body was cut. The error waits one turn, so that what came before it is flushed.
     Cut(Option<BoxError>),
@@ -44,7 +44,8 @@ impl Body for Answer {
         match self {
             Self::Own(body) => body.is_end_stream(),
             Self::Passed(body) => body.is_end_stream(),
-            Self::Changed(_) | Self::Cut(_) => false,
+            Self::Changed(body) => body.is_end_stream(),
+            Self::Cut(_) => false,
         }
     }
 
@@ -52,7 +53,8 @@ impl Body for Answer {
         match self {
             Self::Own(body) => body.size_hint(),
             Self::Passed(body) => body.size_hint(),
-            Self::Changed(_) | Self::Cut(_) => SizeHint::new(),
+            Self::Changed(body) => body.size_hint(),
+            Self::Cut(_) => SizeHint::new(),
         }
     }
 }

@@ -8,6 +8,7 @@ mod job_options;
 mod limit;
 mod measure;
 mod request;
+mod reuse;
 mod rewrite;
 mod store;
 mod target;
@@ -26,6 +27,7 @@ pub(crate) use self::job_options::JobOptions;
 use self::limit::Limit;
 use self::measure::Measure;
 pub(crate) use self::request::Request;
+use self::reuse::{Cache, ReuseReads};
 use self::rewrite::RewriteLinks;
 use self::store::StoreAsJob;
 pub(crate) use self::target::{ListenerKind, Target};
@@ -33,16 +35,19 @@ use crate::job_service::JobService;
 use crate::problem::Result;
 
 /// The stages, from the first to the last.
-type Stack = StoreAsJob<RewriteLinks<Measure<Limit>>>;
+type Stack = StoreAsJob<RewriteLinks<Measure<ReuseReads<Limit>>>>;
 
-fn stack(jobs: Arc<JobService>) -> Stack {
-    StoreAsJob(jobs, RewriteLinks(Measure(Limit)))
+fn stack(jobs: Arc<JobService>, cache: Arc<Cache>) -> Stack {
+    StoreAsJob(jobs, RewriteLinks(Measure(ReuseReads::new(cache, Limit))))
 }
 
 /// A body of this size is classified on another thread, since reading it would hold up other calls.
 const LARGE_BODY: usize = 128 << 10;
 
-pub(crate) struct Pipeline(Stack);
+pub(crate) struct Pipeline {
+    stack: Stack,
+    cache: Arc<Cache>,
+}
 
 /// For futures that leave this crate. Unboxed, the whole path of a call is compiled again where they are awaited.
 pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -58,6 +63,13 @@ struct Call {
     state: paceline_engine::Call,
 }
 
+impl Call {
+    /// Another like it, for a read that has not begun and whose body is at hand.
+    fn twin(&self) -> Box<Self> {
+        Box::new(Self { request: self.request.twin(), state: self.state.twin() })
+    }
+}
+
 #[expect(clippy::large_enum_variant, reason = "nearly every reply is the large one")]
 pub(crate) enum Reply {
     Sent(Sent),
@@ -71,14 +83,20 @@ pub(crate) enum Reply {
 pub(crate) type Sent = Result<(Response<Answer>, Report), Box<CallError>>;
 
 impl Pipeline {
-    pub fn new(jobs: Arc<JobService>) -> Self {
-        Self(stack(jobs))
+    pub fn new(jobs: Arc<JobService>, cache_bytes: usize) -> Self {
+        let cache = Arc::new(Cache::new(cache_bytes));
+        Self { stack: stack(jobs, Arc::clone(&cache)), cache }
+    }
+
+    /// For a reload, after which an account may have another's key.
+    pub fn reset_cache(&self, bytes: usize) {
+        self.cache.reset(bytes);
     }
 
     pub async fn call(&self, request: Box<Request>) -> Result<Reply> {
         let is_large = request.body.whole().is_some_and(|body| body.len() >= LARGE_BODY);
         match if is_large { Box::pin(classify_elsewhere(request)).await } else { classify(request) } {
-            Ok(call) => self.0.call(call).await,
+            Ok(call) => self.stack.call(call).await,
             Err(error) => Ok(Reply::Sent(Err(error))),
         }
     }

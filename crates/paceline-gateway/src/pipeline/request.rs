@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::headers::{Stated, take_options};
 use super::job_options::JobOptions;
+use super::reuse::Reused;
 use super::target::{ListenerKind, Target, check_climbing};
 use crate::config::Caller;
 use crate::net::Upload;
@@ -37,6 +38,8 @@ pub(crate) struct Request {
     pub is_held: bool,
     /// For an ingress that needs to know: true while an attempt is with the provider, and false while the call waits.
     pub is_sending: Option<watch::Sender<bool>>,
+    /// For a read that is shared or cached.
+    pub(super) reused: Option<Box<Reused>>,
 }
 
 impl Request {
@@ -113,8 +116,24 @@ impl Request {
             Stored { progress, keep_trying: registry.keep_trying, journal: None, ticket: None }
         });
         let (provider, body) = (Arc::clone(provider), Upload::stored(Bytes::new()));
-        let (target, job, is_sending) = (None, None, None);
-        Ok(Box::new(Self { provider, target, head, body, options, stored, job, is_held: false, is_sending }))
+        let (target, job, is_held, is_sending, reused) = Default::default();
+        Ok(Box::new(Self { provider, target, head, body, options, stored, job, is_held, is_sending, reused }))
+    }
+
+    /// See [`Call::twin`](super::Call::twin).
+    pub(super) fn twin(&self) -> Box<Self> {
+        Box::new(Self {
+            provider: Arc::clone(&self.provider),
+            target: self.target.clone(),
+            head: self.head.clone(),
+            body: Upload::stored(self.body.stored_body()),
+            options: self.options.clone(),
+            stored: None,
+            job: None,
+            is_held: self.is_held,
+            is_sending: self.is_sending.clone(),
+            reused: self.reused.clone(),
+        })
     }
 }
 

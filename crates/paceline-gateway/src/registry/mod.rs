@@ -35,6 +35,7 @@ pub(crate) struct Registry {
     pub webhooks: BTreeMap<String, Webhook>,
     /// For jobs, and for the rows of `send`.
     pub keep_trying: Duration,
+    pub cache_bytes: usize,
 }
 
 impl Registry {
@@ -91,9 +92,17 @@ impl Registry {
             providers.insert(provider.name.clone(), Arc::new(provider));
         }
         let (scheme, connection_settings) = (config.scheme(), Arc::new(settings));
-        let keep_trying = config.jobs.keep_trying.0;
-        let registry =
-            Self { providers, on_demand: None, auth, scheme, connection_settings, webhooks, keep_trying };
+        let (keep_trying, cache_bytes) = (config.jobs.keep_trying.0, config.cache_bytes);
+        let registry = Self {
+            providers,
+            on_demand: None,
+            auth,
+            scheme,
+            connection_settings,
+            webhooks,
+            keep_trying,
+            cache_bytes,
+        };
         if let Some(running) = running {
             running.warn_of_renames(&registry);
         }

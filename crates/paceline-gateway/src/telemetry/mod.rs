@@ -11,6 +11,7 @@ pub(crate) mod metrics;
 mod pace;
 mod recorder;
 mod refusals;
+mod repeats;
 pub(crate) mod run_report;
 mod sampler;
 mod series;
@@ -18,6 +19,7 @@ mod series;
 mod tests;
 pub(crate) mod usage;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
@@ -68,6 +70,8 @@ pub(crate) struct ProviderStatus {
     #[serde(flatten)]
     pub engine: Status,
     traffic: Traffic,
+    /// The calls that have cost nothing since the gateway started: `shared`, `cached`, `free` and `replaced`.
+    saved: BTreeMap<&'static str, u64>,
     /// The most pressing first.
     pub findings: Vec<Finding>,
     /// The last 20, the newest first.
@@ -126,6 +130,7 @@ impl Telemetry {
         let Memory { history, series, .. } = &*self.memory.lock();
         ProviderStatus {
             traffic: series.traffic(pace::in_force(&engine)),
+            saved: self.recorder.counters.savings().collect(),
             findings: findings::find(Evidence {
                 now: unix_time(),
                 history,
@@ -134,6 +139,7 @@ impl Telemetry {
                 refused_route: self.recorder.refusals.refused_route().as_ref(),
                 down: engine.down.as_ref(),
                 observed: engine.observed.as_ref(),
+                repeated: &self.recorder.repeats.recent(),
                 jobs_in_review: jobs.in_review,
                 jobs_stopped: jobs.stopped,
             }),
@@ -162,6 +168,7 @@ impl Telemetry {
 
     fn sample(&self, span: Duration) -> Sampled {
         self.age_keys();
+        self.recorder.repeats.begin_sample();
         let status = self.engine.status();
         let queued = status.queue.values().sum::<usize>() as u64;
         let memory = &mut *self.memory.lock();

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::keys::KeyCounters;
 use super::refusals::Refusals;
+use super::repeats::RepeatWatch;
 use super::usage::Tally;
 use crate::telemetry::metrics::{AttemptResult, Counters, KnownQuotas, spans};
 
@@ -20,6 +21,7 @@ pub(crate) struct Recorder {
     pub counters: Counters,
     pub quotas: KnownQuotas,
     pub tally: Tally,
+    pub repeats: RepeatWatch,
     pub(super) keys: KeyCounters,
     pub(super) refusals: Refusals,
     /// Something has happened since the last sample.
@@ -67,6 +69,9 @@ impl Observer for Recorder {
     }
 
     fn used(&self, used: Used) {
+        if let Some(saving) = used.saving {
+            self.counters.count_saving(saving);
+        }
         self.tally.add(used);
     }
 

@@ -40,6 +40,8 @@ pub struct HostReport {
     pub calls: u64,
     /// Refusals that the program never saw.
     pub absorbed: u64,
+    /// Answers that were shared, cached or revalidated.
+    pub reused: u64,
     /// Calls that ended refused, with a server's error, or with no answer, and those that the program gave up.
     pub failed: u64,
     /// Calls that the program gave up while they waited for their turn.

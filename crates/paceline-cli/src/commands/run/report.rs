@@ -96,7 +96,11 @@ fn row(name: &str, hosts: &[&HostReport]) -> Value {
 }
 
 fn notes(hosts: &[HostReport]) -> Vec<String> {
-    let kinds: [fn(&HostReport) -> Option<String>; 6] = [
+    let kinds: [fn(&HostReport) -> Option<String>; 7] = [
+        |host| {
+            let answers = count(host.reused, "answer");
+            (host.reused > 0).then(|| format!("{answers} came from a shared call or from the cache"))
+        },
         |host| {
             let remedy = "If the host counts them together, as by address, write its limit with --limit, which all share";
             let accounts = host.found.accounts;

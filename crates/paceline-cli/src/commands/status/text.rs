@@ -18,6 +18,7 @@ pub(super) fn render(status: &Value) -> String {
             ("down", Vec::from_iter(down(&provider["down"]))),
             ("fleet", fleet(&provider["fleet"]).into_iter().chain(problem(&provider["fleet"])).collect()),
             ("throughput", vec![throughput(&provider["traffic"])]),
+            ("saved", Vec::from_iter(saved(&provider["saved"]))),
             ("queue", vec![queue(provider)]),
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
             ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
@@ -79,6 +80,12 @@ fn throughput(traffic: &Value) -> String {
     });
     let [accepted, refused, failed] = ["accepted_per_s", "refused_per_s", "failed_per_s"].map(rate);
     format!("{accepted} accepted{share}, {refused} refused, {failed} failed")
+}
+
+fn saved(saved: &Value) -> Option<String> {
+    let kinds = saved.as_object()?.iter().filter(|(_, calls)| **calls != 0);
+    let kinds = kinds.map(|(how, calls)| format!("{calls} {how}")).join(", ");
+    (!kinds.is_empty()).then(|| format!("{kinds} calls since the start"))
 }
 
 fn queue(provider: &Value) -> String {

@@ -2,8 +2,8 @@
 
 use super::Meter;
 use crate::ledger::grant::{Grant, Stage};
-use crate::limit::Context;
-use crate::model::{Cost, Time, Unit};
+use crate::limit::{Constraint, Context, Counter};
+use crate::model::{Cost, Free, Time, Unit};
 
 impl Meter {
     pub fn add_in_flight(&mut self, cost: &Cost, is_answered: bool) {
@@ -35,12 +35,33 @@ impl Meter {
         self.unsettled_at_leader = Vec::new();
     }
 
+    /// Gives back what a call was `charged`, whose answer has just shown that it is `free`.
+    pub fn refund_free(&mut self, grant: &Grant, charged: &Cost, free: Free, cx: &Context<'_>) {
+        for quota in &mut self.quotas {
+            quota.refund(charged.on_arrival().of(quota.unit), grant.sent, cx);
+        }
+        self.settle_where(|counter| counter.refunds(free), grant, (charged, &Cost::NOTHING), cx.now, cx);
+    }
+
     /// Replaces what the call was `charged` by its `real` cost.
-    pub fn settle(&mut self, grant: &Grant, (charged, real): (&Cost, &Cost), heard: Time, cx: &Context<'_>) {
-        self.settle_in_partition(grant, (charged, real), heard, cx);
-        let unused = self.spacing(charged, cx).0 - self.spacing(real, cx).0;
-        self.writes.rewind(unused);
-        for counter in &mut self.counters {
+    pub fn settle(&mut self, grant: &Grant, costs: (&Cost, &Cost), heard: Time, cx: &Context<'_>) {
+        self.settle_where(|_| true, grant, costs, heard, cx);
+    }
+
+    fn settle_where(
+        &mut self,
+        applies: impl Fn(&Counter) -> bool,
+        grant: &Grant,
+        (charged, real): (&Cost, &Cost),
+        heard: Time,
+        cx: &Context<'_>,
+    ) {
+        self.settle_in_partition(&applies, grant, (charged, real), heard, cx);
+        if self.counters.iter().all(&applies) {
+            let unused = self.spacing(charged, cx).0 - self.spacing(real, cx).0;
+            self.writes.rewind(unused);
+        }
+        for counter in self.counters.iter_mut().filter(|counter| applies(counter)) {
             let (charged, real) = (charged.of(counter.unit), real.of(counter.unit));
             if charged == real {
                 continue;

@@ -213,15 +213,18 @@ impl Meter {
                 consider(Wait { reserve: true, ..Wait::new(until, reason, limit.unit()) });
             });
         }
-        longest.map(|wait| Wait { certain: self.is_certain(&wait), ..wait })
+        longest.map(|wait| Wait { certain: self.is_certain(&wait, cx), ..wait })
     }
 
-    fn is_certain(&self, wait: &Wait) -> bool {
+    fn is_certain(&self, wait: &Wait, cx: &Context<'_>) -> bool {
         wait.until != Time::UNKNOWN
             && match wait.reason {
                 WaitReason::Pause => self.pause.as_ref().is_some_and(|pause| pause.probe.is_none()),
-                // A call in flight may turn out to cost less than its estimate.
-                WaitReason::Limit(_) => wait.unit == Unit::REQUESTS || self.in_flight == 0,
+                // A call in flight may turn out to cost less than its estimate, or nothing.
+                WaitReason::Limit(index) => {
+                    let is_fixed = wait.unit == Unit::REQUESTS && !cx.may_refund(&self.counters[index]);
+                    is_fixed || self.in_flight == 0
+                }
                 // An answer may show that more is left than we assume.
                 _ => self.unanswered.of(wait.unit) == 0,
             }
@@ -238,12 +241,15 @@ impl Meter {
         let mut latest = (from, WaitReason::Pause);
         let is_settled = Unit::OF_TOKENS.iter().all(|unit| self.unsettled(*unit) == 0);
         self.for_each(cost, |reason, limit, demand| {
-            // Guessed tokens may come back at any moment, and the calls ahead may take far less than theirs.
+            // Guessed tokens and free calls may come back at any moment, and the calls ahead may take far less.
             let unit = limit.unit();
-            if !is_settled && unit.is_tokens() && matches!(reason, WaitReason::Limit(_)) {
+            let may_be_free = cx.may_refund(limit);
+            let may_fall = !is_settled && unit.is_tokens() || may_be_free && demand.in_flight > 0;
+            if may_fall && matches!(reason, WaitReason::Limit(_)) {
                 return;
             }
-            let is_refunded = cost.guesses(unit) || unit == Unit::POINTS && cx.limit_set.refunds_points;
+            let is_refunded =
+                may_be_free || cost.guesses(unit) || unit == Unit::POINTS && cx.limit_set.refunds_points;
             let time = limit.earliest(demand, if is_refunded { 0 } else { ahead(unit) }, from, cx);
             if time > latest.0 {
                 latest = (time, reason);

@@ -134,6 +134,7 @@ impl Meter {
 
     pub fn settle_in_partition(
         &mut self,
+        applies: impl Fn(&Counter) -> bool,
         grant: &Grant,
         (charged, real): (&Cost, &Cost),
         heard: Time,
@@ -145,7 +146,7 @@ impl Meter {
         for (counter, scale) in counts.chain(partition.shadows.iter_mut().map(|shadow| (shadow, share.scale)))
         {
             let [charged, real] = [charged, real].map(|cost| (cost.of(counter.unit) as f64 * scale) as u64);
-            if charged != real {
+            if charged != real && applies(counter) {
                 counter.settle(charged, real, (grant.sent, heard), grant.margin, cx);
             }
         }

@@ -21,7 +21,7 @@ use super::latency::Pace;
 use super::reserve::{next_release, still_reserved};
 use super::send_log::SendLog;
 use super::{Constraint, Context, Demand};
-use crate::model::{Endpoint, Rate, Span, Time, TimeRange, Unit};
+use crate::model::{Endpoint, Free, Rate, Span, Time, TimeRange, Unit};
 use crate::signal::Quota;
 
 const SLICES: u64 = 256;
@@ -263,6 +263,15 @@ impl AdvertisedQuota {
         }
     }
 
+    /// The provider has not counted the call that was `sent` then.
+    pub fn refund(&mut self, amount: u64, sent: Time, cx: &Context<'_>) {
+        let amount = cx.scaled(amount);
+        self.history.take_back(sent, amount);
+        if let Some(rate) = self.paced_rate(cx) {
+            self.pace.rewind(rate.time_for(amount).min(self.pace.next - cx.now));
+        }
+    }
+
     /// After this time, what is known of the quota is out of date.
     pub fn stale_at(&self) -> Time {
         self.level.map_or(self.last_seen + self.span(), |level| level.reset.latest)
@@ -329,6 +338,10 @@ impl Constraint for AdvertisedQuota {
         let margin = self.window.period(cx).unwrap_or_default() - self.span();
         let rounding = self.level.map_or(Span::ZERO, |level| level.reset.width());
         (margin + rounding + cx.latency.mean()).min(wait)
+    }
+
+    fn refunds(&self, _: Free) -> bool {
+        true
     }
 
     fn charge(&mut self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {

@@ -182,7 +182,9 @@ impl AdvertisedQuota {
         if sent < old.heard && !after_reset {
             return old;
         }
-        if remaining < 1.0 { Remainder { refilled: old.refilled, ..fresh } } else { fresh }
+        let shows_no_refill =
+            remaining < 1.0 || sample.amount == 0 && remaining == old.remaining && !after_reset;
+        if shows_no_refill { Remainder { refilled: old.refilled, ..fresh } } else { fresh }
     }
 
     /// Returns whether our own calls of the last window explain all that the provider has counted.

@@ -14,7 +14,7 @@ use self::skips::Skips;
 use super::latency::{Margin, Pace};
 use super::reserve::{next_release, still_reserved};
 use super::{AdvertisedQuota, Constraint, Context, Demand};
-use crate::model::{Limit, Rate, Shape, Span, Time, Unit, WallClock};
+use crate::model::{Free, Limit, Rate, Shape, Span, Time, Unit, WallClock};
 use crate::signal::Quota;
 use crate::snapshot;
 use crate::snapshot::{Authority, Bucket, Count, MAX_COUNT, Period, Window};
@@ -84,6 +84,10 @@ impl Constraint for Counter {
         // A pace spreads its margin over all the calls of a window.
         let windows = wait.as_secs_f64() / window.as_secs_f64();
         if self.is_paced() { margin.times(windows) } else { margin.times(windows.ceil()).min(wait) }
+    }
+
+    fn refunds(&self, free: Free) -> bool {
+        free == Free::OfAllLimits || self.window() > Span::MINUTE
     }
 
     fn charge(&mut self, demand: &Demand<'_>, cx: &Context<'_>) -> bool {

@@ -21,7 +21,7 @@ use crate::ingress::Shared;
 use crate::ingress::held::{self, own};
 use crate::net::{CallerBody, SharedStream};
 use crate::pipeline::{Answer, Request};
-use crate::problem::{OUTCOME, Problem, REFUSALS, Result, WAITED, wants_plain_json};
+use crate::problem::{CACHE_STATUS, OUTCOME, Problem, REFUSALS, Result, WAITED, wants_plain_json};
 use crate::registry::{Provider, Registry};
 use crate::telemetry::run_report::Warning;
 
@@ -171,10 +171,13 @@ impl Call<'_> {
             || status.is_server_error()
             || text(OUTCOME) == Some(Outcome::Review.as_str())
             || error.is_some();
+        let is_reused =
+            response.headers().get_all(CACHE_STATUS).iter().any(|it| it.as_bytes().starts_with(b"Paceline;"));
         self.began = None;
         self.program.report.note(self.host(), |host| {
             host.calls += 1;
             host.absorbed += u64::from(number(REFUSALS));
+            host.reused += u64::from(is_reused);
             host.failed += u64::from(has_failed);
             host.waited += Duration::from_millis(number(WAITED).into());
             host.last_error = error.or(host.last_error.take());

@@ -8,7 +8,7 @@ use paceline_engine::{Failure, transport};
 
 use super::{Unanswered, http1};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct UpstreamError {
     /// The error type for `Proxy-Status` (RFC 9209).

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use paceline_core::model::AccountId;
 use paceline_core::retry::Safety;
 use paceline_core::rules;
-use paceline_engine::ErrorKind;
+use paceline_engine::{ErrorKind, Saving};
 use paceline_jobs::store::Inserted;
 use paceline_jobs::{Flow, Lane, NewJob, Progress, StoreError, digest, later};
 
@@ -56,10 +56,14 @@ impl<Next: Stage> StoreAsJob<Next> {
             // Earlier releases left the customer out, and a repeat must still find a job that they stored.
             let as_before = (job.fingerprint != without_customer)
                 .then(|| NewJob { fingerprint: without_customer, ..job.clone() });
-            return queued(match (jobs.submit(job).await?, as_before) {
+            let inserted = match (jobs.submit(job).await?, as_before) {
                 (Inserted::Conflict, Some(job)) => jobs.submit(job).await?,
                 (inserted, _) => inserted,
-            });
+            };
+            if let Inserted::New(_, replaced) = inserted {
+                (0..replaced).for_each(|_| call.state.tally_saving(Saving::Replaced, Duration::ZERO));
+            }
+            return queued(inserted);
         }
 
         let reply = self.1.call(call).await?;

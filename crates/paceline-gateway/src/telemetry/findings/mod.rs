@@ -8,6 +8,7 @@ mod forecast;
 mod history;
 mod keys;
 mod limits;
+mod repeats;
 #[cfg(test)]
 mod tests;
 mod trends;
@@ -15,6 +16,7 @@ mod trends;
 use paceline_core::breaker::DownStatus;
 use paceline_core::ledger::ScopeStatus;
 use paceline_core::observation::Observed;
+use paceline_core::reuse::Repeated;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -69,6 +71,7 @@ pub enum Code {
     WaitRising,
     HourlySpike,
     Observing,
+    RepeatedReads,
 }
 
 /// All that is known of one provider.
@@ -83,6 +86,7 @@ pub struct Evidence<'a> {
     pub refused_route: Option<&'a RefusedRoute>,
     pub down: Option<&'a DownStatus>,
     pub observed: Option<&'a Observed>,
+    pub repeated: &'a Repeated,
     pub jobs_in_review: u64,
     pub jobs_stopped: u64,
 }
@@ -92,14 +96,25 @@ const MAX_OF_A_KIND: usize = 3;
 
 /// The most pressing first.
 pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
-    let Evidence { now, history, scopes, keys, refused_route, down, observed, jobs_in_review, jobs_stopped } =
-        evidence;
+    let Evidence {
+        now,
+        history,
+        scopes,
+        keys,
+        refused_route,
+        down,
+        observed,
+        repeated,
+        jobs_in_review,
+        jobs_stopped,
+    } = evidence;
     let mut found = Vec::from_iter(down.map(outage));
     found.extend(review(jobs_in_review));
     found.extend(stopped(jobs_stopped));
     // The others judge how calls were paced, and these were not.
     if let Some(observed) = observed {
         found.push(observing(observed, scopes));
+        found.extend(repeats::repeated_reads(repeated));
         return found;
     }
     found.extend(refused_route.and_then(|refused| limits::wide_pause(refused, scopes)));
@@ -111,6 +126,7 @@ pub fn find(evidence: Evidence<'_>) -> Vec<Finding> {
     found.extend(history.bottlenecks.find(now));
     found.extend(trends::wait_rising(history.hours(), now));
     found.extend(trends::hourly_spike(history.hours(), now));
+    found.extend(repeats::repeated_reads(repeated));
     found
 }
 

@@ -68,6 +68,7 @@ impl Scenario {
         find(Evidence {
             observed: None,
             now: MIDNIGHT + elapsed,
+            repeated: &Default::default(),
             history,
             scopes,
             keys,

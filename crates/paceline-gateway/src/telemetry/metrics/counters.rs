@@ -8,6 +8,7 @@ use std::time::Duration;
 use paceline_core::model::Id;
 use paceline_core::retry::{Ending, Outcome};
 use paceline_core::rules::Lanes;
+use paceline_engine::Saving;
 use strum::VariantArray;
 
 /// Lanes past this many, in the life of the process, are counted as `other`.
@@ -28,6 +29,7 @@ pub(crate) struct Counters {
     pub(super) attempt_time: Histogram,
     pub(super) outcomes: [AtomicU64; OUTCOMES.len()],
     pub pauses: AtomicU64,
+    savings: [AtomicU64; Saving::VARIANTS.len()],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, VariantArray)]
@@ -82,6 +84,14 @@ impl Counters {
 
     pub fn attempts(&self, result: AttemptResult) -> u64 {
         self.attempts[result as usize].load(Relaxed)
+    }
+
+    pub fn count_saving(&self, saving: Saving) {
+        self.savings[saving as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn savings(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Saving::VARIANTS.iter().zip(&self.savings).map(|(saving, count)| (saving.into(), count.load(Relaxed)))
     }
 
     pub fn count_outcome(&self, outcome: Outcome) {

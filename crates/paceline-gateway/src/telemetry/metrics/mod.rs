@@ -30,6 +30,7 @@ const ATTEMPTS: Family = ("attempts_total", "Attempts, retries included, by how 
 const ATTEMPT_TIME: Family =
     ("attempt_seconds", "From sending an attempt to its response's head or its failure.");
 const CALLS: Family = ("calls_total", "Held calls, by outcome. Jobs are counted apart.");
+const SAVED: Family = ("saved_calls_total", "Calls that cost nothing, by how they were saved.");
 const PAUSES: Family = ("pauses_total", "Pauses that followed a refusal.");
 const PAUSE_LEFT: Family = ("pause_remaining_seconds", "What is left of the longest pause after a refusal.");
 const PAUSED: Family = ("paused", "1 while an operator has paused the provider.");
@@ -83,6 +84,9 @@ fn traffic(page: &mut Page, counters: &Counters) {
     }
     for (outcome, count) in counters::OUTCOMES.iter().zip(&counters.outcomes) {
         page.counter(CALLS, &[("outcome", outcome.as_str())], count.load(Relaxed));
+    }
+    for (how, calls) in counters.savings() {
+        page.counter(SAVED, &[("how", how)], calls);
     }
     page.histogram(ATTEMPT_TIME, &[], &counters.attempt_time);
     page.counter(PAUSES, &[], counters.pauses.load(Relaxed));

@@ -29,6 +29,7 @@ pub(crate) struct Figures {
     pub calls: u64,
     pub refusals: u64,
     pub deferrals: u64,
+    pub saved: u64,
     pub waited_s: f64,
     /// By the name of the unit.
     pub costs: BTreeMap<String, u64>,
@@ -39,6 +40,7 @@ impl Figures {
         self.calls = self.calls.saturating_add(more.calls);
         self.refusals = self.refusals.saturating_add(more.refusals);
         self.deferrals = self.deferrals.saturating_add(more.deferrals);
+        self.saved = self.saved.saturating_add(more.saved);
         self.waited_s += more.waited_s;
         for (unit, amount) in &more.costs {
             match self.costs.get_mut(unit) {

@@ -32,6 +32,7 @@ struct Counts {
     calls: u64,
     refusals: u64,
     deferrals: u64,
+    saved: u64,
     waited: Duration,
     /// In the order of the units.
     costs: Vec<u64>,
@@ -56,7 +57,7 @@ impl Tally {
         }
     }
 
-    pub fn add(&self, Used { mut labels, is_new_call, is_refused, is_deferred, waited, cost }: Used) {
+    pub fn add(&self, Used { mut labels, is_new_call, is_refused, is_deferred, saving, waited, cost }: Used) {
         if let Some(tenant) = labels.tenant.as_mut().filter(|name| name.len() > MAX_NAME_BYTES) {
             let end = (0..=MAX_NAME_BYTES).rfind(|end| tenant.is_char_boundary(*end)).unwrap_or(0);
             *tenant = Arc::from(&tenant[..end]);
@@ -72,6 +73,7 @@ impl Tally {
         counts.calls += u64::from(is_new_call);
         counts.refusals += u64::from(is_refused);
         counts.deferrals += u64::from(is_deferred);
+        counts.saved += u64::from(saving.is_some());
         counts.waited += waited;
         counts.costs.resize(units.len(), 0);
         for (unit, amount) in cost.iter().flat_map(|cost| cost.iter()) {
@@ -104,10 +106,10 @@ impl Tally {
                 lane: Some(lane.to_owned()),
                 model: text(labels.model),
             };
-            let Counts { calls, refusals, deferrals, waited, costs } = counts;
+            let Counts { calls, refusals, deferrals, saved, waited, costs } = counts;
             let costs = units.iter().zip(costs).filter(|(_, amount)| *amount > 0);
             let costs = costs.map(|((_, name), amount)| (name.clone(), amount)).collect();
-            (key, Figures { calls, refusals, deferrals, waited_s: waited.as_secs_f64(), costs })
+            (key, Figures { calls, refusals, deferrals, saved, waited_s: waited.as_secs_f64(), costs })
         };
         rows.into_iter().map(row).collect()
     }

@@ -26,7 +26,7 @@ fn format_1_opens_and_is_added_to() {
     usage.save(now);
 
     let costs = [("requests".into(), 4), ("tokens".into(), 1000)].into();
-    let expected = Figures { calls: 5, refusals: 1, deferrals: 2, waited_s: 1.5, costs };
+    let expected = Figures { calls: 5, refusals: 1, deferrals: 2, saved: 0, waited_s: 1.5, costs };
     assert_eq!(sum(&Usage::new(Some(folder.path().into())), now), expected);
 }
 

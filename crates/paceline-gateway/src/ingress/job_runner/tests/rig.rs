@@ -66,8 +66,10 @@ impl Rig {
     }
 
     pub fn start(&self) {
-        self.jobs
-            .start(Arc::new(Runner(Pipeline::new(Arc::new(JobService::none())), Arc::clone(&self.registry))));
+        self.jobs.start(Arc::new(Runner(
+            Pipeline::new(Arc::new(JobService::none()), 0),
+            Arc::clone(&self.registry),
+        )));
     }
 
     pub fn close_port(&mut self) {
