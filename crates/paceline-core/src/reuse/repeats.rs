@@ -28,6 +28,8 @@ pub struct SeenRead {
     pub key: Key,
     pub began: Time,
     pub etag: Option<Id>,
+    /// `cache` would keep its answer.
+    pub may_be_kept: bool,
     /// As a `match`.
     pub route: String,
 }
@@ -58,8 +60,8 @@ impl Repeats {
         counts.reads += 1;
         let Some((ended, etag)) = self.last.insert(read.key, (now, read.etag)) else { return };
         let is_overlapping = read.began < ended;
-        let is_unchanged = etag.is_some() && etag == read.etag;
-        let is_soon_after = read.etag.is_none() && now < ended + Self::SOON;
+        let is_unchanged = read.may_be_kept && etag.is_some() && etag == read.etag;
+        let is_soon_after = read.may_be_kept && read.etag.is_none() && now < ended + Self::SOON;
         if !(is_overlapping || is_unchanged || is_soon_after) {
             return;
         }

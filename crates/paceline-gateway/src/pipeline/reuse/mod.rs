@@ -34,6 +34,9 @@ use super::target::Target;
 use super::{Call, Reply, Stage};
 use crate::problem::{CACHE_STATUS, Result};
 
+/// A read's body is hashed, which nobody has asked to pay for where it is only watched.
+const MAX_WATCHED_BYTES: usize = 16 << 10;
+
 pub(super) struct ReuseReads<Next> {
     cache: Arc<Cache>,
     next: Next,
@@ -82,8 +85,8 @@ fn work_for(call: &Call) -> Option<Work> {
     let work = if settings.coalesces() || settings.cache().is_some() {
         (!call.state.engine.observes).then_some(Work::Reuse(settings))
     } else {
-        (!settings.is_written() && request.provider.telemetry.recorder.repeats.wants_one())
-            .then_some(Work::Watch)
+        let may_be_watched = !settings.is_written() && request.body.size() <= MAX_WATCHED_BYTES;
+        (may_be_watched && request.provider.telemetry.recorder.repeats.wants_one()).then_some(Work::Watch)
     };
     work.filter(|_| request.body.whole().is_some() && !request.head.headers.contains_key(UPGRADE))
 }
@@ -137,14 +140,16 @@ impl<Next: Stage + 'static> ReuseReads<Next> {
     async fn watch(&self, call: Box<Call>, target: &Target) -> Result<Reply> {
         let (key, recorder) =
             (self.key(&call, target), Arc::clone(&call.request.provider.telemetry.recorder));
-        let (route, began) =
-            (Pattern::text_for(&call.request.head.method, target.path()), recorder.repeats.now());
+        let (head, began) = (&call.request.head, recorder.repeats.now());
+        let (route, uses_cache) =
+            (Pattern::text_for(&head.method, target.path()), reuse::uses_cache(&head.method, &head.headers));
         let reply = self.next.call(call).await;
         if let Ok(Reply::Sent(Ok((response, _)))) = &reply
             && response.status() == StatusCode::OK
         {
             let etag = response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(Id::of);
-            recorder.repeats.note(SeenRead { key, began, etag, route });
+            let may_be_kept = uses_cache && reuse::may_keep(response.status(), response.headers(), true);
+            recorder.repeats.note(SeenRead { key, began, etag, may_be_kept, route });
         }
         reply
     }

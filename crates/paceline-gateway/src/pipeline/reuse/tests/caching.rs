@@ -105,13 +105,15 @@ async fn an_error_or_half_a_body_is_never_kept_nor_is_a_kept_answer_given_for_on
 #[tokio::test(start_paused = true)]
 async fn each_key_of_a_pool_has_answers_of_its_own() {
     let respond = |arrival: &Arrival| tagged(arrival, "the same for all", field(arrival, "authorization"));
-    let rig = Rig::new(&format!("{REVALIDATE}\n{TWO_KEYS}"), respond).await;
-    let mut texts = Vec::new();
-    for _ in 0..6 {
-        texts.push(rig.get("/me", &[]).await.text);
+    for (cache, whole_answers) in [(REVALIDATE, 2), (TIMED, 6)] {
+        let rig = Rig::new(&format!("{cache}\n{TWO_KEYS}"), respond).await;
+        let mut texts = Vec::new();
+        for _ in 0..6 {
+            texts.push(rig.get("/me", &[("cache-control", "no-cache")]).await.text);
+        }
+        assert_eq!(texts, rig.sent("authorization"));
+        assert_eq!(rig.sent("if-none-match").iter().filter(|etag| etag.is_empty()).count(), whole_answers);
     }
-    assert_eq!(texts, rig.sent("authorization"));
-    assert_eq!(rig.sent("if-none-match").iter().filter(|etag| etag.is_empty()).count(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -43,8 +43,8 @@ async fn at_github_it_needs_a_token_and_still_keeps_to_a_pace() {
 }
 
 /// It allows 40 counted calls in each window of 100 s, states so, and refuses all calls once they are spent.
-fn with_quota(states_it_on_a_304: bool) -> impl Fn(&Arrival) -> Reply {
-    let spent = Mutex::new((0, 0));
+fn with_quota(states_it_on_a_304: bool, used_at_first: u32) -> impl Fn(&Arrival) -> Reply {
+    let spent = Mutex::new((0, used_at_first));
     move |arrival| {
         let (window, used) = &mut *spent.lock();
         if *window != arrival.at.as_secs() / 100 {
@@ -63,8 +63,15 @@ fn with_quota(states_it_on_a_304: bool) -> impl Fn(&Arrival) -> Reply {
 
 #[tokio::test(start_paused = true)]
 async fn free_answers_neither_spend_a_stated_quota_nor_hide_its_end() {
-    for states_it_on_a_304 in [true, false] {
-        let rig = Rig::new("free_statuses = [304]\nmax_wait = '5min'", with_quota(states_it_on_a_304)).await;
+    // After a refusal, calls go by Paceline's own count and keep to a pace, which a free one holds until it is answered.
+    for (states_it_on_a_304, used_at_first, least_paid, refusals) in
+        [(true, 0, 114, 0), (false, 0, 114, 0), (true, 40, 56, 1)]
+    {
+        let rig = Rig::new(
+            "free_statuses = [304]\nmax_wait = '5min'",
+            with_quota(states_it_on_a_304, used_at_first),
+        )
+        .await;
         let (began, answered) = (Instant::now(), Arc::new(Mutex::new([0, 0])));
         let work = |worker: usize| {
             let (rig, answered) = (rig.clone(), Arc::clone(&answered));
@@ -83,7 +90,7 @@ async fn free_answers_neither_spend_a_stated_quota_nor_hide_its_end() {
         let ([free, paid], refused) =
             (*answered.lock(), rig.stub.arrivals().iter().filter(|it| it.status == Some(429)).count());
         assert!(
-            paid >= 114 && free >= 8 * paid && refused == 0,
+            paid >= least_paid && free >= 8 * paid && refused == refusals,
             "{free} free, {paid} paid, {refused} refused"
         );
     }
