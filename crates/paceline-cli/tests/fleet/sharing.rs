@@ -199,3 +199,13 @@ async fn a_crawl_shares_only_its_first_hosts_and_a_run_says_why_redis_holds_it()
     let report = run(&["--max-time", "6", "http://shop.test/"]).await;
     assert!(report.contains("waiting for Redis: cannot use Redis at 127.0.0.1"), "{report}");
 }
+
+#[tokio::test]
+async fn a_free_answer_is_refunded_whichever_gateway_got_it() {
+    let (redis, provider) = (Redis::start("").await, Provider::scripted(vec![Reply::status(304); 40]).await);
+    let settings = "limits = ['5/hour']\nfree_statuses = [304]";
+    let gateways = crew::start(&[at(&redis), at(&redis)], &provider, settings).await;
+    let polls = gateways.iter().flat_map(|gateway| (0..20).map(|_| gateway.get("/api/items")));
+    assert!(Call::all(polls).await.iter().all(|answer| answer.status == 304));
+    assert!((4..=5).contains(&served(&gateways, 5).await));
+}

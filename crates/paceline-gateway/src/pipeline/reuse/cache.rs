@@ -45,8 +45,17 @@ pub(super) struct Kept {
     pub body: Bytes,
     pub extensions: Extensions,
     pub origin: Origin,
-    /// False once a 304 has been found to leave out what may have changed.
-    pub can_be_confirmed: bool,
+    pub links: Links,
+}
+
+/// What a 304 with no `Link` has been found to say of a kept answer. Finding out means reading its body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Links {
+    Unchecked,
+    /// They cannot change while the ETag stays, or there are none.
+    Fixed,
+    /// They may have changed, so a 304 is of no use.
+    InDoubt,
 }
 
 /// The attempt that fetched an answer, or last confirmed it.
@@ -141,7 +150,9 @@ impl Lookup {
         let kept = state.answers.get(&place).filter(|kept| kept.origin.request == request).cloned();
         let origin = Origin { request, sent: Instant::now(), writes_before: state.writes.count() };
         let is_conditional = self.sends_etag
-            && kept.as_ref().is_some_and(|kept| kept.can_be_confirmed && kept.headers.contains_key(ETAG));
+            && kept
+                .as_ref()
+                .is_some_and(|kept| kept.links != Links::InDoubt && kept.headers.contains_key(ETAG));
         Asked { cache: Arc::clone(&self.cache), place, origin, kept, is_conditional, is_timed: self.is_timed }
     }
 }
@@ -173,7 +184,7 @@ impl Asked {
         let copied =
             headers.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?)));
         let (headers, extensions) = (copied.collect(), answer.extensions.clone());
-        Kept { headers, body: Bytes::new(), extensions, origin: self.origin, can_be_confirmed: true }
+        Kept { headers, body: Bytes::new(), extensions, origin: self.origin, links: Links::Unchecked }
     }
 
     /// With `None`, the answer that was kept is out of date, and there is no other to keep. Answers come out of

@@ -11,12 +11,12 @@ use crate::net::Budget;
 const MAX_BYTES: usize = 8 << 20;
 
 /// It counts against the budget until the last caller has read it.
-pub(super) struct Copy {
+pub(super) struct BodyCopy {
     bytes: Vec<u8>,
     budget: Arc<Budget>,
 }
 
-impl Copy {
+impl BodyCopy {
     /// `None` for a body that says that it is too large.
     pub fn of(body: &impl Body, budget: &Arc<Budget>) -> Option<Self> {
         let fits = body.size_hint().lower() <= MAX_BYTES as u64;
@@ -38,13 +38,13 @@ impl Copy {
     }
 }
 
-impl AsRef<[u8]> for Copy {
+impl AsRef<[u8]> for BodyCopy {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Drop for Copy {
+impl Drop for BodyCopy {
     fn drop(&mut self) {
         self.budget.give_back(self.bytes.len());
     }

@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full};
 use paceline_engine::{BoxError, CallError, Report};
 use tokio::time::{Instant, timeout_at};
 
-use super::copy::Copy;
+use super::copy::BodyCopy;
 use crate::net::{Budget, PolledFrame, UpstreamError};
 use crate::pipeline::Sent;
 use crate::pipeline::answer::Answer;
@@ -44,7 +44,7 @@ impl Outcome {
         let (head, body) = response.into_parts();
         let is_stream =
             head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
-        let whole = match Copy::of(&body, budget).filter(|_| !is_stream) {
+        let whole = match BodyCopy::of(&body, budget).filter(|_| !is_stream) {
             Some(copy) => read_whole(body, copy).await,
             None => Err(body),
         };
@@ -95,7 +95,7 @@ fn copy_of(error: &CallError) -> Box<CallError> {
 }
 
 /// The error is the body as if it had not been read.
-async fn read_whole(mut body: Answer, mut copy: Copy) -> Result<Bytes, Answer> {
+async fn read_whole(mut body: Answer, mut copy: BodyCopy) -> Result<Bytes, Answer> {
     let deadline = Instant::now() + LONGEST_BODY;
     let last = loop {
         match timeout_at(deadline, body.frame()).await {

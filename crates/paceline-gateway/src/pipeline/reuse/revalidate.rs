@@ -12,8 +12,8 @@ use paceline_core::retry::Outcome;
 use paceline_core::reuse;
 use paceline_engine::{BoxError, Report, decode_whole};
 
-use super::cache::{Asked, Kept};
-use super::copy::Copy;
+use super::cache::{Asked, Kept, Links};
+use super::copy::BodyCopy;
 use crate::net::PolledFrame;
 use crate::pipeline::answer::Answer;
 use crate::pipeline::{Call, Reply, Stage};
@@ -74,15 +74,18 @@ impl<Next: Stage> Revalidate<Next> {
 fn may_hide_a_page(call: &Call, kept: &Kept, not_modified: &response::Parts) -> bool {
     let query = call.request.head.uri.query().unwrap_or_default();
     let text = || decode_whole(&kept.headers, &kept.body, MAX_PAGE_BYTES);
-    !not_modified.headers.contains_key(LINK) && reuse::links_may_have_changed(query, &kept.headers, text)
+    kept.links != Links::Fixed
+        && !not_modified.headers.contains_key(LINK)
+        && reuse::links_may_have_changed(query, &kept.headers, text)
 }
 
 fn confirm(asked: &Asked, kept: &Kept, mut head: response::Parts) -> Response<Answer> {
+    let links = if head.headers.contains_key(LINK) { Links::Unchecked } else { Links::Fixed };
     (head.status, head.headers) = (StatusCode::OK, reuse::refresh(&kept.headers, &head.headers));
     // It would be the 304's.
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
     let may_keep = reuse::may_keep(head.status, &head.headers, asked.is_timed);
-    asked.keep(may_keep.then(|| Kept { body: kept.body.clone(), ..asked.entry(&head) }));
+    asked.keep(may_keep.then(|| Kept { body: kept.body.clone(), links, ..asked.entry(&head) }));
     head.extensions.insert(Revalidated);
     Response::from_parts(head, Answer::Own(Full::new(kept.body.clone())))
 }
@@ -101,14 +104,15 @@ fn keep(
     asked.keep(None);
     let may_keep =
         report.outcome == Outcome::Success && reuse::may_keep(head.status, &head.headers, asked.is_timed);
-    let Some(copy) = Copy::of(&body, &asked.cache.budget).filter(|_| may_keep) else {
+    let Some(copy) = BodyCopy::of(&body, &asked.cache.budget).filter(|_| may_keep) else {
         return Response::from_parts(head, body);
     };
     let is_in_doubt = |old: &Kept| {
-        (follows_a_304 || !old.can_be_confirmed) && old.headers.get(ETAG) == head.headers.get(ETAG)
+        (follows_a_304 || old.links == Links::InDoubt) && old.headers.get(ETAG) == head.headers.get(ETAG)
     };
-    let entry =
-        Kept { can_be_confirmed: !asked.kept.as_deref().is_some_and(is_in_doubt), ..asked.entry(&head) };
+    let links =
+        if asked.kept.as_deref().is_some_and(is_in_doubt) { Links::InDoubt } else { Links::Unchecked };
+    let entry = Kept { links, ..asked.entry(&head) };
     let mut keeping = Keeping { body, unfinished: Some((copy, entry)), asked };
     if keeping.body.is_end_stream() {
         keeping.finish();
@@ -119,7 +123,7 @@ fn keep(
 /// Passes a body on as it comes, and keeps it if it comes whole.
 struct Keeping {
     body: Answer,
-    unfinished: Option<(Copy, Kept)>,
+    unfinished: Option<(BodyCopy, Kept)>,
     asked: Asked,
 }
 
