@@ -43,6 +43,8 @@ pub struct Attempt {
     pub(crate) called_off: bool,
     /// The client followed a redirect, so the request arrived whatever came of the next.
     pub(crate) was_redirected: bool,
+    /// See [`mark_in_vain`](crate::transport::mark_in_vain).
+    pub(crate) was_in_vain: bool,
     /// It failed for a reason that is not the provider's.
     pub(crate) failed_locally: bool,
     /// For stored work other than a probe: the host whose outage calls it off.
@@ -92,6 +94,7 @@ impl Attempt {
             query: None,
             called_off: false,
             was_redirected: false,
+            was_in_vain: false,
             failed_locally: false,
             breaker: None,
             ends_with_report: false,
@@ -247,7 +250,8 @@ impl Drop for Attempt {
             );
         }
         if let Some(mut used) = self.used.take() {
-            used.is_new_call &= !self.called_off;
+            used.is_new_call &= !self.called_off && !self.was_in_vain;
+            used.saving.take_if(|_| self.was_in_vain);
             // Of a guess, only the prompt is known to have been spent.
             let known = |cost: Cost| {
                 if cost.guess.is_some() { cost.with_tokens(cost.of(Unit::INPUT_TOKENS), 0) } else { cost }

@@ -78,6 +78,11 @@ pub fn withdraw(attempt: &mut Attempt) {
     attempt.called_off = true;
 }
 
+/// Says that the answer is of no use, and that another call will take this one's place in its caller's usage.
+pub fn mark_in_vain(attempt: &mut Attempt) {
+    attempt.was_in_vain = true;
+}
+
 /// Marks a failure whose cause is on our side, so that it says nothing of the provider.
 pub fn local(failure: Failure) -> Failure {
     Failure { is_local: true, ..failure }

@@ -1,5 +1,6 @@
 //! Takes jobs from the store as the window has room, and records what becomes of each.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub struct Run {
     /// The lane of a job ordered after it, where that is higher than its own.
     pub inherited_lane: Option<String>,
     /// For an ordered job, which another may replace.
-    pub ticket: Option<Ticket>,
+    pub ticket: Option<Arc<Ticket>>,
     pub checkpoint: Checkpoint,
 }
 
@@ -196,13 +197,14 @@ impl Jobs {
         let (id, bytes, (began, is_lost)) = (job.id.clone(), request.size(), Default::default());
         let held = Arc::new(Held { jobs: self.clone(), flow, lease, began, is_lost });
         let checkpoint = Checkpoint(Arc::clone(&held));
-        let run = Run { job, request, progress, deadline, inherited_lane, ticket: None, checkpoint };
+        let ticket = place.map(|place| self.0.tickets.lock().of(place));
+        let run = Run { job, request, progress, deadline, inherited_lane, ticket, checkpoint };
         let epoch = self.0.window.lock().epoch;
-        let verdict = match place {
-            Some(place) => self.send_in_place(place, run, sender, &held).await,
-            None => self.send(run, sender, &held).await,
-        };
+        let verdict = self.send(run, sender, &held).await;
         let is_recalled = verdict.is_none();
+        if let Some(place) = place.filter(|_| !is_recalled) {
+            self.0.tickets.lock().used(place);
+        }
 
         let now = self.now();
         let wait = |progress, not_before, binds, reason| Step::Wait { progress, not_before, binds, reason };
@@ -238,29 +240,18 @@ impl Jobs {
         self.waker(lease.job).notify_waiters();
     }
 
-    async fn send_in_place(
-        &self,
-        place: i64,
-        run: Run,
-        sender: Arc<dyn Sender>,
-        held: &Held,
-    ) -> Option<Verdict> {
-        let (ticket, epoch) = {
-            let mut tickets = self.0.tickets.lock();
-            (tickets.take(place), tickets.epoch)
-        };
-        let verdict = self.send(Run { ticket: Some(ticket.clone()), ..run }, sender, held).await;
-        if verdict.is_none() {
-            self.0.tickets.lock().hand_down(place, ticket, epoch);
-        }
-        verdict
-    }
-
     /// `None` if the job was recalled before its turn came, or found just then that it had been cancelled.
     async fn send(&self, run: Run, sender: Arc<dyn Sender>, held: &Held) -> Option<Verdict> {
         let recall: CancellationToken = self.0.stopping.child_token();
         self.0.recalls.lock().insert(held.lease, recall.clone());
-        let mut sending = sender.send(run);
+        let ticket = run.ticket.clone();
+        let mut sending = pin!(async {
+            let _in_use = match &ticket {
+                Some(ticket) => Some(ticket.in_use.lock().await),
+                None => None,
+            };
+            sender.send(run).await
+        });
         let verdict = match recall.run_until_cancelled(&mut sending).await {
             None if held.began.load(Ordering::Relaxed) => Some(sending.await),
             verdict => verdict,

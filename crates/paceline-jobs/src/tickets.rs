@@ -1,40 +1,42 @@
-//! Keeps the ticket of a job that was recalled from its engine's queue, for the job that replaces it.
+//! Lets a job take over the ticket of the one that it has replaced, in their engine's queue.
 //!
 //! Otherwise each update would go to the back of that queue, and a value that changes often would never be sent.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use tokio::sync::Mutex;
+
 /// Nobody comes for the ticket of a job that was cancelled, or whose successor another gateway has taken.
 const MAX_KEPT: usize = 4096;
 
-/// A job's number in its engine's queue. The sender draws it, unless it has been handed down.
-pub type Ticket = Arc<OnceLock<u64>>;
-
 #[derive(Default)]
-pub(crate) struct Tickets {
-    by_place: BTreeMap<i64, Ticket>,
-    /// Counts [`Tickets::void_all`]s.
-    pub epoch: u64,
+pub struct Ticket {
+    /// The job's number in the queue. The first sender draws it.
+    pub number: OnceLock<u64>,
+    /// Two calls must never wait under one number, so a job waits here until the one before has left.
+    pub(crate) in_use: Mutex<()>,
 }
 
+/// By the place of their jobs.
+#[derive(Default)]
+pub(crate) struct Tickets(BTreeMap<i64, Arc<Ticket>>);
+
 impl Tickets {
-    pub fn take(&mut self, place: i64) -> Ticket {
-        self.by_place.remove(&place).unwrap_or_default()
+    pub fn of(&mut self, place: i64) -> Arc<Ticket> {
+        if self.0.len() >= MAX_KEPT {
+            self.0.pop_first();
+        }
+        Arc::clone(self.0.entry(place).or_default())
     }
 
-    /// For a job that took it in `epoch`, and has left the queue. Two calls must never wait under one number.
-    pub fn hand_down(&mut self, place: i64, ticket: Ticket, epoch: u64) {
-        if epoch == self.epoch {
-            self.by_place.insert(place, ticket);
-        }
-        if self.by_place.len() > MAX_KEPT {
-            self.by_place.pop_first();
-        }
+    /// Its job has had its turn, or has been turned away.
+    pub fn used(&mut self, place: i64) {
+        self.0.remove(&place);
     }
 
     /// After a reload a provider may have a new engine, which has its own numbers.
     pub fn void_all(&mut self) {
-        *self = Self { by_place: BTreeMap::new(), epoch: self.epoch + 1 };
+        self.0.clear();
     }
 }

@@ -4,7 +4,7 @@ use paceline_stub::{Arrival, Reply, Stub};
 use serde_json::json;
 
 use crate::common::{field, gzip_reply, pause, resume, wait_for_queue};
-use crate::support::{Answer, Call, Gateway, Provider, ms, until};
+use crate::support::{Answer, Call, Folder, Gateway, Provider, ms, until};
 
 /// Sends these while the provider is paused, so that they wait together. Their bodies are left unread.
 async fn together(gateway: &Gateway, calls: Vec<Call>) -> Vec<http::Response<hyper::body::Incoming>> {
@@ -126,6 +126,29 @@ async fn a_finding_names_repeated_reads_until_somebody_has_decided() {
         assert!(
             parts.iter().all(|part| findings.contains(part) == is_found) && !findings.contains("secret"),
             "{findings}"
+        );
+    }
+}
+
+#[test]
+fn check_says_what_is_saved_and_where_a_misplaced_key_belongs() {
+    let provider = "[providers.api]\npreset = 'github'\nupstream = 'http://127.0.0.1:1'\n";
+    let route = "[[providers.api.routes]]\nmatch = 'POST /search'\ncache = '1min'";
+    let cases = [
+        (provider.to_owned(), "a 304 to a call with a key is refunded, except by limits of a minute or less"),
+        (format!("{provider}{route}"), "`cache` keeps only answers to GET"),
+        (format!("{provider}cache_bytes = '1MiB'"), "it belongs at the top of the file"),
+        (format!("coalesce = true\n{provider}"), "it belongs under [providers.NAME]"),
+    ];
+    for (config, words) in cases {
+        let folder = Folder::new();
+        folder.write("paceline.toml", config);
+        let output = folder.run(&["check", "paceline.toml"]);
+        assert!(
+            output.stdout.contains(words) || output.stderr.contains(words),
+            "{}{}",
+            output.stdout,
+            output.stderr
         );
     }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, CONTENT_LOCATION, ETAG, PRAGMA, RANGE, TRANSFER_ENCODING, VARY};
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http::header::{
+    CACHE_CONTROL, CONTENT_LENGTH, CONTENT_LOCATION, ETAG, PRAGMA, RANGE, TRANSFER_ENCODING, VARY,
+};
+use http::{HeaderMap, HeaderName, Method, StatusCode, Version};
 
 fn directives(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
     let lists = headers.get_all(name).into_iter().map(|list| String::from_utf8_lossy(list.as_bytes()));
@@ -29,6 +31,13 @@ pub fn max_age(configured: Duration, request: &HeaderMap) -> Duration {
     };
     let stated = directives(request, CACHE_CONTROL).chain(directives(request, PRAGMA));
     stated.filter_map(bound).fold(configured, Duration::min)
+}
+
+/// Whether it would show if the body were cut short. One that ends with its connection looks whole either way.
+pub fn is_framed(version: Version, answer: &HeaderMap) -> bool {
+    version >= Version::HTTP_2
+        || answer.contains_key(CONTENT_LENGTH)
+        || answer.contains_key(TRANSFER_ENCODING)
 }
 
 /// An answer with no ETag is of use only where it is given without asking.
@@ -85,6 +94,11 @@ mod tests {
         for field in [("cache-control", "private, no-store"), ("vary", "accept, *")] {
             assert!(!may_keep(StatusCode::OK, &headers(&[etag, field]), true));
         }
+    }
+
+    #[test]
+    fn a_body_that_ends_with_its_connection_is_not_known_to_be_whole() {
+        assert!(!is_framed(Version::HTTP_11, &headers(&[])) && is_framed(Version::HTTP_2, &headers(&[])));
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod repeats;
 mod writes;
 
 pub use self::identity::Key;
-pub use self::keeping::{max_age, may_keep, refresh, uses_cache};
+pub use self::keeping::{is_framed, max_age, may_keep, refresh, uses_cache};
 pub use self::pages::links_may_have_changed;
 pub use self::repeats::{Repeated, Repeats, SeenRead};
 pub use self::writes::Writes;

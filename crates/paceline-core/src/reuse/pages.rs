@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use http::header::LINK;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 /// GitHub's default, and the sizes that it cuts a larger wish down to.
 const USUAL_PAGE_SIZES: [usize; 3] = [30, 50, 100];
@@ -16,10 +16,18 @@ pub fn links_may_have_changed(query: &str, kept: &HeaderMap, text: impl FnOnce()
         return has("last") || !has("next");
     }
     let Some(text) = text() else { return true };
-    // A list inside an object comes with its total or its cursor, which the ETag does cover.
-    let items = serde_json::from_slice::<Vec<IgnoredAny>>(&text).map_or(0, |items| items.len());
-    let mut asked_for = form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name != "page");
-    items > 0 && (USUAL_PAGE_SIZES.contains(&items) || asked_for.any(|(_, value)| value.parse() == Ok(items)))
+    let is_asked_for = |items: usize| {
+        form_urlencoded::parse(query.as_bytes())
+            .any(|(name, value)| name != "page" && value.parse() == Ok(items))
+    };
+    let may_be_full = |list: &Value| {
+        let items = list.as_array().map_or(0, Vec::len);
+        items > 0 && (USUAL_PAGE_SIZES.contains(&items) || is_asked_for(items))
+    };
+    match serde_json::from_slice(&text).unwrap_or_default() {
+        Value::Object(members) => members.values().any(may_be_full),
+        list => may_be_full(&list),
+    }
 }
 
 fn relations(headers: &HeaderMap) -> Vec<String> {
@@ -56,7 +64,9 @@ mod tests {
             let text = || serde_json::to_vec(&vec![0; items]).ok();
             assert_eq!(links_may_have_changed(query, &headers, text), is_in_doubt, "{query} {link} {items}");
         }
-        assert!(!links_may_have_changed("n=1", &HeaderMap::new(), || Some(b"{\"a\": [1]}".into())));
+        let wrapped =
+            |query| links_may_have_changed(query, &HeaderMap::new(), || Some(b"{\"items\": [1]}".into()));
+        assert!(wrapped("limit=1") && !wrapped("limit=2"));
         assert!(links_may_have_changed("", &HeaderMap::new(), || None));
     }
 }

@@ -5,48 +5,45 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::Id;
+use crate::model::{Id, Span, Time};
 
 const PLACES: usize = 1 << 16;
+/// How long a write may take to have its effect, if nobody has seen it end.
+const UNSETTLED_FOR: Span = Span::secs(30);
 
 #[derive(Debug, Default)]
 pub struct Writes {
-    count: u64,
-    /// For each place, the number of the last write to that path, and to it or any below it. Empty before the first.
+    /// For each place, the end of the last write to that path, and to it or any below it. Empty before the first.
     last: Vec<Last>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Last {
-    here: u64,
-    below: u64,
+    here: Option<Time>,
+    below: Option<Time>,
 }
 
 impl Writes {
-    /// How many there have been.
-    pub fn count(&self) -> u64 {
-        self.count
-    }
-
-    pub fn note(&mut self, host: &str, path: &str) {
-        self.count += 1;
+    /// A write has ended for us. Unless it `is_settled`, the provider may still be at work on it.
+    pub fn note(&mut self, host: &str, path: &str, is_settled: bool, now: Time) {
+        let end = Some(if is_settled { now } else { now + UNSETTLED_FOR });
         self.last.resize(PLACES, Last::default());
         let mut own = 0;
         for place in places(host, path) {
-            (self.last[place].below, own) = (self.count, place);
+            (self.last[place].below, own) = (end.max(self.last[place].below), place);
         }
-        self.last[own].here = self.count;
+        self.last[own].here = end.max(self.last[own].here);
     }
 
-    /// Whether any write after the first `count` has touched the path.
-    pub fn have_touched(&self, host: &str, path: &str, count: u64) -> bool {
-        if self.count == count {
+    /// Whether a read of the path that was `sent` then may have missed a write.
+    pub fn have_touched(&self, host: &str, path: &str, sent: Time) -> bool {
+        if self.last.is_empty() {
             return false;
         }
-        let mut own = 0;
+        let (mut own, sent) = (0, Some(sent));
         let is_below_one =
-            places(host, path).inspect(|place| own = *place).any(|place| self.last[place].here > count);
-        is_below_one || self.last[own].below > count
+            places(host, path).inspect(|place| own = *place).any(|place| self.last[place].here >= sent);
+        is_below_one || self.last[own].below >= sent
     }
 }
 
@@ -70,17 +67,18 @@ mod tests {
     #[test]
     fn a_write_touches_its_path_its_lists_and_its_parts() {
         let mut writes = Writes::default();
-        writes.note("shop", "/v2/products/7.json");
+        let [before, now, after] = [0, 1, 2].map(|seconds| Time::ZERO + Span::secs(seconds));
+        writes.note("shop", "/v2/products/7.json", true, now);
         let touched =
             ["/v2/products/7", "/v2/Products/%37/", "/v2/products.json", "/", "/v2/products/7/images/1"];
-        assert!(touched.iter().all(|path| writes.have_touched("shop", path, 0)));
+        assert!(touched.iter().all(|path| writes.have_touched("shop", path, before)));
         assert!(
-            !touched
-                .iter()
-                .any(|path| writes.have_touched("shop", path, 1) || writes.have_touched("b", path, 0))
+            !touched.iter().any(
+                |path| writes.have_touched("shop", path, after) || writes.have_touched("b", path, before)
+            )
         );
         for path in ["/v2/products/8", "/v2/products/77", "/v2/orders"] {
-            assert!(!writes.have_touched("shop", path, 0), "{path}");
+            assert!(!writes.have_touched("shop", path, before), "{path}");
         }
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::request::Request;
 use super::{Route, Rules};
-use crate::config::{Caching, FreeStatus, Pattern, Settings};
+use crate::config::{Caching, FreeStatus, Settings};
 use crate::model::{Free, Seconds};
 
 /// `coalesce` and `cache` as they are written, for a provider or for one read.
@@ -75,15 +75,23 @@ impl Rules {
         self.free_statuses.iter().find(applies).map(|it| it.free)
     }
 
-    /// A line for the provider, and for each route that differs from it.
+    /// A line for the provider, for each route that differs from it, and for each free status.
     pub fn reuse_in_words(&self) -> impl Iterator<Item = String> {
-        let routes = self.routes.iter().map(|route| {
-            let subject = format!("reads of {}", route.patterns.iter().map(Pattern::as_str).join(", "));
-            (subject, Reuse { coalesce: route.coalesce, cache: route.cache })
+        let routes = self.routes.iter().flat_map(|route| {
+            let reuse = Reuse { coalesce: route.coalesce, cache: route.cache };
+            route.patterns.iter().map(move |pattern| (format!("reads of {}", pattern.as_str()), reuse))
         });
         let all =
             [("reads".to_owned(), self.reuse)].into_iter().chain(routes).filter(|(_, it)| it.is_written());
-        all.map(|(subject, reuse)| format!("{subject}: {}", reuse.in_words()))
+        // Of two routes that set one key for one match, the first wins.
+        let all = all.unique_by(|(subject, it)| (subject.clone(), it.coalesce.is_some(), it.cache.is_some()));
+        let free = self.free_statuses.iter().map(|it| {
+            let with_key = if it.needs_key { " to a call with a key" } else { "" };
+            let but =
+                if it.free == Free::OfLongLimits { ", except by limits of a minute or less" } else { "" };
+            format!("a {}{with_key} is refunded{but}", it.status)
+        });
+        all.map(|(subject, reuse)| format!("{subject}: {}", reuse.in_words())).chain(free)
     }
 
     pub(super) fn reuse_warnings(&self) -> impl Iterator<Item = String> {

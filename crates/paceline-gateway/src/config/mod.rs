@@ -189,7 +189,7 @@ impl Config {
     }
 
     pub fn parse_with(text: &str, given: Given, read_file: ReadFile<'_>) -> Result<Self, ConfigError> {
-        Self::check(from_toml::<File>(text)?.or(given), read_file)
+        Self::check(from_toml::<File>(text).map_err(say_where_it_belongs)?.or(given), read_file)
             .map_err(|(span, message)| ConfigError::at(text, span.filter(|span| !span.is_empty()), message))
     }
 
@@ -265,6 +265,23 @@ impl Config {
             at_root: false,
         })
     }
+}
+
+/// For an unknown key that another table does have, where a guess at its spelling would mislead.
+fn say_where_it_belongs(mut error: ConfigError) -> ConfigError {
+    let Some((key, _)) = error.message.strip_prefix("unknown key `").and_then(|rest| rest.split_once('`'))
+    else {
+        return error;
+    };
+    let schema = Config::schema().to_value();
+    let own = &schema["properties"];
+    let place = match (own.get(key), own["providers"]["additionalProperties"]["properties"].get(key)) {
+        (Some(_), None) => "at the top of the file, before any [table]",
+        (None, Some(_)) if error.message.contains("`providers`") => "under [providers.NAME]",
+        _ => return error,
+    };
+    error.message = format!("unknown key `{key}` here; it belongs {place}");
+    error
 }
 
 /// TOML has no null: an optional key is left out.

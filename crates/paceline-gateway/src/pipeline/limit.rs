@@ -76,7 +76,11 @@ impl Exchange<'_> {
         let asked = reused.lookup.as_ref().map(|lookup| lookup.ask(head, transport::account(attempt)));
         let conditional = asked.as_ref().and_then(|asked| asked.conditional(head));
         let mut response = self.send_as_it_is(conditional.as_ref().unwrap_or(head), attempt).await?;
-        if let Some(asked) = asked {
+        if let Some(mut asked) = asked {
+            asked.hear(head.uri.query().unwrap_or_default(), &response);
+            if asked.is_in_vain {
+                transport::mark_in_vain(attempt);
+            }
             response.extensions_mut().insert(asked);
         }
         Ok(response)

@@ -106,7 +106,7 @@ async fn send(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Result<Ver
     let progress = run.progress.for_call(ready_since, now);
     let journal = JobJournal { checkpoint: run.checkpoint.clone(), is_in_doubt: progress.doubt.is_some() };
     let max_bytes = engine.setup().rules.max_replay_bytes;
-    let ticket = run.ticket.as_ref().map(|ticket| *ticket.get_or_init(|| engine.ticket()));
+    let ticket = run.ticket.as_ref().map(|ticket| *ticket.number.get_or_init(|| engine.ticket()));
     request.stored = Some(Stored {
         progress,
         keep_trying: registry.keep_trying,

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{AGE, ETAG, IF_NONE_MATCH, SET_COOKIE};
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response, request, response};
+use http::header::{AGE, ETAG, IF_NONE_MATCH, LINK, SET_COOKIE};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response, StatusCode, request, response};
 use http_body_util::Full;
-use paceline_core::model::AccountId;
-use paceline_core::reuse::{Key, Writes};
+use paceline_core::model::{AccountId, Time};
+use paceline_core::reuse::{Key, Writes, links_may_have_changed};
+use paceline_engine::decode_whole;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::unsync::{self, DefaultLifecycle};
@@ -25,9 +26,12 @@ const BYTES_IN_TRANSIT: usize = 128 << 20;
 /// About what an answer, and each of its headers, takes beside its text.
 const BYTES_OF_AN_ENTRY: usize = 512;
 const BYTES_OF_A_HEADER: usize = 192;
+/// A page that unpacks to more is not looked into, and is taken for full.
+const MAX_PAGE_BYTES: usize = 8 << 20;
 
 pub(in crate::pipeline) struct Cache {
     state: Mutex<State>,
+    began: Instant,
     /// It is part of every key, so that no read under way stores an answer from before a reload.
     generation: AtomicU64,
     /// For the bodies of kept and of shared answers.
@@ -63,8 +67,7 @@ pub(super) enum Links {
 pub(super) struct Origin {
     /// The read, with the key that the gateway added.
     request: Key,
-    sent: Instant,
-    writes_before: u64,
+    sent: Time,
 }
 
 #[derive(Clone)]
@@ -84,6 +87,7 @@ impl Cache {
             unsync::Cache::with(bytes as u64, BySize, RandomState::new(), DefaultLifecycle::default());
         Self {
             state: Mutex::new(State { answers, writes: Writes::default() }),
+            began: Instant::now(),
             generation: AtomicU64::new(0),
             budget: Arc::new(Budget::new(bytes.saturating_add(BYTES_IN_TRANSIT))),
         }
@@ -97,6 +101,10 @@ impl Cache {
         answers.set_capacity(bytes as u64);
     }
 
+    fn now(&self) -> Time {
+        Time::ZERO + self.began.elapsed().into()
+    }
+
     pub(super) fn generation(&self) -> u64 {
         self.generation.load(Ordering::SeqCst)
     }
@@ -105,9 +113,8 @@ impl Cache {
     pub(super) fn fresh(&self, key: Key, target: &Target, max_age: Duration) -> Option<Response<Answer>> {
         let state = self.state.lock();
         let kept = Arc::clone(state.answers.get(&key)?);
-        let age = kept.origin.sent.elapsed();
-        let (host, writes_before) = (target.authority.as_str(), kept.origin.writes_before);
-        if age >= max_age || state.writes.have_touched(host, target.path(), writes_before) {
+        let (age, host) = (Duration::from(self.now() - kept.origin.sent), target.authority.as_str());
+        if age >= max_age || state.writes.have_touched(host, target.path(), kept.origin.sent) {
             return None;
         }
         drop(state);
@@ -120,8 +127,8 @@ impl Cache {
         Some(response)
     }
 
-    pub(super) fn note_write(&self, target: &Target) {
-        self.state.lock().writes.note(target.authority.as_str(), target.path());
+    pub(super) fn note_write(&self, target: &Target, is_settled: bool) {
+        self.state.lock().writes.note(target.authority.as_str(), target.path(), is_settled, self.now());
     }
 
     pub(super) fn lookup(self: &Arc<Self>, key: Key, key_header: HeaderName, is_timed: bool) -> Lookup {
@@ -146,14 +153,28 @@ impl Lookup {
         let request = self.key.and([&u64::from(account).to_le_bytes(), credential]);
         // An answer that is given without asking must be found before any key of a pool is chosen.
         let place = if self.is_timed { self.key } else { request };
-        let state = self.cache.state.lock();
-        let kept = state.answers.get(&place).filter(|kept| kept.origin.request == request).cloned();
-        let origin = Origin { request, sent: Instant::now(), writes_before: state.writes.count() };
+        let kept = self
+            .cache
+            .state
+            .lock()
+            .answers
+            .get(&place)
+            .filter(|kept| kept.origin.request == request)
+            .cloned();
+        let origin = Origin { request, sent: self.cache.now() };
         let is_conditional = self.sends_etag
             && kept
                 .as_ref()
                 .is_some_and(|kept| kept.links != Links::InDoubt && kept.headers.contains_key(ETAG));
-        Asked { cache: Arc::clone(&self.cache), place, origin, kept, is_conditional, is_timed: self.is_timed }
+        Asked {
+            cache: Arc::clone(&self.cache),
+            place,
+            origin,
+            kept,
+            is_conditional,
+            is_in_vain: false,
+            is_timed: self.is_timed,
+        }
     }
 }
 
@@ -164,7 +185,9 @@ pub(in crate::pipeline) struct Asked {
     place: Key,
     origin: Origin,
     pub(super) kept: Option<Arc<Kept>>,
-    pub(super) is_conditional: bool,
+    is_conditional: bool,
+    /// Its answer is a 304 that may hide a page, so the read has to be sent again.
+    pub is_in_vain: bool,
     pub(super) is_timed: bool,
 }
 
@@ -175,6 +198,21 @@ impl Asked {
         let mut head = head.clone();
         head.headers.insert(IF_NONE_MATCH, etag.clone());
         Some(head)
+    }
+
+    /// The kept answer, if this status says that it has not changed.
+    pub(super) fn confirmed_by(&self, status: StatusCode) -> Option<&Kept> {
+        self.kept.as_deref().filter(|_| self.is_conditional && status == StatusCode::NOT_MODIFIED)
+    }
+
+    /// Takes in the head of the attempt's answer.
+    pub fn hear<B>(&mut self, query: &str, answer: &Response<B>) {
+        self.is_in_vain = self.confirmed_by(answer.status()).is_some_and(|kept| {
+            let text = || decode_whole(&kept.headers, &kept.body, MAX_PAGE_BYTES);
+            kept.links != Links::Fixed
+                && !answer.headers().contains_key(LINK)
+                && links_may_have_changed(query, &kept.headers, text)
+        });
     }
 
     /// An entry for this attempt's answer, with no body yet.

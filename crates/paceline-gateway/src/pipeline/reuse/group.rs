@@ -18,9 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::outcome::Outcome;
 
-/// A group waits for the answer to the one before it, until that has been under way for this long. Reads gather
-/// meanwhile, and the answer brings the newest ETag.
+/// Where a read has many readers, a group waits for the answer to the one before it, until that has been under way for
+/// this long. Reads gather meanwhile, and the answer brings the newest ETag.
 const GATHER: Duration = Duration::from_secs(1);
+/// How many groups in a row wait so, after one has shown that there are more than two readers. Two would only take turns.
+const GATHERINGS: u8 = 3;
 
 /// The newest group of each read. There are no more of them than callers on the line.
 #[derive(Default)]
@@ -30,6 +32,8 @@ pub(super) struct Group {
     key: Key,
     groups: Arc<Groups>,
     before: Option<(Departure, CancellationToken)>,
+    /// Those that are left of [`GATHERINGS`], with its own.
+    gatherings: u8,
     lines: Mutex<HashMap<Claim, Weak<Turns<()>>>>,
     departure: OnceLock<Departure>,
     closed: CancellationToken,
@@ -57,7 +61,7 @@ impl Groups {
         let newest;
         let mut groups = self.0.lock();
         newest = groups.get(&key).and_then(Weak::upgrade);
-        let mut before = None;
+        let (mut before, mut gatherings) = (None, 0);
         if let Some(group) = &newest {
             // In this order, a group that is seen to be open counts the member when it closes.
             let outcome = group.outcome.subscribe();
@@ -65,6 +69,8 @@ impl Groups {
                 return Member { group: Arc::clone(group), outcome };
             };
             before = Some((*departure, group.ended.clone()));
+            drop(outcome);
+            gatherings = if group.has_company() { GATHERINGS } else { group.gatherings.saturating_sub(1) };
         }
         let (sender, outcome) = watch::channel(None);
         let (lines, departure, closed, ended, is_sending) = Default::default();
@@ -72,6 +78,7 @@ impl Groups {
             key,
             groups: Arc::clone(self),
             before,
+            gatherings,
             lines,
             departure,
             closed,
@@ -116,6 +123,11 @@ impl Group {
         })
     }
 
+    /// Whether more than one read is under way, in it and in the group before.
+    fn has_company(&self) -> bool {
+        self.members() > 1 || self.before.as_ref().is_some_and(|(_, ended)| !ended.is_cancelled())
+    }
+
     pub fn members(&self) -> usize {
         self.outcome.receiver_count()
     }
@@ -156,6 +168,7 @@ impl Entry {
     /// See [`GATHER`]. A call that outranks the one before, or that has little `time_to_wait`, goes on at once.
     pub(super) async fn gather(&self, time_to_wait: Duration) {
         if let Some((before, ended)) = &self.group.before
+            && self.group.gatherings > 0
             && !self.lane.outranks(before.lane)
             && time_to_wait > 2 * GATHER
         {

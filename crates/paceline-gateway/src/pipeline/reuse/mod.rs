@@ -156,16 +156,28 @@ impl<Next: Stage + 'static> ReuseReads<Next> {
 
     async fn note_write(&self, call: Box<Call>, target: Arc<Target>) -> Result<Reply> {
         /// A write counts when it ends, however it ends, since a read that was sent meanwhile may have missed it.
-        struct Write<'a>(&'a Cache, Arc<Target>);
+        struct Write<'a> {
+            cache: &'a Cache,
+            target: Arc<Target>,
+            is_settled: bool,
+        }
 
         impl Drop for Write<'_> {
             fn drop(&mut self) {
-                self.0.note_write(&self.1);
+                self.cache.note_write(&self.target, self.is_settled);
             }
         }
 
-        let _write = Write(&self.cache, target);
-        self.next.call(call).await
+        let mut write = Write { cache: &self.cache, target, is_settled: false };
+        let reply = self.next.call(call).await;
+        write.is_settled = match &reply {
+            Ok(Reply::Sent(Ok((answer, _)))) => {
+                answer.status() != StatusCode::ACCEPTED && !answer.status().is_server_error()
+            }
+            Ok(Reply::Sent(Err(error))) => !error.may_have_been_sent,
+            _ => false,
+        };
+        reply
     }
 }
 

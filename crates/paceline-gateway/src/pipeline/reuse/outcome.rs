@@ -20,7 +20,7 @@ use crate::pipeline::Sent;
 use crate::pipeline::answer::Answer;
 
 /// A body that takes longer may be a live stream, which must not be held back.
-const LONGEST_BODY: Duration = Duration::from_secs(5);
+const LONGEST_BODY: Duration = Duration::from_secs(3);
 
 pub(super) enum Outcome {
     /// With the moment until which a member has waited.

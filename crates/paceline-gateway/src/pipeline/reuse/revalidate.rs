@@ -10,7 +10,7 @@ use http_body::{Body, SizeHint};
 use http_body_util::Full;
 use paceline_core::retry::Outcome;
 use paceline_core::reuse;
-use paceline_engine::{BoxError, Report, decode_whole};
+use paceline_engine::{BoxError, Report};
 
 use super::cache::{Asked, Kept, Links};
 use super::copy::BodyCopy;
@@ -18,9 +18,6 @@ use crate::net::PolledFrame;
 use crate::pipeline::answer::Answer;
 use crate::pipeline::{Call, Reply, Stage};
 use crate::problem::Result;
-
-/// A page that unpacks to more is not looked into, and is taken for full.
-const MAX_PAGE_BYTES: usize = 8 << 20;
 
 pub(super) struct Revalidate<Next>(pub Next);
 
@@ -40,15 +37,14 @@ impl<Next: Stage> Stage for Revalidate<Next> {
         };
         let (mut head, body) = response.into_parts();
         let asked = head.extensions.remove::<Asked>();
-        let is_confirmed = |asked: &&Asked| asked.is_conditional && head.status == StatusCode::NOT_MODIFIED;
-        let response =
-            match asked.as_ref().filter(is_confirmed).and_then(|it| Some((it, it.kept.as_deref()?))) {
-                Some((_, kept)) if may_hide_a_page(&spare, kept, &head) => {
-                    return self.fetch_whole(spare, &report).await;
-                }
-                Some((asked, kept)) => confirm(asked, kept, head),
-                None => keep(asked, head, body, &report, false),
-            };
+        if asked.as_ref().is_some_and(|asked| asked.is_in_vain) {
+            return self.fetch_whole(spare, &report).await;
+        }
+        let response = match asked.as_ref().and_then(|asked| Some((asked, asked.confirmed_by(head.status)?)))
+        {
+            Some((asked, kept)) => confirm(asked, kept, head),
+            None => keep(asked, head, body, &report, false),
+        };
         Ok(Reply::Sent(Ok((response, report))))
     }
 }
@@ -69,14 +65,6 @@ impl<Next: Stage> Revalidate<Next> {
         let response = keep(head.extensions.remove(), head, body, &report, true);
         Ok(Reply::Sent(Ok((response, report))))
     }
-}
-
-fn may_hide_a_page(call: &Call, kept: &Kept, not_modified: &response::Parts) -> bool {
-    let query = call.request.head.uri.query().unwrap_or_default();
-    let text = || decode_whole(&kept.headers, &kept.body, MAX_PAGE_BYTES);
-    kept.links != Links::Fixed
-        && !not_modified.headers.contains_key(LINK)
-        && reuse::links_may_have_changed(query, &kept.headers, text)
 }
 
 fn confirm(asked: &Asked, kept: &Kept, mut head: response::Parts) -> Response<Answer> {
@@ -102,8 +90,9 @@ fn keep(
     let has_failed = head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS;
     let Some(asked) = asked.filter(|_| !has_failed) else { return Response::from_parts(head, body) };
     asked.keep(None);
-    let may_keep =
-        report.outcome == Outcome::Success && reuse::may_keep(head.status, &head.headers, asked.is_timed);
+    let may_keep = report.outcome == Outcome::Success
+        && reuse::is_framed(head.version, &head.headers)
+        && reuse::may_keep(head.status, &head.headers, asked.is_timed);
     let Some(copy) = BodyCopy::of(&body, &asked.cache.budget).filter(|_| may_keep) else {
         return Response::from_parts(head, body);
     };

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use http::HeaderName;
 use itertools::Itertools;
@@ -104,6 +106,18 @@ pub(super) fn redact(request: &Request, rules: &Rules) -> Option<Request> {
         redacted.body = redact_body(&request.body, has_no_other);
     }
     (redacted != *request).then_some(redacted)
+}
+
+/// The parts of a request that its `redacted` form lacks, by header and word.
+pub(super) fn erased<'a>(request: &'a Request, redacted: &'a Request) -> impl Iterator<Item = &'a [u8]> {
+    let words = |text: &'a [u8]| text.split(|byte| !byte.is_ascii_alphanumeric());
+    let texts = [(request.target.as_bytes(), redacted.target.as_bytes()), (&request.body, &redacted.body)];
+    let in_texts = texts.into_iter().filter(|(whole, left)| whole != left).flat_map(move |(whole, left)| {
+        let left: HashSet<_> = words(left).collect();
+        words(whole).filter(move |word| !left.contains(word))
+    });
+    let headers = request.headers.iter().filter(|(name, _)| !redacted.headers.contains_key(*name));
+    headers.sorted_by_key(|(name, _)| name.as_str()).map(|(_, value)| value.as_bytes()).chain(in_texts)
 }
 
 fn is_idempotency_key(name: &HeaderName, rules: &Rules) -> bool {

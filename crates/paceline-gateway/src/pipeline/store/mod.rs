@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderValue;
-use http::header::HOST;
+use http::header::{AUTHORIZATION, HOST};
 use jiff::Timestamp;
 use paceline_core::model::AccountId;
 use paceline_core::retry::Safety;
@@ -120,6 +120,7 @@ impl<Next: Stage> StoreAsJob<Next> {
             digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
         let path = rules.below_base(head.uri.path());
         let matched = rules.routes.iter().find_map(|route| route.matched(&head.method, path));
+        let redacted = credentials::redact(&request, rules);
         Ok(NewJob {
             provider: provider.name.clone(),
             method: head.method.to_string(),
@@ -128,12 +129,12 @@ impl<Next: Stage> StoreAsJob<Next> {
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
             fingerprint: digest(&[callers, providers, host, account, &content]),
             ordering: options.order.as_deref().map(|order| digest(&[callers, providers, order])),
-            owner: options.order.as_ref().map_or(0, |_| owner(call, host)),
+            owner: options.order.as_ref().map_or(0, |_| owner(call, host, &request, redacted.as_ref())),
             replaces: options.replaces,
             not_before: options.start(&id),
             deadline: options.deadline,
             notify: options.notify,
-            redacted: credentials::redact(&request, rules),
+            redacted,
             progress: Progress::default(),
             id,
             caller,
@@ -144,13 +145,26 @@ impl<Next: Stage> StoreAsJob<Next> {
 
 /// Stands for whose data a job changes, by all that tells customers apart. A token that was renewed counts as
 /// another's, which only costs a call.
-fn owner(call: &Call, host: &[u8]) -> i64 {
-    let (rules, request) = (&call.state.setup.rules, &call.request);
-    let brings_key = rules.keys.is_empty() && request.options.account.is_none();
-    let holder = rules.holder(rules::Request::of(&request.head, None)).filter(|_| brings_key);
-    let account = u64::from(call.state.classified.claim.account).to_le_bytes();
-    let owner = digest(&[host, &account, holder.unwrap_or_default().as_bytes()]);
-    u64::from(AccountId::of(owner)).cast_signed()
+fn owner(
+    call: &Call,
+    host: &[u8],
+    job: &paceline_jobs::Request,
+    redacted: Option<&paceline_jobs::Request>,
+) -> i64 {
+    let (head, claim) = (&call.request.head, &call.state.classified.claim);
+    let account = u64::from(claim.account).to_le_bytes();
+    let mut parts =
+        vec![host, &account, call.request.options.tenant.as_deref().unwrap_or_default().as_bytes()];
+    // A signature differs from call to call, so its holder stands for it.
+    let holder = call.state.setup.rules.holder(rules::Request::of(head, None));
+    let authorization = job.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes).zip(holder.as_deref());
+    if let Some(redacted) = redacted.filter(|_| call.request.options.account.is_none()) {
+        parts.extend(credentials::erased(job, redacted).map(|secret| match authorization {
+            Some((value, holder)) if value == secret => holder.as_bytes(),
+            _ => secret,
+        }));
+    }
+    u64::from(AccountId::of(digest(&parts))).cast_signed()
 }
 
 /// Lets the job go on from where the held call was put off. False if the call ended in any other way.

@@ -24,7 +24,7 @@ const INSERT: &str = "WITH place AS (
         ) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::bigint, $17, $18, $18,
             $21, $24, $25, 'waiting', length($20::bytea),
             CASE WHEN NOT is_behind THEN greatest($16, 0) END,
-            CASE WHEN is_behind THEN 'an earlier job with the same Paceline-Order has not ended' END
+            CASE WHEN is_behind THEN 'an earlier job with the same Paceline-Order or Paceline-Replace has not ended' END
         FROM place ON CONFLICT (id, caller) DO NOTHING RETURNING *
     ), request AS (
         INSERT INTO payloads SELECT seq, $22, $19, $20 FROM job

@@ -9,7 +9,7 @@ use crate::event;
 use crate::job::{Flow, Job, NewJob, Request};
 use crate::store::{Action, Changes, Claimed, Claims, Lease, Room, Step, fields};
 
-const BEHIND: &str = "an earlier job with the same Paceline-Order has not ended";
+const BEHIND: &str = "an earlier job with the same Paceline-Order or Paceline-Replace has not ended";
 
 pub(super) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(values)

@@ -87,6 +87,24 @@ async fn a_write_drops_what_it_touches_for_every_credential() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_may_still_be_at_work_keeps_answers_from_being_given_for_a_while() {
+    for write in [Reply::never(), Reply::status(202)] {
+        let rig = Rig::new(
+            TIMED,
+            move |arrival| if arrival.method == "PUT" { write.clone() } else { Reply::status(200) },
+        )
+        .await;
+        let put = rig.start(http::Method::PUT, "/a", &[], "");
+        sleep(SECOND).await;
+        put.abort();
+        for (after, status) in [(1, ""), (5, ""), (25, ""), (1, "Paceline; hit")] {
+            sleep(after * SECOND).await;
+            assert_eq!(rig.get("/a", &[]).await.header("cache-status"), status);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_or_half_a_body_is_never_kept_nor_is_a_kept_answer_given_for_one() {
     let calls = AtomicUsize::new(0);
     let respond = move |arrival: &Arrival| match calls.fetch_add(1, Ordering::Relaxed) {
@@ -165,12 +183,18 @@ fn pages(items: Arc<AtomicUsize>, links_its_304: bool) -> impl Fn(&Arrival) -> R
 async fn a_list_that_grows_behind_a_304_is_seen_whole() {
     for links_its_304 in [true, false] {
         let items = Arc::new(AtomicUsize::new(0));
-        let rig = Rig::new(REVALIDATE, pages(Arc::clone(&items), links_its_304)).await;
+        let rig = Rig::new(
+            &format!("{REVALIDATE}\nfree_statuses = [304]"),
+            pages(Arc::clone(&items), links_its_304),
+        )
+        .await;
+        let mut confirmed = 0;
         for count in [1, 1, 2, 2, 2, 3, 4, 4, 5, 7, 7, 2] {
             items.store(count, Ordering::Relaxed);
             let mut seen = Vec::<usize>::new();
             for page in 1.. {
                 let got = rig.get(&format!("/list?per_page=2&page={page}"), &[]).await;
+                confirmed += u64::from(got.header("cache-status").contains("304"));
                 seen.extend(serde_json::from_str::<Vec<usize>>(&got.text).unwrap());
                 if !got.header("link").contains("next") {
                     break;
@@ -182,6 +206,7 @@ async fn a_list_that_grows_behind_a_304_is_seen_whole() {
             }
             assert_eq!(seen, Vec::from_iter(0..count), "{links_its_304}");
         }
+        assert_eq!(rig.saved("free"), confirmed);
         // Once a 304 has been of no use, the page costs one call again, and not two.
         let before = rig.targets().len();
         rig.get("/list?per_page=2&page=1", &[]).await;

@@ -40,25 +40,48 @@ async fn waiting_reads_share_a_call_though_the_queue_would_turn_so_many_away() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn reads_gather_behind_one_in_flight_and_never_get_its_answer() {
-    let rig = Rig::new("coalesce = true", counting()).await;
-    let first = rig.read("/a", &[]);
-    sleep(SECOND / 20).await;
-    assert!(all((0..20).map(|_| rig.read("/a", &[]))).await.iter().all(|got| got.text == "2"));
-    assert_eq!((&*first.await.unwrap().text, rig.targets().len()), ("1", 2));
+async fn reads_gather_behind_two_in_flight_and_never_get_their_answer() {
+    let rig = Rig::new("coalesce = true\nlimits = ['1000/s']", counting()).await;
+    let mut earlier = Vec::new();
+    for _ in 0..2 {
+        earlier.push(rig.read("/a", &[]));
+        sleep(SECOND / 50).await;
+    }
+    let mut later = Vec::new();
+    for _ in 0..20 {
+        later.push(rig.read("/a", &[]));
+        sleep(SECOND / 500).await;
+    }
+    assert!(all(later).await.iter().all(|got| got.text == "3"));
+    assert_eq!((&*all(earlier).await[1].text, rig.targets().len()), ("2", 3));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_hangs_holds_the_next_for_a_second_and_an_urgent_one_not_at_all() {
+async fn two_pollers_that_could_share_nothing_do_not_wait_for_each_other() {
+    let rig =
+        Rig::new("coalesce = true\nlimits = ['1000/s']", |_| Reply::status(200).after(SECOND / 2)).await;
+    let poll = async |start| {
+        sleep(start).await;
+        for _ in 0..10 {
+            assert!(rig.get("/a", &[]).await.took < SECOND * 11 / 20);
+        }
+    };
+    tokio::join!(poll(SECOND / 10), poll(SECOND / 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_hang_hold_the_next_for_a_second_and_an_urgent_one_not_at_all() {
     for (lane, least, most) in [("normal", SECOND / 2, SECOND), ("urgent", SECOND / 100, SECOND / 2)] {
         let calls = AtomicU32::new(0);
         let respond = move |_: &Arrival| match calls.fetch_add(1, Ordering::Relaxed) {
-            0 => Reply::never(),
+            0 | 1 => Reply::never(),
             _ => Reply::status(200).after(SECOND / 100),
         };
         let rig = Rig::new("coalesce = true\nlimits = ['100/s']", respond).await;
-        let _hanging = rig.read("/a", &[]);
-        sleep(SECOND / 10).await;
+        for _ in 0..2 {
+            drop(rig.read("/a", &[]));
+            sleep(SECOND / 10).await;
+        }
         let got = rig.get("/a", &[("paceline-priority", lane)]).await;
         assert!(got.status == 200 && (least..most).contains(&got.took), "{lane}: {got:?}");
     }
