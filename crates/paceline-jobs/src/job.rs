@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use paceline_core::model::AccountId;
+pub use paceline_core::model::digest;
 use paceline_core::retry;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 /// All that is ever shown of a job. Its path, headers and body may hold secrets, and are not here.
@@ -266,13 +266,6 @@ pub struct Answer {
     pub headers: HeaderMap,
     /// `None` where it was cut short, or too large to keep.
     pub body: Option<Bytes>,
-}
-
-/// Hashes `parts` so that no two lists give one input. Results are stored, so this never changes.
-pub fn digest(parts: &[&[u8]]) -> [u8; 32] {
-    let add =
-        |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part);
-    parts.iter().fold(Sha256::new(), add).finalize().into()
 }
 
 /// `wait` after `time`, rounded up to the millisecond that a store keeps, since no wait may be shortened.

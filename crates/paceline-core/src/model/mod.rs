@@ -3,6 +3,7 @@
 mod calendar;
 mod claim;
 mod cost;
+mod digest;
 mod id;
 mod limit;
 mod limit_set;
@@ -12,6 +13,7 @@ mod units;
 pub use self::calendar::*;
 pub use self::claim::*;
 pub use self::cost::*;
+pub use self::digest::*;
 pub use self::id::*;
 pub use self::limit::*;
 pub use self::limit_set::*;

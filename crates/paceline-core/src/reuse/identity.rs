@@ -3,10 +3,9 @@
 use http::HeaderName;
 use http::header::{CACHE_CONTROL, PRAGMA};
 use http::request::Parts;
-use itertools::Itertools;
-use sha2::{Digest, Sha256};
+use itertools::{Itertools, chain};
 
-use crate::model::AccountId;
+use crate::model::{AccountId, digest};
 use crate::rules::Rules;
 
 /// Headers that differ from call to call, and change no answer. `*` stands for any ending.
@@ -45,16 +44,15 @@ impl Key {
         let target = head.uri.path_and_query().map_or("", |target| target.as_str());
         let account = u64::from(account).to_le_bytes();
         let line = [&account, head.method.as_str().as_bytes(), target.as_bytes(), body];
-        Self([0; 32])
-            .and(line.into_iter().chain(headers.flat_map(|(name, value)| [name.as_ref(), value.as_bytes()])))
+        let fields = headers.flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]);
+        Self(digest(&chain(line, fields).collect_vec()))
     }
 
     /// Tells apart reads that differ in these.
     pub fn and<'a>(self, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let add = |hash: Sha256, part: &[u8]| {
-            hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
-        };
-        Self(parts.into_iter().fold(Sha256::new_with_prefix(self.0), add).finalize().into())
+        let mut all = vec![&self.0[..]];
+        parts.into_iter().for_each(|part| all.push(part));
+        Self(digest(&all))
     }
 
     /// A cache at the provider may obey the caller too, so only reads that ask the same of it share a call.

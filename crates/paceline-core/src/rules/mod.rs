@@ -82,6 +82,8 @@ pub struct Rules {
     pub review_status: Option<u16>,
     rewrite_bodies: LinkMembers,
     reuse: Reuse,
+    /// Some answers are given without asking, so writes have to be noted.
+    pub has_timed_cache: bool,
     free_statuses: Vec<FreeStatus>,
 }
 
@@ -185,6 +187,7 @@ impl Rules {
             review_status: settings.review_status.map(|status| status.0),
             rewrite_bodies: settings.rewrite_bodies.clone().unwrap_or_default(),
             reuse: Reuse::of(settings),
+            has_timed_cache: reuse::has_timed_cache(settings),
             free_statuses: settings.free_statuses.clone().unwrap_or_default(),
         })
     }

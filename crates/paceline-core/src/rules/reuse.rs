@@ -49,18 +49,18 @@ impl Reuse {
     }
 }
 
+/// See [`Rules::has_timed_cache`].
+pub(super) fn has_timed_cache(settings: &Settings) -> bool {
+    let mut caches = settings.routes.iter().map(|route| route.get_ref().cache).chain([settings.cache]);
+    caches.any(|cache| cache.and_then(|cache| cache.0).is_some_and(|time| !time.is_zero()))
+}
+
 impl Rules {
     pub fn reuse(&self, method: &Method, path: &str) -> Reuse {
         let applies = |route: &Route| route.matched(method, self.below_base(path)).is_some();
         let coalesce = self.routes.iter().find_map(|route| route.coalesce.filter(|_| applies(route)));
         let cache = self.routes.iter().find_map(|route| route.cache.filter(|_| applies(route)));
         Reuse { coalesce: coalesce.or(self.reuse.coalesce), cache: cache.or(self.reuse.cache) }
-    }
-
-    /// Whether some answers are given without asking, so that writes have to be noted.
-    pub fn has_timed_cache(&self) -> bool {
-        let mut caches = self.routes.iter().map(|route| route.cache).chain([self.reuse.cache]);
-        caches.any(|cache| cache.and_then(|cache| cache.0).is_some_and(|time| !time.is_zero()))
     }
 
     /// See [`Classified::has_key`](super::Classified::has_key).

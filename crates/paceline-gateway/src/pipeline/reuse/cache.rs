@@ -139,10 +139,11 @@ impl Cache {
 /// How the attempts of one read find its kept answer.
 #[derive(Clone)]
 pub(in crate::pipeline) struct Lookup {
-    cache: Arc<Cache>,
+    pub(super) cache: Arc<Cache>,
     key: Key,
     key_header: HeaderName,
-    is_timed: bool,
+    pub(super) is_timed: bool,
+    /// False for a read that goes again, after a 304 that was of no use.
     pub(super) sends_etag: bool,
 }
 
@@ -162,39 +163,34 @@ impl Lookup {
             .filter(|kept| kept.origin.request == request)
             .cloned();
         let origin = Origin { request, sent: self.cache.now() };
-        let is_conditional = self.sends_etag
-            && kept
-                .as_ref()
-                .is_some_and(|kept| kept.links != Links::InDoubt && kept.headers.contains_key(ETAG));
-        Asked {
-            cache: Arc::clone(&self.cache),
-            place,
-            origin,
-            kept,
-            is_conditional,
-            is_in_vain: false,
-            is_timed: self.is_timed,
-        }
+        Asked { lookup: self.clone(), place, origin, kept, is_in_vain: false }
     }
 }
 
 /// What an attempt knew when it was sent. It comes back in the extensions of its answer.
 #[derive(Clone)]
 pub(in crate::pipeline) struct Asked {
-    pub(super) cache: Arc<Cache>,
+    pub(super) lookup: Lookup,
     place: Key,
     origin: Origin,
     pub(super) kept: Option<Arc<Kept>>,
-    is_conditional: bool,
     /// Its answer is a 304 that may hide a page, so the read has to be sent again.
     pub is_in_vain: bool,
-    pub(super) is_timed: bool,
 }
 
 impl Asked {
+    /// The ETag that the attempt is sent with.
+    fn etag(&self) -> Option<&HeaderValue> {
+        self.kept
+            .as_ref()
+            .filter(|kept| self.lookup.sends_etag && kept.links != Links::InDoubt)?
+            .headers
+            .get(ETAG)
+    }
+
     /// The head to send in place of `head`, if there is an answer to confirm.
     pub fn conditional(&self, head: &request::Parts) -> Option<request::Parts> {
-        let etag = self.kept.as_ref().filter(|_| self.is_conditional)?.headers.get(ETAG)?;
+        let etag = self.etag()?;
         let mut head = head.clone();
         head.headers.insert(IF_NONE_MATCH, etag.clone());
         Some(head)
@@ -202,7 +198,7 @@ impl Asked {
 
     /// The kept answer, if this status says that it has not changed.
     pub(super) fn confirmed_by(&self, status: StatusCode) -> Option<&Kept> {
-        self.kept.as_deref().filter(|_| self.is_conditional && status == StatusCode::NOT_MODIFIED)
+        self.kept.as_deref().filter(|_| self.etag().is_some() && status == StatusCode::NOT_MODIFIED)
     }
 
     /// Takes in the head of the attempt's answer.
@@ -228,7 +224,7 @@ impl Asked {
     /// With `None`, the answer that was kept is out of date, and there is no other to keep. Answers come out of
     /// order, so one to a later attempt stays.
     pub(super) fn keep(&self, kept: Option<Kept>) {
-        let answers = &mut self.cache.state.lock().answers;
+        let answers = &mut self.lookup.cache.state.lock().answers;
         if answers.peek(&self.place).is_some_and(|known| known.origin.sent > self.origin.sent) {
             return;
         }

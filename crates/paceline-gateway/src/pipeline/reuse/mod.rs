@@ -75,7 +75,7 @@ impl<Next: Stage + 'static> Stage for ReuseReads<Next> {
 fn work_for(call: &Call) -> Option<Work> {
     let (request, classified, rules) = (&call.request, &call.state.classified, &call.state.setup.rules);
     if classified.safety != Safety::Read {
-        return rules.has_timed_cache().then_some(Work::NoteWrite);
+        return rules.has_timed_cache.then_some(Work::NoteWrite);
     }
     // Stored work puts each attempt on record. A model is asked twice to get two answers.
     if !request.is_held || request.stored.is_some() || classified.is_inference {
@@ -116,17 +116,17 @@ impl<Next: Stage + 'static> ReuseReads<Next> {
     async fn reuse(&self, mut call: Box<Call>, target: &Target, settings: Reuse) -> Result<Reply> {
         let (key, head) = (self.key(&call, target), &call.request.head);
         let time = settings.cache().filter(|_| reuse::uses_cache(&head.method, &head.headers));
-        let max_age = time.map(|time| reuse::max_age(time, &head.headers));
+        let max_age = time.filter(|time| !time.is_zero()).map(|time| reuse::max_age(time, &head.headers));
         if let Some(mut kept) = max_age.and_then(|max_age| self.cache.fresh(key, target, max_age)) {
             call.state.tally_saving(Saving::Cached, Duration::ZERO);
             kept.headers_mut().append(CACHE_STATUS, HeaderValue::from_static("Paceline; hit"));
             return Ok(Reply::Sent(Ok((kept, Report::without_attempt(Outcome::Success)))));
         }
-        let group = key.and_cache_control(head);
         let key_header = &call.state.setup.rules.key_header.name;
         let lookup = time.map(|time| self.cache.lookup(key, key_header.clone(), !time.is_zero()));
         call.request.reused = Some(Box::new(Reused { entry: None, lookup }));
         let mut reply = if settings.coalesces() {
+            let group = key.and_cache_control(&call.request.head);
             self.coalesce.call(call, group).await?
         } else {
             self.revalidate.call(call).await?

@@ -43,7 +43,7 @@ impl<Next: Stage> Stage for Revalidate<Next> {
         let response = match asked.as_ref().and_then(|asked| Some((asked, asked.confirmed_by(head.status)?)))
         {
             Some((asked, kept)) => confirm(asked, kept, head),
-            None => keep(asked, head, body, &report, false),
+            None => keep(asked, head, body, &report),
         };
         Ok(Reply::Sent(Ok((response, report))))
     }
@@ -62,7 +62,7 @@ impl<Next: Stage> Revalidate<Next> {
         report.progress.attempts += first.progress.attempts;
         (report.absorbed, report.waited) = (report.absorbed + first.absorbed, report.waited + first.waited);
         let (mut head, body) = response.into_parts();
-        let response = keep(head.extensions.remove(), head, body, &report, true);
+        let response = keep(head.extensions.remove(), head, body, &report);
         Ok(Reply::Sent(Ok((response, report))))
     }
 }
@@ -72,32 +72,27 @@ fn confirm(asked: &Asked, kept: &Kept, mut head: response::Parts) -> Response<An
     (head.status, head.headers) = (StatusCode::OK, reuse::refresh(&kept.headers, &head.headers));
     // It would be the 304's.
     head.extensions.remove::<hyper::ext::ReasonPhrase>();
-    let may_keep = reuse::may_keep(head.status, &head.headers, asked.is_timed);
+    let may_keep = reuse::may_keep(head.status, &head.headers, asked.lookup.is_timed);
     asked.keep(may_keep.then(|| Kept { body: kept.body.clone(), links, ..asked.entry(&head) }));
     head.extensions.insert(Revalidated);
     Response::from_parts(head, Answer::Own(Full::new(kept.body.clone())))
 }
 
-/// `follows_a_304` says that one has just been of no use. For as long as the ETag stays, no other is asked for.
-fn keep(
-    asked: Option<Asked>,
-    head: response::Parts,
-    body: Answer,
-    report: &Report,
-    follows_a_304: bool,
-) -> Response<Answer> {
+fn keep(asked: Option<Asked>, head: response::Parts, body: Answer, report: &Report) -> Response<Answer> {
     // A failure says nothing of the answer that is kept.
     let has_failed = head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS;
     let Some(asked) = asked.filter(|_| !has_failed) else { return Response::from_parts(head, body) };
     asked.keep(None);
     let may_keep = report.outcome == Outcome::Success
         && reuse::is_framed(head.version, &head.headers)
-        && reuse::may_keep(head.status, &head.headers, asked.is_timed);
-    let Some(copy) = BodyCopy::of(&body, &asked.cache.budget).filter(|_| may_keep) else {
+        && reuse::may_keep(head.status, &head.headers, asked.lookup.is_timed);
+    let Some(copy) = BodyCopy::of(&body, &asked.lookup.cache.budget).filter(|_| may_keep) else {
         return Response::from_parts(head, body);
     };
+    // Once a 304 has been of no use, no other is asked for while the ETag stays.
     let is_in_doubt = |old: &Kept| {
-        (follows_a_304 || old.links == Links::InDoubt) && old.headers.get(ETAG) == head.headers.get(ETAG)
+        (!asked.lookup.sends_etag || old.links == Links::InDoubt)
+            && old.headers.get(ETAG) == head.headers.get(ETAG)
     };
     let links =
         if asked.kept.as_deref().is_some_and(is_in_doubt) { Links::InDoubt } else { Links::Unchecked };

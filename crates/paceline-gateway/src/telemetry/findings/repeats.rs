@@ -27,8 +27,7 @@ pub(super) fn repeated_reads(seen: &Repeated) -> Option<Finding> {
         ),
         (soon_after, format!("If an answer may be {seconds} s old, set `cache = \"{seconds}s\"` on its route.")),
     ];
-    let mut worthwhile =
-        remedies.into_iter().filter(|(count, _)| **count as f64 >= MIN_SHARE * *repeats as f64);
-    let advice = worthwhile.by_ref().map(|(_, remedy)| remedy).join(" ");
+    let worthwhile = remedies.into_iter().filter(|(count, _)| **count as f64 >= MIN_SHARE * *repeats as f64);
+    let advice = worthwhile.map(|(_, remedy)| remedy).join(" ");
     Some(Finding { code: Code::RepeatedReads, summary, advice })
 }
