@@ -28,12 +28,33 @@ tests:
   - name: PacelineProviderFailing
     interval: 1m
     input_series:
-      - { series: 'paceline_attempts_total{provider="hit", result="not_sent"}', values: 0+30x90 }
-      - { series: 'paceline_attempts_total{provider="miss", result="not_sent"}', values: 0+20x90 }
-      - { series: 'paceline_attempts_total{provider="hit", result="client_error"}', values: 0+70x90 }
-      - { series: 'paceline_attempts_total{provider="miss", result="client_error"}', values: 0+80x90 }
+      - { series: 'paceline_provider_state{provider="hit", state="failing"}', values: 0x80 1 0 1 0 1 0 1 0 1 0 }
+      - { series: 'paceline_provider_state{provider="hit", state="down"}', values: 0x80 0 1 0 1 0 1 0 1 0 1 }
+      - { series: 'paceline_provider_state{provider="miss", state="down"}', values: 0x86 1x3 }
     promql_expr_test:
       - expr: count by (provider) (ALERTS{alertname="PacelineProviderFailing", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
+
+  - name: PacelineAllowanceSpent
+    interval: 1m
+    input_series:
+      - { series: 'paceline_provider_state{provider="hit", state="spent"}', values: 0x75 1x14 }
+      - { series: 'paceline_provider_state{provider="miss", state="spent"}', values: 0x86 1x3 }
+    promql_expr_test:
+      - expr: count by (provider) (ALERTS{alertname="PacelineAllowanceSpent", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
+
+  - name: PacelineProviderPaused
+    interval: 1m
+    input_series:
+      - { series: 'paceline_provider_state{provider="hit", state="paused"}', values: 1x90 }
+      - { series: 'paceline_provider_state{provider="miss", state="paused"}', values: 1x90 }
+      - { series: 'paceline_paused{provider="hit"}', values: 0x90 }
+      - { series: 'paceline_paused{provider="miss"}', values: 1x90 }
+    promql_expr_test:
+      - expr: count by (provider) (ALERTS{alertname="PacelineProviderPaused", alertstate="firing"})
         eval_time: 90m
         exp_samples: [{ labels: '{provider="hit"}', value: 1 }]
 

@@ -20,15 +20,30 @@ groups:
           summary: "{{ $labels.provider }} refuses over 5% of attempts"
           description: "Lower `limits`, or look for another user of the key. The dashboard explains the last refusals."
 
+      # These go by the state that the dashboard shows, over a few minutes, since it can come and go.
       - alert: PacelineProviderFailing
-        expr: |
-          sum without (result) (rate(paceline_attempts_total{result=~"server_error|unknown|not_sent"}[5m]))
-            / sum without (result) (rate(paceline_attempts_total[5m])) > 0.25
-        for: 10m
+        expr: sum without (state) (avg_over_time(paceline_provider_state{state=~"failing|down"}[10m])) > 0.5
+        for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.provider }} fails over 25% of attempts"
-          description: "Check the provider's status page and the network."
+          summary: "{{ $labels.provider }} is failing or down"
+          description: "`paceline status` gives the cause. Check the provider's status page, the network and the key."
+
+      - alert: PacelineAllowanceSpent
+        expr: sum without (state) (avg_over_time(paceline_provider_state{state="spent"}[10m])) > 0.5
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A limit, quota or budget of {{ $labels.provider }} is spent"
+          description: "`paceline status` says which and until when, and `paceline usage` who spent it."
+
+      - alert: PacelineProviderPaused
+        expr: sum without (state) (avg_over_time(paceline_provider_state{state="paused"}[10m])) > 0.9 unless paceline_paused == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls to {{ $labels.provider }} are paused"
+          description: "`paceline status` says why and until when. `paceline reset` lifts a pause after a refusal."
 
       - alert: PacelineUrgentCallsWait
         expr: histogram_quantile(0.9, rate(paceline_wait_seconds_bucket{lane="urgent"}[10m])) > 5

@@ -7,7 +7,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::client::{Access, BaseUrl};
+use crate::client::{Access, BaseUrl, RESULT_UNKNOWN};
 use crate::{Failure, variables};
 
 /// The `--admin` flag, for a command to flatten into its own.
@@ -44,12 +44,16 @@ impl Admin {
         let url = &self.url;
         let access = Access { ca_file: self.ca_file.as_deref(), token_variable: variables::ADMIN_TOKEN };
         let remedy = "start `paceline serve`, or give its admin port with --admin";
+        let is_action = !method.is_safe();
         let (status, body) = url.ask(method, path, access, remedy).await?;
         if status.is_success() {
             return Ok(body);
         }
         let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
         Err(Failure::Work(match problem["detail"].as_str() {
+            Some(detail) if is_action && status.is_server_error() => {
+                format!("{url} answered {status}: {detail}; {RESULT_UNKNOWN}")
+            }
             Some(detail) => format!("{url} answered {status}: {detail}"),
             None => format!("{url} answered {status}; check that it is Paceline's admin port"),
         }))

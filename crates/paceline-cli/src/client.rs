@@ -18,6 +18,7 @@ use crate::{Failure, variables};
 pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+pub const RESULT_UNKNOWN: &str = "it is not known whether this took effect, so look before you repeat it";
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// What it takes to be let in.
@@ -61,7 +62,7 @@ impl BaseUrl {
         access: Access<'_>,
         remedy: &str,
     ) -> Result<(StatusCode, Bytes), Failure> {
-        let client = self.client(access.ca_file).map_err(Failure::Usage)?;
+        let (client, is_action) = (self.client(access.ca_file).map_err(Failure::Usage)?, !method.is_safe());
         let mut request = Request::builder().method(method).uri(format!("{self}{path}"));
         if let Some(token) = token_in(access.token_variable).map_err(Failure::Usage)? {
             request = request.header("paceline-token", token);
@@ -75,7 +76,12 @@ impl BaseUrl {
             Ok::<_, paceline_engine::BoxError>((head.status, body))
         };
         let answer = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        answer.map_err(|error| Failure::Work(format!("no answer from {self}: {}", explain(&*error, remedy))))
+        answer.map_err(|error| {
+            let has_left =
+                !error.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|it| it.is_connect());
+            let remedy = if is_action && has_left { RESULT_UNKNOWN } else { remedy };
+            Failure::Work(format!("no answer from {self}: {}", explain(&*error, remedy)))
+        })
     }
 
     pub fn client(&self, ca_file: Option<&Path>) -> Result<Client, String> {

@@ -27,6 +27,9 @@ pub struct Source {
     /// the platform's data folder]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
+    /// Write one line of JSON for each call to this file, or with - to standard error
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
     /// Send every call at once and once only, and report what Paceline would have done
     #[arg(long)]
     pub observe: bool,
@@ -120,8 +123,7 @@ impl Source {
         if let ([only], true, Some(_)) = (&mut config.providers[..], config.at_root, &config.redis) {
             only.name = only.upstream.host().replace(['{', '}'], "");
         }
-        let data = self.data_folder(config.data.clone());
-        Ok((config, data))
+        Ok(self.with_own_paths(config))
     }
 
     pub fn load(&self) -> Result<(Config, DataFolder), String> {
@@ -137,8 +139,14 @@ impl Source {
             None if self.means_usual_file() => read_file(Path::new(DEFAULT_FILE))?,
             None => return Err("say what to serve: --upstream URL, --preset NAME, or --config FILE".into()),
         };
+        Ok(self.with_own_paths(config))
+    }
+
+    /// These flags outrank the file.
+    fn with_own_paths(&self, mut config: Config) -> (Config, DataFolder) {
+        config.access_log = self.access_log.clone().or(config.access_log);
         let data = self.data_folder(config.data.clone());
-        Ok((config, data))
+        (config, data)
     }
 
     fn has_provider_flags(&self) -> bool {

@@ -29,6 +29,8 @@ pub fn given() -> Result<Given, String> {
         token: token(TOKEN),
         admin_token: token(ADMIN_TOKEN),
         tls,
+        access_log: path("PACELINE_ACCESS_LOG")
+            .map(|file| if file == Path::new("-") { file } else { absolute(file) }),
         redis: secret("PACELINE_REDIS").map(|url| Redis::at(StoreUrl::Kept(url))),
         postgres: secret("PACELINE_POSTGRES").map(|url| Postgres {
             encryption_keys: Vec::from_iter(secret("PACELINE_ENCRYPTION_KEY")),

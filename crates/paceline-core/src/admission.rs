@@ -269,6 +269,14 @@ impl Admission {
         }
     }
 
+    /// What a waiting call with this claim waits for.
+    pub fn why(&self, claim: &Claim) -> Option<Why> {
+        match self {
+            Self::Local(local) => local.scheduler.why(&local.ledger.scopes(claim, claim.account)),
+            Self::Fleet(node) => Some(node.why(claim)),
+        }
+    }
+
     /// What calls wait for, with how many wait for each, the most first.
     pub fn bottlenecks(&self) -> Vec<(Why, usize)> {
         match self {

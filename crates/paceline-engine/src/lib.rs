@@ -19,7 +19,7 @@ pub use self::attempt::{Attempt, Proceed};
 pub use self::call::{Body, Call, Journal, Permit, Retry, Stored};
 pub use self::decode::decode_whole;
 pub use self::engine::{
-    Attempted, Bottleneck, Engine, Labels, Observer, Rejection, Saving, Setup, Start, Status, Used,
+    Attempted, Bottleneck, Engine, Labels, Observer, Rejection, Saving, Setup, Start, Status, Used, Witness,
 };
 #[cfg(feature = "redis")]
 pub use self::engine::{Redis, Topology, WhenLost, check_redis};

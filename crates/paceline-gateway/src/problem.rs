@@ -10,9 +10,11 @@ use paceline_engine::{CallError, ErrorKind, Failure, Report, transport};
 use serde_json::{Value, json};
 
 use crate::net::{Refusal, UploadError, UpstreamError, strip_hop_by_hop};
+use crate::telemetry::access_log::new_request_id;
 
 pub(crate) const OUTCOME: HeaderName = HeaderName::from_static("paceline-outcome");
-const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
+pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("paceline-request-id");
+pub(crate) const ATTEMPTS: HeaderName = HeaderName::from_static("paceline-attempts");
 pub(crate) const WAITED: HeaderName = HeaderName::from_static("paceline-waited-ms");
 pub(crate) const REFUSALS: HeaderName = HeaderName::from_static("paceline-refusals");
 pub(crate) const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
@@ -47,6 +49,8 @@ pub(crate) enum Code {
     JobConflict,
     JobTooLarge,
     WrongJobState,
+    JobChanged,
+    NoRequest,
     NoResponse,
     StoreFull,
     StoreUnavailable,
@@ -80,6 +84,8 @@ impl Code {
             Self::JobConflict => (409, "Another job has that id", REQUEST),
             Self::JobTooLarge => (413, "The body is too large to store", REQUEST),
             Self::WrongJobState => (409, "The job's state does not allow that", REQUEST),
+            Self::JobChanged => (409, "The job has changed since it was seen", REQUEST),
+            Self::NoRequest => (409, "The job's request is no longer kept", REQUEST),
             Self::NoResponse => (409, "The job has no answer to give", REQUEST),
             Self::StoreFull => (507, "The job store is full", INTERNAL),
             Self::StoreUnavailable => (503, "The job store cannot be used", INTERNAL),
@@ -294,5 +300,7 @@ pub(crate) fn refuse_connection(refusal: Refusal, request: &HeaderMap) -> Respon
              call again shortly, or raise that limit",
         ),
     };
-    problem.into_response(wants_plain_json(request))
+    let mut response = problem.into_response(wants_plain_json(request));
+    response.headers_mut().insert(REQUEST_ID, new_request_id());
+    response
 }

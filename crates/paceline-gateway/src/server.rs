@@ -84,7 +84,7 @@ impl Gateway {
             None => None,
         };
         spans::start().map_err(StartError::Config)?;
-        let registry = Registry::build(config, Some(&data), None).map_err(StartError::Config)?;
+        let registry = Registry::for_gateway(config, &data, None).map_err(StartError::Config)?;
         let jobs = JobService::open(config, &data).await.map_err(StartError::Config)?;
         let shared = Arc::new(Shared::new(registry, jobs));
         if let Ok(jobs) = shared.jobs.get() {
@@ -165,7 +165,7 @@ impl Gateway {
         if let Some((_, setting)) = fixed.into_iter().find(|(differs, _)| *differs) {
             return Err(format!("{setting} cannot change in a reload; restart to change it"));
         }
-        self.shared.set_registry(Registry::build(config, Some(data), Some(&self.shared.registry()))?);
+        self.shared.set_registry(Registry::for_gateway(config, data, Some(&self.shared.registry()))?);
         self.shared.jobs.reload(config);
         // The rest has taken effect, and the old certificate is still good for the old hosts.
         if let Some(Err(error)) = self.proxy.as_ref().map(|(_, authority)| authority.cover(config)) {

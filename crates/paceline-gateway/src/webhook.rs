@@ -11,6 +11,7 @@ use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::{Request, StatusCode, Uri, response};
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
+use paceline_core::retry::AttemptResult;
 use paceline_engine::{BoxError, read_secret};
 use paceline_jobs::{Ending, Progress, Run, State, Verdict, later};
 use sha2::Sha256;
@@ -63,21 +64,27 @@ impl Webhook {
         if let Err(error) = run.checkpoint.sending(progress).await {
             return run.no_turn(WITHOUT_THE_STORE, error.to_string());
         }
-        let (reason, stated) =
-            match timeout(TIMEOUT, self.post(run)).await.unwrap_or_else(|late| Err(late.into())) {
-                Ok(head) if head.status.is_success() => {
-                    return Verdict::End(Ending { state: State::Done, progress, reason: None, answer: None });
-                }
-                Ok(head) if head.status == StatusCode::GONE => {
-                    let reason = "the receiver answered 410, which asks for no more attempts";
-                    return Verdict::give_up(progress, reason.into());
-                }
-                Ok(head) => (
-                    format!("the receiver answered {}", head.status.as_u16()),
-                    stated_wait(head.status, &head.headers),
-                ),
-                Err(error) => (format!("the receiver gave no answer: {error}"), None),
-            };
+        let posted = timeout(TIMEOUT, self.post(run)).await.unwrap_or_else(|late| Err(late.into()));
+        let status = posted.as_ref().ok().map(|head| head.status.as_u16());
+        run.checkpoint.ended(
+            progress.attempts,
+            status.map_or(AttemptResult::Unknown, AttemptResult::of_status),
+            status,
+        );
+        let (reason, stated) = match posted {
+            Ok(head) if head.status.is_success() => {
+                return Verdict::End(Ending { state: State::Done, progress, reason: None, answer: None });
+            }
+            Ok(head) if head.status == StatusCode::GONE => {
+                let reason = "the receiver answered 410, which asks for no more attempts";
+                return Verdict::give_up(progress, reason.into());
+            }
+            Ok(head) => (
+                format!("the receiver answered {}", head.status.as_u16()),
+                stated_wait(head.status, &head.headers),
+            ),
+            Err(error) => (format!("the receiver gave no answer: {error}"), None),
+        };
         let (provider, job) = (&run.job.provider, &run.job.id);
         tracing::warn!(provider, job, attempt = progress.attempts, "{reason}");
         let Some(backoff) = SCHEDULE.get(progress.attempts as usize - 1) else {

@@ -6,12 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use paceline_core::retry::AttemptResult;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::handle::Jobs;
-use crate::job::{Ending, Flow, Job, Progress, Request, State, later};
+use crate::history::History;
+use crate::job::{Ending, Flow, Job, Progress, Request, later};
+use crate::state::State;
 use crate::store::{Claimed, Claims, Lease, Notification, Result, Room, Step, StoreError};
 use crate::tickets::Ticket;
 
@@ -76,6 +80,20 @@ struct Held {
     began: AtomicBool,
     /// The store has turned down a step, since the job was cancelled or taken over.
     is_lost: AtomicBool,
+    history: Mutex<History>,
+    /// Those made before an operator's last retry.
+    earlier_attempts: u32,
+}
+
+impl Held {
+    async fn record(&self, step: Step) -> Result<Option<Vec<Flow>>> {
+        let history = {
+            let history = &mut *self.history.lock();
+            history.keep_first(self.earlier_attempts + step.outcome().1.attempts);
+            history.clone()
+        };
+        self.jobs.0.store.record(self.lease, step, &history, self.jobs.now()).await
+    }
 }
 
 impl Checkpoint {
@@ -95,7 +113,13 @@ impl Checkpoint {
         if !began.swap(true, Ordering::Relaxed) {
             jobs.with_window(|window| window.began(*flow));
         }
+        self.0.history.lock().begin(self.0.earlier_attempts + progress.attempts, self.now());
         self.record(Step::Sending(progress)).await
+    }
+
+    /// Notes how the attempt with this number has ended. It is stored with the job's next step.
+    pub fn ended(&self, attempt: u32, result: AttemptResult, status: Option<u16>) {
+        self.0.history.lock().end(self.0.earlier_attempts + attempt, result, status, self.now());
     }
 
     /// Takes back an attempt that was not written after all.
@@ -104,7 +128,7 @@ impl Checkpoint {
     }
 
     async fn record(&self, step: Step) -> Result<()> {
-        let recorded = self.0.jobs.0.store.record(self.0.lease, step, self.now()).await?;
+        let recorded = self.0.record(step).await?;
         self.0.is_lost.fetch_or(recorded.is_none(), Ordering::Relaxed);
         recorded.map(drop).ok_or_else(|| StoreError::Failed("the job was cancelled or taken over".into()))
     }
@@ -195,7 +219,10 @@ impl Jobs {
     async fn carry(self, flow: Flow, claimed: Claimed, sender: Arc<dyn Sender>) {
         let Claimed { lease, job, progress, deadline, inherited_lane, place, request } = claimed;
         let (id, bytes, (began, is_lost)) = (job.id.clone(), request.size(), Default::default());
-        let held = Arc::new(Held { jobs: self.clone(), flow, lease, began, is_lost });
+        let (history, earlier_attempts) =
+            (Mutex::new(job.history.clone()), job.attempts.saturating_sub(progress.attempts));
+        let held =
+            Arc::new(Held { jobs: self.clone(), flow, lease, began, is_lost, history, earlier_attempts });
         let checkpoint = Checkpoint(Arc::clone(&held));
         let ticket = place.map(|place| self.0.tickets.lock().of(place));
         let run = Run { job, request, progress, deadline, inherited_lane, ticket, checkpoint };
@@ -222,7 +249,7 @@ impl Jobs {
         // What an attempt did is known only here, so it is worth holding up a stop for.
         let began = held.began.load(Ordering::Relaxed);
         let give_up = if began { CancellationToken::new() } else { self.0.stopping.clone() };
-        let gained = persist(&give_up, || self.0.store.record(lease, step.clone(), self.now())).await;
+        let gained = persist(&give_up, || held.record(step.clone())).await;
         if let (Some(None), Step::End(Ending { answer: Some(answer), .. })) = (&gained, &step) {
             let status = answer.status.as_u16();
             tracing::warn!(job = id, status, "a job's lease had ended before its answer could be recorded");

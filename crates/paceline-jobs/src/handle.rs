@@ -13,9 +13,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use utoipa::ToSchema;
 
-use crate::job::{Answer, Flow, Job, NewJob, State};
-use crate::store::{Action, Count, Filter, Inserted, Lease, Result, Store, StoreError};
+use crate::job::{Answer, Flow, Job, KeptRequest, NewJob};
+use crate::state::State;
+use crate::store::{Action, Count, Filter, Inserted, Lease, Matching, Result, Store, StoreError, Target};
 use crate::tickets::Tickets;
+use crate::version::Version;
 use crate::window::Window;
 
 /// Long polls share this many wakers by their job's number, so they need no map. One that is
@@ -23,8 +25,8 @@ use crate::window::Window;
 const WAKERS: usize = 4096;
 /// The jobs changed in one transaction, few enough that new jobs are not kept waiting.
 const BATCH: usize = 256;
-/// The batches of one request, few enough that it is answered within seconds.
-const BATCHES: usize = 80;
+/// The jobs changed by one request, few enough that it is answered within seconds.
+const MAX_CHANGED: usize = 20_000;
 
 /// A store, and the dispatcher that works through it. Clones are cheap and share both.
 #[derive(Clone)]
@@ -115,15 +117,28 @@ impl Jobs {
         self.0.store.list(filter, limit).await
     }
 
+    pub async fn count(&self, filter: Filter) -> Result<Matching> {
+        self.0.store.count(filter).await
+    }
+
+    /// The jobs that had these versions, as they now are, the newest first.
+    pub async fn refresh(&self, versions: &[Version]) -> Result<Vec<Job>> {
+        self.0.store.get(versions.iter().map(|version| version.seq).collect()).await
+    }
+
+    /// Without a `caller`, one for each caller that has a job with this id.
+    pub async fn with_id(&self, id: &str, caller: Option<&str>) -> Result<Vec<Job>> {
+        self.0.store.find(id, caller).await
+    }
+
     /// The job, once it has ended or come to review, or as it is when `timeout` runs out.
     pub async fn find(&self, caller: &str, id: &str, timeout: Duration) -> Result<Option<Job>> {
-        let filter = Filter { id: Some(id.into()), caller: Some(caller.into()), ..Filter::default() };
         let end = Instant::now() + timeout;
         let mut known = None;
         loop {
             // The first look only finds the waker, which must be listened to before a look that counts.
             let woken = known.map(|seq| self.waker(seq).notified());
-            let job = self.list(filter.clone(), 1).await?.pop();
+            let job = self.with_id(id, Some(caller)).await?.pop();
             let is_active = job.as_ref().is_some_and(|job| job.state.is_active());
             if !is_active || Instant::now() >= end || self.0.stopping.is_cancelled() {
                 return Ok(job);
@@ -133,6 +148,11 @@ impl Jobs {
                 self.0.stopping.run_until_cancelled(timeout_at(end, woken)).await;
             }
         }
+    }
+
+    /// `None` once it has given way to newer jobs.
+    pub async fn request(&self, job: &Job) -> Result<Option<KeptRequest>> {
+        self.0.store.request(job.seq).await
     }
 
     pub async fn answer(&self, job: &Job) -> Result<Option<Answer>> {
@@ -145,13 +165,9 @@ impl Jobs {
     }
 
     /// Gives each job as it now is, or why it was left alone.
-    pub async fn change(&self, jobs: &[Job], action: Action) -> Result<Vec<Result<Job, String>>> {
-        self.change_by_seq(jobs.iter().map(|job| job.seq).collect(), action).await
-    }
-
-    async fn change_by_seq(&self, seqs: Vec<i64>, action: Action) -> Result<Vec<Result<Job, String>>> {
+    pub async fn change(&self, targets: Vec<Target>, action: Action) -> Result<Vec<Result<Job, String>>> {
         self.to_the_end(|jobs| async move {
-            let changes = jobs.0.store.change(seqs, action, jobs.now()).await?;
+            let changes = jobs.0.store.change(targets, action, jobs.now()).await?;
             for job in changes.jobs.iter().flatten() {
                 if job.state == State::Cancelled {
                     jobs.recall(job.seq);
@@ -165,27 +181,23 @@ impl Jobs {
     }
 
     /// Looks from the newest back, so it ends while jobs keep coming.
-    pub async fn change_all(&self, mut filter: Filter, action: Action) -> Result<Tally> {
-        let (mut tally, mut jobs) = (Tally::default(), Vec::new());
-        for _ in 0..BATCHES {
-            let page = self.list(filter.clone(), BATCH).await?;
-            filter.before = page.last().map(|oldest| oldest.seq);
-            jobs.extend(page.iter().map(|job| job.seq));
-            if page.is_empty() {
-                break;
-            }
-        }
+    pub async fn change_all(&self, filter: Filter, action: Action) -> Result<Tally> {
+        // A job that has changed its state since it was listed is no longer one that the filter means.
+        let listed = self.list(filter, MAX_CHANGED).await?;
+        let mut jobs: Vec<_> = listed.into_iter().map(|job| Target::AsSeen(job.version)).collect();
+        let mut tally =
+            Tally { next: jobs.get(MAX_CHANGED - 1).map(|oldest| oldest.seq()), ..Tally::default() };
         // Ordered jobs are retried from the first. They are cancelled from the last, so that none starts.
         if action == Action::Retry {
             jobs.reverse();
         }
         for batch in jobs.chunks(BATCH) {
-            for result in self.change_by_seq(batch.to_vec(), action).await? {
+            for result in self.change(batch.to_vec(), action).await? {
                 *(if result.is_ok() { &mut tally.changed } else { &mut tally.skipped }) += 1;
                 tally.reason = tally.reason.or(result.err());
             }
         }
-        Ok(Tally { next: filter.before, ..tally })
+        Ok(tally)
     }
 
     /// The window must hear of a change to the store even if whoever asked for it hangs up.

@@ -11,7 +11,11 @@ use paceline_core::retry;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// All that is ever shown of a job. Its path, headers and body may hold secrets, and are not here.
+use crate::history::History;
+use crate::state::State;
+use crate::version::Version;
+
+/// What its caller, its webhook and any list show of a job. Its path, headers and body may hold secrets, and are not here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Job {
     /// The order of arrival. It is never used twice.
@@ -47,66 +51,11 @@ pub struct Job {
     pub can_retry: bool,
     /// Until it ends: what it will lose if it stops or is cancelled. Null if nothing.
     pub warning: Option<&'static str>,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
-)]
-#[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
-#[schema(as = JobState)]
-pub enum State {
-    Waiting,
-    Sending,
-    Done,
-    Stopped,
-    Review,
-    Cancelled,
-}
-
-impl State {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
-
-    /// Whether it will move on without anybody's help.
-    pub fn is_active(self) -> bool {
-        matches!(self, Self::Waiting | Self::Sending)
-    }
-
-    /// A job in review has not ended: it keeps its request, and holds back the jobs ordered after it.
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Done | Self::Stopped | Self::Cancelled)
-    }
-
-    /// An attempt under way is doubted only in case of a crash.
-    pub(crate) fn shows_doubt(self) -> bool {
-        self != Self::Sending
-    }
-
-    pub(crate) fn allows_retry(self, keeps_request: bool) -> bool {
-        self == Self::Review || (matches!(self, Self::Stopped | Self::Cancelled) && keeps_request)
-    }
-
-    pub(crate) fn warning(self, keeps_request: bool) -> Option<&'static str> {
-        (!keeps_request && !self.has_ended()).then_some(
-            "its caller's credentials are erased when it ends, so it cannot be retried once it has stopped or \
-             been cancelled; to keep that possible, let the gateway hold the `keys`",
-        )
-    }
+    /// Give it with an action, which is then refused if the job has moved on.
+    #[schema(value_type = String)]
+    pub version: Version,
+    /// The first 5 and the last 15 attempts since it was stored.
+    pub history: History,
 }
 
 #[derive(Clone, Default)]
@@ -196,17 +145,31 @@ pub struct Request {
 
 impl Request {
     /// Undoes [`NewJob::split_request`].
-    pub(crate) fn join(self, credentials: Option<Self>) -> Self {
-        match credentials {
-            Some(whole) if whole.body.is_empty() => Self { body: self.body, ..whole },
-            Some(whole) => whole,
-            None => self,
-        }
+    fn join(self, whole: Self) -> Self {
+        if whole.body.is_empty() { Self { body: self.body, ..whole } } else { whole }
     }
 
     pub(crate) fn size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         self.target.len() + headers + self.body.len()
+    }
+}
+
+/// What a store still has of a job's request.
+pub struct KeptRequest {
+    /// It outlives the job's end.
+    pub lasting: Request,
+    /// With its caller's credentials, where it has any, until they are erased.
+    pub whole: Option<Request>,
+}
+
+impl KeptRequest {
+    pub(crate) fn new(lasting: Request, credentials: Option<Request>) -> Self {
+        Self { whole: credentials.map(|it| lasting.clone().join(it)), lasting }
+    }
+
+    pub(crate) fn into_whole(self) -> Request {
+        self.whole.unwrap_or(self.lasting)
     }
 }
 

@@ -6,14 +6,22 @@
 mod dispatch;
 mod event;
 mod handle;
+mod history;
 mod job;
+mod state;
 pub mod store;
 mod tickets;
+mod version;
 mod window;
 
 pub use dispatch::{Checkpoint, Run, Sender, Verdict};
 pub use event::WEBHOOK_PREFIX;
 pub use handle::{Bounds, Jobs, Tally};
-pub use job::{Answer, Doubt, Ending, Flow, Job, Lane, NewJob, Progress, Request, State, digest, later};
+pub use history::{Attempt, History};
+pub use job::{
+    Answer, Doubt, Ending, Flow, Job, KeptRequest, Lane, NewJob, Progress, Request, digest, later,
+};
+pub use state::State;
 pub use store::{Store, StoreError};
 pub use tickets::Ticket;
+pub use version::Version;

@@ -38,12 +38,18 @@ enum Command {
         #[arg(long, value_name = "JOBS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
     },
-    /// Show one job
+    /// Show one job, with the time and result of each attempt
     Show {
         id: String,
         /// Needed only where several callers have a job with this id
         #[arg(long, value_name = "NAME")]
         caller: Option<String>,
+        /// Also what it sends, with credentials masked
+        #[arg(long)]
+        request: bool,
+        /// Also the provider's last answer
+        #[arg(long)]
+        response: bool,
     },
     /// Send jobs again that are in review or have stopped
     Retry(Choice),
@@ -59,7 +65,7 @@ enum Command {
     Cancel(Choice),
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 struct Filter {
     /// Only jobs in this state
     #[arg(long, value_parser = STATES)]
@@ -70,13 +76,38 @@ struct Filter {
     /// Only this caller's jobs
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
+    /// Only jobs with this method
+    #[arg(long)]
+    method: Option<String>,
+    /// Only jobs on this route, as a job shows it, such as "POST /orders"
+    #[arg(long)]
+    route: Option<String>,
+    /// Only jobs with this in their id
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only jobs stored since then: a duration such as 2h, or a date or time in UTC
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only jobs stored before then
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
+    /// Only jobs that have not been stored, sent or changed after this time, as --dry-run gives it
+    #[arg(long, value_name = "TIME")]
+    unchanged_since: Option<String>,
 }
 
 #[derive(clap::Args)]
 struct Choice {
     /// One job; or give --state for all that match
-    #[arg(required_unless_present = "state", conflicts_with_all = ["state", "provider"])]
+    #[arg(required_unless_present = "state")]
+    #[arg(conflicts_with_all = ["state", "provider", "method", "route", "search", "since", "until", "unchanged_since", "dry_run"])]
     id: Option<String>,
+    /// Leave the job alone unless it still has this version, as `show` gives it
+    #[arg(long, value_name = "VERSION", conflicts_with = "state")]
+    if_version: Option<String>,
+    /// Only count the jobs that match
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     filter: Filter,
 }
@@ -107,10 +138,14 @@ struct Tally {
 pub async fn run(args: Args) -> Result<(), Failure> {
     match &args.command {
         Command::List { filter, limit } => args.list(filter, *limit as usize).await,
-        Command::Show { id, caller } => {
-            let query = Filter { state: None, provider: None, caller: caller.clone() }.query(None);
-            let job = args.admin.get(&format!("/v1/jobs/{}?{query}", escape(id))).await?;
-            args.print(&job, text::details(&job))
+        Command::Show { id, caller, request, response } => {
+            let parts = [(*request, "request"), (*response, "response")];
+            args.show(
+                id,
+                caller.clone(),
+                parts.into_iter().filter_map(|(is_wanted, part)| is_wanted.then_some(part)),
+            )
+            .await
         }
         Command::Retry(choice) => args.change(choice, "retry?").await,
         Command::Resolve { choice, finding: Finding::Done } => args.change(choice, "resolve?as=done&").await,
@@ -141,10 +176,39 @@ impl Args {
         Ok(())
     }
 
+    async fn show(
+        &self,
+        id: &str,
+        caller: Option<String>,
+        parts: impl Iterator<Item = &str>,
+    ) -> Result<(), Failure> {
+        let (id, query) = (escape(id), Filter { caller, ..Filter::default() }.query(None));
+        let mut job: Value = self.admin.get(&format!("/v1/jobs/{id}?{query}")).await?;
+        let mut missing = Ok(());
+        for part in parts {
+            match self.admin.get(&format!("/v1/jobs/{id}/{part}?{query}")).await {
+                Ok(found) => job[part] = found,
+                Err(failure) => missing = Err(failure),
+            }
+        }
+        self.print(&job, text::details(&job)).and(missing)
+    }
+
+    async fn count(&self, filter: &Filter) -> Result<(), Failure> {
+        let page: Value =
+            self.admin.get(&format!("/v1/jobs?limit=1&count=true&{}", filter.query(None))).await?;
+        self.print(&page["matching"], text::matching(&page["matching"]))
+    }
+
     /// `action` is the last segment of the path, with the start of a query.
-    async fn change(&self, Choice { id, filter }: &Choice, action: &str) -> Result<(), Failure> {
+    async fn change(&self, choice: &Choice, action: &str) -> Result<(), Failure> {
+        let Choice { id, if_version, dry_run, filter } = choice;
+        if *dry_run {
+            return self.count(filter).await;
+        }
         if let Some(id) = id {
-            let path = format!("/v1/jobs/{}/{action}{}", escape(id), filter.query(None));
+            let seen = if_version.as_deref().map(|it| format!("version={}&", escape(it))).unwrap_or_default();
+            let path = format!("/v1/jobs/{}/{action}{seen}{}", escape(id), filter.query(None));
             let job = self.admin.call(Method::POST, &path).await?;
             return self.print(&job, text::details(&job));
         }
@@ -171,8 +235,18 @@ impl Args {
 impl Filter {
     fn query(&self, before: Option<i64>) -> String {
         let before = before.map(|seq| seq.to_string());
-        let Self { state, provider, caller } = self;
-        let pairs = [("state", state), ("provider", provider), ("caller", caller), ("before", &before)];
+        let pairs = [
+            ("state", &self.state),
+            ("provider", &self.provider),
+            ("caller", &self.caller),
+            ("method", &self.method),
+            ("route", &self.route),
+            ("search", &self.search),
+            ("since", &self.since),
+            ("until", &self.until),
+            ("unchanged_since", &self.unchanged_since),
+            ("before", &before),
+        ];
         pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?)))).join("&")
     }
 }

@@ -5,9 +5,10 @@ mod text;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::explain::printable;
+use super::jobs::escape;
 use crate::admin_client::Admin;
 use crate::{Failure, terminal};
 
@@ -17,6 +18,15 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 pub struct Args {
     #[command(flatten)]
     admin: Admin,
+    /// Only the overview, with a line for each provider
+    #[arg(long, conflicts_with_all = ["json", "provider"])]
+    brief: bool,
+    /// Only this provider
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// The limits of that provider's accounts with this in their name
+    #[arg(long, value_name = "TEXT", requires = "provider")]
+    account: Option<String>,
     /// Show it anew each second, until interrupted
     #[arg(long)]
     watch: bool,
@@ -44,9 +54,29 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 async fn look(args: &Args) -> Result<String, Failure> {
-    let status: Value = args.admin.get("/v1/status").await?;
+    let mut status: Value = args.admin.get("/v1/status").await?;
     if !status["providers"].is_object() {
         return Err(Failure::Work("that is not Paceline's status; give its admin port with --admin".into()));
     }
-    Ok(if args.json { status.to_string() } else { text::render(&status) })
+    if let Some(name) = &args.provider {
+        let path = format!("/v1/providers/{}", escape(name));
+        let mut provider: Value = args.admin.get(&path).await?;
+        if let Some(text) = &args.account {
+            let mut found: Value =
+                args.admin.get(&format!("{path}/accounts?search={}", escape(text))).await?;
+            if found["accounts"] == 0 {
+                return Err(Failure::Work(
+                    "nothing is counted for such an account; it may have been idle".into(),
+                ));
+            }
+            provider["scopes"] = found["scopes"].take();
+        }
+        status["providers"] = json!({ name: provider });
+        status["order"] = json!([name]);
+    }
+    Ok(match () {
+        () if args.json => status.to_string(),
+        () if args.brief => text::overview(&status),
+        () => text::render(&status),
+    })
 }

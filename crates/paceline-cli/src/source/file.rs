@@ -25,6 +25,7 @@ pub(super) fn read_file_with(path: &Path, given: Given) -> Result<Config, String
     let parsed = Config::parse_with(&read(path)?, given, &|name| read(&folder.join(name)));
     let mut config = parsed.map_err(|error| format!("{}, {error}", path.display()))?;
     let mut paths: Vec<&mut PathBuf> = config.data.iter_mut().collect();
+    paths.extend(config.access_log.iter_mut().filter(|path| *path != Path::new("-")));
     let mut secrets: Vec<&mut Secret> = config.callers.iter_mut().map(|caller| &mut caller.token).collect();
     secrets.extend(&mut config.admin_token);
     paths.extend(config.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]));

@@ -26,6 +26,19 @@ async fn a_quota_is_spent_once_by_all_and_outlives_them_in_redis() {
     let deferred = others[1].get("/api/items").await;
     assert_eq!(deferred.summary(), (429, "defer", 0));
     assert!(deferred.text().contains("the limit 40/hour"), "{}", deferred.text());
+    for gateway in &others {
+        until("each to show it", async || gateway.status("api").await["state"] == "spent").await;
+    }
+}
+
+#[tokio::test]
+async fn no_gateway_holds_its_own_throughput_against_the_limit_of_all() {
+    let (redis, provider) = (Redis::start("").await, Provider::echo().await);
+    let gateways = crew::start(&[at(&redis), at(&redis)], &provider, "limits = ['50/s']").await;
+    assert_eq!(served(&gateways, 2).await, 4);
+    for gateway in &gateways {
+        assert!(gateway.status("api").await["traffic"]["limit_per_s"].is_null());
+    }
 }
 
 #[tokio::test]

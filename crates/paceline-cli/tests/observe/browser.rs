@@ -9,9 +9,11 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::support::{Call, Folder, until};
+use crate::support::{Call, Folder, TIMEOUT, ms, until};
 
 pub const ENTER: &str = "\u{e007}";
+/// Longer than the page ignores the pointer for, after a dialog has opened or closed.
+const READING_MS: u64 = 700;
 
 pub struct Browser {
     driver: Child,
@@ -71,9 +73,59 @@ impl Browser {
 
     /// Waits until the visible text of the first element that matches holds `text`.
     pub async fn sees(&self, selector: &str, text: &str) {
-        let holds =
-            format!("document.querySelector({})?.innerText.includes({})", json!(selector), json!(text));
-        until(&format!("`{text}` in {selector}"), async || self.evaluate(&holds).await == true).await;
+        let (shown, mut last) =
+            (format!("document.querySelector({})?.innerText", json!(selector)), Value::Null);
+        let appears = tokio::time::timeout(TIMEOUT, async {
+            while !last.as_str().is_some_and(|it| it.contains(text)) {
+                tokio::time::sleep(ms(20)).await;
+                last = self.evaluate(&shown).await;
+            }
+        });
+        assert!(appears.await.is_ok(), "no `{text}` in {selector}, which has {last}");
+    }
+
+    pub async fn go(&self, address: &str) {
+        self.evaluate(&format!("location.hash = {}", json!(address))).await;
+    }
+
+    pub async fn be_a_phone(&self) {
+        let phone = json!({ "width": 390, "height": 844, "deviceScaleFactor": 1, "mobile": false });
+        self.command(
+            "/goog/cdp/execute",
+            json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": phone }),
+        )
+        .await;
+    }
+
+    /// Clicks so many times in quick succession, on the spot where the element is at first.
+    pub async fn click(&self, selector: &str, times: usize) {
+        self.sees(selector, "").await;
+        tokio::time::sleep(ms(READING_MS)).await;
+        let place = format!(
+            "(it => (it.scrollIntoView({{ block: 'center' }}), it.getBoundingClientRect()))(document.querySelector({}))",
+            json!(selector)
+        );
+        let place = self.evaluate(&place).await;
+        let middle = |start: &str, size: &str| {
+            (place[start].as_f64().unwrap() + place[size].as_f64().unwrap() / 2.0) as u64
+        };
+        let mut steps = vec![
+            json!({ "type": "pointerMove", "x": middle("x", "width"), "y": middle("y", "height"), "duration": 0 }),
+        ];
+        for _ in 0..times {
+            steps.extend(["pointerDown", "pointerUp"].map(|step| json!({ "type": step, "button": 0 })));
+            steps.push(json!({ "type": "pause", "duration": 80 }));
+        }
+        self.command(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": steps }] }),
+        )
+        .await;
+    }
+
+    /// Presses the button with this label by keyboard, once it is enabled.
+    pub async fn choose(&self, within: &str, label: &str) {
+        self.press(&format!("{within} button[data-key={}]:not([aria-disabled])", json!(label)), ENTER).await;
     }
 
     /// Focuses an element and presses a key, as someone without a mouse does.

@@ -2,11 +2,16 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access_log;
 mod browser;
+mod console;
 mod dashboard;
 mod findings;
 mod metrics;
 mod reset;
+#[path = "../../../paceline-jobs/tests/store/server.rs"]
+mod server;
+mod states;
 mod status;
 #[path = "../support/mod.rs"]
 mod support;
@@ -18,6 +23,7 @@ use paceline_stub::Reply;
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
+use self::browser::Browser;
 use self::support::{Answer, Gateway, until};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -51,6 +57,13 @@ async fn job_in_review(gateway: &Gateway, id: &str) {
     let job = gateway.post("/api/orders", "{}").header("paceline-mode", "job").header("paceline-job-id", id);
     assert_eq!(job.await.status, 202);
     until("the job's review", in_review).await;
+}
+
+/// The page, opened at the address that follows its `#`.
+async fn dashboard(gateway: &Gateway, address: &str) -> Browser {
+    let browser = Browser::open(&format!("http://{}/#{address}", gateway.admin)).await;
+    browser.sees("#connection", "Live").await;
+    browser
 }
 
 async fn findings(gateway: &Gateway) -> Vec<Value> {

@@ -27,7 +27,7 @@ pub struct Blocked {
 }
 
 /// The kind of thing in the way, for messages and status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum WaitReason {
     /// The configured limit at this position in its group.

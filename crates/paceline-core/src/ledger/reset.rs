@@ -16,11 +16,6 @@ pub struct Undone {
 }
 
 impl Ledger {
-    /// An account that something is counted for.
-    pub fn find_account(&self, is_wanted: impl Fn(AccountId) -> bool) -> Option<AccountId> {
-        self.meters.by_scope.keys().map(|scope| scope.account).find(|account| is_wanted(*account))
-    }
-
     pub fn to_undo(&self, account: Option<AccountId>, now: Time) -> Undone {
         let mut undone = Undone::default();
         for (scope, meter) in self.meters.by_scope.iter().filter(|(scope, _)| covers(account, scope)) {

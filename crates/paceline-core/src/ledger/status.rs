@@ -29,7 +29,7 @@ pub struct ScopeStatus {
     /// The label of its group of limits, which `scope` adds a model's name to.
     #[serde(skip)]
     pub group: String,
-    /// A configured account's name, or the start of a hash.
+    /// Its name, or the start of a hash where that is not known or may be a secret.
     pub account: String,
     pub scope: String,
     pub in_flight: u32,
@@ -68,6 +68,7 @@ pub struct LimitStatus {
 pub struct QuotaStatus {
     pub name: String,
     pub limit: Option<f64>,
+    /// Null after its reset, until the provider says again.
     pub remaining: Option<f64>,
     pub reset_s: Option<f64>,
     pub window_s: Option<f64>,
@@ -167,17 +168,35 @@ impl Ledger {
         }
     }
 
-    /// The `most` scopes that were used last. Budgets come first, since a spent one is not used.
-    pub fn status(&mut self, most: usize, now: Time) -> Vec<ScopeStatus> {
-        let mut recent: Vec<_> =
-            self.meters.by_scope.iter().map(|(scope, meter)| (meter.last_used, *scope)).collect();
-        if recent.len() > most {
-            recent.select_nth_unstable_by_key(most, |(used, scope)| {
-                std::cmp::Reverse((scope.is_budget(), *used))
-            });
-            recent.truncate(most);
+    /// The same for all scopes that have one label, whichever account they are of.
+    pub fn kind_of(&self, scope: Scope) -> (Id, Id) {
+        let is_named = scope.is_budget() || self.models.contains_key(&scope.part);
+        (scope.group, if is_named { scope.part } else { Id::NONE })
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = AccountId> {
+        self.meters.by_scope.keys().map(|scope| scope.account)
+    }
+
+    /// Up to `most` scopes of the wanted accounts: budgets, then those that are held, then those used last.
+    pub fn status(
+        &mut self,
+        is_wanted: impl Fn(AccountId) -> bool,
+        most: usize,
+        now: Time,
+    ) -> Vec<ScopeStatus> {
+        let cx = self.env.at(now);
+        let wanted = self.meters.by_scope.iter_mut().filter(|(scope, _)| is_wanted(scope.account));
+        let mut ranked: Vec<_> = wanted
+            .map(|(scope, meter)| {
+                ((scope.is_budget(), meter.longest_hold(&cx).is_some(), meter.last_used), *scope)
+            })
+            .collect();
+        if ranked.len() > most {
+            ranked.select_nth_unstable_by_key(most, |(rank, _)| std::cmp::Reverse(*rank));
+            ranked.truncate(most);
         }
-        let mut all: Vec<_> = recent.into_iter().map(|(_, scope)| self.scope_status(scope, now)).collect();
+        let mut all: Vec<_> = ranked.into_iter().map(|(_, scope)| self.scope_status(scope, now)).collect();
         all.sort_by(|a, b| (a.account_id, &a.scope).cmp(&(b.account_id, &b.scope)));
         all
     }
@@ -208,10 +227,10 @@ impl Ledger {
         let quotas = meter.quotas.iter().map(|advertised| QuotaStatus {
             name: advertised.name.to_string(),
             limit: advertised.limit,
-            remaining: advertised.level.map(|level| level.remaining),
+            remaining: advertised.remaining(now),
             reset_s: advertised
                 .level
-                .filter(|_| advertised.has_reset())
+                .filter(|level| advertised.has_reset() && now < level.reset.latest)
                 .map(|level| (level.reset.latest - now).as_secs_f64()),
             window_s: advertised.window.stated.map(Span::as_secs_f64),
             others_per_s: advertised.external_rate(),

@@ -1,6 +1,7 @@
 //! What follows an attempt: a pure function from its ending to one of five outcomes.
 
 mod attempts;
+mod result;
 mod stored;
 
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use derive_more::Display;
 
 pub use self::attempts::{AttemptFacts, Attempts, RetryBudget};
+pub use self::result::AttemptResult;
 pub use self::stored::Progress;
 use crate::model::{Roughly, Seconds};
 use crate::signal::{Cause, Reading, WaitSource};

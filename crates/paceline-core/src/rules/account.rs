@@ -12,7 +12,7 @@ use crate::model::AccountId;
 
 impl Rules {
     /// What `account_from` points at.
-    fn account_in<'a>(&self, request: Request<'a>) -> Option<Cow<'a, [u8]>> {
+    pub(super) fn account_in<'a>(&self, request: Request<'a>) -> Option<Cow<'a, [u8]>> {
         Some(match self.account_from.as_ref()? {
             AccountFrom::Header(name) => request.headers?.get(name)?.as_bytes().into(),
             AccountFrom::Segment(index) => {

@@ -112,6 +112,11 @@ impl Rules {
         })
     }
 
+    /// The `match` of the first route that a call fits. Unlike its path, that holds no secret.
+    pub fn route_name(&self, method: &Method, path: &str) -> Option<&str> {
+        self.routes.iter().find_map(|route| route.matched(method, path)).map(|pattern| pattern.as_str())
+    }
+
     /// By the method and the routes alone.
     pub fn safety_of(&self, request: Request<'_>) -> Safety {
         self.safety(request, &self.routes_of(request), None)

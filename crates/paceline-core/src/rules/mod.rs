@@ -1,6 +1,7 @@
 //! One provider's settings, checked and with defaults filled in, and what they make of a call.
 
 mod account;
+mod account_name;
 mod classify;
 mod cost;
 mod credential;

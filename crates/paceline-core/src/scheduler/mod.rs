@@ -121,6 +121,12 @@ impl Scheduler {
         all
     }
 
+    /// What calls wait for in the first of these scopes in which any do.
+    pub fn why(&self, scopes: &[Scope]) -> Option<Why> {
+        let mut gates = scopes.iter().flat_map(|scope| self.gates.in_scope(*scope));
+        gates.find_map(|gate| Some(self.flows[self.gates[*gate].head()?.flow].parked?.1))
+    }
+
     /// A grant at once, where nobody waits and the ledger has room. Otherwise [`Scheduler::submit`].
     pub fn bypass(&mut self, ledger: &mut Ledger, claim: &Claim, cost: &Cost, now: Time) -> Option<Grant> {
         let account = self.is_empty().then(|| ledger.check(claim, cost, now).ok())??;

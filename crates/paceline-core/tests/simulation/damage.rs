@@ -44,7 +44,7 @@ fn call(rig: &mut Rig, status: u16, wait: Span) {
         let grant = rig.ledger.grant(&call.claim, account, &call.cost, rig.now);
         rig.answer(grant, status, &[("x-ratelimit-remaining", "50"), ("x-ratelimit-reset", "60")]);
     }
-    rig.ledger.status(1, rig.now);
+    rig.ledger.status(|_| true, 1, rig.now);
 }
 
 fn with_one_number_replaced(text: &str) -> impl Iterator<Item = String> {

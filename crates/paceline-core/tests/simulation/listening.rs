@@ -121,7 +121,7 @@ fn one_odd_refusal_is_a_short_pause_and_teaches_nothing() {
     rig.ask(20, "/search", CallOptions::default());
     assert_eq!(rig.order(Span::ZERO), [4]);
     assert_eq!(rig.order(Span::secs(2)).len(), 20);
-    assert!(rig.ledger.status(9, rig.now).iter().all(|scope| scope.learned_rate_per_s.is_none()));
+    assert!(rig.ledger.status(|_| true, 9, rig.now).iter().all(|scope| scope.learned_rate_per_s.is_none()));
 }
 
 #[test]

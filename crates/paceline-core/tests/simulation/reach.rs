@@ -42,7 +42,7 @@ fn flood(rig: &mut Rig, limits: &[Limit], paths: &[(&str, usize)], length: Span)
 }
 
 fn lessons(rig: &mut Rig) -> Vec<&'static str> {
-    let scopes = rig.ledger.status(usize::MAX, rig.now);
+    let scopes = rig.ledger.status(|_| true, usize::MAX, rig.now);
     scopes.iter().flat_map(|scope| &scope.lessons).map(|lesson| lesson.kind).collect()
 }
 
@@ -104,5 +104,5 @@ fn a_provider_with_a_quota_for_every_path_takes_bounded_memory() {
         let (limit, remaining) = ((10_000 + number).to_string(), (9999 + number).to_string());
         rig.answer(grant, 200, &quota(&limit, &remaining, "3600"));
     }
-    assert!((250..=260).contains(&rig.ledger.status(usize::MAX, rig.now).len()));
+    assert!((250..=260).contains(&rig.ledger.status(|_| true, usize::MAX, rig.now).len()));
 }

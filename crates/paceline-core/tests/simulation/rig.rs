@@ -131,7 +131,7 @@ impl Rig {
     }
 
     pub fn status(&mut self) -> ScopeStatus {
-        self.ledger.status(1, self.now).remove(0)
+        self.ledger.status(|_| true, 1, self.now).remove(0)
     }
 
     /// The wait that each call which could not start in time was told, in whole seconds.

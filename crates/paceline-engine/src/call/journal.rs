@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 use paceline_core::model::AccountId;
-use paceline_core::retry::{Progress, Reason, Safety};
+use paceline_core::retry::{Ending, Progress, Reason, Safety};
 
 use super::Call;
 use crate::attempt::Attempt;
@@ -19,6 +19,9 @@ use crate::transport::Failure;
 pub trait Journal: Send + Sync {
     /// Returns once `progress`, which counts the attempt that is about to leave, is on the disk.
     async fn write_ahead(&self, progress: Progress) -> Result<(), String>;
+
+    /// The attempt with this number has ended.
+    fn ended(&self, _attempt: u32, _ending: Ending<'_>) {}
 
     /// The attempt did not leave after all. If this fails, a crash only leaves too much in doubt.
     async fn take_back(&self, progress: Progress);

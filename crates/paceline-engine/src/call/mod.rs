@@ -25,7 +25,7 @@ pub use self::journal::{Journal, Stored};
 use self::outage::{Evidence, ProbeTurn};
 pub use self::permit::{Permit, Retry};
 use crate::attempt::Attempt;
-use crate::engine::{Attempted, Engine, Rejection, Setup, Turn};
+use crate::engine::{Attempted, Engine, Rejection, Setup, Turn, Witness};
 use crate::error::{CallError, ErrorKind, Report, Result};
 
 /// A call that has been classified. [`Call::send`] or [`Call::permit`] takes it on from there.
@@ -34,6 +34,7 @@ pub struct Call {
     /// The rules that it was classified by.
     pub setup: Arc<Setup>,
     pub classified: Classified,
+    pub witness: Option<Arc<dyn Witness>>,
     /// The memory that it holds while it waits.
     bytes: usize,
     progress: Attempts,
@@ -95,6 +96,7 @@ impl Call {
             progress,
             setup,
             classified,
+            witness: None,
             bytes: 0,
             journal: None,
             credentials: Credentials::default(),
@@ -116,7 +118,9 @@ impl Call {
     /// Another like it, with the same deadline, for a call that has not begun.
     pub fn twin(&self) -> Self {
         let (setup, names) = (Arc::clone(&self.setup), (self.caller.clone(), self.tenant.clone()));
-        Self::new(&self.engine, setup, self.classified.clone(), self.progress.clone(), self.host, names)
+        let twin =
+            Self::new(&self.engine, setup, self.classified.clone(), self.progress.clone(), self.host, names);
+        Self { witness: self.witness.clone(), ..twin }
     }
 
     /// For a call that has not begun: it has waited this long in all, for another to answer it.
@@ -230,6 +234,7 @@ impl Call {
         let (due, must_sleep) = self.due.take().unwrap_or((Time::ZERO, false));
         let clock = &self.engine.clock;
         if must_sleep {
+            self.tell_witness("the time of its retry");
             let began = clock.now();
             tokio::time::sleep_until(clock.instant(due)).await;
             self.waited = self.waited + (clock.now() - began);
@@ -248,6 +253,7 @@ impl Call {
             seq: &mut self.seq,
             bytes: self.bytes,
             patience,
+            witness: self.witness.as_deref(),
             wait_from: due,
             last_chance,
         };
@@ -361,6 +367,9 @@ impl Call {
     }
 
     fn observe(&self, attempt: &Attempt, ending: Ending<'_>, took: Span, decision: Option<&Decision>) {
+        if let Some(journal) = &self.journal {
+            journal.ended(self.progress.attempts(), ending);
+        }
         if let Some(observer) = &self.engine.observer {
             let Claim { lane, endpoint, .. } = self.classified.claim;
             let (account, caller, route) =
@@ -372,6 +381,7 @@ impl Call {
                 endpoint,
                 route,
                 ending,
+                is_local: attempt.failed_locally,
                 took: took.into(),
                 decision,
             });
@@ -482,6 +492,7 @@ impl Call {
         if let Rejection::Late { for_what, max_wait, .. } = rejection {
             let bound = max_wait.map_or(self.classified.patience.in_queue, Duration::from);
             error.report.is_far_off &= is_far_off(wait.into(), bound);
+            self.tell_witness(&for_what);
             error.waiting_for = Some(for_what);
         }
         error

@@ -80,6 +80,7 @@ impl Call {
         self.probe = None;
         let Some((waiting, began)) = self.start_waiting() else { return Ok(()) };
         let Waiting { engine, breaker, waiter } = &waiting;
+        self.tell_witness("the end of an outage");
         let leaves_at = self.progress.last_chance().unwrap_or(Time::UNKNOWN).min(began + LONGEST_WAIT);
         loop {
             let changed = pin!(engine.breaker_changed.notified());

@@ -9,6 +9,11 @@ use crate::attempt::Attempt;
 use crate::engine::{Labels, Saving, Used};
 
 impl Call {
+    pub(super) fn tell_witness(&self, waits_for: &str) {
+        if let Some(witness) = &self.witness {
+            witness.waits_for(waits_for);
+        }
+    }
     /// With the wait that no earlier attempt has told of.
     fn used(&self, account: AccountId) -> Used {
         let (caller, tenant, model) =
@@ -16,6 +21,7 @@ impl Call {
         let labels = Labels { caller, tenant, account, lane: self.classified.claim.lane.id, model };
         let waited = Duration::from(self.waited - self.waited_before);
         Used {
+            witness: self.witness.clone(),
             labels,
             is_new_call: false,
             is_refused: false,

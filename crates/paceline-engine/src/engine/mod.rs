@@ -4,6 +4,7 @@ mod clock;
 mod deployments;
 #[cfg(feature = "redis")]
 mod link;
+mod names;
 mod observe;
 mod queue;
 mod setup;
@@ -24,7 +25,7 @@ use tokio::sync::Notify;
 use self::clock::Clock;
 #[cfg(feature = "redis")]
 pub use self::link::{Redis, Topology, WhenLost, check_redis};
-pub use self::observe::{Attempted, Labels, Observer, Saving, Used};
+pub use self::observe::{Attempted, Labels, Observer, Saving, Used, Witness};
 pub use self::setup::Setup;
 pub use self::start::Start;
 pub(crate) use self::state::State;
@@ -44,6 +45,7 @@ pub struct Engine {
     state: Arc<Mutex<State>>,
     saver: Option<Arc<Saver>>,
     found_file_taken: bool,
+    names: RwLock<names::Names>,
     pub(crate) query_costs: Mutex<QueryCosts>,
     /// Wakes the stored calls that wait at a breaker.
     pub(crate) breaker_changed: Notify,
@@ -119,13 +121,6 @@ impl Engine {
         }
     }
 
-    /// A configured account's name, or the start of a hash.
-    pub fn account_name(&self, account: AccountId) -> String {
-        let setup = self.setup();
-        let named = setup.rules.accounts.iter().find(|(id, _)| *id == account);
-        named.map_or_else(|| account.to_string(), |(_, name)| name.clone())
-    }
-
     /// Applies new rules and keys, keeping counts and queues.
     pub fn reconfigure(&self, setup: Setup) {
         let old = self.setup();
@@ -163,6 +158,9 @@ impl Engine {
     pub(crate) fn tell_usage(&self, mut used: Used) {
         if let Some(observer) = &self.observer {
             used.labels.model.take_if(|model| !self.state.lock().admission.ledger().knows_model(model));
+            if let Some(witness) = &used.witness {
+                witness.used(&used);
+            }
             observer.used(used);
         }
     }
@@ -180,17 +178,6 @@ impl Engine {
             state.admission.reset(account, now);
             undone
         })
-    }
-
-    /// By the name that a key or a call gives it, or as [`Engine::account_name`] shows it.
-    pub fn find_account(&self, name: &str) -> Option<AccountId> {
-        let setup = self.setup();
-        let configured = setup.rules.accounts.iter().find(|(_, known)| known.eq_ignore_ascii_case(name));
-        let named = AccountId::of(name);
-        let is_wanted = |account: AccountId| {
-            account == named || account.to_string().trim_start_matches('#') == name.trim_start_matches('#')
-        };
-        configured.map(|(id, _)| *id).or_else(|| self.state.lock().admission.ledger().find_account(is_wanted))
     }
 
     /// Whether a new engine would be as strict, and know as much.

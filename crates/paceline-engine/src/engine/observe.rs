@@ -21,6 +21,14 @@ pub trait Observer: Send + Sync {
     fn used(&self, _used: Used) {}
 }
 
+/// Follows one call, for a log of calls. It is held until the call's last answer has ended.
+pub trait Witness: Send + Sync {
+    /// The call is waiting, for something such as `the limit 10/s of the account`.
+    fn waits_for(&self, what: &str);
+
+    fn used(&self, used: &Used);
+}
+
 /// What usage is told apart by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Labels {
@@ -33,8 +41,8 @@ pub struct Labels {
 }
 
 /// What one attempt, or one wait without a turn, adds to usage.
-#[derive(Debug)]
 pub struct Used {
+    pub(crate) witness: Option<Arc<dyn Witness>>,
     pub labels: Labels,
     /// It is its call's first attempt.
     pub is_new_call: bool,
@@ -88,6 +96,8 @@ pub struct Attempted<'a> {
     /// For a refusal that pauses the whole account and may concern only this route: the route, as a `match`.
     pub route: Option<&'a str>,
     pub ending: Ending<'a>,
+    /// It failed for a reason that is not the provider's.
+    pub is_local: bool,
     /// From sending to the response's head, or to the failure.
     pub took: Duration,
     /// `None` where another key is tried at once.

@@ -18,7 +18,8 @@ pub(crate) struct Queue {
 
 #[derive(Debug)]
 pub(super) enum WaiterSlot {
-    Waiting(Option<Waker>),
+    /// With the time at which it joined.
+    Waiting(Option<Waker>, Time),
     Answered(Box<Result<AnyGrant, Denial>>),
 }
 
@@ -29,7 +30,7 @@ impl Queue {
             return;
         }
         while let Some((slot, answer)) = admission.poll(now) {
-            if let WaiterSlot::Waiting(Some(waker)) =
+            if let WaiterSlot::Waiting(Some(waker), _) =
                 std::mem::replace(&mut self.slots[slot], WaiterSlot::Answered(Box::new(answer)))
             {
                 waker.wake();
@@ -39,9 +40,18 @@ impl Queue {
         self.timers.wake_by(admission.next_wake().unwrap_or(Time::ZERO));
     }
 
+    /// When the call that has waited longest joined.
+    pub(super) fn oldest(&self) -> Option<Time> {
+        let joined = |(_, slot): (usize, &WaiterSlot)| match slot {
+            WaiterSlot::Waiting(_, joined) => Some(*joined),
+            WaiterSlot::Answered(_) => None,
+        };
+        self.slots.iter().filter_map(joined).min()
+    }
+
     pub(super) fn wake_all(&mut self) {
         for (_, slot) in &mut self.slots {
-            if let WaiterSlot::Waiting(Some(waker)) = slot {
+            if let WaiterSlot::Waiting(Some(waker), _) = slot {
                 waker.wake_by_ref();
             }
         }

@@ -111,6 +111,7 @@ impl Engine {
             setup: RwLock::new(Arc::new(setup)),
             saver: file.map(|file| Saver::new(file, Arc::clone(&state) as _)),
             state,
+            names: RwLock::default(),
             query_costs: Mutex::default(),
             breaker_changed: Notify::new(),
         }))

@@ -1,18 +1,19 @@
 //! An engine's state, for operators.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use paceline_core::breaker::DownStatus;
 use paceline_core::fleet::FleetStatus;
-use paceline_core::ledger::ScopeStatus;
-use paceline_core::model::AccountId;
+use paceline_core::ledger::{Holds, Ledger, ScopeStatus, WaitReason};
+use paceline_core::model::{AccountId, Claim};
 use paceline_core::observation::Observed;
+use paceline_core::scheduler::Why;
 use serde::Serialize;
 
 use super::Engine;
 use crate::keys::KeyStatus;
 
-/// Status lists the scopes that were used last, up to this many.
 const MAX_SCOPES_SHOWN: usize = 200;
 const MAX_BOTTLENECKS_SHOWN: usize = 10;
 
@@ -30,7 +31,10 @@ pub struct Status {
     pub observed: Option<Observed>,
     /// Waiting calls, by lane.
     pub queue: BTreeMap<String, usize>,
-    /// What holds the most calls.
+    /// How long the call that has waited longest has been in the queue. Null while none waits.
+    pub oldest_wait_s: Option<f64>,
+    pub holds: Holds,
+    /// What holds the most calls. In a fleet, these are the calls of all gateways.
     pub waiting_for: Vec<Bottleneck>,
     /// Attempts whose response has not ended.
     pub in_flight: u64,
@@ -38,7 +42,7 @@ pub struct Status {
     pub keys: Vec<KeyStatus>,
     /// How many scopes are counted in all.
     pub scope_count: usize,
-    /// Those that were used last.
+    /// Up to 200: budgets, then those that are paused or spent, then those used last.
     pub scopes: Vec<ScopeStatus>,
 }
 
@@ -58,7 +62,7 @@ pub struct Bottleneck {
     pub kind: &'static str,
     /// In words.
     pub what: String,
-    /// How many wait for it.
+    /// How many wait for it, in all accounts.
     pub calls: usize,
 }
 
@@ -88,8 +92,25 @@ impl Engine {
         })
     }
 
+    /// What a waiting call with this claim waits for, in words.
+    pub(crate) fn waits_for(&self, claim: &Claim) -> Option<String> {
+        let admission = &mut self.state.lock().admission;
+        let (scope, reason) = admission.why(claim)?;
+        Some(admission.ledger().describe(scope, reason))
+    }
+
+    /// As in [`Status`], of the wanted accounts alone.
+    pub fn scopes(&self, is_wanted: impl Fn(AccountId) -> bool) -> Vec<ScopeStatus> {
+        let mut scopes = self.with(|state, now| {
+            let now = state.admission.ledger_time(now);
+            state.admission.ledger().status(is_wanted, MAX_SCOPES_SHOWN, now)
+        });
+        scopes.iter_mut().for_each(|scope| scope.account = self.account_name(scope.account_id));
+        scopes
+    }
+
     pub fn status(&self) -> Status {
-        let (setup, fleet, down) = (self.setup(), self.fleet(), self.down());
+        let (setup, fleet, down, scopes) = (self.setup(), self.fleet(), self.down(), self.scopes(|_| true));
         let mut status = self.with(|state, now| {
             let mut keys = setup.keys.status(now);
             for key in keys.iter_mut().filter(|key| key.resting_s.is_none()) {
@@ -104,14 +125,10 @@ impl Engine {
                 (queue.collect(), admission.in_flight(), admission.bottlenecks());
             let ledger_time = admission.ledger_time(now);
             let ledger = admission.ledger();
-            let bottlenecks = bottlenecks.into_iter().take(MAX_BOTTLENECKS_SHOWN);
-            let bottlenecks = bottlenecks.map(|((scope, reason), calls)| Bottleneck {
-                kind: reason.into(),
-                what: ledger.describe(scope, reason),
-                calls,
-            });
             Status {
-                waiting_for: bottlenecks.collect(),
+                waiting_for: by_kind(bottlenecks, ledger),
+                oldest_wait_s: state.queue.oldest().map(|joined| (now - joined).as_secs_f64()),
+                holds: ledger.holds(ledger_time),
                 paused: ledger.is_halted(),
                 down,
                 fleet,
@@ -120,10 +137,31 @@ impl Engine {
                 in_flight,
                 keys,
                 scope_count: ledger.scope_count(),
-                scopes: ledger.status(MAX_SCOPES_SHOWN, ledger_time),
+                scopes,
             }
         });
-        status.scopes.iter_mut().for_each(|scope| scope.account = self.account_name(scope.account_id));
+        status.holds.list.iter_mut().for_each(|hold| hold.account = self.account_name(hold.account_id));
+        // Nothing is counted for an idle account, though it is free to send.
+        status.holds.accounts = status.holds.accounts.max(setup.rules.accounts.len()).max(self.name_count());
         status
     }
+}
+
+/// Adds up the calls that wait for the same limit in different accounts.
+fn by_kind(all: Vec<(Why, usize)>, ledger: &Ledger) -> Vec<Bottleneck> {
+    let mut kinds = HashMap::<_, (Why, usize, usize)>::new();
+    for (why @ (scope, reason), calls) in all {
+        let (_, total, scopes) = kinds.entry((ledger.kind_of(scope), reason)).or_insert((why, 0, 0));
+        *total += calls;
+        *scopes += 1;
+    }
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_by_key(|((scope, _), calls, _)| (Reverse(*calls), scope.group));
+    let describe = |((scope, reason), calls, scopes): (Why, usize, usize)| {
+        let what = ledger.describe(scope, reason);
+        let is_for_all = scopes == 1 || ledger.is_halted() && reason == WaitReason::Pause;
+        let what = if is_for_all { what } else { format!("{what}, and {} more like it", scopes - 1) };
+        Bottleneck { kind: reason.into(), what, calls }
+    };
+    kinds.into_iter().take(MAX_BOTTLENECKS_SHOWN).map(describe).collect()
 }

@@ -12,7 +12,10 @@ use slab::Slab;
 use tokio::time::timeout_at;
 
 use super::queue::{Queue, WaiterSlot};
-use super::{Engine, State};
+use super::{Engine, State, Witness};
+
+/// A call's witness is told what it waits for once it has waited this long.
+const WORTH_TELLING: Span = Span::millis(5);
 
 /// A request for a turn.
 pub(crate) struct Turn<'a> {
@@ -25,6 +28,7 @@ pub(crate) struct Turn<'a> {
     /// A known wait that `max_wait` has been checked against already.
     pub wait_from: Time,
     pub last_chance: Option<Time>,
+    pub witness: Option<&'a dyn Witness>,
 }
 
 /// Why a call got no turn.
@@ -129,13 +133,25 @@ impl Engine {
             let seq = *turn.seq.get_or_insert_with(|| state.admission.next_seq(now));
             let last_chance = turn.last_chance.unwrap_or(Time::UNKNOWN);
             let gives_up = expiry.max(now + state.admission.answer_time()).min(last_chance);
-            let token = state.queue.slots.insert(WaiterSlot::Waiting(None));
+            let token = state.queue.slots.insert(WaiterSlot::Waiting(None, now));
             let waiter = Waiter { token, seq, cost, expiry, bytes };
             (token, state.admission.submit(claim, waiter, now), gives_up)
         });
         let mut guard = QueueGuard { engine: self, slot: Some(slot), ticket };
-        let answer = timeout_at(self.clock.instant(gives_up), poll_fn(|cx| guard.poll(cx.waker()))).await;
-        let answer = answer.ok().flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
+        let mut wait_until = async |time| {
+            timeout_at(self.clock.instant(time), poll_fn(|cx| guard.poll(cx.waker()))).await.ok()
+        };
+        let mut answer = None;
+        if let Some(witness) = turn.witness {
+            answer = wait_until(gives_up.min(self.clock.now() + WORTH_TELLING)).await;
+            if let Some(what) = answer.is_none().then(|| self.waits_for(claim)).flatten() {
+                witness.waits_for(&what);
+            }
+        }
+        if answer.is_none() {
+            answer = wait_until(gives_up).await;
+        }
+        let answer = answer.flatten().or_else(|| self.with(|state, now| guard.leave(state, now)));
         answer.unwrap_or(Err(Denial::QueueFull))
     }
 
@@ -161,7 +177,7 @@ impl QueueGuard<'_> {
     fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<AnyGrant, Denial>>> {
         let mut state = self.engine.state.lock();
         let queue = &mut state.queue;
-        let Some(WaiterSlot::Waiting(known)) = self.slot.map(|slot| &mut queue.slots[slot]) else {
+        let Some(WaiterSlot::Waiting(known, _)) = self.slot.map(|slot| &mut queue.slots[slot]) else {
             return Poll::Ready(self.take_answer(queue));
         };
         if queue.stopping {
@@ -182,7 +198,7 @@ impl QueueGuard<'_> {
         }
         match slot {
             WaiterSlot::Answered(answer) => Some(*answer),
-            WaiterSlot::Waiting(_) => None,
+            WaiterSlot::Waiting(..) => None,
         }
     }
 

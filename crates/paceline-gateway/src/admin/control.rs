@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Gateway, ProblemBody, Routes};
+use super::{Gateway, ProblemBody, Routes, find_provider};
 use crate::ingress::Shared;
-use crate::problem::{Code, Problem, Result};
+use crate::problem::{Problem, Result};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(pause)).routes(routes!(resume)).routes(routes!(reset))
@@ -82,7 +82,7 @@ async fn reset(
 ) -> Result<Json<Reset>> {
     let Query(whose) =
         whose.map_err(|_| Problem::bad_request("write `account=NAME`, or leave the query out"))?;
-    let engine = engine(&shared, &name)?;
+    let engine = Arc::clone(&find_provider(&shared, &name)?.engine);
     let unknown =
         || Problem::bad_request("nothing is counted for that account; `paceline status` lists the accounts");
     let account =
@@ -95,22 +95,10 @@ async fn reset(
 }
 
 async fn set_halted(shared: &Shared, name: &str, halted: bool) -> Result<()> {
-    let engine = engine(shared, name)?;
+    let engine = Arc::clone(&find_provider(shared, name)?.engine);
     engine.set_halted(halted);
     go_on(shared, &engine).await;
     Ok(())
-}
-
-fn engine(shared: &Shared, name: &str) -> Result<Arc<Engine>> {
-    let providers = shared.registry().all_providers();
-    let unknown = || {
-        let names: Vec<_> = providers.iter().map(|provider| &*provider.engine.name).collect();
-        Problem::new(
-            Code::UnknownProvider,
-            format!("no provider has that name; name one of: {}", names.join(", ")),
-        )
-    };
-    Ok(Arc::clone(&providers.iter().find(|provider| provider.name == name).ok_or_else(unknown)?.engine))
 }
 
 /// Makes a change last, and lets jobs that were told to wait ask again.

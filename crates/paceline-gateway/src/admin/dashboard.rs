@@ -13,18 +13,35 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
+macro_rules! script {
+    ($name:literal) => {
+        (
+            concat!("/assets/", $name),
+            "text/javascript; charset=utf-8",
+            include_str!(concat!("dashboard/", $name)),
+        )
+    };
+}
+
+const FILES: [(&str, &str, &str); 18] = [
     ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
-    ("/assets/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
-    ("/assets/format.js", SCRIPT, include_str!("dashboard/format.js")),
-    ("/assets/jobs.js", SCRIPT, include_str!("dashboard/jobs.js")),
-    ("/assets/main.js", SCRIPT, include_str!("dashboard/main.js")),
-    ("/assets/plot.js", SCRIPT, include_str!("dashboard/plot.js")),
-    ("/assets/provider.js", SCRIPT, include_str!("dashboard/provider.js")),
-    ("/assets/token.js", SCRIPT, include_str!("dashboard/token.js")),
+    script!("accounts.js"),
+    script!("actions.js"),
+    script!("api.js"),
+    script!("dialog.js"),
+    script!("dom.js"),
+    script!("format.js"),
+    script!("job.js"),
+    script!("jobs.js"),
+    script!("main.js"),
+    script!("overview.js"),
+    script!("page.js"),
+    script!("plot.js"),
+    script!("provider.js"),
+    script!("token.js"),
+    script!("usage.js"),
 ];
 
 pub(super) fn routes() -> Routes {

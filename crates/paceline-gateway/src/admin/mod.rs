@@ -4,6 +4,8 @@ mod control;
 mod dashboard;
 mod jobs;
 mod probes;
+mod provider;
+mod query;
 mod status;
 mod usage;
 
@@ -22,6 +24,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::ingress::Shared;
 use crate::net::{CallerBody, Handler};
 use crate::problem::{Code, Problem, Result};
+use crate::registry::Provider;
 
 type Gateway = State<Arc<Shared>>;
 type Routes = OpenApiRouter<Arc<Shared>>;
@@ -47,6 +50,7 @@ struct ProblemBody {
 pub(crate) fn router(shared: Arc<Shared>) -> Router {
     let (guarded, mut description) = Routes::with_openapi(Description::openapi())
         .merge(status::routes())
+        .merge(provider::routes())
         .merge(usage::routes())
         .merge(control::routes())
         .merge(jobs::routes())
@@ -65,6 +69,17 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
         // Probes say nothing that needs guarding, and come with any Host.
         .merge(probes)
         .with_state(shared)
+}
+
+fn find_provider(shared: &Shared, name: &str) -> Result<Arc<Provider>> {
+    let providers = shared.registry().all_providers();
+    providers.iter().find(|provider| provider.name == name).cloned().ok_or_else(|| {
+        let names: Vec<_> = providers.iter().map(|provider| provider.name.as_str()).collect();
+        Problem::new(
+            Code::UnknownProvider,
+            format!("no provider has that name; name one of: {}", names.join(", ")),
+        )
+    })
 }
 
 fn require_token(description: &mut utoipa::openapi::OpenApi) {

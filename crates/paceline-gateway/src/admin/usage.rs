@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
+use http::Uri;
 use itertools::Itertools;
 use jiff::Timestamp;
-use paceline_core::model::parse_duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Gateway, ProblemBody, Routes};
+use super::{Gateway, ProblemBody, Routes, find_provider, query};
 use crate::problem::{Code, Problem, Result};
-use crate::registry::Registry;
+use crate::registry::Provider;
 use crate::telemetry::usage::{Figures, Key, start_of_hour};
 
 const LABELS: [&str; 6] = ["provider", "caller", "tenant", "account", "lane", "model"];
@@ -30,12 +30,19 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
 struct Wanted {
     /// Any of provider, caller, tenant, account, lane and model, with commas. Default provider,caller,model.
     by: Option<String>,
     /// A duration such as 7d, a date in UTC, or a time. Default 24h.
     since: Option<String>,
+    /// Only this provider's calls.
+    provider: Option<String>,
+    /// Only calls with this in their caller, tenant, account, lane or model, in either case.
+    search: Option<String>,
+    /// A column. The rows with the most in it then come first.
+    sort: Option<String>,
+    /// The most rows to give.
+    limit: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -49,6 +56,8 @@ struct UsageReport {
     fleet_members: Option<usize>,
     /// The members of each row, in order.
     columns: Vec<String>,
+    /// How many rows there are, with those past the `limit`.
+    row_count: usize,
     /// The labels that were asked for, then `calls`, `refusals`, `deferrals`, `saved`, `waited_s` and each unit of cost.
     #[schema(value_type = Vec<Object>)]
     rows: Vec<Map<String, Value>>,
@@ -59,20 +68,25 @@ struct UsageReport {
     (status = OK, description = "The sums.", body = UsageReport),
     (status = BAD_REQUEST, description = "The query is wrong.", body = ProblemBody, content_type = "application/problem+json"),
 ))]
-async fn usage(
-    State(shared): Gateway,
-    wanted: Result<Query<Wanted>, QueryRejection>,
-) -> Result<Json<UsageReport>> {
-    let Query(wanted) = wanted.map_err(|_| {
-        Problem::bad_request("the query takes `by` and `since`, as in by=caller,model&since=24h")
-    })?;
+async fn usage(State(shared): Gateway, uri: Uri) -> Result<Json<UsageReport>> {
+    let wanted: Wanted = query::read(&uri, &["by", "since", "provider", "search", "sort", "limit"])?;
     let by = labels(wanted.by.as_deref().unwrap_or("provider,caller,model"))?;
-    let since = start_of_hour(moment(wanted.since.as_deref().unwrap_or("24h"))?);
-    let registry = shared.registry();
-    let report = tokio::task::spawn_blocking(move || report(&registry, &by, since)).await;
-    report
-        .map(Json)
-        .map_err(|_| Problem::new(Code::StoreUnavailable, "the gateway is stopping; ask again later"))
+    let since =
+        start_of_hour(query::moment("since", wanted.since.as_deref().unwrap_or("24h"), Timestamp::now())?);
+    let providers = match &wanted.provider {
+        Some(name) => vec![find_provider(&shared, name)?],
+        None => shared.registry().all_providers(),
+    };
+    let search = wanted.search.map(|text| text.trim().to_lowercase());
+    let report = tokio::task::spawn_blocking(move || report(&providers, &by, since, search.as_deref())).await;
+    let mut report = report
+        .map_err(|_| Problem::new(Code::StoreUnavailable, "the gateway is stopping; ask again later"))?;
+    if let Some(column) = &wanted.sort {
+        let figure = |row: &Map<String, Value>| row.get(column).and_then(Value::as_f64).unwrap_or(0.0);
+        report.rows.sort_by(|a, b| figure(b).total_cmp(&figure(a)));
+    }
+    report.rows.truncate(wanted.limit.unwrap_or(usize::MAX));
+    Ok(Json(report))
 }
 
 fn labels(text: &str) -> Result<Vec<&'static str>> {
@@ -80,14 +94,6 @@ fn labels(text: &str) -> Result<Vec<&'static str>> {
     let found =
         text.split([',', ' ']).filter(|name| !name.is_empty()).map(find).unique().collect::<Option<_>>();
     found.ok_or_else(|| Problem::bad_request(format!("`by` takes any of {}, with commas", LABELS.join(", "))))
-}
-
-fn moment(text: &str) -> Result<Timestamp> {
-    let ago = parse_duration(text).ok().and_then(|length| Timestamp::now().checked_sub(length).ok());
-    let time = ago.or_else(|| text.parse().ok()).or_else(|| format!("{text}T00:00Z").parse().ok());
-    time.ok_or_else(|| {
-        Problem::bad_request("`since` takes a duration such as 24h or 7d, or a date such as 2026-12-01")
-    })
 }
 
 fn label<'a>(name: &str, provider: &'a str, key: &'a Key) -> Option<&'a str> {
@@ -101,11 +107,16 @@ fn label<'a>(name: &str, provider: &'a str, key: &'a Key) -> Option<&'a str> {
     }
 }
 
-fn report(registry: &Arc<Registry>, by: &[&str], since: Timestamp) -> UsageReport {
+/// `search` is in lower case.
+fn report(providers: &[Arc<Provider>], by: &[&str], since: Timestamp, search: Option<&str>) -> UsageReport {
     let mut sums = BTreeMap::<Vec<Option<String>>, Figures>::new();
-    for provider in registry.all_providers() {
+    let is_wanted = |key: &Key| {
+        let mut names = LABELS[1..].iter().filter_map(|name| label(name, "", key));
+        search.is_none_or(|text| text.is_empty() || names.any(|name| name.to_lowercase().contains(text)))
+    };
+    for provider in providers {
         provider.telemetry.usage().read(since, |table| {
-            for (key, figures) in table.rows() {
+            for (key, figures) in table.rows().filter(|(key, _)| is_wanted(key)) {
                 let mut labels: Vec<_> =
                     by.iter().map(|name| label(name, &provider.name, key).map(str::to_owned)).collect();
                 if sums.len() >= MAX_ROWS && !sums.contains_key(&labels) {
@@ -131,7 +142,7 @@ fn report(registry: &Arc<Registry>, by: &[&str], since: Timestamp) -> UsageRepor
         columns.iter().cloned().zip(values).collect()
     };
     let rows = sums.iter().map(row).collect();
-    let fleet_members = registry.providers().filter_map(|it| Some(it.engine.fleet()?.members)).max();
+    let fleet_members = providers.iter().filter_map(|it| Some(it.engine.fleet()?.members)).max();
     let covers = match fleet_members {
         Some(members) => format!(
             "the calls through this gateway alone, which is one of {} that share their limits",
@@ -139,7 +150,7 @@ fn report(registry: &Arc<Registry>, by: &[&str], since: Timestamp) -> UsageRepor
         ),
         None => "the calls through this gateway".to_owned(),
     };
-    UsageReport { since, covers, fleet_members, columns, rows }
+    UsageReport { since, covers, fleet_members, columns, row_count: sums.len(), rows }
 }
 
 /// A caller may name a unit as it likes.

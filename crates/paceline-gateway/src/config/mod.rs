@@ -36,6 +36,8 @@ pub struct Config {
     /// Under `paceline run`: the settings of each host that no provider takes.
     pub other_hosts: Option<Box<Settings>>,
     pub data: Option<PathBuf>,
+    /// `-` is standard error.
+    pub access_log: Option<PathBuf>,
     pub redis: Option<Redis>,
     pub postgres: Option<Postgres>,
     pub allowed_hosts: Vec<String>,
@@ -58,6 +60,7 @@ pub struct Given {
     pub admin: Option<Address>,
     pub proxy: Option<Address>,
     pub observe: bool,
+    pub access_log: Option<PathBuf>,
     /// For `paceline run`: what its flags say of every host.
     pub run: Option<Settings>,
     pub allowed_hosts: Vec<HostName>,
@@ -89,6 +92,8 @@ struct File {
     observe: bool,
     /// The folder for counts, renewed tokens and jobs.
     data: Option<PathBuf>,
+    /// A file that gets one line of JSON for each call. "-" is standard error.
+    access_log: Option<PathBuf>,
     /// Shares limits between gateways.
     redis: Option<Redis>,
     /// Shares jobs between gateways.
@@ -131,6 +136,7 @@ impl File {
         self.proxy = self.proxy.or(given.proxy.map(unwritten));
         self.admin_token = self.admin_token.or(given.admin_token);
         self.tls = self.tls.or(given.tls);
+        self.access_log = self.access_log.or(given.access_log);
         self.redis = self.redis.or(given.redis);
         self.postgres = self.postgres.or(given.postgres);
         if self.allowed_hosts.is_empty() {
@@ -155,7 +161,17 @@ impl File {
 
     /// A run serves its own command alone, so one file can serve it and a gateway.
     fn for_run(self, flags: Settings) -> Self {
-        let Self { admin, admin_token, data, redis, caller_timeout, cache_bytes, mut providers, .. } = self;
+        let Self {
+            admin,
+            admin_token,
+            data,
+            access_log,
+            redis,
+            caller_timeout,
+            cache_bytes,
+            mut providers,
+            ..
+        } = self;
         for settings in providers.values_mut() {
             settings.listen = None;
             settings.max_wait = flags.max_wait.or(settings.max_wait);
@@ -166,6 +182,7 @@ impl File {
             admin,
             admin_token,
             data,
+            access_log,
             redis,
             caller_timeout,
             cache_bytes,
@@ -251,6 +268,7 @@ impl Config {
             proxy: file.proxy.map(|address| address.into_inner().0),
             other_hosts: file.run.map(|flags| provider::check_other_hosts(flags, read_file)).transpose()?,
             data: file.data,
+            access_log: file.access_log,
             redis: file.redis,
             postgres: file.postgres,
             allowed_hosts: file.allowed_hosts.into_iter().map(|host| host.0).collect(),

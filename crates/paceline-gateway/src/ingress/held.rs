@@ -31,6 +31,7 @@ pub(super) async fn answer(
         request.options.deadline = request.options.deadline.or(request.options.timeout.take());
     }
     request.is_held = true;
+    let entry = request.entry.clone();
 
     match shared.pipeline.call(request).await? {
         Reply::Sent(Ok((mut response, report))) => {
@@ -44,7 +45,12 @@ pub(super) async fn answer(
             Ok(response)
         }
         Reply::Sent(Err(error)) => Err(Problem::of_error(&error, review_status)),
-        Reply::Queued(job) => Ok(own(api::jobs::acknowledge(&job))),
+        Reply::Queued(job) => {
+            if let Some(entry) = entry {
+                entry.is_of_job(&job.id);
+            }
+            Ok(own(api::jobs::acknowledge(&job)))
+        }
         Reply::Permit(_) => unreachable!("a routed request has a target"),
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod forward;
 mod held;
 mod job_runner;
 mod proxy;
+mod receipt;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ use paceline_core::config::Origin;
 
 use super::forward::RELAYED_ORIGIN;
 use super::held::{self, own};
+use super::receipt::Receipt;
 use super::{Shared, api};
 use crate::net::{CallerBody, Handler};
 use crate::pipeline::{Answer, JobOptions, ListenerKind, Request};
@@ -24,15 +25,23 @@ pub(crate) struct Proxy {
 impl Handler for Proxy {
     type Body = Answer;
 
-    async fn answer(&self, request: http::Request<CallerBody>) -> Response<Answer> {
-        let plain_json = wants_plain_json(request.headers());
-        self.forward(request).await.unwrap_or_else(|problem| own(problem.into_response(plain_json)))
+    async fn answer(&self, mut request: http::Request<CallerBody>) -> Response<Answer> {
+        let (registry, plain_json) = (self.shared.registry(), wants_plain_json(request.headers()));
+        let receipt = Receipt::begin(&registry, &mut request);
+        let answered = self.forward(&registry, request).await;
+        let mut response = answered.unwrap_or_else(|problem| own(problem.into_response(plain_json)));
+        receipt.end(&mut response);
+        response
     }
 }
 
 impl Proxy {
-    async fn forward(&self, request: http::Request<CallerBody>) -> Result<Response<Answer>> {
-        let (shared, kind, registry) = (&*self.shared, &self.kind, &*self.shared.registry());
+    async fn forward(
+        &self,
+        registry: &Registry,
+        request: http::Request<CallerBody>,
+    ) -> Result<Response<Answer>> {
+        let (shared, kind) = (&*self.shared, &self.kind);
         let (mut head, body) = request.into_parts();
         if head.headers.contains_key(&RELAYED_ORIGIN) {
             return Box::pin(self.answer_relayed(registry, head, body)).await;

@@ -39,7 +39,9 @@ impl Stage for Limit {
         }
         let cut_short = body.read_ahead();
         let (is_sending, reused) = (is_sending.as_ref(), reused.as_deref());
-        let mut exchange = Exchange { provider, target: &target, body, journal, is_sending, reused };
+        let is_inference = state.classified.is_inference;
+        let mut exchange =
+            Exchange { provider, target: &target, body, journal, is_sending, reused, is_inference };
         // Pinned where it is made, the call's large future is never copied.
         let sending = pin!(state.send(head, options, &mut exchange));
         tokio::select! {
@@ -58,6 +60,7 @@ struct Exchange<'a> {
     journal: Option<Arc<dyn Journal>>,
     is_sending: Option<&'a watch::Sender<bool>>,
     reused: Option<&'a Reused>,
+    is_inference: bool,
 }
 
 impl Exchange<'_> {
@@ -97,6 +100,7 @@ impl Exchange<'_> {
             return Err(transport::local(Failure::not_sent(cause).lasting()));
         }
         self.tell_sending(true);
+        let awaited = self.provider.telemetry.recorder.silence.begin(self.is_inference);
         let sent = match transport::upstream(attempt) {
             Some(upstream) => Box::pin(self.send_to_deployment(upstream, head, attempt)).await,
             None => {
@@ -104,6 +108,7 @@ impl Exchange<'_> {
                 self.send_to(destination, head, attempt).await
             }
         };
+        awaited.end(sent.is_ok());
         self.tell_sending(false);
         if !self.provider.is_unproven.load(Relaxed) {
             return sent;

@@ -30,6 +30,7 @@ pub(crate) use self::request::Request;
 use self::reuse::{Cache, ReuseReads};
 use self::rewrite::RewriteLinks;
 use self::store::StoreAsJob;
+pub(crate) use self::store::{ShownAnswer, ShownRequest};
 pub(crate) use self::target::{ListenerKind, Target};
 use crate::job_service::JobService;
 use crate::problem::Result;
@@ -120,7 +121,23 @@ fn classify(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {
     if let (Err(error), true, None) = (&state, request.is_held, &request.job) {
         request.provider.telemetry.recorder.counters.count_outcome(error.report.outcome);
     }
-    Ok(Box::new(Call { state: state?, request }))
+    let mut state = state?;
+    let (engine, rules, account) = (&state.engine, &state.setup.rules, state.classified.claim.account);
+    let facts = rules::Request { path: rules.below_base(facts.path), ..facts };
+    let may_have_name = request.options.account.is_some()
+        || request.options.customer.is_some()
+        || rules.account_from.is_some();
+    if may_have_name
+        && !engine.has_name_for(account)
+        && let Some(name) = rules.account_name(account, facts, &request.options)
+    {
+        engine.name_account(&name);
+    }
+    if let Some(entry) = &request.entry {
+        entry.classified(&state, rules.route_name(facts.method, facts.path));
+        state.witness = Some(Arc::clone(entry) as _);
+    }
+    Ok(Box::new(Call { state, request }))
 }
 
 async fn classify_elsewhere(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {

@@ -20,6 +20,7 @@ use crate::config::Caller;
 use crate::net::Upload;
 use crate::problem::{Code, Problem, Result};
 use crate::registry::{Provider, Registry};
+use crate::telemetry::access_log::Entry;
 
 /// It is made in a box, since it is large and passes through many hands.
 pub(crate) struct Request {
@@ -38,6 +39,8 @@ pub(crate) struct Request {
     pub is_held: bool,
     /// For an ingress that needs to know: true while an attempt is with the provider, and false while the call waits.
     pub is_sending: Option<watch::Sender<bool>>,
+    /// Its line in the access log.
+    pub entry: Option<Arc<Entry>>,
     /// For a read that is shared or cached.
     pub(super) reused: Option<Box<Reused>>,
 }
@@ -115,9 +118,25 @@ impl Request {
             }
             Stored { progress, keep_trying: registry.keep_trying, journal: None, ticket: None }
         });
+        let entry = head.extensions.remove::<Arc<Entry>>();
+        if let Some(entry) = &entry {
+            entry.routed(&provider.telemetry, options.caller.as_deref(), options.tenant.as_deref());
+        }
         let (provider, body) = (Arc::clone(provider), Upload::stored(Bytes::new()));
         let (target, job, is_held, is_sending, reused) = Default::default();
-        Ok(Box::new(Self { provider, target, head, body, options, stored, job, is_held, is_sending, reused }))
+        Ok(Box::new(Self {
+            provider,
+            target,
+            head,
+            body,
+            options,
+            stored,
+            job,
+            is_held,
+            is_sending,
+            entry,
+            reused,
+        }))
     }
 
     /// See [`Call::twin`](super::Call::twin).
@@ -132,6 +151,7 @@ impl Request {
             job: None,
             is_held: self.is_held,
             is_sending: self.is_sending.clone(),
+            entry: None,
             reused: self.reused.clone(),
         })
     }

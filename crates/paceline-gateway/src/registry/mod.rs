@@ -21,6 +21,7 @@ use crate::auth::Auth;
 use crate::config::{Caller, Config, DataFolder};
 use crate::net::{ConnectionSettings, Connectors, tls};
 use crate::problem::{Code, Problem, Result, refuse_connection};
+use crate::telemetry::access_log::AccessLog;
 use crate::telemetry::run_report::RunReport;
 use crate::webhook::Webhook;
 
@@ -36,6 +37,8 @@ pub(crate) struct Registry {
     /// For jobs, and for the rows of `send`.
     pub keep_trying: Duration,
     pub cache_bytes: usize,
+    /// It is opened by whoever serves calls.
+    pub access_log: Option<AccessLog>,
 }
 
 impl Registry {
@@ -43,6 +46,12 @@ impl Registry {
     pub fn build(config: &Config, data: Option<&DataFolder>, running: Option<&Self>) -> Result<Self, String> {
         let mut factory = Factory::new(config, data, WhenLost::Share, Connectors::default());
         Self::build_with(&mut factory, config, running)
+    }
+
+    /// As [`Registry::build`], with the access log. Each reload opens that anew, so that it can be rotated.
+    pub fn for_gateway(config: &Config, data: &DataFolder, running: Option<&Self>) -> Result<Self, String> {
+        let access_log = config.access_log.as_deref().map(AccessLog::open).transpose()?;
+        Ok(Self { access_log, ..Self::build(config, Some(data), running)? })
     }
 
     /// Also makes providers for other hosts. `roots` are those that the program trusts. With `resets`, saved
@@ -63,6 +72,7 @@ impl Registry {
         }
         let settings = config.other_hosts.as_deref().cloned().unwrap_or_default();
         let on_demand = Arc::new(OnDemand::new(factory, settings, resets, report)?);
+        registry.access_log = config.access_log.as_deref().map(AccessLog::open).transpose()?;
         registry.on_demand = Some(Arc::clone(&on_demand));
         Ok((registry, on_demand))
     }
@@ -102,6 +112,7 @@ impl Registry {
             webhooks,
             keep_trying,
             cache_bytes,
+            access_log: None,
         };
         if let Some(running) = running {
             running.warn_of_renames(&registry);
@@ -183,5 +194,6 @@ impl Registry {
     pub fn close(&self) {
         self.providers().for_each(|provider| provider.engine.close());
         self.on_demand.iter().for_each(|on_demand| on_demand.close());
+        self.access_log.iter().for_each(AccessLog::flush);
     }
 }

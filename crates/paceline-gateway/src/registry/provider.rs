@@ -153,6 +153,7 @@ impl Factory {
         let stem = format!("{}-{hash:08x}", settings.name);
         let files = Files {
             rollups: data.join(format!("rollups/{stem}.json")),
+            timeline: data.join(format!("timelines/{stem}.json")),
             usage: data.join(format!("usage/{stem}")),
         };
         (data.join(format!("ledgers/{stem}.jsonl")), Some(files))

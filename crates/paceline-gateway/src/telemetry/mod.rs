@@ -1,10 +1,13 @@
-//! What operators see of one provider: live figures, refusals and findings.
+//! What operators see of one provider: its state, live figures, history, refusals and findings.
 //!
-//! Calls tell a [`Recorder`]. While they do, the `sampler` reads it and the engine each second, into a
-//! short `series` for plots and a long history, from which the `findings` are decided.
+//! Calls tell a [`Recorder`]. While they do, the `sampler` reads it and the engine each second: into a short
+//! `series` for the present, a `timeline` for plots, and the roll-ups from which the `findings` are decided.
 
-mod archive;
+pub(crate) mod access_log;
+mod counters;
+mod failures;
 pub mod findings;
+mod health;
 mod keys;
 mod limits_found;
 pub(crate) mod metrics;
@@ -15,31 +18,41 @@ mod repeats;
 pub(crate) mod run_report;
 mod sampler;
 mod series;
+mod silence;
+mod status;
+mod stored;
 #[cfg(test)]
 mod tests;
+mod timeline;
 pub(crate) mod usage;
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
-use paceline_engine::{Engine, Status};
+use jiff::{SignedDuration, Timestamp};
+use paceline_engine::Engine;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::time::Instant;
-use utoipa::ToSchema;
 
-use self::findings::{Evidence, Finding, History};
+use self::findings::{Evidence, History};
+use self::health::Signs;
+pub(crate) use self::health::{JobsLeft, State};
 pub(crate) use self::recorder::Recorder;
-use self::refusals::Refusal;
 use self::sampler::Sampled;
-use self::series::{Counts, Sample, Series, Traffic};
+use self::series::{Counts, Series};
+pub(crate) use self::status::{ProviderStatus, ProviderSummary};
+pub(crate) use self::timeline::{Plot, Range};
+use self::timeline::{Step, Timeline};
 use self::usage::Usage;
+
+const MAX_REFUSED_ACCOUNTS: usize = 20;
 
 /// Where a provider's figures are kept.
 pub(crate) struct Files {
     pub rollups: PathBuf,
+    pub timeline: PathBuf,
     /// A folder.
     pub usage: PathBuf,
 }
@@ -47,8 +60,7 @@ pub(crate) struct Files {
 pub(crate) struct Telemetry {
     pub recorder: Arc<Recorder>,
     pub engine: Arc<Engine>,
-    /// For the roll-ups.
-    file: Option<PathBuf>,
+    files: Option<Files>,
     usage: Usage,
     memory: Mutex<Memory>,
     began: Instant,
@@ -58,6 +70,7 @@ pub(crate) struct Telemetry {
 #[derive(Default)]
 struct Memory {
     history: History,
+    timeline: Timeline,
     unsaved: bool,
     series: Series,
     /// As they stood at the last sample.
@@ -65,41 +78,20 @@ struct Memory {
     queued: u64,
 }
 
-#[derive(Serialize, ToSchema)]
-pub(crate) struct ProviderStatus {
-    #[serde(flatten)]
-    pub engine: Status,
-    traffic: Traffic,
-    /// The calls that have cost nothing since the gateway started: `shared`, `cached`, `free` and `replaced`.
-    saved: BTreeMap<&'static str, u64>,
-    /// The most pressing first.
-    pub findings: Vec<Finding>,
-    /// The last 20, the newest first.
-    refusals: Vec<Refusal>,
-    /// The last five minutes, the oldest first, if they were asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    samples: Option<Vec<Sample>>,
-}
-
-/// The provider's jobs that need a person.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct JobsLeft {
-    pub in_review: u64,
-    pub stopped: u64,
-}
-
 impl Telemetry {
     /// `recorder` is the engine's observer.
     pub fn new(recorder: Arc<Recorder>, engine: Arc<Engine>, files: Option<Files>) -> Arc<Self> {
-        let (file, usage) = files.map(|files| (files.rollups, files.usage)).unzip();
-        let history = file.as_deref().map(archive::load).unwrap_or_default();
-        let memory = Mutex::new(Memory { history, ..Memory::default() });
+        let mut memory = Memory::default();
+        if let Some(files) = &files {
+            memory.history = stored::load(&files.rollups, History::restore);
+            memory.timeline = stored::load(&files.timeline, Timeline::restore);
+        }
         Arc::new(Self {
             recorder,
             engine,
-            file,
-            usage: Usage::new(usage),
-            memory,
+            usage: Usage::new(files.as_ref().map(|files| files.usage.clone())),
+            files,
+            memory: Mutex::new(memory),
             began: Instant::now(),
             sampler: Once::new(),
         })
@@ -116,8 +108,24 @@ impl Telemetry {
             self.sampler.call_once(|| {
                 runtime.spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder)));
                 runtime.spawn(sampler::save_usage(Arc::downgrade(self), Arc::clone(&self.recorder)));
+                if self.engine.has_accounts_without_names() {
+                    let telemetry = Arc::clone(self);
+                    runtime.spawn_blocking(move || telemetry.recall_names());
+                }
             });
         }
+    }
+
+    /// The ledger keeps only hashes, and an account that is paused may not call again soon. It blocks.
+    fn recall_names(&self) {
+        self.usage.read(Timestamp::now() - SignedDuration::from_hours(24), |table| {
+            let names = table.rows().filter_map(|(key, _)| key.account.as_deref());
+            self.engine.recall_names(names);
+        });
+    }
+
+    pub fn plot(&self, range: Range) -> Plot {
+        self.memory.lock().timeline.plot(range, unix_time() as u64)
     }
 
     pub fn status(&self, jobs: JobsLeft, with_samples: bool) -> ProviderStatus {
@@ -126,16 +134,32 @@ impl Telemetry {
         }
         self.age_keys();
         let name = |account| self.engine.account_name(account);
-        let (engine, keys) = (self.engine.status(), &self.recorder.keys.records(name));
-        let Memory { history, series, .. } = &*self.memory.lock();
+        let (engine, mut keys) = (self.engine.status(), self.recorder.keys.records(name));
+        keys.sort_by_key(|account| Reverse(account.refused));
+        let Memory { history, series, counts, .. } = &*self.memory.lock();
+        let total = Counts::read(&self.recorder.counters);
+        let unsampled = total.since(counts);
+        let deferred = series.sum(health::DEFERRALS_SHOWN_FOR, &unsampled).deferred;
         ProviderStatus {
+            health: health::assess(&Signs {
+                engine: &engine,
+                recent: series.sum(health::RECENT, &unsampled),
+                deferred,
+                has_served: total.accepted > 0,
+                streaks: self.recorder.failures.read(),
+                silence: self.recorder.silence.read(),
+                jobs,
+                max_wait: self.engine.setup().rules.retry.max_wait,
+            }),
             traffic: series.traffic(pace::in_force(&engine)),
+            deferred,
+            jobs,
             saved: self.recorder.counters.savings().collect(),
             findings: findings::find(Evidence {
-                now: unix_time(),
+                now: unix_time() as u64,
                 history,
                 scopes: &engine.scopes,
-                keys,
+                keys: &keys,
                 refused_route: self.recorder.refusals.refused_route().as_ref(),
                 down: engine.down.as_ref(),
                 observed: engine.observed.as_ref(),
@@ -144,6 +168,7 @@ impl Telemetry {
                 jobs_stopped: jobs.stopped,
             }),
             refusals: self.recorder.refusals.list(name),
+            refused_accounts: keys.into_iter().take(MAX_REFUSED_ACCOUNTS).collect(),
             samples: with_samples.then(|| series.samples()),
             engine,
         }
@@ -163,7 +188,7 @@ impl Telemetry {
     }
 
     fn save_usage(&self) {
-        self.usage().save(jiff::Timestamp::now());
+        self.usage().save(Timestamp::now());
     }
 
     fn sample(&self, span: Duration) -> Sampled {
@@ -175,8 +200,20 @@ impl Telemetry {
         let total = Counts::read(&self.recorder.counters);
         let counts = total.since(&memory.counts);
         memory.counts = total;
+        let mean_wait_s = counts.waited_s() / counts.turns().max(1) as f64;
+        let step = Step {
+            accepted: counts.accepted as f64,
+            refused: counts.refused as f64,
+            failed: counts.failed as f64,
+            deferred: counts.deferred as f64,
+            saved: counts.saved as f64,
+            queue: queued,
+            longest_wait_s: series::rounded(status.oldest_wait_s.unwrap_or(0.0).max(mean_wait_s)),
+        };
+        let now = unix_time();
+        memory.unsaved |= memory.timeline.record(&step, span.as_secs_f64(), now);
         memory.unsaved |= memory.history.record(findings::Sample {
-            at: unix_time(),
+            at: now as u64,
             span_s: span.as_secs_f64(),
             // A call belongs to the moment that it joined the queue, not to that of its turn.
             calls: (counts.turns() + queued).saturating_sub(std::mem::replace(&mut memory.queued, queued)),
@@ -186,7 +223,7 @@ impl Telemetry {
             scopes: &status.scopes,
         });
         memory.series.push(span, counts, pace::in_force(&status), status.queue);
-        let unsaved = memory.unsaved && self.file.is_some();
+        let unsaved = memory.unsaved && self.files.is_some();
         Sampled { queued: queued > 0, unsaved, scopes: status.scope_count }
     }
 
@@ -196,10 +233,11 @@ impl Telemetry {
 
     fn save(&self) {
         let mut memory = self.memory.lock();
-        if let (Some(file), true) = (&self.file, std::mem::take(&mut memory.unsaved)) {
-            let text = memory.history.save();
+        if let (Some(files), true) = (&self.files, std::mem::take(&mut memory.unsaved)) {
+            let (rollups, timeline) = (memory.history.save(), memory.timeline.save());
             drop(memory);
-            archive::save(file, &text);
+            stored::save(&files.rollups, &rollups);
+            stored::save(&files.timeline, &timeline);
         }
     }
 }
@@ -213,6 +251,6 @@ impl Drop for Telemetry {
     }
 }
 
-fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+fn unix_time() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64())
 }

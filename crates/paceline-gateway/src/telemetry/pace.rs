@@ -1,5 +1,6 @@
 //! Many limits reduced to one number of requests a second, to hold throughput against.
 
+use itertools::Itertools;
 use paceline_core::ledger::ScopeStatus;
 use paceline_core::model::{AccountId, Rate, Span, Unit};
 use paceline_engine::Status;
@@ -12,28 +13,32 @@ pub(crate) fn stated(scope: &ScopeStatus) -> Option<f64> {
     lowest(quotas(scope))
 }
 
-/// What the accounts in use may send together. `None` if one has no known limit, or not all are listed.
+/// `None` unless this gateway's throughput can be held against one number: there is one account, and one scope limits
+/// its calls. That is by requests, and over a minute or less, since a longer allowance may be spent at any speed.
 pub(super) fn in_force(status: &Status) -> Option<f64> {
-    let (shared, own): (Vec<_>, Vec<_>) = status
-        .scopes
-        .chunk_by(|a, b| a.account_id == b.account_id)
-        .partition(|account| account[0].account_id == AccountId::EVERYONE);
-    let all_listed = !own.is_empty() && status.scope_count == status.scopes.len();
-    let together = own.into_iter().map(of_account).sum::<Option<f64>>().filter(|_| all_listed);
-    let shared = shared.into_iter().flatten().filter(|scope| scope.whole_account).filter_map(of_scope);
-    shared.chain(together).reduce(f64::min)
-}
-
-/// An account with no limit of its own may send what its routes and buckets add up to.
-fn of_account(scopes: &[ScopeStatus]) -> Option<f64> {
-    let own = scopes.iter().filter(|scope| scope.whole_account).find_map(of_scope);
-    own.or_else(|| scopes.iter().filter_map(of_scope).reduce(|sum, rate| sum + rate))
+    let is_alone = status.fleet.as_ref().is_none_or(|fleet| fleet.members <= 1);
+    let scopes = || status.scopes.iter().filter(|scope| !scope.is_budget);
+    let is_by_requests = |scope: &ScopeStatus| {
+        let limits = scope.limits.iter().map(|limit| limit.written.unit());
+        limits.chain(scope.quotas.iter().map(|quota| quota.unit)).all(|unit| unit == Unit::REQUESTS)
+    };
+    if !is_alone || !scopes().all(is_by_requests) || status.scope_count > status.scopes.len() {
+        return None;
+    }
+    let is_shared = |scope: &&ScopeStatus| scope.account_id == AccountId::EVERYONE;
+    if status.holds.accounts > 1
+        && scopes().filter(|scope| !is_shared(scope)).any(|scope| of_scope(scope).is_some())
+    {
+        return None;
+    }
+    let of_all_calls = scopes().filter(|scope| scope.whole_account).filter_map(of_scope).reduce(f64::min);
+    of_all_calls
+        .or_else(|| scopes().filter(|scope| !scope.whole_account).exactly_one().ok().and_then(of_scope))
 }
 
 fn of_scope(scope: &ScopeStatus) -> Option<f64> {
-    let learned =
-        scope.learned_rate_per_s.filter(|rate| *rate > 0.0).map(|rate| Rate::new(rate, Span::SECOND));
-    lowest(limits(scope).chain(quotas(scope)).chain(learned))
+    let rates = limits(scope).chain(quotas(scope)).filter(|rate| rate.period <= Span::MINUTE);
+    rates.map(Rate::per_second).chain(scope.learned_rate_per_s.filter(|rate| *rate > 0.0)).reduce(f64::min)
 }
 
 fn limits(scope: &ScopeStatus) -> impl Iterator<Item = Rate> {

@@ -6,14 +6,18 @@ use std::time::Duration;
 
 use paceline_core::ledger::{Event, Notice};
 use paceline_core::model::Lane;
+use paceline_core::retry::AttemptResult;
 use paceline_engine::{Attempted, Observer, Used};
 use tokio::sync::Notify;
 
+use super::counters::Counters;
+use super::failures::{Failure, FailureWatch};
 use super::keys::KeyCounters;
 use super::refusals::Refusals;
 use super::repeats::RepeatWatch;
+use super::silence::SilenceWatch;
 use super::usage::Tally;
-use crate::telemetry::metrics::{AttemptResult, Counters, KnownQuotas, spans};
+use crate::telemetry::metrics::{KnownQuotas, spans};
 
 #[derive(Default)]
 pub(crate) struct Recorder {
@@ -22,6 +26,8 @@ pub(crate) struct Recorder {
     pub quotas: KnownQuotas,
     pub tally: Tally,
     pub repeats: RepeatWatch,
+    pub silence: SilenceWatch,
+    pub(super) failures: FailureWatch,
     pub(super) keys: KeyCounters,
     pub(super) refusals: Refusals,
     /// Something has happened since the last sample.
@@ -64,6 +70,15 @@ impl Observer for Recorder {
         } else {
             self.refusals.served(attempt);
         }
+        match Failure::of(attempt.ending) {
+            _ if attempt.is_local => {}
+            Some(failure) => {
+                self.counters.faults.fetch_add(1, Relaxed);
+                self.failures.failed(failure);
+            }
+            None if result == AttemptResult::Refused => self.failures.refused(),
+            None => self.failures.served(),
+        }
         spans::attempt(&self.provider, attempt, result);
         self.mark_active();
     }
@@ -71,6 +86,9 @@ impl Observer for Recorder {
     fn used(&self, used: Used) {
         if let Some(saving) = used.saving {
             self.counters.count_saving(saving);
+        }
+        if used.is_deferred {
+            self.counters.deferred.fetch_add(1, Relaxed);
         }
         self.tally.add(used);
     }

@@ -1,13 +1,15 @@
-//! The last five minutes, for plots. There are no samples for a time when nothing happened and nobody looked.
+//! The last five minutes, second by second. There are no samples for a time when nothing happened and nobody looked.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use paceline_core::retry::AttemptResult;
 use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use crate::telemetry::metrics::{AttemptResult, Counters};
+use super::counters::Counters;
 
 const KEPT: Duration = Duration::from_secs(300);
 
@@ -19,6 +21,10 @@ pub(super) struct Counts {
     pub accepted: u64,
     pub refused: u64,
     pub failed: u64,
+    /// Those of the failed attempts that were not about their own call.
+    pub faults: u64,
+    pub deferred: u64,
+    pub saved: u64,
 }
 
 impl Counts {
@@ -29,6 +35,9 @@ impl Counts {
             accepted: counters.attempts(Accepted),
             refused: counters.attempts(Refused),
             failed: [ClientError, ServerError, Unknown, NotSent].map(|it| counters.attempts(it)).iter().sum(),
+            faults: counters.faults.load(Relaxed),
+            deferred: counters.deferred.load(Relaxed),
+            saved: counters.savings().map(|(_, calls)| calls).sum(),
         }
     }
 
@@ -50,6 +59,9 @@ impl Counts {
             accepted: self.accepted - earlier.accepted,
             refused: self.refused - earlier.refused,
             failed: self.failed - earlier.failed,
+            faults: self.faults - earlier.faults,
+            deferred: self.deferred - earlier.deferred,
+            saved: self.saved - earlier.saved,
         }
     }
 }
@@ -57,13 +69,13 @@ impl Counts {
 /// Means over the last 3 to 60 seconds: long enough for ten calls at the limit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub(crate) struct Traffic {
-    /// The requests a second that the limits in force allow, where that is known.
+    /// The requests a second that the limits in force allow. Null unless one such number holds for all calls.
     limit_per_s: Option<f64>,
     accepted_per_s: f64,
     refused_per_s: f64,
     /// Errors, and attempts with no answer.
     failed_per_s: f64,
-    /// The mean of the waits that ended.
+    /// The mean of the waits that ended, or 0 if none has. `oldest_wait_s` tells of those that go on.
     wait_s: f64,
     /// The same for each lane in which any ended.
     lane_wait_s: BTreeMap<String, f64>,
@@ -105,6 +117,20 @@ impl Series {
         self.mean(last.map_or_else(Instant::now, |(at, ..)| *at), limit_per_s)
     }
 
+    /// The attempts and calls of the last `time`, with those that no sample has yet.
+    pub fn sum(&self, time: Duration, unsampled: &Counts) -> Counts {
+        let mut sum = unsampled.clone();
+        for (_, counts, _) in self.0.iter().rev().take_while(|(at, ..)| at.elapsed() < time) {
+            sum.accepted += counts.accepted;
+            sum.refused += counts.refused;
+            sum.failed += counts.failed;
+            sum.faults += counts.faults;
+            sum.deferred += counts.deferred;
+            sum.saved += counts.saved;
+        }
+        sum
+    }
+
     pub fn samples(&self) -> Vec<Sample> {
         let recent = self.0.iter().filter(|(at, ..)| at.elapsed() < KEPT);
         recent
@@ -134,6 +160,6 @@ impl Series {
     }
 }
 
-fn rounded(number: f64) -> f64 {
+pub(super) fn rounded(number: f64) -> f64 {
     (number * 1e3).round() / 1e3
 }

@@ -8,6 +8,7 @@ use paceline_engine::{Attempted, Observer, Setup};
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::series::Traffic;
 use super::*;
 
 fn start(file: Option<PathBuf>) -> Arc<Telemetry> {
@@ -16,7 +17,11 @@ fn start(file: Option<PathBuf>) -> Arc<Telemetry> {
     let telemetry = Telemetry::new(
         Arc::new(Recorder::new("api")),
         engine,
-        file.map(|rollups| super::Files { usage: rollups.with_extension("usage"), rollups }),
+        file.map(|rollups| super::Files {
+            usage: rollups.with_extension("usage"),
+            timeline: rollups.with_extension("timeline"),
+            rollups,
+        }),
     );
     telemetry.activate();
     telemetry
@@ -37,6 +42,7 @@ async fn call_for(telemetry: &Telemetry, seconds: u64) {
                 endpoint: Default::default(),
                 route: None,
                 ending,
+                is_local: false,
                 took: Duration::ZERO,
                 decision: None,
             });
@@ -102,7 +108,7 @@ async fn an_unreadable_file_is_kept_aside() {
     call_for(&telemetry, 1).await;
     telemetry.close();
     assert_eq!(std::fs::read_to_string(file.with_extension("unreadable")).unwrap(), r#"{"format":99}"#);
-    assert!(!archive::load(&file).hours().is_empty());
+    assert!(!stored::load(&file, History::restore).hours().is_empty());
 }
 
 #[tokio::test(start_paused = true)]

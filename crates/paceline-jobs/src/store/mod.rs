@@ -1,18 +1,21 @@
 //! Where jobs are kept.
 
 mod fields;
+mod filter;
 mod mailbox;
 mod postgres;
 mod sqlite;
 
+pub use self::filter::{Count, Details, Filter, Matching};
+pub use self::postgres::{Postgres, PostgresSettings};
+pub use self::sqlite::Sqlite;
+use crate::history::History;
+use crate::job::{Answer, Ending, Flow, Job, KeptRequest, NewJob, Progress, Request};
+use crate::state::State;
+use crate::version::Version;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-pub use self::postgres::{Postgres, PostgresSettings};
-pub use self::sqlite::Sqlite;
-use crate::job::{Answer, Ending, Flow, Job, NewJob, Progress, Request, State};
 
 /// How many requests of jobs that are done may be erased to make room for one new job.
 const MAX_SPARE_REQUESTS: i64 = 1000;
@@ -43,16 +46,32 @@ pub trait Store: Send + Sync {
     async fn claim(&self, flow: Flow, room: Room, now: Timestamp) -> Result<Claims>;
 
     /// Returns the flows that have gained a job by it, or `None` if the lease is no longer good.
-    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>>;
+    async fn record(
+        &self,
+        lease: Lease,
+        step: Step,
+        history: &History,
+        now: Timestamp,
+    ) -> Result<Option<Vec<Flow>>>;
 
     /// Applies an operator's action to each of these jobs that still exists.
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes>;
+    async fn change(&self, jobs: Vec<Target>, action: Action, now: Timestamp) -> Result<Changes>;
 
     /// Removes a batch of the jobs that ended before `time`. Returns when the oldest one left ended.
     async fn purge(&self, time: Timestamp) -> Result<Option<Timestamp>>;
 
-    /// The newest first.
+    /// The job with this id; without a `caller`, one for each caller that has one.
+    async fn find(&self, id: &str, caller: Option<&str>) -> Result<Vec<Job>>;
+
+    /// Those of these jobs that still exist, the newest first.
+    async fn get(&self, jobs: Vec<i64>) -> Result<Vec<Job>>;
+
+    /// The newest first. However long it takes, it delays no other method.
     async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>>;
+
+    async fn count(&self, filter: Filter) -> Result<Matching>;
+
+    async fn request(&self, job: i64) -> Result<Option<KeptRequest>>;
 
     async fn answer(&self, job: i64) -> Result<Option<Answer>>;
 
@@ -176,7 +195,7 @@ pub enum Step {
 
 impl Step {
     /// The job's state, progress and reason after it.
-    fn outcome(&self) -> (State, Progress, Option<&str>) {
+    pub(crate) fn outcome(&self) -> (State, Progress, Option<&str>) {
         match self {
             Self::Sending(progress) => (State::Sending, *progress, None),
             Self::Unsent(progress) => (State::Waiting, *progress, None),
@@ -197,10 +216,29 @@ pub enum Action {
     Cancel,
 }
 
+/// A job that an action is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    AsItIs(i64),
+    /// It is left alone if it has changed since.
+    AsSeen(Version),
+}
+
+impl Target {
+    pub(crate) fn seq(self) -> i64 {
+        match self {
+            Self::AsItIs(seq) | Self::AsSeen(Version { seq, .. }) => seq,
+        }
+    }
+}
+
 impl Action {
     /// The state that the action leads to, or why it cannot be applied. `overtaken` says that a later
     /// job with the same ordering key has been done, or may yet be.
-    pub(crate) fn apply(self, job: &Job, overtaken: bool) -> Result<State, String> {
+    pub(crate) fn apply(self, target: Target, job: &Job, overtaken: bool) -> Result<State, String> {
+        if let Target::AsSeen(seen) = target {
+            seen.check(job.version)?;
+        }
         match (self, job.state) {
             (Self::Retry, State::Cancelled) if job.replaced_by.is_some() => {
                 Err("a later job has replaced it; retry that one, or send the call again under a new id"
@@ -243,28 +281,6 @@ pub struct Changes {
     pub jobs: Vec<Result<Job, String>>,
     /// The flows that have gained a job.
     pub flows: Vec<Flow>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub id: Option<String>,
-    pub caller: Option<String>,
-    pub provider: Option<String>,
-    pub state: Option<State>,
-    /// Only jobs whose `seq` is lower.
-    pub before: Option<i64>,
-}
-
-/// The jobs of one provider in one state.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[schema(as = JobCount)]
-pub struct Count {
-    pub provider: String,
-    pub state: State,
-    pub jobs: u64,
-    /// When the oldest of them was stored.
-    #[schema(value_type = String, format = DateTime)]
-    pub oldest: Timestamp,
 }
 
 /// The migrations that a store of this format has yet to get.

@@ -1,7 +1,7 @@
 //! What every store must do.
 
-use paceline_jobs::store::{Action, Filter, Inserted, Notification, Room, Step};
-use paceline_jobs::{Flow, NewJob, Progress, Request, State, StoreError};
+use paceline_jobs::store::{Action, Filter, Inserted, Notification, Room, Step, Target};
+use paceline_jobs::{Flow, History, NewJob, Progress, Request, State, StoreError};
 
 use crate::{FLOW, Home, answer, at, doubted, end, ids, job, ordered, urgent, with_credentials};
 
@@ -30,6 +30,12 @@ macro_rules! suite {
             only_the_requests_of_done_jobs_give_way_to_new_ones
             a_batch_is_changed_job_by_job
             any_text_can_be_stored_and_asked_for
+        }
+        crate::contract::suite! { $home, operating =>
+            each_filter_finds_its_jobs_among_few_and_among_many
+            an_action_is_refused_once_its_job_has_moved_on
+            only_a_new_state_or_attempt_counts_as_a_change
+            a_request_and_its_attempts_can_be_read_to_the_end
         }
         crate::contract::suite! { $home, replacing =>
             the_newest_takes_the_first_place_and_the_highest_lane
@@ -153,7 +159,10 @@ pub async fn only_the_first_of_an_ordering_key_can_be_claimed(home: &impl Home) 
 
     store.change("a", Action::Resolve { happened: true }).await.unwrap();
     let lease = store.claim_only("c").await.lease;
-    assert_eq!(store.0.record(lease, end(State::Stopped), at(0)).await.unwrap(), Some(vec![FLOW]));
+    assert_eq!(
+        store.0.record(lease, end(State::Stopped), &History::default(), at(0)).await.unwrap(),
+        Some(vec![FLOW])
+    );
     store.claim_only("d").await;
 }
 
@@ -178,7 +187,11 @@ pub async fn retried_jobs_keep_their_order(home: &impl Home) {
         seqs.push(store.add(ordered(id)).await.seq);
         store.change(id, Action::Cancel).await.unwrap();
     }
-    let changes = store.0.change(seqs[..2].to_vec(), Action::Retry, at(0)).await.unwrap();
+    let changes = store
+        .0
+        .change(vec![Target::AsItIs(seqs[0]), Target::AsItIs(seqs[1])], Action::Retry, at(0))
+        .await
+        .unwrap();
     assert!(changes.jobs.iter().all(Result::is_ok));
     store.change("c", Action::Retry).await.unwrap();
     for id in ["a", "b", "c"] {
@@ -265,8 +278,12 @@ pub async fn a_retry_starts_afresh_and_keeps_the_count(home: &impl Home) {
 pub async fn a_result_and_its_delivery_are_one_change(home: &impl Home) {
     let store = home.open().await;
     store.add(NewJob { notify: Some("hook".into()), ..job("a") }).await;
-    let flows =
-        store.0.record(store.claim_only("a").await.lease, end(State::Done), at(0)).await.unwrap().unwrap();
+    let flows = store
+        .0
+        .record(store.claim_only("a").await.lease, end(State::Done), &History::default(), at(0))
+        .await
+        .unwrap()
+        .unwrap();
     drop(store);
 
     let claims = home.open().await.0.claim(flows[0], Room { jobs: 9, bytes: 9 }, at(0)).await.unwrap();
@@ -340,8 +357,11 @@ pub async fn a_batch_is_changed_job_by_job(home: &impl Home) {
         seqs.push(store.add(NewJob { notify: Some("hook".into()), ..ordered(id) }).await.seq);
     }
     store.record(store.claim_only("done").await.lease, end(State::Done)).await;
-    let changes =
-        store.0.change(vec![seqs[2], i64::MAX, seqs[1], seqs[0]], Action::Cancel, at(0)).await.unwrap();
+    let changes = store
+        .0
+        .change([seqs[2], i64::MAX, seqs[1], seqs[0]].map(Target::AsItIs).into(), Action::Cancel, at(0))
+        .await
+        .unwrap();
     let changed: Vec<_> =
         changes.jobs.iter().map(|job| job.as_ref().ok().map(|job| job.id.as_str())).collect();
     assert_eq!((changed, changes.flows.contains(&FLOW)), (vec![Some("second"), Some("first"), None], true));

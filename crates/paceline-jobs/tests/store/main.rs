@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod contract;
+mod operating;
 mod postgres;
 mod postgres_access;
 mod replacing;
@@ -12,8 +13,10 @@ mod sqlite;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use paceline_jobs::store::{Action, Claimed, Filter, Inserted, Lease, Room, Step};
-use paceline_jobs::{Answer, Ending, Flow, Job, Lane, NewJob, Progress, Request, State, Store, digest};
+use paceline_jobs::store::{Action, Claimed, Inserted, Lease, Room, Step, Target};
+use paceline_jobs::{
+    Answer, Ending, Flow, History, Job, Lane, NewJob, Progress, Request, State, Store, digest,
+};
 
 const FLOW: Flow = Flow { lane: 1, account: 2, route: 3 };
 
@@ -47,16 +50,16 @@ impl Bench {
 
     /// Whether the lease was good.
     async fn record(&self, lease: Lease, step: Step) -> bool {
-        self.0.record(lease, step, at(0)).await.unwrap().is_some()
+        self.0.record(lease, step, &History::default(), at(0)).await.unwrap().is_some()
     }
 
     async fn job(&self, id: &str) -> Option<Job> {
-        self.0.list(Filter { id: Some(id.into()), ..Filter::default() }, 1).await.unwrap().pop()
+        self.0.find(id, None).await.unwrap().pop()
     }
 
     async fn change(&self, id: &str, action: Action) -> Result<Job, String> {
         let seq = self.job(id).await.unwrap().seq;
-        self.0.change(vec![seq], action, at(0)).await.unwrap().jobs.remove(0)
+        self.0.change(vec![Target::AsItIs(seq)], action, at(0)).await.unwrap().jobs.remove(0)
     }
 }
 

@@ -95,6 +95,13 @@ async fn a_store_of_the_third_format_is_read() {
 }
 
 #[tokio::test]
+async fn a_store_of_the_fourth_format_is_read() {
+    let home = Server::shared().database();
+    home.sql(include_str!("postgres-format-4.sql"));
+    crate::operating::expect_format_4(&home).await;
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = Server::shared().database();
     home.sql("CREATE SCHEMA paceline; CREATE TABLE paceline.format AS SELECT 999 AS version");
@@ -108,7 +115,7 @@ async fn gateways_that_start_together_make_one_schema() {
     let nodes = tokio::join!(home.node(LONG), home.node(LONG), home.node(LONG), home.node(LONG));
     nodes.0.add(job("a")).await;
     nodes.3.claim_only("a").await;
-    assert_eq!(home.sql("SELECT version FROM paceline.format ORDER BY 1"), "1\n2\n3");
+    assert_eq!(home.sql("SELECT version FROM paceline.format ORDER BY 1"), "1\n2\n3\n4");
 }
 
 #[tokio::test]

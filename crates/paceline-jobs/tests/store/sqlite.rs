@@ -44,6 +44,11 @@ async fn a_store_of_the_third_format_is_read() {
     crate::replacing::expect_format_3(&holding(include_str!("format-3.sql"))).await;
 }
 
+#[tokio::test]
+async fn a_store_of_the_fourth_format_is_read() {
+    crate::operating::expect_format_4(&holding(include_str!("format-4.sql"))).await;
+}
+
 #[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let home = holding("PRAGMA user_version = 999; CREATE TABLE future (x)");

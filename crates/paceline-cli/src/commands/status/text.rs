@@ -3,18 +3,54 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use paceline_core::model::{PerSecond, Roughly};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::table::aligned;
 
 const MAX_METERS: usize = 12;
 const MAX_REFUSALS: usize = 3;
 const BAR_WIDTH: usize = 10;
 
+/// Those in the worst trouble first.
+fn providers(status: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let place = |name: &String| each(&status["order"]).position(|it| it == name);
+    status["providers"].as_object().into_iter().flatten().sorted_by_key(|(name, _)| place(name))
+}
+
+pub(super) fn overview(status: &Value) -> String {
+    let row = |(name, provider): (&String, &Value)| {
+        let notes = each(&provider["notes"]).map(|note| format!(" [{}]", text(note))).join("");
+        json!({ "provider": name, "state": provider["state"], "why": cause(provider) + &notes })
+    };
+    stopping(status) + &aligned(&["provider", "state", "why"], &providers(status).map(row).collect_vec())
+}
+
+fn stopping(status: &Value) -> String {
+    if status["stopping"] == true {
+        "The gateway is stopping, and takes no new calls.\n\n".into()
+    } else {
+        String::new()
+    }
+}
+
+fn cause(provider: &Value) -> String {
+    let end = provider["ends_in_s"].as_f64().map(|left| format!(" It ends in {}.", Roughly(left)));
+    text(&provider["cause"]) + &end.unwrap_or_default()
+}
+
 pub(super) fn render(status: &Value) -> String {
-    let mut out = String::new();
-    for (name, provider) in status["providers"].as_object().into_iter().flatten() {
+    let mut out = if providers(status).count() > 1 { overview(status) } else { stopping(status) };
+    for (name, provider) in providers(status) {
         let pause = if provider["paused"] == true { " (paused by an operator)" } else { "" };
         out += &format!("{}{name}{pause}\n", if out.is_empty() { "" } else { "\n" });
         let sections = [
+            (
+                "state",
+                Vec::from_iter(
+                    provider["state"].as_str().map(|state| format!("{state}: {}", cause(provider))),
+                ),
+            ),
+            ("attention", each(&provider["notes"]).map(text).collect()),
             ("down", Vec::from_iter(down(&provider["down"]))),
             ("fleet", fleet(&provider["fleet"]).into_iter().chain(problem(&provider["fleet"])).collect()),
             ("throughput", vec![throughput(&provider["traffic"])]),
@@ -22,9 +58,11 @@ pub(super) fn render(status: &Value) -> String {
             ("queue", vec![queue(provider)]),
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
             ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
+            ("held", holds(&provider["holds"])),
             ("limits", meters(provider)),
             ("learned", each(&provider["scopes"]).flat_map(lessons).take(2 * MAX_METERS).collect()),
             ("keys", each(&provider["keys"]).filter_map(resting).collect()),
+            ("refused", Vec::from_iter(refused_accounts(provider))),
             ("refusals", each(&provider["refusals"]).take(MAX_REFUSALS).map(refusal).collect()),
             ("jobs", each(&status["jobs"]).filter(|it| it["provider"] == **name).map(jobs).collect()),
             ("findings", each(&provider["findings"]).flat_map(finding).collect()),
@@ -72,9 +110,9 @@ fn throughput(traffic: &Value) -> String {
         rate => PerSecond(rate).to_string(),
     };
     let share = traffic["limit_per_s"].as_f64().map_or_else(String::new, |limit| {
-        match 100.0 * number(&traffic["accepted_per_s"]) / limit {
-            // A long window's budget may be spent far faster than its mean rate.
-            200.0.. => String::new(),
+        match (100.0 * number(&traffic["accepted_per_s"]) / limit).round() {
+            // A burst may be above the limit's mean rate.
+            101.0.. => format!(" (a burst; the limit is {})", PerSecond(limit)),
             percent => format!(" ({percent:.0}% of {})", PerSecond(limit)),
         }
     });
@@ -91,7 +129,10 @@ fn saved(saved: &Value) -> Option<String> {
 fn queue(provider: &Value) -> String {
     let lanes = provider["queue"].as_object().into_iter().flatten().filter(|(_, calls)| **calls != 0);
     let lanes = lanes.map(|(lane, calls)| format!("{calls} {lane}")).join(", ");
-    format!("{}; {} in flight", if lanes.is_empty() { "empty" } else { &lanes }, provider["in_flight"])
+    let oldest =
+        provider["oldest_wait_s"].as_f64().map(|wait| format!("; the oldest has waited {}", Roughly(wait)));
+    let lanes = if lanes.is_empty() { "empty" } else { &lanes };
+    format!("{lanes}; {} in flight{}", provider["in_flight"], oldest.unwrap_or_default())
 }
 
 fn waits(traffic: &Value) -> Option<String> {
@@ -102,6 +143,28 @@ fn waits(traffic: &Value) -> Option<String> {
 
 fn bottleneck(it: &Value) -> String {
     format!("{} for {}", it["calls"], text(&it["what"]))
+}
+
+fn holds(holds: &Value) -> Vec<String> {
+    let line = |hold: &Value| {
+        let (left, account) = (Roughly(number(&hold["ends_in_s"])), text(&hold["account"]));
+        let whose = if ["default", "all accounts"].contains(&&*account) {
+            String::new()
+        } else {
+            format!(" | {account}")
+        };
+        format!("{} for {left} more: {}{whose}", text(&hold["kind"]), text(&hold["what"]))
+    };
+    let more = holds["count"].as_u64().and_then(|count| count.checked_sub(MAX_METERS as u64 + 1));
+    let more = more.map(|more| format!("and {} more; find one with --provider and --account", more + 1));
+    each(&holds["list"]).take(MAX_METERS).map(line).chain(more).collect()
+}
+
+fn refused_accounts(provider: &Value) -> Option<String> {
+    let named =
+        each(&provider["refused_accounts"]).filter(|it| it["account"] != "default").take(MAX_REFUSALS);
+    let accounts = named.map(|it| format!("{} ({})", text(&it["account"]), it["refused"])).join(", ");
+    (!accounts.is_empty()).then(|| format!("most within the hour: {accounts}"))
 }
 
 /// The fullest first, each with a bar.

@@ -77,6 +77,16 @@ impl Node {
         self.calls.in_flight()
     }
 
+    pub(crate) fn why(&self, claim: &Claim) -> Why {
+        let local = &self.server.local;
+        let decides = matches!(self.role, Role::Leader(_) | Role::Fallback);
+        match local.scheduler.why(&local.ledger.scopes(claim, claim.account)) {
+            Some(why) if decides => why,
+            None if decides => (Scope::of_account(claim.account), WaitReason::Fleet),
+            _ => self.reason(claim),
+        }
+    }
+
     /// What a call waits for that no grant server here knows of.
     pub(super) fn reason(&self, claim: &Claim) -> Why {
         let (ledger, account) = (&self.server.local.ledger, Scope::of_account(claim.account));

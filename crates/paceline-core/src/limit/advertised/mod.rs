@@ -66,6 +66,8 @@ pub(crate) struct AdvertisedQuota {
     history: SendLog,
     pace: Pace,
     saved_remaining: Option<f64>,
+    /// What the latest call asked for.
+    wanted: u64,
 }
 
 /// The remainder that we go by.
@@ -162,6 +164,28 @@ impl AdvertisedQuota {
     /// Whether nothing is left until a reset that has yet to come.
     pub fn is_empty(&self, now: Time) -> bool {
         self.level.is_some_and(|level| level.remaining < 1.0 && now < level.reset.latest)
+    }
+
+    /// What is left, as far as is known. After its reset, only another answer can say.
+    pub fn remaining(&self, now: Time) -> Option<f64> {
+        let level = self.level?;
+        match self.refill {
+            Some(refill) => Some(
+                (level.remaining + refill * (now - level.heard).as_secs_f64()).floor().min(self.capacity),
+            ),
+            None => (!self.has_reset() || now < level.reset.latest).then_some(level.remaining),
+        }
+    }
+
+    /// For a quota over more than a minute that has no room for a call like the latest: when it has.
+    pub fn spent_until(&self, cx: &Context<'_>) -> Option<Time> {
+        let (level, wanted) = (self.level.filter(|_| self.has_long_window())?, self.wanted.max(1));
+        let needed = (wanted as f64 + self.kept(0.0, cx)).min(self.capacity.max(1.0));
+        let time = match self.refill {
+            Some(_) => self.by_credit(&level, needed, 0.0, cx),
+            None => self.by_age(needed as u64, cx).unwrap_or(Time::UNKNOWN),
+        };
+        Some(time.min(level.reset.latest)).filter(|time| level.remaining < needed && *time > cx.now)
     }
 
     /// With neither a limit nor a reset stated, no wait is known to make room for more than was ever left.
@@ -295,6 +319,7 @@ impl Constraint for AdvertisedQuota {
         if amount == 0 {
             return cx.now;
         }
+        self.wanted = amount;
         let unanswered = cx.scaled(demand.unanswered.of(self.unit));
         if unanswered == 0 && self.is_out_of_reach(amount) {
             // One at a time goes, and the provider says what becomes of it.

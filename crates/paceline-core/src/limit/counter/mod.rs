@@ -42,6 +42,8 @@ pub(crate) struct Counter {
     /// What the last save covers beyond the count. A crash counts it as spent.
     prepaid: u64,
     reservation: Reservation,
+    /// What the latest call asked for.
+    wanted: u64,
 }
 
 impl Constraint for Counter {
@@ -54,6 +56,7 @@ impl Constraint for Counter {
         if amount == 0 || !self.binds() {
             return cx.now;
         }
+        self.wanted = amount;
         let room = self.room_for(amount, reserve, cx);
         let time = self.pace_for(demand, cx).map_or(room, |pace| room.max(pace.next));
         if let (Some(skips), true) = (&mut self.skips, time > cx.now) {
@@ -131,6 +134,7 @@ impl Counter {
             held: 0,
             prepaid: 0,
             reservation: Reservation::default(),
+            wanted: 1,
         }
     }
 
@@ -190,7 +194,13 @@ impl Counter {
         self.pace.map_or(room, |pace| room.max(pace.next))
     }
 
-    /// The same, whatever the pace.
+    /// For a limit over more than a minute that has no room for a call like the latest: when it has.
+    pub fn spent_until(&mut self, cx: &Context<'_>) -> Option<Time> {
+        let is_long = self.binds() && self.window() > Span::MINUTE;
+        is_long.then(|| self.room_at(self.wanted.min(self.capacity()), cx)).filter(|time| *time > cx.now)
+    }
+
+    /// As [`Counter::free_at`], whatever the pace.
     fn room_for(&mut self, amount: u64, reserve: f64, cx: &Context<'_>) -> Time {
         let amount = (amount + self.reserved(reserve, cx)).min(self.capacity());
         if self.held > 0 && self.held + amount > self.capacity() {
@@ -489,6 +499,7 @@ impl Counter {
             held,
             prepaid,
             reservation,
+            wanted: 1,
         }
     }
 }

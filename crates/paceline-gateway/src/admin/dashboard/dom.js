@@ -1,12 +1,16 @@
 // Builds and updates the page. Strings only ever become text nodes and attribute values.
 
-/** @typedef {Node | string | false | null | undefined} Child */
-/** @typedef {Record<string, string | number>} Attributes */
+/** @typedef {Node | string | false | null | undefined} Leaf */
+/** @typedef {Leaf | Leaf[]} Child */
+/** @typedef {Record<string, string | number | boolean | null | ((event: Event) => unknown)>} Attributes */
+
+/** These are set as properties. Of them, the handlers are all functions. */
+const PROPERTIES = ["onclick", "onchange", "onpointermove", "onpointerleave", "checked"];
 
 /**
  * @param {string} tag A name, and then classes after dots, as in `p.muted`.
- * @param {Attributes} attributes
- * @param {(Child | Child[])[]} children
+ * @param {Attributes} attributes Those that are false or null are left out.
+ * @param {Child[]} children
  */
 export function el(tag, attributes = {}, ...children) {
   const [name = "", ...classes] = tag.split(".");
@@ -14,7 +18,10 @@ export function el(tag, attributes = {}, ...children) {
     ? document.createElementNS("http://www.w3.org/2000/svg", name)
     : document.createElement(name);
   element.classList.add(...classes);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, String(value));
+  for (const [key, value] of Object.entries(attributes)) {
+    if (PROPERTIES.includes(key)) Reflect.set(element, key, value);
+    else if (value !== false && value !== null) element.setAttribute(key, value === true ? "" : String(value));
+  }
   for (const child of children.flat()) if (child) element.append(child);
   return element;
 }
@@ -25,17 +32,19 @@ export function byId(id) {
 }
 
 /**
- * Changes only what differs, so that focus, selected text and open details outlast each refresh.
+ * Changes only what differs, so that focus, typed text and open details outlast each refresh.
  * A node with a `data-key` is never reused for another key, so a focused button keeps its meaning.
  * @param {Node} parent
- * @param {Node[]} wanted
+ * @param {Child[]} children
  */
-export function show(parent, wanted) {
+export function show(parent, children) {
   const spare = [...parent.childNodes];
-  const nodes = wanted.map((node) => {
+  const nodes = children.flat().flatMap((child) => {
+    if (!child) return [];
+    const node = typeof child === "string" ? new Text(child) : child;
     const index = spare.findIndex((old) => identity(old) === identity(node));
     const [old] = index < 0 ? [] : spare.splice(index, 1);
-    return old ? update(old, node) : node;
+    return [old ? update(old, node) : node];
   });
   for (const old of spare) old.remove();
   nodes.forEach((node, index) => {
@@ -45,7 +54,8 @@ export function show(parent, wanted) {
 
 /** @param {Node} node */
 function identity(node) {
-  return node instanceof Element ? `${node.nodeName} ${node.classList[0]} ${node.getAttribute("data-key")}` : "";
+  if (!(node instanceof Element)) return "";
+  return `${node.nodeName} ${node.getAttribute("data-key") ?? node.getAttribute("name") ?? node.classList[0]}`;
 }
 
 /**
@@ -53,41 +63,23 @@ function identity(node) {
  * @param {Node} wanted
  */
 function update(old, wanted) {
-  if (old instanceof Element && wanted instanceof Element) {
-    for (const name of old.getAttributeNames()) {
-      if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
-    }
-    for (const { name, value } of wanted.attributes) {
-      if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-    }
-    show(old, [...wanted.childNodes]);
-  } else if (old.nodeValue !== wanted.nodeValue) {
-    old.nodeValue = wanted.nodeValue;
+  if (!(old instanceof Element && wanted instanceof Element)) {
+    if (old.nodeValue !== wanted.nodeValue) old.nodeValue = wanted.nodeValue;
+    return old;
   }
+  // What a person has typed or chosen stands until the page itself has another value for the field.
+  const value = wanted.getAttribute("value");
+  const hasNewValue = old.matches("input, select") && value !== old.getAttribute("value");
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (old.getAttribute(name) !== value && name !== "open") old.setAttribute(name, value);
+  }
+  for (const name of PROPERTIES) if (name in wanted) Reflect.set(old, name, Reflect.get(wanted, name));
+  show(old, [...wanted.childNodes]);
+  if (hasNewValue) Reflect.set(old, "value", value);
   return old;
-}
-
-/**
- * Asks in a modal dialog, and gives the chosen label, or "" if it was dismissed.
- * @param {string} title
- * @param {string} text
- * @param {string[]} choices
- * @returns {Promise<string>}
- */
-export function ask(title, text, choices = []) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
-  /** @param {string} choice */
-  const button = (choice) => {
-    const element = el(choice ? "button.primary" : "button", {}, choice || "Close");
-    element.addEventListener("click", () => dialog.close(choice));
-    return element;
-  };
-  byId("dialog-title").textContent = title;
-  byId("dialog-text").textContent = text;
-  byId("dialog-choices").replaceChildren(...["", ...choices].map(button));
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue), { once: true }));
 }
 
 /**
@@ -102,4 +94,15 @@ export function shortList(tag, items, few) {
     el(tag, {}, items.slice(0, few)),
     rest.length > 0 && el("details", {}, el("summary", {}, `${rest.length} more`), el(tag, {}, rest)),
   ];
+}
+
+/**
+ * One that is not enabled keeps its place and its focus, which a disabled button would lose.
+ * @param {string} label
+ * @param {false | (() => unknown)} press
+ * @param {Attributes} attributes
+ */
+export function button(label, press, attributes = {}) {
+  const state = { onclick: press || null, "aria-disabled": !press && "true" };
+  return el("button", { "data-key": label, ...state, ...attributes }, label);
 }

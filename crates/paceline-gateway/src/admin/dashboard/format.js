@@ -1,9 +1,29 @@
-// Numbers as people read them.
+// Numbers and times as people read them.
+
+/** The gateway's clock, less this device's. */
+let skewMs = 0;
+
+/** @param {string} now */
+export function setClock(now) {
+  skewMs = Date.parse(now) - Date.now();
+}
+
+export function now() {
+  return Date.now() + skewMs;
+}
 
 /** @param {number} value */
 export function number(value) {
   const digits = value >= 100 ? 0 : value >= 1 ? 1 : 2;
-  return value.toLocaleString("en", { maximumFractionDigits: digits, notation: value >= 1e6 ? "compact" : "standard" });
+  return value.toLocaleString("en", { maximumFractionDigits: digits });
+}
+
+/**
+ * @param {number} amount
+ * @param {string} noun
+ */
+export function count(amount, noun) {
+  return `${number(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 }
 
 /** @param {number} seconds */
@@ -13,7 +33,7 @@ export function duration(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;
   const minutes = Math.round(seconds / 60);
   if (minutes < 90) return `${minutes} min`;
-  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
   return `${Math.round(minutes / (24 * 60))} days`;
 }
 
@@ -22,14 +42,30 @@ export function ago(seconds) {
   return seconds < 1 ? "just now" : `${duration(Math.round(seconds))} ago`;
 }
 
+/** @param {string} time */
+export function secondsSince(time) {
+  return (now() - Date.parse(time)) / 1000;
+}
+
 /**
- * Gives a way to write rates, all in the unit that suits `typical`.
- * @param {number} typical
- * @returns {{factor: number, write: (perSecond: number) => string}}
+ * In this device's time zone, with the date unless it is today.
+ * @param {string | number} time
  */
-export function rates(typical) {
-  const [factor, unit] = typical >= 1 || typical === 0 ? [1, "s"] : typical >= 1 / 60 ? [60, "min"] : [3600, "hour"];
-  return { factor, write: (perSecond) => `${number(perSecond * factor)}/${unit}` };
+export function clock(time, withSeconds = true) {
+  const date = new Date(time);
+  const day = date.toLocaleDateString("en", { month: "short", day: "numeric" });
+  const hour = date.toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
+  return date.toDateString() === new Date(now()).toDateString() ? hour : `${day} ${hour}`;
+}
+
+/** @param {number} perSecond */
+export function rate(perSecond) {
+  return perSecond >= 0.5 || perSecond === 0 ? `${number(perSecond)}/s` : `${number(60 * perSecond)}/min`;
+}
+
+/** @param {string} words */
+export function sentence(words) {
+  return `${words.charAt(0).toUpperCase()}${words.slice(1)}${words.endsWith(".") ? "" : "."}`;
 }
 
 /**

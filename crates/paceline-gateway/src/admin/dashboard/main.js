@@ -1,106 +1,116 @@
-// Asks the admin API each second while the page is visible, and carries out its buttons.
+// Asks for the overview each second, says whether the gateway answers, and draws the page that the address names.
 
-import { ask, byId, el, show } from "./dom.js";
-import { actOnJobs, jobsCard } from "./jobs.js";
-import { providerCard } from "./provider.js";
-import { askForToken, onToken, tokenHeaders } from "./token.js";
-
-/**
- * @typedef {object} Status
- * @property {Record<string, import("./provider.js").Provider>} providers
- * @property {import("./jobs.js").Count[] | null} jobs
- */
+import { Refused, api, describe } from "./api.js";
+import { byId, el, show } from "./dom.js";
+import { clock, number, setClock } from "./format.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
+import { overviewPage, title } from "./overview.js";
+import { address, link } from "./page.js";
+import { providerPage } from "./provider.js";
+import { askForToken, onToken } from "./token.js";
+import { usagePage } from "./usage.js";
 
 const EVERY_MS = 1000;
-const TIMEOUT_MS = 10_000;
+/** The title of a hidden tab still tells of trouble. */
+const WHILE_HIDDEN_MS = 10_000;
+/** After this long without an answer, the figures are no longer called live. */
+const LATE_MS = 2000;
 
-class Unauthorized extends Error {}
+/** @type {Record<string, import("./page.js").Page>} */
+const PAGES = { providers: providerPage, jobs: jobsPage, job: jobPage, usage: usagePage };
 
+/** @type {import("./api.js").Overview | undefined} */
+let overview;
+let silence = "";
 /** Counts refreshes, so that a slow answer cannot replace a newer one. */
 let latest = 0;
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let timer;
+let shownPath = "";
 
 document.addEventListener("visibilitychange", refresh);
-document.addEventListener("click", async ({ target }) => {
-  const button = target instanceof Element ? target.closest("button[data-action]") : null;
-  if (!(button instanceof HTMLElement)) return;
-  try {
-    await act({ ...button.dataset });
-  } catch (error) {
-    await ask("That did not work", describe(error));
-  }
-  await refresh();
-});
+addEventListener("changed", refresh);
+addEventListener("hashchange", draw);
+addEventListener("redraw", draw);
 onToken(refresh);
 refresh();
 
 async function refresh() {
   clearTimeout(timer);
-  if (document.hidden) return;
   const mine = ++latest;
+  /** @param {string} cause */
+  const goSilent = (cause) => {
+    if (mine !== latest) return;
+    silence = cause;
+    draw();
+  };
+  const late = setTimeout(goSilent, LATE_MS, "the gateway does not answer");
   try {
-    /** @type {Status} */
-    const { providers, jobs } = await api("GET", "v1/status?samples=true");
-    const jobCards = jobs
-      ? await jobsCard(jobs, (path) => api("GET", path)).catch((error) => [noJobs(describe(error))])
-      : [noJobs("the job store cannot be read; the gateway's log says why")];
+    /** @type {import("./api.js").Overview} */
+    const answer = await api("GET", ["overview"], {}, 10_000);
     if (mine !== latest) return;
-    show(byId("providers"), Object.entries(providers).map(([name, provider]) => providerCard(name, provider)));
-    show(byId("jobs"), jobCards);
+    [overview, silence] = [answer, ""];
+    setClock(answer.now);
     askForToken(false);
-    connected("");
+    draw();
   } catch (error) {
-    if (mine !== latest) return;
-    if (error instanceof Unauthorized) {
-      for (const id of ["providers", "jobs", "connection"]) show(byId(id), []);
-      askForToken(true);
-      return;
+    if (mine === latest && error instanceof Refused && error.status === 401) {
+      [overview, silence] = [undefined, ""];
+      draw();
+      return askForToken(true);
     }
-    connected(describe(error));
+    goSilent(describe(error));
+  } finally {
+    clearTimeout(late);
   }
-  timer = setTimeout(refresh, EVERY_MS);
+  if (mine === latest) timer = setTimeout(refresh, document.hidden ? WHILE_HIDDEN_MS : EVERY_MS);
 }
 
-/** @param {string} cause */
-function noJobs(cause) {
-  return el("p.problem", {}, `Jobs are not shown: ${cause}.`);
-}
+function draw() {
+  const trouble = silence ? "Not live" : overview?.stopping ? "Stopping" : "";
+  document.title = [trouble || (overview && title(overview)), "Paceline"].filter(Boolean).join(" · ");
+  if (document.hidden) return;
 
-/** @param {string} trouble */
-function connected(trouble) {
-  document.body.classList.toggle("stale", trouble !== "");
-  show(byId("connection"), [
-    trouble ? el("span.problem", {}, `Not live: ${trouble}`) : el("span.pill.good", {}, "Live"),
-  ]);
-}
+  const [place, focused] = [address(), document.activeElement];
+  const [name = ""] = place.path;
+  const page = (Object.hasOwn(PAGES, name) && PAGES[name]) || overviewPage;
+  const path = link(place.path);
+  document.body.classList.toggle("stale", silence !== "");
+  show(byId("connection"), [(trouble || overview) && el(`span.pill.${trouble ? "bad" : "good"}`, {}, trouble || "Live")]);
+  show(byId("tabs"), overview ? tabs(name, overview) : []);
+  show(byId("page"), [banner(), overview && el("div.view", { "data-key": path }, ...page(place, overview))]);
 
-/** @param {DOMStringMap} data The pressed button's. */
-async function act(data) {
-  const { action, provider = "" } = data;
-  if (action === "pause" || action === "resume") {
-    await api("POST", `v1/providers/${encodeURIComponent(provider)}/${action}`);
-  } else {
-    await actOnJobs(data, (path) => api("POST", path));
+  if (path !== shownPath) scrollTo(0, 0);
+  shownPath = path;
+  // A row that moves is taken out and put back, which drops its focus. One that has gone leaves it to the page.
+  if (focused instanceof HTMLElement && focused !== document.body && document.activeElement === document.body) {
+    (focused.isConnected ? focused : byId("page")).focus({ preventScroll: true });
   }
+}
+
+function banner() {
+  if (silence) {
+    const age = overview ? ` These figures are from ${clock(overview.now)}.` : "";
+    return el("p.banner.notice.bad", { role: "alert" }, `Not live: ${silence}.${age}`);
+  }
+  return overview?.stopping && el("p.banner.notice.bad", { role: "alert" }, "The gateway is stopping, and takes no new calls.");
 }
 
 /**
- * @param {string} method
- * @param {string} path
+ * @param {string} current
+ * @param {import("./api.js").Overview} overview
  */
-async function api(method, path) {
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const response = await fetch(path, { method, headers: tokenHeaders(), signal }).catch(() => {
-    throw new Error("the gateway does not answer; check that it is running");
+function tabs(current, { providers, jobs }) {
+  const inReview = (jobs ?? []).reduce((sum, count) => sum + (count.state === "review" ? count.jobs : 0), 0);
+  /** @type {[string, string, string[], number][]} */
+  const all = [
+    ["Providers", "#/", ["", "providers"], providers.filter((it) => it.needs_attention).length],
+    ["Jobs", link(["jobs"], { state: inReview ? "review" : null }), ["jobs", "job"], inReview],
+    ["Usage", link(["usage"]), ["usage"], 0],
+  ];
+  return all.map(([text, href, pages, trouble]) => {
+    const attributes = { href, "data-key": text, "aria-current": pages.includes(current) && "page" };
+    return el("a", attributes, text, trouble > 0 && el("span.pill.warn", {}, number(trouble)));
   });
-  if (response.ok) return response.json();
-  if (response.status === 401) throw new Unauthorized("the admin token has changed");
-  const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `the gateway answered ${response.status}`);
-}
-
-/** @param {unknown} error */
-function describe(error) {
-  return error instanceof Error ? error.message : String(error);
 }

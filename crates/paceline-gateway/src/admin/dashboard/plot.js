@@ -1,97 +1,94 @@
-// A small plot of the last minutes, as SVG that stretches to its box.
+// A provider's history as bars, in SVG that stretches to its box.
 
 import { el } from "./dom.js";
-import { ago, duration, number } from "./format.js";
-
-/** @typedef {import("./provider.js").Sample} Sample */
-
-/**
- * @typedef {object} Series
- * @property {string} name
- * @property {string} tone A class that gives its colour.
- * @property {string} now Its value in words, for the legend.
- * @property {(sample: Sample) => number} value NaN where it has none.
- * @property {"area" | "line" | "rule"} kind Areas are stacked, and a rule is dashed.
- */
-
-const SIZE = 1000;
+import { clock, duration, now, number, rate } from "./format.js";
+import { redraw } from "./page.js";
 
 /**
- * @param {object} plot
- * @param {string} plot.title
- * @param {string} plot.figure The headline value.
- * @param {string} plot.note
- * @param {Sample[]} plot.samples
- * @param {Series[]} plot.series
- * @param {number} plot.least The lowest top of the scale.
- * @param {(value: number) => string} [plot.write]
+ * @typedef {"accepted" | "refused" | "failed" | "deferred" | "saved" | "queue" | "longest_wait_s"} Figure
+ * @typedef {{start: number, step_s: number, steps: Record<Figure, number>[]}} History
+ * @typedef {[name: string, figure: Figure, tone: string]} Series
  */
-export function plot({ title, figure, note, samples, series, least, write = number }) {
-  const seconds = Math.max(60, samples[0]?.ago_s ?? 0);
-  let level = samples.map(() => 0);
-  const layers = series.map((one) => {
-    const own = samples.map(one.value);
-    if (one.kind !== "area") return { ...one, values: own };
-    level = level.map((floor, index) => floor + (own[index] ?? 0));
-    // Where a layer is empty, its edge would hide that of the one below.
-    return { ...one, values: level.map((sum, index) => (own[index - 1] || own[index] || own[index + 1] ? sum : NaN)) };
-  });
-  const peak = Math.max(0, ...layers.flatMap((layer) => layer.values).filter(Number.isFinite));
-  const top = roundUp(Math.max(peak * 1.05, least));
 
-  // Each area is filled down to zero, so the tallest is drawn first.
-  const ordered = [...layers.filter(({ kind }) => kind !== "rule").reverse(), ...layers.filter(({ kind }) => kind === "rule")];
-  const paths = ordered.flatMap(({ kind, tone, values }) =>
-    runs(samples, values, seconds, top).flatMap((points) => {
-      const outline = `M${points.map(([x, y]) => `${x} ${y}`).join("L")}`;
-      const fill = kind === "area" ? [el(`path.area.${tone}`, { d: `${outline}V${SIZE}H${points[0]?.[0]}Z` })] : [];
-      return [...fill, el(`path.${kind === "rule" ? "rule" : "edge"}.${tone}`, { d: outline })];
-    }),
-  );
-  const label = `${title} over the last ${duration(seconds)}: at most ${write(peak)}`;
-  return el(
-    "figure",
-    { "data-key": title },
-    el("figcaption", {}, el("h3", {}, title), el("strong", {}, figure), el("span.muted", {}, note)),
-    el(
-      "div.plot",
-      {},
-      el("div.scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((tick) => el("span", {}, tick ? write(tick) : "0"))),
-      el("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
-        el("path.grid", { d: `M0 0H${SIZE}M0 ${SIZE / 2}H${SIZE}M0 ${SIZE}H${SIZE}` }),
-        paths,
-      ),
-      el("div.time", { "aria-hidden": "true" }, el("span", {}, seconds < 90 ? ago(seconds) : `${number(seconds / 60)} min ago`), el("span", {}, "now")),
-    ),
-    el("ul.legend", {}, series.map((one) => el(`li.${one.tone}`, {}, `${one.name} `, el("b", {}, one.now)))),
+const HEIGHT = 100;
+/** How far along the plots the pointer is, from 0 to 1. The legends then tell of that step. */
+let pointer = NaN;
+
+/**
+ * @param {History} history
+ * @param {number | null} limit Requests a second.
+ */
+export function plots(history, limit) {
+  const { step_s } = history;
+  /** @type {Series[]} */
+  const calls = [["accepted", "accepted", "good"], ["saved", "saved", "busy"], ["refused", "refused", "warn"], ["failed", "failed", "bad"], ["deferred", "deferred", "other"]];
+  // A limit that was just learned or written says nothing of the hours before.
+  const isByTheSecond = step_s < 60;
+  const [title, scale] = isByTheSecond ? ["Calls a second", 1 / step_s] : [`Calls in each ${duration(step_s)}`, 1];
+  return el("div.plots", {},
+    plot(history, { title, series: calls, scale, adds: true, limit: isByTheSecond ? limit : null, write: number }),
+    plot(history, { title: "Calls waiting", series: [["most", "queue", "plain"]], write: number }),
+    plot(history, { title: "Longest wait", series: [["longest", "longest_wait_s", "plain"]], write: duration }),
   );
 }
 
 /**
- * The points of each stretch of samples. Between stretches the gateway was idle, or there is no value.
- * @param {Sample[]} samples
- * @param {number[]} values
- * @param {number} seconds
- * @param {number} top
+ * @param {History} history
+ * @param {object} plot
+ * @param {string} plot.title
+ * @param {Series[]} plot.series They are stacked.
+ * @param {number} [plot.scale] From a step's figure to its bar.
+ * @param {boolean} [plot.adds] Its figures are counts, so the legend gives their sums.
+ * @param {number | null} [plot.limit]
+ * @param {(value: number) => string} plot.write
  */
-function runs(samples, values, seconds, top) {
-  // Measured from a sample that is still fresh, so that the plot reaches its right edge.
-  const last = samples.at(-1);
-  const lag = last && last.ago_s < 2 * last.span_s ? last.ago_s : 0;
-  /** @param {number} ago */
-  const x = (ago) => Math.max(0, Math.round(SIZE * (1 - (ago - lag) / seconds)));
-  /** @type {[number, number][][]} */
-  const all = [];
-  let previous = Infinity;
-  samples.forEach(({ ago_s, span_s }, index) => {
-    const y = Math.round(SIZE * (1 - (values[index] ?? 0) / top));
-    if (!Number.isNaN(y)) {
-      if (previous - ago_s > span_s + 2) all.push([[x(ago_s + span_s), y]]);
-      all.at(-1)?.push([x(ago_s), y]);
-    }
-    previous = Number.isNaN(y) ? Infinity : ago_s;
+function plot({ start, step_s, steps }, { title, series, scale = 1, adds = false, limit = null, write }) {
+  const peak = Math.max(...steps.map((step) => series.reduce((sum, [, figure]) => sum + step[figure] * scale, 0)));
+  const top = roundUp(Math.max(peak, (limit ?? 0) * 1.05, adds && scale < 1 ? 1 : 2));
+  const floors = steps.map(() => 0);
+  const bars = series.map(([, figure, tone]) => {
+    const shapes = steps.map((step, index) => {
+      if (step[figure] === 0) return "";
+      // One failure among thousands of calls can still be seen.
+      const [floor, height] = [floors[index] ?? 0, Math.max(1, (HEIGHT * step[figure] * scale) / top)];
+      floors[index] = floor + height;
+      return `M${index + 0.1} ${(HEIGHT - floor).toFixed(1)}h0.8v${(-height).toFixed(1)}h-0.8z`;
+    });
+    return el(`path.bars.${tone}`, { d: shapes.join("") });
   });
-  return all;
+
+  const index = Math.min(steps.length - 1, Math.floor(pointer * steps.length));
+  const chosen = steps[index];
+  const legend = series.map(([name, figure, tone]) => {
+    const values = (chosen ? [chosen] : steps).map((step) => step[figure]);
+    const value = adds ? Math.round(values.reduce((sum, it) => sum + it)) : Math.max(...values);
+    return (value > 0 || figure === series[0]?.[1]) && el(`li.key.${tone}`, {}, `${name} `, el("b", {}, write(value)));
+  });
+  /** @param {number} step */
+  const time = (step) => clock(Math.min(now(), 1000 * (start + step * step_s)), step_s < 60);
+  /** @param {Event} event */
+  const onpointermove = (event) => {
+    const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
+    pointer = event.type === "pointermove" ? Math.max(0, /** @type {PointerEvent} */ (event).clientX - box.left) / box.width : NaN;
+    redraw();
+  };
+  const picture = { viewBox: `0 0 ${steps.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" };
+  return el("figure", { "data-key": series[0]?.[1] ?? "", "data-empty": peak === 0 },
+    el("figcaption", {}, el("h3", {}, title), chosen && el("span.muted", {}, `${time(index)} to ${time(index + 1)}`)),
+    el("div.plot", {},
+      el("div.scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((tick) => el("span", {}, tick ? write(tick) : "0"))),
+      el("svg", { ...picture, "aria-label": `${title} since ${time(0)}: at most ${write(peak)}`, onpointermove, onpointerleave: onpointermove },
+        el("path.grid", { d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${steps.length}`).join("") }),
+        chosen && el("path.chosen", { d: `M${index} 0h1V${HEIGHT}h-1z` }),
+        bars,
+        // The last step has not ended, and must not pass for a fall.
+        el("path.unfinished", { d: `M${steps.length - 1} 0h1V${HEIGHT}h-1z` }),
+        limit !== null && el("path.rule", { d: `M0 ${HEIGHT * (1 - limit / top)}H${steps.length}` }),
+      ),
+      el("div.time", { "aria-hidden": "true" }, [time(0), time(steps.length / 2), "now"].map((text) => el("span", {}, text))),
+    ),
+    el("ul.legend", {}, legend, limit !== null && el("li.limit", {}, "limit ", el("b", {}, rate(limit)))),
+  );
 }
 
 /**

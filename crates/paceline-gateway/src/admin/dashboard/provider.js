@@ -1,246 +1,132 @@
-// One provider's card. The types are those of /v1/status in /openapi.json.
+// One provider: its state and what can be done about it, what has happened, and who did it.
 
-import { el, shortList } from "./dom.js";
-import { ago, duration, number, rates, withCode } from "./format.js";
-import { plot } from "./plot.js";
+import { accounts, refusals } from "./accounts.js";
+import { api } from "./api.js";
+import { act, ask, tell } from "./dialog.js";
+import { button, el } from "./dom.js";
+import { count, duration, number, rate, withCode } from "./format.js";
+import { cause, notes, statePill } from "./overview.js";
+import { Fetched, address, chips, link, linkWith } from "./page.js";
+import { plots } from "./plot.js";
+import { usageCard } from "./usage.js";
 
-/**
- * @typedef {{limit_per_s: number | null, accepted_per_s: number, refused_per_s: number, failed_per_s: number,
- *   wait_s: number, lane_wait_s: Record<string, number>}} Traffic
- * @typedef {{ago_s: number, span_s: number, traffic: Traffic, queue: Record<string, number>}} Sample
- * @typedef {{limit: string, used: number, capacity: number, reset_s: number | null}} Limit
- * @typedef {{name: string, limit: number | null, remaining: number | null, reset_s: number | null}} Quota
- * @typedef {{account: string, scope: string, in_flight: number, concurrency: number | null,
- *   paused_s: number | null, limits: Limit[], quotas: Quota[], learned_rate_per_s: number | null,
- *   learned_concurrency: number | null}} Scope
- * @typedef {{ago_s: number, status: number, account: string, caller: string | null, lane: string,
- *   explanation: string}} Refusal
- * @typedef {{key: string, resting_s: number | null, problem: string | null}} Key
- * @typedef {{mode: string, share: number, problem: string | null}} Fleet
- * @typedef {{since: string, reason: string, hosts: number | null, endpoints: number | null}} Down
- * @typedef {{paused: boolean, down: Down | null, fleet: Fleet | null,
- *   queue: Record<string, number>, in_flight: number, keys: Key[],
- *   waiting_for: {what: string, calls: number}[], scope_count: number, scopes: Scope[], traffic: Traffic,
- *   findings: {code: string, summary: string, advice: string}[], refusals: Refusal[],
- *   samples: Sample[]}} Provider
- * @typedef {import("./plot.js").Series} Series
- * @typedef {{name: string, detail: string, share: number | null, scarce?: boolean}} Meter
- */
+/** @typedef {import("./api.js").Provider} Provider */
 
-const LANES = ["urgent", "normal", "bulk"];
+const RANGES = { "5min": "5 min", "1h": "Hour", "24h": "Day", "30d": "30 days" };
+
+/** @type {Fetched<Provider>} */
+const status = new Fetched();
+/** @type {Fetched<import("./plot.js").History>} */
+const history = new Fetched();
+/** It is chosen when the page opens. */
+let usualRange = "";
+addEventListener("changed", () => status.expire());
+addEventListener("hashchange", () => {
+  if (address().path[0] !== "providers") usualRange = "";
+});
+
+/** @type {import("./page.js").Page} */
+export function providerPage({ path: [, name = ""], query }) {
+  const provider = status.get(name, 900, () => api("GET", ["providers", name]));
+  if (!provider) return [status.notice()];
+  // Where nothing moves now, what matters has happened earlier.
+  usualRange ||= provider.state === "spent" || provider.traffic.accepted_per_s === 0 ? "1h" : "5min";
+  const range = query.range ?? usualRange;
+  const steps = history.get([name, range], 900, () => api("GET", ["providers", name, "history"], { range }));
+
+  const ranges = Object.entries(RANGES);
+  const findings = provider.findings.map(({ code, summary, advice }) =>
+    el("li.notice.plain", { "data-code": code }, el("strong", {}, withCode(summary)), " ", el("span", {}, withCode(advice))),
+  );
+  return [
+    el("header.heading", {}, el("h1", {}, name), statePill(provider), el("div.actions", {}, controls(name, provider))),
+    status.notice(),
+    el("section.card", { "aria-label": "Now" },
+      cause(provider),
+      notes(provider),
+      figures(name, provider),
+      findings.length > 0 && el("ul.findings", { "aria-label": "Findings" }, findings),
+    ),
+    el("section.card", { "aria-label": "History" },
+      el("header", {},
+        el("h2", {}, "History"),
+        chips("Range", ranges.map(([value, text]) => [text, linkWith({ range: value }), value === range])),
+      ),
+      history.notice(),
+      steps && plots(steps, provider.traffic.limit_per_s),
+    ),
+    usageCard(query, { provider: name, since: range === "5min" ? "1h" : range }),
+    el("div.columns", {}, accounts(name, provider, (account) => act(() => reset(name, account))), refusals(provider)),
+  ];
+}
 
 /**
  * @param {string} name
  * @param {Provider} provider
  */
-export function providerCard(name, provider) {
-  const [tone, state, sentence] = condition(provider);
-  const [action, label] = provider.paused ? ["resume", "Resume"] : ["pause", "Pause"];
-  const findings = provider.findings.map(({ code, summary, advice }) =>
-    el("li", { "data-code": code }, el("strong", {}, withCode(summary)), " ", el("span", {}, withCode(advice))),
-  );
-  return el(
-    "section.card",
-    { "data-key": name, "aria-label": name },
-    el(
-      "header",
-      {},
-      el("h2", {}, name),
-      el(`span.pill.${tone}`, {}, state),
-      el("p.condition", {}, withCode(sentence)),
-      el("button", { "data-action": action, "data-provider": name, "aria-label": `${label} ${name}` }, label),
-    ),
-    findings.length > 0 && el("ul.findings", { "aria-label": "Findings" }, findings),
-    el("div.plots", {}, throughput(provider), queue(provider), wait(provider)),
-    el("div.columns", {}, limits(provider), refusals(provider.refusals)),
-  );
-}
-
-/**
- * @param {Provider} provider
- * @returns {[string, string, string]}
- */
-function condition({ paused, down, fleet, waiting_for: [holding], scopes, traffic, in_flight }) {
-  const sentence = holding
-    ? `${number(holding.calls)} ${holding.calls === 1 ? "call waits" : "calls wait"} for ${holding.what}.`
-    : "Nothing waits.";
-  if (paused) return ["warn", "Paused", holding ? sentence : "Calls are held until you resume."];
-  if (down) {
-    const length = duration(Math.max(0, Date.now() - Date.parse(down.since)) / 1000);
-    const count = down.endpoints ?? down.hosts;
-    const whose = count ? `${number(count)} of its ${down.endpoints ? "endpoints" : "hosts"}: down` : "Down";
-    return ["bad", "Down", `${whose} for ${length}, since ${down.reason}. Jobs wait until it answers.`];
-  }
-  if (fleet?.mode === "holding") {
-    return ["bad", "Holding", `This gateway ${fleet.problem ?? "has not joined the others"}. ${sentence}`];
-  }
-  if (fleet && (fleet.mode === "fallback" || fleet.share < 1)) {
-    const cause = fleet.mode === "fallback" ? "This gateway is cut off" : "Some gateways are cut off";
-    return ["warn", "On a share", `${cause}, so ${Math.round(100 * fleet.share)}% of each limit is used. ${sentence}`];
-  }
-  const pause = Math.max(0, ...scopes.map((scope) => scope.paused_s ?? 0));
-  if (pause > 0) return ["bad", "Backing off", `${sentence} The pause ends in ${duration(pause)}.`];
-  if (holding) return ["good", "Pacing", sentence];
-  const busy = in_flight + traffic.accepted_per_s + traffic.failed_per_s + traffic.refused_per_s > 0;
-  return busy ? ["good", "Flowing", sentence] : ["plain", "Idle", sentence];
-}
-
-/** @param {Provider} provider */
-function throughput({ traffic, samples }) {
-  const limit = traffic.limit_per_s;
-  const { factor, write } = rates(limit ?? 1);
-  /** @type {(name: string, tone: string, key: Exclude<keyof Traffic, "lane_wait_s">) => Series} */
-  const one = (name, tone, key) => ({
-    name,
-    tone,
-    now: write(traffic[key] ?? 0),
-    value: (sample) => (sample.traffic[key] ?? traffic[key] ?? 0) * factor,
-    kind: key === "limit_per_s" ? "rule" : "area",
-  });
-  return plot({
-    title: "Throughput",
-    figure: write(traffic.accepted_per_s),
-    note: limit ? `${Math.round((100 * traffic.accepted_per_s) / limit)}% of the limit` : "no rate limit known",
-    samples,
-    series: [
-      // Its value is the headline.
-      { ...one("accepted", "good", "accepted_per_s"), now: "" },
-      one("refused", "bad", "refused_per_s"),
-      one("failed", "warn", "failed_per_s"),
-    ].concat(limit ? [one("limit", "limit", "limit_per_s")] : []),
-    least: 1,
-  });
-}
-
-/** @param {Provider} provider */
-function queue({ queue: depths, in_flight, samples }) {
-  return plot({
-    title: "Queue",
-    figure: number(Object.values(depths).reduce((sum, calls) => sum + calls, 0)),
-    note: `waiting, and ${number(in_flight)} in flight`,
-    samples,
-    series: lanes(depths).map((lane) => ({
-      ...lane,
-      kind: "area",
-      now: number(depths[lane.name] ?? 0),
-      value: (sample) => sample.queue[lane.name] ?? 0,
-    })),
-    least: 4,
-  });
-}
-
-/** @param {Provider} provider */
-function wait({ queue: depths, traffic, samples }) {
-  /** @type {(traffic: Traffic, lane: string) => number} */
-  const of = ({ lane_wait_s }, lane) => lane_wait_s[lane] ?? NaN;
-  return plot({
-    title: "Wait",
-    figure: duration(traffic.wait_s),
-    note: "on average",
-    samples,
-    series: lanes(depths).map((lane) => ({
-      ...lane,
-      kind: "line",
-      now: of(traffic, lane.name) >= 0 ? duration(of(traffic, lane.name)) : "–",
-      value: (sample) => of(sample.traffic, lane.name),
-    })),
-    least: 0.1,
-    write: duration,
-  });
-}
-
-/**
- * The built-in lanes come first, so that they have the same colours everywhere.
- * @param {Record<string, number>} depths
- */
-function lanes(depths) {
-  return [...new Set([...LANES, ...Object.keys(depths)])].map((name, index) => ({ name, tone: `lane-${index % 6}` }));
-}
-
-/** @param {Provider} provider */
-function limits({ scopes, scope_count, keys }) {
-  const rows = scopes.flatMap((scope) => {
-    const where = [scope.account !== "default" && scope.account, scope.scope !== "the account" && scope.scope];
-    return meters(scope).map((meter) => ({ ...meter, where: where.filter(Boolean).join(" · ") }));
-  });
-  // A few rows keep their places; of many, the fullest come first.
-  if (rows.length > 5) rows.sort((a, b) => (b.share ?? 1) - (a.share ?? 1));
-  const items = rows.map(({ name, where, detail, share, scarce }) =>
-    el(
-      "li",
-      {},
-      el("span.name", {}, name, " ", el("span.muted", {}, where)),
-      el("span.muted", {}, detail),
-      share !== null &&
-        el(`progress.bar.${scarce && share >= 0.9 ? "warn" : "good"}`, { value: share.toFixed(3), "aria-label": `${name} used` }),
-    ),
-  );
-  const resting = keys.flatMap(({ key, resting_s, problem }) =>
-    resting_s ? [el("p.problem", {}, `The key ${key} rests for ${duration(resting_s)}: ${problem ?? "it does not work"}`)] : [],
-  );
-  return el(
-    "div.limits",
-    {},
-    el("h3", {}, "Limits and quotas"),
-    resting,
-    items.length > 0 ? shortList("ul.meters", items, 5) : el("p.muted", {}, "None has been used or stated yet."),
-    scope_count > scopes.length &&
-      el("p.muted", {}, `These are the ${scopes.length} accounts and routes used last, of ${number(scope_count)}.`),
-  );
-}
-
-/**
- * @param {Scope} scope
- * @returns {Meter[]}
- */
-function meters(scope) {
-  /** @param {number | null} seconds */
-  const reset = (seconds) => (seconds ? ` · resets in ${duration(seconds)}` : "");
-  const { in_flight, learned_rate_per_s: learned } = scope;
-  const caps = Object.entries({ Concurrency: scope.concurrency, "Learned concurrency": scope.learned_concurrency });
+function figures(name, { traffic, queue, waiting_for, in_flight, oldest_wait_s: oldest, deferred, saved, jobs, fleet }) {
+  /** @type {(amounts: Record<string, number>) => [string, string]} */
+  const split = (amounts) => {
+    const parts = Object.entries(amounts).filter(([, amount]) => amount > 0);
+    const sum = parts.reduce((sum, [, amount]) => sum + amount, 0);
+    return [number(sum), parts.map(([kind, amount]) => `${number(amount)} ${kind}`).join(", ")];
+  };
+  /** @type {(label: string, value: import("./dom.js").Child, detail: import("./dom.js").Child) => Element} */
+  const figure = (label, value, detail) =>
+    el("div", { "data-key": label }, el("dt", {}, label), el("dd.value", {}, value), el("dd.muted", {}, detail));
+  /** @type {(state: string, text: string) => Element} */
+  const toJobs = (state, text) => el("a", { href: link(["jobs"], { state, provider: name }) }, text);
+  const errors = Object.entries({ refused: traffic.refused_per_s, failed: traffic.failed_per_s }).filter(([, it]) => it > 0);
+  const waits = Object.entries(traffic.lane_wait_s).map(([lane, wait]) => `${lane} ${duration(wait)}`);
+  const [waiting, lanes] = split(queue);
+  const [savings, how] = split(saved);
   return [
-    ...scope.limits.map(({ limit, used, capacity, reset_s }) => ({
-      name: limit,
-      detail: `${number(used)} of ${number(capacity)} used${reset(reset_s)}`,
-      share: used / capacity,
-      scarce: reset_s !== null,
-    })),
-    ...scope.quotas.map(({ name, limit, remaining, reset_s }) => ({
-      name: `Provider’s quota “${name}”`,
-      detail: `${spent(limit, remaining)}${reset(reset_s)}`,
-      share: limit && remaining !== null ? 1 - remaining / limit : null,
-      scarce: (reset_s ?? 0) > 60,
-    })),
-    ...caps.flatMap(([name, cap]) => (cap ? [{ name, detail: `${in_flight} of ${cap} in flight`, share: in_flight / cap }] : [])),
-    ...(learned ? [{ name: "Learned rate", detail: rates(learned).write(learned), share: null }] : []),
+    el("dl.figures", {},
+      figure("Accepted", rate(traffic.accepted_per_s), errors.map(([kind, it]) => `${rate(it)} ${kind}`).join(", ")),
+      figure("Waiting", waiting, [lanes, `${number(in_flight)} in flight`].filter(Boolean).join("; ")),
+      figure("Oldest wait", oldest === null ? "–" : duration(oldest), waits.length > 0 && `mean: ${waits.join(", ")}`),
+      figure("Deferred", number(deferred), "in 5 minutes"),
+      figure("Saved", savings, how && `${how}, since the start`),
+      figure("Jobs waiting", toJobs("waiting", number(jobs.waiting)), jobs.in_review > 0 && toJobs("review", `${number(jobs.in_review)} in review`)),
+    ),
+    waiting_for.length > 1 && el("p.muted", {}, waiting_for.map(({ calls, what }) => `${number(calls)} for ${what}`).join(" · ")),
+    (fleet?.members ?? 0) > 1 &&
+      el("p.muted", {}, `This is one of ${fleet?.members} gateways. They share limits and pauses; traffic and usage are this one's alone.`),
   ];
 }
 
 /**
- * A provider may state either number without the other.
- * @param {number | null} limit
- * @param {number | null} remaining
+ * @param {string} name
+ * @param {Provider} provider
  */
-function spent(limit, remaining) {
-  if (limit === null) return remaining === null ? "no figures stated" : `${number(remaining)} left`;
-  return remaining === null ? `${number(limit)} in all` : `${number(Math.max(0, limit - remaining))} of ${number(limit)} used`;
+function controls(name, { paused, fleet }) {
+  const everywhere = fleet ? " It holds for every gateway." : "";
+  const pause = async () => {
+    const text = `Nothing more is sent until you resume, even after a restart. Jobs wait. Held calls are deferred with 429 once their wait is up.${everywhere}`;
+    if (!(await ask(`Pause ${name}?`, { text }, ["Pause it"]))) return;
+    await api("POST", ["providers", name, "pause"]);
+    tell("good", `${name} is paused.`);
+  };
+  const resume = async () => {
+    if (!(await ask(`Resume ${name}?`, { text: `Calls and jobs that wait go again, within the limits.${everywhere}` }, ["Resume it"]))) return;
+    await api("POST", ["providers", name, "resume"]);
+    tell("good", `${name} is resumed.`);
+  };
+  return [
+    button(paused ? "Resume" : "Pause", () => act(paused ? resume : pause), { "data-key": "pause", class: paused && "primary" }),
+    button("Reset", () => act(() => reset(name))),
+  ];
 }
 
-/** @param {Refusal[]} all */
-function refusals(all) {
-  const items = all.map(({ ago_s, status, account, caller, lane, explanation }) => {
-    const facts = [ago(ago_s), `${lane} lane`, account !== "default" && `account ${account}`, caller && `from ${caller}`];
-    return el(
-      "li",
-      {},
-      el("span.pill.bad", {}, String(status)),
-      el("span.text", {}, withCode(explanation), " ", el("span.muted", {}, facts.filter(Boolean).join(" · "))),
-    );
-  });
-  return el(
-    "div.refusals",
-    {},
-    el("h3", {}, "Last refusals"),
-    items.length > 0 ? shortList("ul.events", items, 3) : el("p.muted", {}, "None since the gateway started."),
-  );
+/**
+ * @param {string} name
+ * @param {string} [account]
+ */
+async function reset(name, account) {
+  const warnings = ["This cannot be undone. Calls go before the time that the provider asked for, and some providers then block for longer."];
+  const text = "It lifts the pauses, and drops what Paceline has learned. What is counted against your own limits and budgets stays.";
+  if (!(await ask(`Reset ${account ? `the account ${account} of ` : ""}${name}?`, { warnings, text }, ["Reset it"]))) return;
+  const { pauses_lifted, lessons_dropped, paused } = await api("POST", ["providers", name, "reset"], { account });
+  const rest = paused ? " An operator's pause stays until you resume." : "";
+  tell("good", `${count(pauses_lifted, "pause")} lifted, and ${count(lessons_dropped, "lesson")} dropped.${rest}`);
 }

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use paceline_core::config::URL_COMPONENT;
 use paceline_core::model::parse_duration;
 use paceline_core::retry::Outcome;
-use paceline_jobs::store::Action;
-use paceline_jobs::{Answer, Job, Jobs, State};
+use paceline_jobs::store::{Action, Target};
+use paceline_jobs::{Answer, Job, Jobs, State, Version};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde_json::json;
 
@@ -36,7 +36,7 @@ pub(crate) async fn handle(
         (&Method::GET, []) => Ok(json_response(&json!(find(poll_timeout(head)?).await?))),
         (&Method::GET, ["response"]) => response(jobs, find(poll_timeout(head)?).await?).await,
         (&Method::DELETE, []) => {
-            Ok(json_response(&json!(act(jobs, find(Duration::ZERO).await?, Action::Cancel).await?)))
+            Ok(json_response(&json!(act(jobs, find(Duration::ZERO).await?, Action::Cancel, None).await?)))
         }
         _ => Err(Problem::new(Code::NotFound, "a job takes GET and DELETE, and its /response takes GET")),
     }
@@ -67,13 +67,20 @@ fn stamp(headers: &mut HeaderMap, job: &Job) {
     headers.insert("paceline-attempts", job.attempts.into());
 }
 
-pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action) -> Result<Job> {
+/// With the version that was `seen`, it is refused if the job has another by now.
+pub(crate) async fn act(jobs: &Jobs, job: Job, action: Action, seen: Option<Version>) -> Result<Job> {
     // So that a DELETE whose answer was lost can be repeated.
-    if (action, job.state) == (Action::Cancel, State::Cancelled) {
+    if (action, job.state, seen) == (Action::Cancel, State::Cancelled, None) {
         return Ok(job);
     }
-    let changed = jobs.change(&[job], action).await?.pop().ok_or_else(no_such_job)?;
-    changed.map_err(|refusal| Problem::new(Code::WrongJobState, format!("the job was left alone: {refusal}")))
+    let left_alone = |code, cause| Problem::new(code, format!("the job was left alone: {cause}"));
+    if let Some(seen) = seen {
+        // It also makes sure that the version is this job's. The store checks again as it changes the job.
+        seen.check(job.version).map_err(|cause| left_alone(Code::JobChanged, cause))?;
+    }
+    let target = seen.map_or(Target::AsItIs(job.seq), Target::AsSeen);
+    let changed = jobs.change(vec![target], action).await?.pop().ok_or_else(no_such_job)?;
+    changed.map_err(|cause| left_alone(Code::WrongJobState, cause))
 }
 
 pub(crate) fn no_such_job() -> Problem {

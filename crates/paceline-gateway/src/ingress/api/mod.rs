@@ -46,7 +46,7 @@ pub(crate) async fn handle(context: Context<'_>, head: Parts, body: CallerBody) 
         (&Method::POST, ["v1", "decide"]) => decide::handle(context, &read_body(body).await?),
         (_, ["v1", "decide"]) => Err(Problem::bad_request("call decide with POST and a JSON body")),
         (&Method::POST, ["v1", "permits"]) => {
-            permits::acquire(context, head.headers.clone(), &read_body(body).await?).await
+            permits::acquire(context, head.clone(), &read_body(body).await?).await
         }
         (&Method::POST, ["v1", "permits", id]) => permits::report(context, id, &read_body(body).await?),
         (&Method::POST, ["v1", "permits", id, "retry"]) => permits::retry(context, id).await,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
+use http::request::Parts;
+use http::{HeaderValue, Method, Response, StatusCode};
 use paceline_core::model::parse_duration;
 use paceline_engine::{CallError, Permit, Retry};
 use parking_lot::Mutex;
@@ -59,11 +60,7 @@ struct Wanted {
 }
 
 /// `POST /permits`
-pub(super) async fn acquire(
-    context: Context<'_>,
-    headers: HeaderMap,
-    body: &[u8],
-) -> Result<Response<Bytes>> {
+pub(super) async fn acquire(context: Context<'_>, asking: Parts, body: &[u8]) -> Result<Response<Bytes>> {
     let wrong = |detail: &str| Problem::bad_request(detail);
     let wanted: Wanted = if body.is_empty() { Ok(Wanted::default()) } else { serde_json::from_slice(body) }
         .map_err(|_| {
@@ -89,7 +86,8 @@ pub(super) async fn acquire(
         utf8_percent_encode(wanted.path.as_deref().unwrap_or_default().trim_start_matches('/'), NOT_IN_A_URL);
     let call = http::Request::builder().method(method).uri(format!("/{path}")).body(());
     let (mut head, ()) = call.map_err(|_| wrong("`path` is too long; shorten it"))?.into_parts();
-    head.headers = headers;
+    head.headers = asking.headers;
+    head.extensions = asking.extensions;
     let mut request = Request::new(context.registry, provider, context.caller, head)?;
     // Its other headers are for the gateway, and say nothing of the call.
     request.head.headers.clear();

@@ -27,6 +27,7 @@ pub(crate) use self::program::Program;
 pub(crate) use self::saved_authority::SavedAuthority;
 use super::Shared;
 use super::held::{self, own};
+use super::receipt::Receipt;
 use crate::net::authority::Authority;
 use crate::net::{CallerBody, Handler, Io, Port, Session, SharedStream};
 use crate::pipeline::Answer;
@@ -115,12 +116,15 @@ impl ForwardProxy {
 impl Handler for Requests<'_, '_> {
     type Body = Answer;
 
-    async fn answer(&self, request: http::Request<CallerBody>) -> Response<Answer> {
+    async fn answer(&self, mut request: http::Request<CallerBody>) -> Response<Answer> {
         self.count.fetch_add(1, Relaxed);
         let plain_json = wants_plain_json(request.headers());
+        let receipt = Receipt::begin(&self.proxy.shared.registry(), &mut request);
         // Boxed, so that an idle connection holds no room for a call.
         let answered = Box::pin(self.forward(request)).await;
-        answered.unwrap_or_else(|problem| own(problem.into_response(plain_json)))
+        let mut response = answered.unwrap_or_else(|problem| own(problem.into_response(plain_json)));
+        receipt.end_if_paced(&mut response);
+        response
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sends a job through the pipeline, as any call is sent, and makes a verdict of the result.
 
 mod duplicate;
+mod log_line;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,13 @@ use jiff::Timestamp;
 use paceline_core::fleet::Mode;
 use paceline_core::model::Span;
 use paceline_core::retry;
-use paceline_core::retry::Outcome;
+use paceline_core::retry::{AttemptResult, Outcome};
 use paceline_engine::{CallError, Journal, Report, Stored};
 use paceline_jobs::{
     Answer, Checkpoint, Ending, Progress, Run, Sender, State, Verdict, WEBHOOK_PREFIX, later,
 };
 
+use self::log_line::LogLine;
 use super::Shared;
 use crate::net::Upload;
 use crate::pipeline;
@@ -115,7 +117,12 @@ async fn send(pipeline: &Pipeline, registry: &Registry, run: &Run) -> Result<Ver
     });
     request.options.deadline = Some(time_left);
     request.body = Upload::stored(run.request.body.clone());
-    let error = match pipeline.send(request).await {
+    let line = registry.access_log.as_ref().map(|log| LogLine::begin(log, run, &mut request));
+    let sent = pipeline.send(request).await;
+    if let Some(line) = line {
+        line.end(run, &sent);
+    }
+    let error = match sent {
         Ok((response, report)) => return Ok(Verdict::End(keep(run, response, &report, max_bytes).await)),
         Err(error) => error,
     };
@@ -211,6 +218,14 @@ impl Journal for JobJournal {
     async fn write_ahead(&self, progress: retry::Progress) -> Result<(), String> {
         let progress = Progress::from_call(progress, self.checkpoint.now());
         self.checkpoint.sending(progress).await.map_err(|error| error.to_string())
+    }
+
+    fn ended(&self, attempt: u32, ending: retry::Ending<'_>) {
+        self.checkpoint.ended(
+            attempt,
+            AttemptResult::of(ending),
+            ending.reading().map(|reading| reading.status),
+        );
     }
 
     async fn take_back(&self, progress: retry::Progress) {

@@ -2,9 +2,7 @@
 //!
 //! They are known by their names. Where a name may mean either, it is taken for a credential.
 
-use std::collections::BTreeMap;
-
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use http::HeaderName;
@@ -124,11 +122,11 @@ fn is_idempotency_key(name: &HeaderName, rules: &Rules) -> bool {
     rules.idempotency.as_ref().is_some_and(|it| it.header == name)
 }
 
-fn name_of(pair: &str) -> &str {
+pub(super) fn name_of(pair: &str) -> &str {
     pair.split('=').next().unwrap_or_default()
 }
 
-fn plain(name: &str) -> String {
+pub(super) fn plain(name: &str) -> String {
     name.replace(['-', '_', '.', '$'], "").to_ascii_lowercase()
 }
 
@@ -143,7 +141,7 @@ fn word_in(name: &str, words: &[&'static str]) -> Option<&'static str> {
     found(name.strip_suffix("author").unwrap_or(&name))
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub(super) fn is_secret_name(name: &str) -> bool {
     word_in(name, &SECRET_WORDS).or_else(|| word_in(name, &DOUBTFUL_WORDS)).is_some()
 }
 
@@ -152,7 +150,7 @@ fn without_pairs(pairs: &str, is_secret: impl Fn(&str) -> bool) -> String {
 }
 
 /// As in Telegram's and Discord's paths.
-fn is_token(segment: &str) -> bool {
+pub(super) fn is_token(segment: &str) -> bool {
     let is_plain = segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte));
     let has = |kind: fn(&u8) -> bool| segment.as_bytes().iter().any(kind);
     let is_mixed = has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_digit);
@@ -160,12 +158,15 @@ fn is_token(segment: &str) -> bool {
     is_a_bots || (segment.len() >= MIN_TOKEN_LENGTH && is_plain && is_mixed)
 }
 
+/// Of a body. The doubtful names count only where the request `has_no_other` credential.
+pub(super) fn is_secret_field(name: &str, has_no_other: bool) -> bool {
+    let name = plain(name);
+    SECRET_FIELDS.iter().any(|it| name.ends_with(it))
+        || (has_no_other && LIKELY_SECRET_FIELDS.contains(&&*name))
+}
+
 fn redact_body(body: &Bytes, has_no_other: bool) -> Bytes {
-    let is_secret = |name: &str| {
-        let name = plain(name);
-        SECRET_FIELDS.iter().any(|it| name.ends_with(it))
-            || (has_no_other && LIKELY_SECRET_FIELDS.contains(&&*name))
-    };
+    let is_secret = |name: &str| is_secret_field(name, has_no_other);
     if !names_in(body).any(is_secret) {
         return body.clone();
     }
@@ -181,7 +182,7 @@ fn redact_body(body: &Bytes, has_no_other: bool) -> Bytes {
 }
 
 /// The words that stand where JSON, a form, XML or a multipart body has a field's name.
-fn names_in(body: &[u8]) -> impl Iterator<Item = &str> {
+pub(super) fn names_in(body: &[u8]) -> impl Iterator<Item = &str> {
     let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
     memchr::memchr3_iter(b'"', b'=', b'>', body).filter_map(move |end| {
         let start = body[..end].iter().rposition(|byte| !is_letter(byte)).map_or(0, |before| before + 1);

@@ -1,6 +1,7 @@
 //! The stage that stores a call as a job: at once, or when holding it would take too long.
 
 mod credentials;
+mod shown;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use paceline_engine::{ErrorKind, Saving};
 use paceline_jobs::store::Inserted;
 use paceline_jobs::{Flow, Lane, NewJob, Progress, StoreError, digest, later};
 
+pub(crate) use self::shown::{ShownAnswer, ShownRequest};
 use super::job_options::JobOptions;
 use super::{Call, Reply, Stage};
 use crate::job_service::JobService;
@@ -118,13 +120,11 @@ impl<Next: Stage> StoreAsJob<Next> {
         // Other headers are left out: a repeat may well have a renewed token, or another trace id.
         let content =
             digest(&[head.method.as_str().as_bytes(), head.uri.to_string().as_bytes(), &request.body]);
-        let path = rules.below_base(head.uri.path());
-        let matched = rules.routes.iter().find_map(|route| route.matched(&head.method, path));
         let redacted = credentials::redact(&request, rules);
         Ok(NewJob {
             provider: provider.name.clone(),
             method: head.method.to_string(),
-            route: matched.map(|pattern| pattern.as_str().into()),
+            route: rules.route_name(&head.method, rules.below_base(head.uri.path())).map(str::to_owned),
             flow: Flow::of(&lane, claim.account.into(), route).of_kind(kind),
             lane: Lane { name: rules.lanes.name(claim.lane).into(), weight: claim.lane.weight },
             fingerprint: digest(&[callers, providers, host, account, &content]),

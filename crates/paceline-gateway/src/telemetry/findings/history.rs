@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Sample;
 use super::bottleneck::Bottlenecks;
 use super::forecast::Forecasts;
+use crate::telemetry::stored::{self, Unreadable};
 
 pub(super) const HOUR: u64 = 3600;
 pub(super) const DAY: u64 = 24 * HOUR;
@@ -39,21 +40,9 @@ struct Saved<Hours> {
     hours: Hours,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum UnreadableRollups {
-    #[error("it is in format {0}, and this version of Paceline reads format {FORMAT}")]
-    Format(u32),
-    #[error("it is damaged: {0}")]
-    Damaged(#[from] serde_json::Error),
-}
-
 impl History {
-    pub fn restore(saved: &[u8]) -> Result<Self, UnreadableRollups> {
-        let Saved::<Option<serde::de::IgnoredAny>> { format, .. } = serde_json::from_slice(saved)?;
-        if format != FORMAT {
-            return Err(UnreadableRollups::Format(format));
-        }
-        let Saved::<Vec<Hour>> { mut hours, .. } = serde_json::from_slice(saved)?;
+    pub fn restore(saved: &[u8]) -> Result<Self, Unreadable> {
+        let Saved::<Vec<Hour>> { mut hours, .. } = stored::parse(saved, FORMAT)?;
         hours.sort_by_key(|hour| hour.start);
         Ok(Self { hours, ..Self::default() })
     }

@@ -12,12 +12,16 @@ const MIN_REFUSALS: u64 = 5;
 const NEIGHBOUR_SHARE: f64 = 0.05;
 
 /// One account's recent attempts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
+#[schema(as = RefusedAccount)]
 pub struct KeyRecord {
     pub account: String,
+    /// An upper bound, since accounts may be counted together.
+    #[serde(skip)]
     pub attempts: u64,
     pub refused: u64,
     /// The configured caller with the most refusals, and how many it had.
+    #[serde(skip)]
     pub caller: Option<(String, u64)>,
 }
 

@@ -20,7 +20,7 @@ use paceline_core::reuse::Repeated;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub use self::history::{History, Hour, UnreadableRollups};
+pub use self::history::{History, Hour};
 pub use self::keys::KeyRecord;
 pub use self::limits::RefusedRoute;
 

@@ -5,6 +5,7 @@ use paceline_core::model::{AccountId, Rate, Unit};
 
 use super::history::{DAY, HOUR};
 use super::*;
+use crate::telemetry::stored::Unreadable;
 
 const MIDNIGHT: u64 = 1_798_156_800;
 
@@ -376,6 +377,9 @@ fn format_one_is_read_and_written_unchanged() {
 
 #[test]
 fn a_newer_or_damaged_file_is_told_apart() {
-    assert!(matches!(History::restore(br#"{"format":2,"days":{}}"#), Err(UnreadableRollups::Format(2))));
-    assert!(matches!(History::restore(br#"{"format":1,"hours":[{"#), Err(UnreadableRollups::Damaged(_))));
+    assert!(matches!(
+        History::restore(br#"{"format":2,"days":{}}"#),
+        Err(Unreadable::Format { found: 2, .. })
+    ));
+    assert!(matches!(History::restore(br#"{"format":1,"hours":[{"#), Err(Unreadable::Damaged(_))));
 }

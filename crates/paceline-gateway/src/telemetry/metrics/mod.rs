@@ -1,6 +1,5 @@
 //! Metrics for Prometheus. Calls add to a [`Counters`]; everything else is read when it is scraped.
 
-mod counters;
 mod jobs;
 mod page;
 mod scopes;
@@ -11,17 +10,26 @@ mod usage;
 use std::sync::atomic::Ordering::Relaxed;
 
 use paceline_core::fleet::{FleetStatus, Mode};
+use paceline_core::retry::AttemptResult;
 use paceline_engine::Status;
 use paceline_jobs::store::Count;
 use strum::VariantArray;
 
-pub(crate) use self::counters::{AttemptResult, Counters};
 use self::page::{Family, Page};
 pub(crate) use self::scopes::KnownQuotas;
 use super::Telemetry;
-use crate::telemetry::ProviderStatus;
+use super::counters::{self, Counters};
 use crate::telemetry::findings::Code;
+use crate::telemetry::{ProviderStatus, State};
 
+const STATE: Family =
+    ("provider_state", "1 for the state that the provider is in, as the dashboard shows it.");
+const OLDEST_WAIT: Family =
+    ("oldest_wait_seconds", "How long the call that has waited longest has been in the queue.");
+const ACCOUNTS_HELD: Family =
+    ("accounts_held", "Accounts that are paused after a refusal, or have spent an allowance.");
+const LINES_DROPPED: Family =
+    ("access_log_dropped_total", "Lines that the access log could not keep up with.");
 const QUEUE_DEPTH: Family = ("queue_depth", "Calls waiting for their turn.");
 const WAITING: Family = ("waiting_calls", "Waiting calls, by what holds them.");
 const WAIT: Family = ("wait_seconds", "How long each attempt waited for its turn.");
@@ -58,6 +66,9 @@ pub(crate) fn render(providers: &[(&Telemetry, ProviderStatus)], jobs: Option<&[
     for (provider, status) in providers {
         page.provider.clone_from(&provider.engine.name);
         let (recorder, setup) = (&provider.recorder, provider.engine.setup());
+        for &state in State::VARIANTS {
+            page.gauge(STATE, &[("state", state.into())], f64::from(state == status.health.state));
+        }
         traffic(&mut page, &recorder.counters);
         page.gauge(JOB_STORE_UP, &[], f64::from(jobs.is_some()));
         queue(&mut page, &status.engine);
@@ -89,6 +100,7 @@ fn traffic(page: &mut Page, counters: &Counters) {
         page.counter(SAVED, &[("how", how)], calls);
     }
     page.histogram(ATTEMPT_TIME, &[], &counters.attempt_time);
+    page.counter(LINES_DROPPED, &[], counters.lines_dropped.load(Relaxed));
     page.counter(PAUSES, &[], counters.pauses.load(Relaxed));
 }
 
@@ -109,6 +121,9 @@ fn queue(page: &mut Page, status: &Status) {
         let calls: usize = status.waiting_for.iter().filter(|it| it.kind == kind).map(|it| it.calls).sum();
         page.gauge(WAITING, &[("reason", kind)], calls as f64);
     }
+    page.gauge(OLDEST_WAIT, &[], status.oldest_wait_s.unwrap_or(0.0));
+    page.gauge(ACCOUNTS_HELD, &[("why", "paused")], status.holds.paused_accounts as f64);
+    page.gauge(ACCOUNTS_HELD, &[("why", "spent")], status.holds.spent_accounts as f64);
     page.gauge(IN_FLIGHT, &[], status.in_flight as f64);
     page.gauge(DOWN, &[], f64::from(status.down.is_some()));
     if let Some(down) = &status.down {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use paceline_engine::Attempted;
 
-use super::AttemptResult;
+use paceline_core::retry::AttemptResult;
 
 pub(crate) fn start() -> Result<(), String> {
     Ok(())

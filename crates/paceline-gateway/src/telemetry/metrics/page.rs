@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::counters::Histogram;
+use crate::telemetry::counters::Histogram;
 
 /// A name without its `paceline_`, and the help text.
 pub(super) type Family = (&'static str, &'static str);

@@ -7,8 +7,8 @@ use paceline_core::model::AccountId;
 use paceline_core::rules::Rules;
 use parking_lot::Mutex;
 
-use super::counters::OTHER;
 use super::page::{Family, Page};
+use crate::telemetry::counters::OTHER;
 use crate::telemetry::pace;
 
 const LIMIT_USED: Family =

@@ -17,7 +17,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use paceline_core::retry::Ending;
 use paceline_engine::Attempted;
 
-use super::AttemptResult;
+use paceline_core::retry::AttemptResult;
 
 const ENDPOINTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// Of one hour, for one provider.
-pub(super) const MAX_ROWS: usize = 5000;
+pub(super) const MAX_ROWS: usize = 20_000;
 pub(super) const OTHER: &str = "other";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -57,7 +57,15 @@ impl Tally {
         }
     }
 
-    pub fn add(&self, Used { mut labels, is_new_call, is_refused, is_deferred, saving, waited, cost }: Used) {
+    pub fn name_of(&self, unit: Unit) -> String {
+        let units = &self.inner.lock().units;
+        units.iter().find(|(known, _)| *known == unit).map_or(OTHER, |(_, name)| name).to_owned()
+    }
+
+    pub fn add(
+        &self,
+        Used { mut labels, is_new_call, is_refused, is_deferred, saving, waited, cost, .. }: Used,
+    ) {
         if let Some(tenant) = labels.tenant.as_mut().filter(|name| name.len() > MAX_NAME_BYTES) {
             let end = (0..=MAX_NAME_BYTES).rfind(|end| tenant.is_char_boundary(*end)).unwrap_or(0);
             *tenant = Arc::from(&tenant[..end]);

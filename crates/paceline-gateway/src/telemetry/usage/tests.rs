@@ -39,8 +39,26 @@ fn thirty_days_are_kept_and_read_by_the_hour() {
         usage.add(vec![row("chat", "a", 1)]);
         usage.save(day(n));
     }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 31);
+    let files = |folder: &std::path::Path| {
+        folder.read_dir().unwrap().flatten().filter(|it| it.path().is_file()).count()
+    };
+    assert_eq!((files(folder.path()), files(&folder.path().join("days"))), (31, 30));
     assert_eq!(sum(&usage, day(38) + SignedDuration::from_mins(45)).calls, 3);
+}
+
+#[test]
+fn a_day_is_counted_once_whether_it_is_read_whole_or_by_its_hours() {
+    let (folder, start) = (tempfile::tempdir().unwrap(), at("2026-11-01T00:10Z"));
+    let (usage, hour) =
+        (Usage::new(Some(folder.path().into())), |n: i64| start + SignedDuration::from_hours(n));
+    // At the end the clock is set back, into a day that had ended.
+    for n in (0..60).chain([30]) {
+        usage.add(vec![row("chat", "a", 1)]);
+        usage.save(hour(n));
+    }
+    assert_eq!([0, 5, 24, 31].map(|n| sum(&usage, hour(n)).calls), [61, 56, 37, 29]);
+    std::fs::write(folder.path().join("days/2026-11-01T00.json"), "{").unwrap();
+    assert_eq!(sum(&usage, start).calls, 61);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::fault::Result;
 use super::{Node, row, write};
-use crate::job::State;
-use crate::store::{Action, Changes, Notification};
+use crate::state::State;
+use crate::store::{Action, Changes, Notification, Target};
 
 const ORDERINGS: &str = "SELECT ordering FROM jobs WHERE seq = ANY ($1)";
 
@@ -22,7 +22,7 @@ const LOCK: &str = "SELECT *, (
 const RESTART: &str = "WITH erased AS (DELETE FROM payloads WHERE seq = ANY ($1) AND kind = 'answer')
     UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
         doubt_since = NULL, earlier_attempts = earlier_attempts + attempts, attempts = 0, trying_since = NULL,
-        status = NULL, answer_bytes = 0, deadline = NULL, ended_at = NULL,
+        status = NULL, answer_bytes = 0, deadline = NULL, ended_at = NULL, changed_at = NULL,
         due = CASE WHEN NOT EXISTS (
             SELECT FROM jobs AS ahead WHERE ahead.ordering = jobs.ordering AND ahead.seq < jobs.seq AND ahead.ended_at IS NULL
         ) AND NOT EXISTS (
@@ -35,14 +35,21 @@ const SETTLE: &str = concat!(
     "WITH job AS (
         UPDATE jobs SET state = $2, reason = $3, updated_at = $4, fence = fence + 1, not_before = NULL,
             doubt_since = CASE WHEN $2 = 'cancelled' THEN doubt_since END, due = NULL, leased = false,
-            ended_at = $4
+            ended_at = $4, changed_at = NULL
         WHERE seq = ANY ($1) RETURNING *
     )",
     write::erase_credentials!(),
     " SELECT * FROM job"
 );
 
-pub(super) async fn change(node: &Node, jobs: &[i64], action: Action, now: Timestamp) -> Result<Changes> {
+pub(super) async fn change(
+    node: &Node,
+    targets: &[Target],
+    action: Action,
+    now: Timestamp,
+) -> Result<Changes> {
+    let jobs: Vec<i64> = targets.iter().map(|target| target.seq()).collect();
+    let targets: HashMap<_, _> = jobs.iter().copied().zip(targets).collect();
     let mut db = node.session().await?;
     let orderings = db.query(ORDERINGS, &[&jobs]).await?;
     let orderings = orderings.iter().map(|it| it.try_get(0)).collect::<Result<Vec<Option<&[u8]>>, _>>()?;
@@ -53,7 +60,7 @@ pub(super) async fn change(node: &Node, jobs: &[i64], action: Action, now: Times
     let (mut results, mut allowed, mut state) = (HashMap::new(), Vec::new(), State::Waiting);
     for stored in db.query(LOCK, &[&jobs]).await? {
         let job = row::job(&stored)?;
-        match action.apply(&job, stored.try_get("overtaken")?) {
+        match action.apply(*targets[&job.seq], &job, stored.try_get("overtaken")?) {
             Ok(next) => {
                 state = next;
                 allowed.push(job.seq);

@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio_postgres::Row;
 
 use super::fault::Result;
 use super::leases::{LeasedJob, Moment};
-use super::payload::Payload;
-use super::{Node, row};
-use crate::job::{Flow, Request, later};
+use super::{Node, read, row};
+use crate::job::{Flow, KeptRequest, later};
 use crate::store::{Claimed, Claims, Notification, Room};
 
 /// The wait before asking again for jobs that were due, but locked by another.
@@ -37,15 +35,6 @@ const LEASE: &str = "WITH first AS (
     WHERE seq = ANY (ARRAY (SELECT seq FROM sized WHERE bytes_before <= $5::bigint))
     RETURNING seq, fence";
 
-/// Apart from the claim, whose locks would be held for as long as a frozen gateway left the bodies unread.
-const LOAD: &str = "SELECT jobs.*, coalesce(place, jobs.seq) AS turn, coalesce(kept.kind, 'request') AS kind,
-        coalesce(kept.key_id, '') AS key_id, coalesce(kept.content, '') AS content,
-        secret.kind AS secret_kind, secret.key_id AS secret_key_id, secret.content AS secret_content
-    FROM jobs
-    LEFT JOIN payloads AS kept ON kept.seq = jobs.seq AND kept.kind IN ('request', 'redacted')
-    LEFT JOIN payloads AS secret ON secret.seq = jobs.seq AND secret.kind = 'credentials'
-    WHERE jobs.seq = ANY ($1) ORDER BY turn";
-
 const PUT_OFF: &str = "UPDATE jobs SET leased = false, due = $3, reason = $4
     WHERE seq = $1 AND fence = $2 AND leased";
 
@@ -64,12 +53,13 @@ pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -
         db.query(LEASE, &[&lane, &account, &route, &most_jobs, &max_bytes, &node.leases.length_ms()]).await?;
     let leases = leased.iter().map(row::lease).collect::<Result<Vec<_>, _>>()?;
     let seqs: Vec<i64> = leases.iter().map(|lease| lease.job).collect();
-    let rows = if seqs.is_empty() { Vec::new() } else { db.query(LOAD, &[&seqs]).await? };
+    // Apart from the claim, whose locks would be held for as long as a frozen gateway left the bodies unread.
+    let rows = if seqs.is_empty() { Vec::new() } else { db.query(read::WITH_REQUESTS, &[&seqs]).await? };
 
     let mut taken = Vec::new();
     for stored in rows {
         let (lease, job) = (row::lease(&stored)?, row::job(&stored)?);
-        match open_request(node, &stored)? {
+        match read::open_request(&node.keys, &stored)?.map(KeptRequest::into_whole) {
             // It was cancelled or taken over between the two statements.
             _ if !leases.contains(&lease) => {}
             Ok(request) => {
@@ -100,13 +90,4 @@ pub(super) async fn claim(node: &Node, flow: Flow, room: Room, now: Timestamp) -
         claimed
     };
     Ok(Claims { jobs: taken.into_iter().map(hold).collect(), next })
-}
-
-fn open_request(node: &Node, stored: &Row) -> Result<Result<Request, String>> {
-    let credentials = match stored.try_get("kind")? {
-        "redacted" if stored.try_get::<_, Option<&str>>("secret_kind")?.is_none() => Err("is missing".into()),
-        "redacted" => Request::open(&node.keys, stored, "secret_")?.map(Some),
-        _ => Ok(None),
-    };
-    Ok(Request::open(&node.keys, stored, "")?.and_then(|kept| Ok(kept.join(credentials?))))
 }

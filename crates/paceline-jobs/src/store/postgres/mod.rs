@@ -17,6 +17,7 @@ mod read;
 mod row;
 mod schema;
 mod seal;
+mod search;
 mod session;
 mod submit;
 mod tidy;
@@ -32,6 +33,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::Mutex as Turns;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -44,9 +46,11 @@ use self::seal::Keyring;
 use self::session::{Pool, Pooled};
 use super::mailbox::Mailbox;
 use super::{
-    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Matching, Notification, Room, Step, Store,
+    StoreError, Target,
 };
-use crate::job::{Answer, Flow, Job, NewJob};
+use crate::history::History;
+use crate::job::{Answer, Flow, Job, KeptRequest, NewJob};
 use crate::store::Result;
 
 /// It has no `Debug`, since it holds secrets.
@@ -88,6 +92,8 @@ struct Node {
     inbox: Mailbox,
     outbox: Mailbox,
     closing: CancellationToken,
+    /// Searches go one at a time, so that they leave the other connections to jobs.
+    searches: Turns<()>,
 }
 
 impl Postgres {
@@ -118,6 +124,7 @@ impl Node {
             inbox: Mailbox::default(),
             outbox: Mailbox::default(),
             closing: CancellationToken::new(),
+            searches: Turns::default(),
         })
     }
 
@@ -147,11 +154,17 @@ impl Store for Postgres {
         Ok(claim::claim(&self.node, flow, room, now).await?)
     }
 
-    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>> {
-        Ok(write::record(&self.node, lease, &step, now).await?)
+    async fn record(
+        &self,
+        lease: Lease,
+        step: Step,
+        history: &History,
+        now: Timestamp,
+    ) -> Result<Option<Vec<Flow>>> {
+        Ok(write::record(&self.node, lease, &step, history.write().as_deref(), now).await?)
     }
 
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes> {
+    async fn change(&self, jobs: Vec<Target>, action: Action, now: Timestamp) -> Result<Changes> {
         Ok(change::change(&self.node, &jobs, action, now).await?)
     }
 
@@ -159,8 +172,27 @@ impl Store for Postgres {
         Ok(tidy::purge(&mut *self.node.session().await?, time).await?)
     }
 
+    async fn find(&self, id: &str, caller: Option<&str>) -> Result<Vec<Job>> {
+        Ok(read::find(&mut *self.node.session().await?, id, caller).await?)
+    }
+
+    async fn get(&self, jobs: Vec<i64>) -> Result<Vec<Job>> {
+        Ok(read::jobs(&mut *self.node.session().await?, &jobs).await?)
+    }
+
     async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>> {
-        Ok(read::list(&mut *self.node.session().await?, &filter, limit).await?)
+        let _turn = self.node.searches.lock().await;
+        Ok(search::list(&mut *self.node.session().await?, &filter, limit).await?)
+    }
+
+    async fn count(&self, filter: Filter) -> Result<Matching> {
+        let _turn = self.node.searches.lock().await;
+        Ok(search::count(&mut *self.node.session().await?, &filter).await?)
+    }
+
+    async fn request(&self, job: i64) -> Result<Option<KeptRequest>> {
+        let request = read::request(&mut *self.node.session().await?, &self.node.keys, job).await?;
+        request.transpose().map_err(|cause| StoreError::Failed(format!("the job's request {cause}")))
     }
 
     async fn answer(&self, job: i64) -> Result<Option<Answer>> {

@@ -8,8 +8,8 @@ use super::payload::Payload;
 use super::row;
 use super::seal::Keyring;
 use super::session::Session;
-use crate::job::{Answer, Flow, Job, State};
-use crate::store::{Count, Filter};
+use crate::job::{Answer, Flow, Job, KeptRequest, Request};
+use crate::store::Count;
 
 /// About what a job takes beside its request and answer, with its indexes.
 pub(super) const BYTES_OF_A_ROW: u64 = 768;
@@ -17,16 +17,15 @@ pub(super) const BYTES_OF_A_ROW: u64 = 768;
 const BY_ID: &str = "SELECT * FROM jobs WHERE id = $1 AND caller = $2";
 const BY_ID_ALONE: &str = "SELECT * FROM jobs WHERE id = $1";
 
-/// The newest of each provider and state, merged: one index then serves every filter. With `state =`,
-/// the planner could take the primary key for the order, and walk through every job to find a rare state.
-const NEWEST: &str = "SELECT newest.* FROM (SELECT DISTINCT provider, state FROM counts) AS kind, LATERAL (
-        SELECT * FROM jobs
-        WHERE provider = kind.provider AND state BETWEEN kind.state AND kind.state
-            AND (state, seq) < (kind.state, $4) AND ($3::text IS NULL OR caller = $3)
-        ORDER BY state DESC, seq DESC LIMIT $5
-    ) AS newest
-    WHERE ($1::text IS NULL OR kind.provider = $1) AND ($2::text IS NULL OR kind.state = $2)
-    ORDER BY seq DESC LIMIT $5";
+/// Jobs with their requests, as [`open_request`] reads them.
+pub(super) const WITH_REQUESTS: &str = "SELECT jobs.*, coalesce(place, jobs.seq) AS turn,
+        coalesce(kept.kind, 'request') AS kind, coalesce(kept.key_id, '') AS key_id,
+        coalesce(kept.content, '') AS content,
+        secret.kind AS secret_kind, secret.key_id AS secret_key_id, secret.content AS secret_content
+    FROM jobs
+    LEFT JOIN payloads AS kept ON kept.seq = jobs.seq AND kept.kind IN ('request', 'redacted')
+    LEFT JOIN payloads AS secret ON secret.seq = jobs.seq AND secret.kind = 'credentials'
+    WHERE jobs.seq = ANY ($1) ORDER BY turn";
 
 const SUMMARY: &str = "SELECT provider, state, sum(jobs)::bigint AS jobs, (
         SELECT created_at FROM jobs WHERE (provider, state) >= (counts.provider, counts.state)
@@ -46,29 +45,46 @@ const FLOWS: &str = "WITH RECURSIVE lines AS (
         ) AS next
     ) SELECT * FROM lines";
 
-pub(super) async fn list(db: &mut Session, filter: &Filter, limit: usize) -> Result<Vec<Job>> {
-    let Filter { id, caller, provider, state, before } = filter;
-    // No job has a NUL in its names, and the server would refuse the question.
-    if [id, caller, provider].into_iter().flatten().any(|name| name.contains('\0')) {
-        return Ok(Vec::new());
-    }
-    let before = before.unwrap_or(i64::MAX);
-    let rows = match (id, caller) {
-        (Some(id), Some(caller)) => db.query(BY_ID, &[id, caller]).await?,
-        (Some(id), None) => db.query(BY_ID_ALONE, &[id]).await?,
-        (None, _) => {
-            db.query(NEWEST, &[provider, &state.map(State::as_str), caller, &before, &row::bigint(limit)])
-                .await?
-        }
+pub(super) async fn find(db: &mut Session, id: &str, caller: Option<&str>) -> Result<Vec<Job>> {
+    let rows = match caller {
+        _ if !row::may_be_stored(id) || !caller.is_none_or(row::may_be_stored) => Vec::new(),
+        Some(caller) => db.query(BY_ID, &[&id, &caller]).await?,
+        None => db.query(BY_ID_ALONE, &[&id]).await?,
     };
-    let mut jobs = rows.iter().map(row::job).collect::<Result<Vec<_>, _>>()?;
-    jobs.retain(|job| {
-        let is_of_provider = provider.as_ref().is_none_or(|provider| *provider == job.provider);
-        is_of_provider && state.is_none_or(|state| state == job.state) && job.seq < before
-    });
-    jobs.sort_by_key(|job| std::cmp::Reverse(job.seq));
-    jobs.truncate(limit);
-    Ok(jobs)
+    rows.iter().map(row::job).collect()
+}
+
+pub(super) async fn jobs(db: &mut Session, seqs: &[i64]) -> Result<Vec<Job>> {
+    db.query("SELECT * FROM jobs WHERE seq = ANY ($1) ORDER BY seq DESC", &[&seqs])
+        .await?
+        .iter()
+        .map(row::job)
+        .collect()
+}
+
+/// The inner error says why the request that is there cannot be read.
+pub(super) async fn request(
+    db: &mut Session,
+    keys: &Keyring,
+    seq: i64,
+) -> Result<Option<Result<KeptRequest, String>>> {
+    match db.query(WITH_REQUESTS, &[&&[seq][..]]).await?.first() {
+        Some(stored) if !stored.try_get::<_, &[u8]>("content")?.is_empty() => {
+            open_request(keys, stored).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+pub(super) fn open_request(keys: &Keyring, stored: &Row) -> Result<Result<KeptRequest, String>> {
+    let credentials = match stored.try_get::<_, Option<&str>>("secret_kind")? {
+        Some(_) => Request::open(keys, stored, "secret_")?.map(Some),
+        None if stored.try_get::<_, &str>("kind")? == "redacted" && !row::state(stored)?.has_ended() => {
+            Err("is missing".into())
+        }
+        None => Ok(None),
+    };
+    Ok(Request::open(keys, stored, "")?.and_then(|lasting| Ok(KeptRequest::new(lasting, credentials?))))
 }
 
 /// The inner error says why the answer that is there cannot be read.

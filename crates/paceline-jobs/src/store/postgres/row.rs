@@ -5,22 +5,27 @@ use paceline_core::model::AccountId;
 use tokio_postgres::Row;
 
 use super::fault::{Fault, Result};
-use crate::job::{Doubt, Flow, Job, Progress, State};
+use crate::history::History;
+use crate::job::{Doubt, Flow, Job, Progress};
+use crate::state::State;
 use crate::store::{Lease, Notification};
+use crate::version::Version;
 
 pub(super) fn job(row: &Row) -> Result<Job> {
     let (state, replaced_by): (State, Option<String>) = (state(row)?, row.try_get("replaced_by")?);
     // Format 1 erased the request of every cancelled job.
     let keeps_request = row.try_get("keep_request")? && row.try_get::<_, i64>("request_bytes")? > 0;
+    let seq = row.try_get("seq")?;
+    let attempts = count(row, "attempts")?.saturating_add(count(row, "earlier_attempts")?);
     Ok(Job {
-        seq: row.try_get("seq")?,
+        seq,
         id: row.try_get("id")?,
         caller: row.try_get("caller")?,
         provider: row.try_get("provider")?,
         method: row.try_get("method")?,
         route: row.try_get("route")?,
         state,
-        attempts: count(row, "attempts")?.saturating_add(count(row, "earlier_attempts")?),
+        attempts,
         not_before: time(row, "not_before")?,
         created_at: timestamp(row.try_get("created_at")?)?,
         updated_at: timestamp(row.try_get("updated_at")?)?,
@@ -30,6 +35,8 @@ pub(super) fn job(row: &Row) -> Result<Job> {
         can_retry: replaced_by.is_none() && state.allows_retry(keeps_request),
         replaced_by,
         warning: state.warning(keeps_request),
+        version: Version { seq, state, attempts },
+        history: History::read(row.try_get("history")?),
     })
 }
 
@@ -77,6 +84,11 @@ pub(super) fn time(row: &Row, column: &str) -> Result<Option<Timestamp>> {
 
 pub(super) fn timestamp(millis: i64) -> Result<Timestamp> {
     Timestamp::from_millisecond(millis).map_err(|_| Fault::damaged("a job's time"))
+}
+
+/// No job has a NUL in its names, and the server would refuse a question that has one.
+pub(super) fn may_be_stored(text: &str) -> bool {
+    !text.contains('\0')
 }
 
 pub(super) fn bigint(number: usize) -> i64 {

@@ -8,7 +8,8 @@ use super::session::Session;
 use crate::store;
 
 /// The format is the number of these that have been applied. None is ever edited once released.
-const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
+const MIGRATIONS: [&str; 4] =
+    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
 const LONGEST_MIGRATION: Duration = Duration::from_secs(600);
 
 /// Gateways that start together take turns. The numbers spell "pace" and "line"; ordering keys use the

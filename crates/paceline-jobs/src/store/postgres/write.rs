@@ -45,7 +45,8 @@ pub(super) use erase_credentials;
 
 const ADVANCE: &str = "UPDATE jobs SET step = $3, state = $4, attempts = $5, doubt_since = $6,
         doubt_account = $7, reason = $8, updated_at = $9, not_before = $10, due = $11,
-        leased = $11::bigint IS NULL, leased_until = now_ms() + $12, trying_since = $13, never_left = $14
+        leased = $11::bigint IS NULL, leased_until = now_ms() + $12, trying_since = $13, never_left = $14,
+        history = $15, changed_at = CASE WHEN state = $4 AND attempts = $5 THEN coalesce(changed_at, updated_at) END
     WHERE seq = $1 AND fence = $2 AND leased AND step < $3
     RETURNING line_lane, line_account, line_route, due, inherited_lane IS NOT NULL AS has_moved";
 
@@ -54,7 +55,7 @@ const END: &str = concat!(
         UPDATE jobs SET state = $3, attempts = $4, doubt_since = $5, doubt_account = $6, reason = $7,
             updated_at = $8, not_before = NULL, leased = false, status = $9,
             ended_at = CASE WHEN $3 <> 'review' THEN $8::bigint END,
-            answer_bytes = coalesce(length($11::bytea), 0)
+            answer_bytes = coalesce(length($11::bytea), 0), history = $12, changed_at = NULL
         WHERE seq = $1 AND fence = $2 AND leased RETURNING *
     ), answer AS (
         INSERT INTO payloads SELECT seq, 'answer', $10, $11 FROM job WHERE $11 IS NOT NULL
@@ -130,13 +131,14 @@ pub(super) async fn record(
     node: &Node,
     lease: Lease,
     step: &Step,
+    history: Option<&str>,
     now: Timestamp,
 ) -> Result<Option<Vec<Flow>>> {
     let Some((number, leased_job)) = node.leases.next_step(lease) else { return Ok(None) };
     let asked = Moment::now();
     let notifications = match step {
-        Step::End(ending) => end(node, lease, &leased_job, ending, now).await?,
-        _ => advance(node, lease, number, step, now).await?,
+        Step::End(ending) => end(node, lease, &leased_job, ending, history, now).await?,
+        _ => advance(node, lease, number, step, history, now).await?,
     };
     match (step, &notifications) {
         (Step::Sending(_) | Step::Unsent(_), Some(_)) => node.leases.renewed(lease, asked),
@@ -152,6 +154,7 @@ async fn advance(
     lease: Lease,
     number: i64,
     step: &Step,
+    history: Option<&str>,
     now: Timestamp,
 ) -> Result<Option<Vec<Notification>>> {
     let (state, progress, reason) = step.outcome();
@@ -178,6 +181,7 @@ async fn advance(
         &node.leases.length_ms(),
         &progress.trying_since.map(Timestamp::as_millisecond),
         &progress.never_left,
+        &history,
     ];
     let Some(job) = node.session().await?.query(ADVANCE, values).await?.pop() else { return Ok(None) };
     let due = row::due(&job)?;
@@ -193,6 +197,7 @@ async fn end(
     lease: Lease,
     job: &LeasedJob,
     ending: &Ending,
+    history: Option<&str>,
     now: Timestamp,
 ) -> Result<Option<Vec<Notification>>> {
     let (attempts, doubt_since, doubt_account) = row::progress_columns(ending.progress);
@@ -209,6 +214,7 @@ async fn end(
         &answer.map(|answer| i32::from(answer.status.as_u16())),
         &node.keys.current(),
         &answer.map(|answer| answer.seal(&node.keys, "answer", &job.caller, &job.id)).transpose()?,
+        &history,
     ];
     let mut db = node.session().await?;
     if job.ordering.is_some() || job.notifies {

@@ -4,6 +4,7 @@ mod fault;
 mod open;
 mod read;
 mod row;
+mod search;
 mod submit;
 mod worker;
 mod write;
@@ -19,9 +20,11 @@ use tokio::task::spawn_blocking;
 use self::worker::Worker;
 use super::mailbox::Mailbox;
 use super::{
-    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Step, Store, StoreError,
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Matching, Notification, Room, Step, Store,
+    StoreError, Target,
 };
-use crate::job::{Answer, Flow, Job, NewJob};
+use crate::history::History;
+use crate::job::{Answer, Flow, Job, KeptRequest, NewJob};
 use crate::store::Result;
 
 pub struct Sqlite {
@@ -32,10 +35,12 @@ pub struct Sqlite {
 }
 
 struct Workers {
-    /// Apart from the writer, so that a long listing delays no acknowledgement.
+    /// Apart from the writer, so that a look at a job waits for no commit.
     reader: Worker,
+    /// Apart from the reader, so that a search through all jobs delays no such look.
+    searcher: Worker,
     writer: Worker,
-    /// Last, so that it is let go only when both connections have closed.
+    /// Last, so that it is let go only when all connections have closed.
     _lock: open::Lock,
 }
 
@@ -64,8 +69,13 @@ impl Workers {
     fn start(folder: &Path) -> Result<Self> {
         let start = || {
             let lock = open::lock(folder)?;
-            let (writer, reader) = open::connect(folder, &lock)?;
-            Ok(Self { reader: Worker::reader(reader)?, writer: Worker::writer(writer)?, _lock: lock })
+            let (writer, [reader, searcher]) = open::connect(folder, &lock)?;
+            Ok(Self {
+                reader: Worker::reader("jobs-reader", reader)?,
+                searcher: Worker::reader("jobs-searcher", searcher)?,
+                writer: Worker::writer(writer)?,
+                _lock: lock,
+            })
         };
         start().map_err(|error| match error {
             StoreError::Full(_) => error,
@@ -88,11 +98,22 @@ impl Store for Sqlite {
         self.workers().await?.writer.run(move |db| write::claim(db, flow, room, now)).await
     }
 
-    async fn record(&self, lease: Lease, step: Step, now: Timestamp) -> Result<Option<Vec<Flow>>> {
-        self.workers().await?.writer.run(move |db| write::record(db, lease, &step, now)).await
+    async fn record(
+        &self,
+        lease: Lease,
+        step: Step,
+        history: &History,
+        now: Timestamp,
+    ) -> Result<Option<Vec<Flow>>> {
+        let history = history.write();
+        self.workers()
+            .await?
+            .writer
+            .run(move |db| write::record(db, lease, &step, history.as_deref(), now))
+            .await
     }
 
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes> {
+    async fn change(&self, jobs: Vec<Target>, action: Action, now: Timestamp) -> Result<Changes> {
         self.workers().await?.writer.run(move |db| write::change(db, &jobs, action, now)).await
     }
 
@@ -100,8 +121,25 @@ impl Store for Sqlite {
         self.workers().await?.writer.run(move |db| write::purge(db, time)).await
     }
 
+    async fn find(&self, id: &str, caller: Option<&str>) -> Result<Vec<Job>> {
+        let (id, caller) = (id.to_owned(), caller.map(str::to_owned));
+        self.workers().await?.reader.run(move |db| read::find(db, &id, caller.as_deref())).await
+    }
+
+    async fn get(&self, jobs: Vec<i64>) -> Result<Vec<Job>> {
+        self.workers().await?.reader.run(move |db| read::jobs(db, &jobs)).await
+    }
+
     async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>> {
-        self.workers().await?.reader.run(move |db| read::list(db, &filter, limit)).await
+        self.workers().await?.searcher.run(move |db| search::list(db, &filter, limit)).await
+    }
+
+    async fn count(&self, filter: Filter) -> Result<Matching> {
+        self.workers().await?.searcher.run(move |db| search::count(db, &filter)).await
+    }
+
+    async fn request(&self, job: i64) -> Result<Option<KeptRequest>> {
+        self.workers().await?.reader.run(move |db| read::request(db, job)).await
     }
 
     async fn answer(&self, job: i64) -> Result<Option<Answer>> {

@@ -11,7 +11,8 @@ use crate::store;
 use crate::store::{Result, StoreError};
 
 /// The format is the number of these that have been applied. None is ever edited once released.
-const MIGRATIONS: [&str; 3] = [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
+const MIGRATIONS: [&str; 4] =
+    [include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql"), include_str!("4.sql")];
 
 /// `secure_delete` overwrites erased requests, which would otherwise stay readable in free pages.
 /// A larger cache is no faster, since commits wait for the disk, and it fills with jobs that only rest.
@@ -44,8 +45,8 @@ pub(super) fn lock(folder: &Path) -> Result<Lock> {
     }
 }
 
-/// The connections for writing and for reading.
-pub(super) fn connect(folder: &Path, Lock(lock): &Lock) -> Result<(Connection, Connection)> {
+/// The connection for writing, and two for reading.
+pub(super) fn connect(folder: &Path, Lock(lock): &Lock) -> Result<(Connection, [Connection; 2])> {
     let path = folder.join("jobs.sqlite");
     let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
     // SQLite takes an empty file for a new database, so the lock file's length says that there was one.
@@ -84,9 +85,11 @@ pub(super) fn connect(folder: &Path, Lock(lock): &Lock) -> Result<(Connection, C
     transaction.commit()?;
     lock.set_len(1)?;
 
-    let reader = Connection::open(&path)?;
-    reader.pragma_update(None, "query_only", true)?;
-    Ok((writer, reader))
+    let reader = || {
+        let reader = Connection::open(&path)?;
+        reader.pragma_update(None, "query_only", true).map(|()| reader)
+    };
+    Ok((writer, [reader()?, reader()?]))
 }
 
 /// Also mends a file that was restored from a backup with wider permissions.

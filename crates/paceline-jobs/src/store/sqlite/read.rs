@@ -2,45 +2,43 @@
 
 use bytes::Bytes;
 use http::StatusCode;
+use itertools::Itertools;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params, params_from_iter};
 
 use super::row::{self, Millis, select_jobs};
-use crate::job::{Answer, Flow, Job};
-use crate::store::{Count, Filter};
+use crate::job::{Answer, Flow, Job, KeptRequest, Request};
+use crate::store::Count;
 
 pub(super) fn job(db: &Connection, seq: i64) -> Result<Job> {
     db.prepare_cached(select_jobs!("WHERE seq = ?"))?.query_row([seq], row::job)
 }
 
-pub(super) fn list(db: &Connection, filter: &Filter, limit: usize) -> Result<Vec<Job>> {
-    let before = filter.before.unwrap_or(i64::MAX);
-    let wanted = |provider: &str, state| {
-        filter.provider.as_ref().is_none_or(|it| it == provider) && filter.state.is_none_or(|it| it == state)
-    };
-    let mut jobs = Vec::new();
-    let mut add = |found: Result<Vec<Job>>| {
-        jobs.extend(found?.into_iter().filter(|job| wanted(&job.provider, job.state)));
-        jobs.sort_by_key(|job| std::cmp::Reverse(job.seq));
-        jobs.truncate(limit);
-        Result::<()>::Ok(())
-    };
-    if let Some(id) = &filter.id {
-        let sql = select_jobs!("INDEXED BY by_id WHERE id = ?1 AND (?2 IS NULL OR caller = ?2) AND seq < ?3");
-        add(db.prepare_cached(sql)?.query_map(params![id, filter.caller, before], row::job)?.collect())?;
-        return Ok(jobs);
-    }
-    // The newest of each provider and state, merged: one index then serves every filter.
-    let mut newest = db.prepare_cached(select_jobs!(
-        "INDEXED BY by_state WHERE provider = ?1 AND state = ?2 AND seq < ?3 AND (?4 IS NULL OR caller = ?4)
-         ORDER BY seq DESC"
-    ))?;
-    for count in summary(db)?.iter().filter(|count| wanted(&count.provider, count.state)) {
-        let found =
-            newest.query_map(params![count.provider, count.state, before, filter.caller], row::job)?;
-        add(found.take(limit).collect())?;
-    }
-    Ok(jobs)
+pub(super) fn jobs(db: &Connection, seqs: &[i64]) -> Result<Vec<Job>> {
+    seqs.iter().sorted().rev().filter_map(|seq| job(db, *seq).optional().transpose()).collect()
+}
+
+pub(super) fn find(db: &Connection, id: &str, caller: Option<&str>) -> Result<Vec<Job>> {
+    let sql = select_jobs!("INDEXED BY by_id WHERE id = ?1 AND (?2 IS NULL OR caller = ?2)");
+    db.prepare_cached(sql)?.query_map(params![id, caller], row::job)?.collect()
+}
+
+pub(super) fn request(db: &Connection, seq: i64) -> Result<Option<KeptRequest>> {
+    let mut select = db.prepare_cached(
+        "SELECT upstream, at_root, requests.target, requests.headers, requests.body,
+            credentials.target, credentials.headers, credentials.body
+         FROM requests LEFT JOIN credentials USING (seq) WHERE seq = ?",
+    )?;
+    let kept = select.query_row([seq], |row| {
+        let request = |first| -> Result<Option<Request>> {
+            let Some(target) = row.get(first)? else { return Ok(None) };
+            let headers = row::headers(row, first + 1)?;
+            let body = row.get::<_, Vec<u8>>(first + 2)?.into();
+            Ok(Some(Request { upstream: row.get(0)?, at_root: row.get(1)?, target, headers, body }))
+        };
+        Ok(KeptRequest::new(request(2)?.unwrap_or_default(), request(5)?))
+    });
+    kept.optional()
 }
 
 pub(super) fn answer(db: &Connection, seq: i64) -> Result<Option<Answer>> {

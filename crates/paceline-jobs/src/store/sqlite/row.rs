@@ -6,15 +6,18 @@ use paceline_core::model::AccountId;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Result, Row, ToSql};
 
-use crate::job::{Doubt, Flow, Job, Progress, State};
+use crate::history::History;
+use crate::job::{Doubt, Flow, Job, Progress};
+use crate::state::State;
 use crate::store::fields;
+use crate::version::Version;
 
 /// A query for whole jobs, as [`job`] reads them.
 macro_rules! select_jobs {
     ($rest:literal) => {
         concat!(
             "SELECT seq, id, caller, provider, method, route, state, attempts + earlier_attempts, not_before,
-                created_at, updated_at, status, reason, doubt_since IS NOT NULL, keep_request, replaced_by
+                created_at, updated_at, status, reason, doubt_since IS NOT NULL, keep_request, replaced_by, history
              FROM jobs ",
             $rest
         )
@@ -24,15 +27,16 @@ pub(super) use select_jobs;
 
 pub(super) fn job(row: &Row<'_>) -> Result<Job> {
     let (state, replaced_by): (State, Option<String>) = (row.get(6)?, row.get(15)?);
+    let (seq, attempts) = (row.get(0)?, row.get(7)?);
     Ok(Job {
-        seq: row.get(0)?,
+        seq,
         id: row.get(1)?,
         caller: row.get(2)?,
         provider: row.get(3)?,
         method: row.get(4)?,
         route: row.get(5)?,
         state,
-        attempts: row.get(7)?,
+        attempts,
         not_before: time(row, 8)?,
         created_at: row.get::<_, Millis>(9)?.0,
         updated_at: row.get::<_, Millis>(10)?.0,
@@ -42,6 +46,8 @@ pub(super) fn job(row: &Row<'_>) -> Result<Job> {
         can_retry: replaced_by.is_none() && state.allows_retry(row.get(14)?),
         replaced_by,
         warning: state.warning(row.get(14)?),
+        version: Version { seq, state, attempts },
+        history: History::read(row.get_ref(16)?.as_str_or_null()?),
     })
 }
 

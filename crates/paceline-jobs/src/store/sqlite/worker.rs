@@ -49,8 +49,8 @@ impl<F: Fn(&Connection) -> rusqlite::Result<T> + Send, T: Send> Task for Pending
 }
 
 impl Worker {
-    pub fn reader(db: Connection) -> std::io::Result<Self> {
-        Self::start("jobs-reader", move |tasks| {
+    pub fn reader(name: &str, db: Connection) -> std::io::Result<Self> {
+        Self::start(name, move |tasks| {
             for task in tasks {
                 commit(&db, vec![task]);
             }

@@ -1,13 +1,13 @@
 //! Changes. Each runs inside a transaction that the worker commits.
 
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
+use rusqlite::{Connection, Error, OptionalExtension, Params, Result, Row, params};
 
 use super::read;
 use super::row::{self, Millis};
 use crate::event;
 use crate::job::{Flow, Job, NewJob, Request};
-use crate::store::{Action, Changes, Claimed, Claims, Lease, Room, Step, fields};
+use crate::store::{Action, Changes, Claimed, Claims, Lease, Room, Step, Target, fields};
 
 const BEHIND: &str = "an earlier job with the same Paceline-Order or Paceline-Replace has not ended";
 
@@ -100,18 +100,10 @@ fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
     execute(db, "UPDATE jobs SET due = NULL, leased = 1, fence = fence + 1 WHERE seq = ?", [seq])?;
     let mut select = db.prepare_cached(
         "SELECT attempts, doubt_since, doubt_account, trying_since, never_left, fence, deadline, inherited_lane,
-            iif(ordering IS NULL, NULL, coalesce(place, seq)), upstream, at_root,
-            requests.target, requests.headers, requests.body,
-            credentials.target, credentials.headers, credentials.body
-         FROM jobs JOIN requests USING (seq) LEFT JOIN credentials USING (seq) WHERE seq = ?",
+            iif(ordering IS NULL, NULL, coalesce(place, seq))
+         FROM jobs WHERE seq = ?",
     )?;
     select.query_row([seq], |row| {
-        let request = |first| -> Result<Option<Request>> {
-            let Some(target) = row.get(first)? else { return Ok(None) };
-            let headers = row::headers(row, first + 1)?;
-            let body = row.get::<_, Vec<u8>>(first + 2)?.into();
-            Ok(Some(Request { upstream: row.get(9)?, at_root: row.get(10)?, target, headers, body }))
-        };
         Ok(Claimed {
             job: read::job(db, seq)?,
             progress: row::progress(row)?,
@@ -119,7 +111,7 @@ fn lease(db: &Connection, seq: i64) -> Result<Claimed> {
             deadline: row::time(row, 6)?,
             inherited_lane: row.get(7)?,
             place: row.get(8)?,
-            request: request(11)?.unwrap_or_default().join(request(14)?),
+            request: read::request(db, seq)?.ok_or(Error::QueryReturnedNoRows)?.into_whole(),
         })
     })
 }
@@ -128,13 +120,15 @@ pub(super) fn record(
     db: &Connection,
     lease: Lease,
     step: &Step,
+    history: Option<&str>,
     now: Timestamp,
 ) -> Result<Option<Vec<Flow>>> {
     let (state, progress, reason) = step.outcome();
     let (doubt_since, doubt_account) = row::doubt(progress);
     let advance =
-        "UPDATE jobs SET state = ?, attempts = ?, doubt_since = ?, doubt_account = ?, trying_since = ?,
-            never_left = ?, reason = ?, not_before = NULL, updated_at = ?
+        "UPDATE jobs SET state = ?1, attempts = ?2, doubt_since = ?, doubt_account = ?, trying_since = ?,
+            never_left = ?, reason = ?, not_before = NULL, updated_at = ?, history = ?,
+            changed_at = iif(state = ?1 AND attempts = ?2, coalesce(changed_at, updated_at), NULL)
          WHERE seq = ? AND fence = ? AND leased = 1";
     let changed = execute(
         db,
@@ -148,6 +142,7 @@ pub(super) fn record(
             progress.never_left,
             reason,
             Millis(now),
+            history,
             lease.job,
             lease.fence
         ],
@@ -223,13 +218,14 @@ fn release_next(db: &Connection, ordering: [u8; 32]) -> Result<Option<Flow>> {
     release.query_row([ordering], row::flow).optional()
 }
 
-pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timestamp) -> Result<Changes> {
+pub(super) fn change(db: &Connection, jobs: &[Target], action: Action, now: Timestamp) -> Result<Changes> {
     let later_job = "SELECT 1 FROM jobs WHERE ordering = (SELECT ordering FROM jobs WHERE seq = ?1)
         AND state IN ('waiting', 'sending', 'done', 'review') AND seq > ?1";
     let mut changes = Changes::default();
-    for &seq in jobs {
+    for &target in jobs {
+        let seq = target.seq();
         let Some(job) = read::job(db, seq).optional()? else { continue };
-        let state = match action.apply(&job, exists(db, later_job, [seq])?) {
+        let state = match action.apply(target, &job, exists(db, later_job, [seq])?) {
             Ok(state) => state,
             Err(refusal) => {
                 changes.jobs.push(Err(refusal));
@@ -239,7 +235,7 @@ pub(super) fn change(db: &Connection, jobs: &[i64], action: Action, now: Timesta
         // Cancelling settles nothing about an earlier attempt, so its doubt stays to be seen.
         let settle =
             "UPDATE jobs SET state = ?1, reason = ?2, updated_at = ?3, fence = fence + 1, not_before = NULL,
-                doubt_since = iif(?1 = 'cancelled', doubt_since, NULL)
+                doubt_since = iif(?1 = 'cancelled', doubt_since, NULL), changed_at = NULL
              WHERE seq = ?4";
         execute(db, settle, params![state, action.reason(), Millis(now), seq])?;
         match action {

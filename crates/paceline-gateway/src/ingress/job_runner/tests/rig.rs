@@ -8,10 +8,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use paceline_core::model::Endpoint;
 use paceline_jobs::store::{
-    Action, Changes, Claims, Count, Filter, Inserted, Lease, Notification, Room, Sqlite, Step,
+    Action, Changes, Claims, Count, Filter, Inserted, Lease, Matching, Notification, Room, Sqlite, Step,
+    Target,
 };
 use paceline_jobs::{
-    Answer, Flow, Job, Jobs, Lane, NewJob, Request, Run, State, Store, StoreError, Verdict, digest,
+    Answer, Flow, History, Job, Jobs, KeptRequest, Lane, NewJob, Request, Run, State, Store, StoreError,
+    Verdict, digest,
 };
 use paceline_stub::{Server, Stub};
 use tempfile::TempDir;
@@ -183,12 +185,13 @@ impl Store for Timeless {
         &self,
         lease: Lease,
         step: Step,
+        history: &History,
         now: Timestamp,
     ) -> Result<Option<Vec<Flow>>, StoreError> {
-        at_once(self.store.record(lease, step, now)).await
+        at_once(self.store.record(lease, step, history, now)).await
     }
 
-    async fn change(&self, jobs: Vec<i64>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
+    async fn change(&self, jobs: Vec<Target>, action: Action, now: Timestamp) -> Result<Changes, StoreError> {
         at_once(self.store.change(jobs, action, now)).await
     }
 
@@ -198,6 +201,22 @@ impl Store for Timeless {
 
     async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Job>, StoreError> {
         at_once(self.store.list(filter, limit)).await
+    }
+
+    async fn find(&self, id: &str, caller: Option<&str>) -> Result<Vec<Job>, StoreError> {
+        at_once(self.store.find(id, caller)).await
+    }
+
+    async fn get(&self, jobs: Vec<i64>) -> Result<Vec<Job>, StoreError> {
+        at_once(self.store.get(jobs)).await
+    }
+
+    async fn count(&self, filter: Filter) -> Result<Matching, StoreError> {
+        at_once(self.store.count(filter)).await
+    }
+
+    async fn request(&self, job: i64) -> Result<Option<KeptRequest>, StoreError> {
+        at_once(self.store.request(job)).await
     }
 
     async fn answer(&self, job: i64) -> Result<Option<Answer>, StoreError> {

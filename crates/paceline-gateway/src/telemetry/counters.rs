@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use paceline_core::model::Id;
-use paceline_core::retry::{Ending, Outcome};
+use paceline_core::retry::{AttemptResult, Outcome};
 use paceline_core::rules::Lanes;
 use paceline_engine::Saving;
 use strum::VariantArray;
@@ -29,33 +29,13 @@ pub(crate) struct Counters {
     pub(super) attempt_time: Histogram,
     pub(super) outcomes: [AtomicU64; OUTCOMES.len()],
     pub pauses: AtomicU64,
+    /// The failed attempts that were not about their own call.
+    pub faults: AtomicU64,
+    /// Held calls and permits.
+    pub deferred: AtomicU64,
+    /// Of the access log.
+    pub lines_dropped: AtomicU64,
     savings: [AtomicU64; Saving::VARIANTS.len()],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum AttemptResult {
-    Accepted,
-    Refused,
-    ClientError,
-    ServerError,
-    Unknown,
-    NotSent,
-}
-
-impl AttemptResult {
-    pub fn of(ending: Ending<'_>) -> Self {
-        match ending {
-            Ending::NotSent => Self::NotSent,
-            Ending::Unknown => Self::Unknown,
-            Ending::Answered(reading) if reading.throttle.is_some() => Self::Refused,
-            Ending::Answered(reading) => match reading.status {
-                ..400 => Self::Accepted,
-                400..500 => Self::ClientError,
-                500.. => Self::ServerError,
-            },
-        }
-    }
 }
 
 impl Counters {

@@ -1,0 +1,48 @@
+//! When a pause or a spent allowance is the state of the whole provider. One customer's is not.
+
+use paceline_core::ledger::{Hold, HoldKind, HoldReach};
+use paceline_core::model::AccountId;
+
+use super::{Signs, State, Verdict};
+
+/// A long limit that frees a place this soon, while calls go, is only their pace.
+const SOON_S: f64 = 10.0;
+
+pub(super) fn held(signs: &Signs<'_>) -> Option<Verdict> {
+    let holds = &signs.engine.holds;
+    // Observed calls pass every hold.
+    if signs.engine.observed.is_some() {
+        return None;
+    }
+    let holds_all_accounts = holds.held_accounts >= holds.accounts;
+    let (kept_back, accepted) = (signs.waiting() + signs.recent.deferred, signs.recent.accepted);
+    let decides = |hold: &&Hold| match hold.reach {
+        _ if hold.kind == HoldKind::Spent && hold.ends_in_s < SOON_S && accepted > 0 => false,
+        HoldReach::Provider | HoldReach::Caller => true,
+        HoldReach::Account if holds_all_accounts => true,
+        _ if holds_all_accounts || hold.account_id == AccountId::EVERYONE => kept_back >= accepted,
+        // Calls that wait may well be waiting for other accounts' pace.
+        _ => signs.recent.deferred > accepted || (kept_back > 0 && accepted == 0),
+    };
+    let hold = holds.list.iter().find(decides)?;
+    let state = if hold.kind == HoldKind::Spent { State::Spent } else { State::Paused };
+    if holds_all_accounts && holds.held_accounts > 1 && hold.reach >= HoldReach::Account {
+        let cause = format!("All {} accounts are held. {}", holds.held_accounts, sentence(hold));
+        return Some(Verdict(state, cause, holds.first_free_s));
+    }
+    Some(Verdict(state, sentence(hold), Some(hold.ends_in_s)))
+}
+
+fn sentence(Hold { account, account_id, kind, what, reach, .. }: &Hold) -> String {
+    let is_named = ![AccountId::DEFAULT, AccountId::EVERYONE].contains(account_id);
+    let what = match what.strip_suffix("the account") {
+        Some(start) if is_named => format!("{start}the account {account}"),
+        _ if is_named => format!("{what} (account {account})"),
+        _ => what.clone(),
+    };
+    match (kind, reach) {
+        (HoldKind::Spent, _) => format!("{} is spent.", what.replacen("the", "The", 1)),
+        (HoldKind::Paused, HoldReach::Provider) => "A refusal has paused all calls.".to_owned(),
+        (HoldKind::Paused, _) => format!("A refusal has paused {what}."),
+    }
+}
