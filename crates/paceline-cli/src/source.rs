@@ -27,7 +27,7 @@ pub struct Source {
     /// the platform's data folder]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// Write one line of JSON for each call to this file, or with - to standard error
+    /// For serve and run: write one line of JSON for each call to this file, or with - to standard error
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
     /// Send every call at once and once only, and report what Paceline would have done
@@ -127,6 +127,9 @@ impl Source {
     }
 
     pub fn load(&self) -> Result<(Config, DataFolder), String> {
+        if self.access_log.is_some() {
+            return Err("--access-log is for `serve` and `run`; leave it out".into());
+        }
         self.load_with(Given::default())
     }
 

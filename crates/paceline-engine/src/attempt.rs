@@ -251,6 +251,7 @@ impl Drop for Attempt {
         }
         if let Some(mut used) = self.used.take() {
             used.is_new_call &= !self.called_off && !self.was_in_vain;
+            used.was_cut_short = self.was_cut_short;
             used.saving.take_if(|_| self.was_in_vain);
             // Of a guess, only the prompt is known to have been spent.
             let known = |cost: Cost| {

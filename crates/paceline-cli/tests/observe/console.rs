@@ -104,8 +104,8 @@ async fn jobs_are_found_by_filters_that_a_link_keeps_and_settled_all_at_once() {
     job(&gateway, "PUT", "/api/stock/9", "stock-9").header("paceline-not-before", "1h").await;
 
     let browser = dashboard(&gateway, "/jobs?state=waiting").await;
-    browser.press("[name=search]", &format!("DER-117{ENTER}")).await;
-    browser.sees(".total", "1 job").await;
+    browser.press("[name=search]", "DER-117").await;
+    browser.sees(".jobs li", "order-117").await;
     browser.command("/refresh", json!({})).await;
     browser.sees(".jobs", "order-117").await;
     assert_eq!(browser.evaluate(IDS).await, json!(["order-117"]));
@@ -178,6 +178,11 @@ async fn cancel_is_refused_for_a_job_that_was_sent_while_its_operator_thought() 
     confirms(&browser, "Cancel the job", "it has been sent meanwhile, and is now `review`").await;
     assert_eq!(shown(&gateway, "a").await["state"], "review");
 
+    browser.choose(".heading", "Retry").await;
+    browser.sees("dialog[open]", "Retry a?").await;
+    browser.go("/").await;
+    until("the question to go with its page", async || browser.evaluate("dialog.open").await == false).await;
+    browser.go("/job?id=a").await;
     browser.choose(".heading", "Cancel").await;
     browser.sees("dialog[open]", "It may already have happened").await;
     confirms(&browser, "Cancel the job", "1 job cancelled.").await;
@@ -259,9 +264,13 @@ async fn the_command_has_the_same_filters_and_guards() {
         ["order-2", "order-1", "order-1"].map(|id| with_version(id).status),
         [Some(1), Some(0), Some(1)]
     );
-    let widened =
-        gateway.admin("POST", &format!("/v1/jobs/cancel?state=waiting&versions={}", seen.as_str().unwrap()));
-    assert_eq!(widened.await.status, 400);
+    for misplaced in [
+        "cancel?state=waiting&version=1-waiting-0",
+        "cancel?state=waiting&count=true",
+        "order-3/cancel?unchanged_since=2020-01-01T00:00Z",
+    ] {
+        assert_eq!(gateway.admin("POST", &format!("/v1/jobs/{misplaced}")).await.status, 400, "{misplaced}");
+    }
 
     let counted = jobs_command(&gateway, &["cancel", "--state", "waiting", "--dry-run"]).stdout;
     assert!(counted.starts_with("11 match"), "{counted}");

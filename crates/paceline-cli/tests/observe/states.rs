@@ -11,6 +11,7 @@ use crate::{dashboard, findings};
 async fn moody() -> Provider {
     Provider::start(Stub::builder().respond(|call| match call.target.split('/').nth(1).unwrap_or_default() {
         "never" => Reply::never(),
+        "cut" => Reply::status(200).header("content-type", "text/plain").chunks(["a"], ms(1)).then_cut(),
         "429" => Reply::status(429).header("retry-after", "3600"),
         status => Reply::status(status.parse().unwrap_or(200)),
     }))
@@ -72,7 +73,7 @@ async fn a_bad_day_reads_the_same_everywhere_with_trouble_on_top() {
         browser.evaluate("[...document.querySelectorAll('.row')].map(row => row.dataset.key)").await,
         names
     );
-    assert_eq!(browser.evaluate("document.title").await, "s-503 down +6 · Paceline");
+    assert_eq!(browser.evaluate("document.title").await, "s-503 down, and 6 more · Paceline");
     browser.be_a_phone().await;
     let size = "[document.documentElement.scrollWidth <= 390, document.documentElement.scrollHeight < 2 * innerHeight]";
     assert_eq!(browser.evaluate(size).await, json!([true, true]));
@@ -98,6 +99,40 @@ async fn a_provider_is_healthy_again_with_its_first_answer() {
         gateway.get(path).await;
         assert_eq!(gateway.status("api").await["state"], state, "after {path}");
     }
+}
+
+#[tokio::test]
+async fn a_provider_whose_answers_break_off_is_failing() {
+    let provider = moody().await;
+    let gateway = Gateway::start(&("access_log = '-'\n".to_owned() + &provider.config(""))).await;
+    for _ in 0..3 {
+        crate::support::raw(
+            gateway.listen,
+            "GET /api/cut HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n",
+        )
+        .await;
+    }
+    let cause = "The last 3 attempts failed: its answers break off.";
+    until("the state", async || gateway.status("api").await["cause"] == cause).await;
+    gateway.wait_for_log(r#""cut_short":true"#).await;
+    gateway.get("/api/200").await;
+    until("its end", async || gateway.status("api").await["state"] == "healthy").await;
+}
+
+#[tokio::test]
+async fn a_customer_with_a_dead_key_is_named_until_it_is_served() {
+    let provider = moody().await;
+    let gateway = Gateway::start(&provider.config("")).await;
+    let call = |path, account| gateway.get(path).header("paceline-account", account);
+    for _ in 0..3 {
+        call("/api/401", "shop-7").await;
+        call("/api/200", "shop-8").await;
+    }
+    let browser = dashboard(&gateway, "/providers/api").await;
+    browser.sees(".notes", "1 of 2 accounts failing: shop-7").await;
+    browser.sees(".holds", "it answers 401").await;
+    call("/api/200", "shop-7").await;
+    assert_eq!(gateway.status("api").await["notes"], json!([]));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The name by which operators see an account that a call has named. In doubt, it stays a hash.
+//! The name by which operators see an account or a tenant that a call has named. In doubt, it stays a hash.
 
 use http::HeaderName;
 
@@ -59,6 +59,11 @@ impl Rules {
         let is_for_keys = has(&SECRET_WORDS) || self.key_headers().any(|it| it == header);
         !is_for_keys && (has(&CUSTOMER_WORDS) || !self.keys.is_empty())
     }
+}
+
+/// A tenant proves nothing, so a UUID there is taken for an id.
+pub fn shown_tenant(name: &str) -> String {
+    if may_be_secret(name) && !is_uuid(name) { AccountId::of(name).to_string() } else { name.to_owned() }
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -145,6 +150,7 @@ mod tests {
         ];
         for key in keys {
             assert_eq!(name_of("", Some(key), &[]), None, "{key}");
+            assert_eq!(shown_tenant(key) == key, is_uuid(key), "{key}");
         }
         assert_eq!(name_of("", Some("hunter2"), &[("authorization", "Bearer hunter2")]), None);
     }

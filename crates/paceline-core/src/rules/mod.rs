@@ -24,6 +24,7 @@ use http::HeaderName;
 use itertools::Itertools;
 use toml::Spanned;
 
+pub use self::account_name::shown_tenant;
 pub use self::classify::Classified;
 pub use self::credential::signature_life;
 pub use self::hosts::{RUN_MAX_WAIT, preset_for};

@@ -26,6 +26,7 @@ impl Call {
             is_new_call: false,
             is_refused: false,
             is_deferred: false,
+            was_cut_short: false,
             saving: None,
             waited,
             cost: None,

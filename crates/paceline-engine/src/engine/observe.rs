@@ -48,6 +48,8 @@ pub struct Used {
     pub is_new_call: bool,
     pub is_refused: bool,
     pub is_deferred: bool,
+    /// The provider began an answer, and did not finish it.
+    pub was_cut_short: bool,
     pub saving: Option<Saving>,
     pub waited: Duration,
     /// `None` where nothing was spent.

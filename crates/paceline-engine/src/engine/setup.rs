@@ -23,4 +23,9 @@ impl Setup {
         let keys = Keyring::load(&rules, issuer, previous.map(|setup| &setup.keys))?;
         Ok(Self { rules, keys })
     }
+
+    /// The keys as they are sent, so that an answer which repeats one can be masked.
+    pub fn key_values(&self) -> Vec<http::HeaderValue> {
+        self.keys.values()
+    }
 }

@@ -271,6 +271,10 @@ impl Keyring {
         }
     }
 
+    pub fn values(&self) -> Vec<HeaderValue> {
+        self.slots.iter().filter_map(|slot| slot.state.lock().value.clone()).collect()
+    }
+
     pub fn status(&self, now: Time) -> Vec<KeyStatus> {
         let status = |slot: &Arc<Slot>| {
             let state = slot.state.lock();

@@ -1,5 +1,7 @@
 //! Reading a request's query.
 
+use std::error::Error;
+
 use axum::extract::Query;
 use http::Uri;
 use jiff::Timestamp;
@@ -8,14 +10,27 @@ use serde::de::DeserializeOwned;
 
 use crate::problem::{Problem, Result};
 
-/// A misspelt filter would widen an action to every job, so a name that is not `known` is refused.
 pub(super) fn read<T: DeserializeOwned>(uri: &Uri, known: &[&str]) -> Result<T> {
-    let wrong = |cause: String| Problem::bad_request(format!("the query is wrong: {cause}"));
+    check_names(uri, known).and_then(|()| parse(uri))
+}
+
+/// A misspelt filter would match everything.
+pub(super) fn check_names(uri: &Uri, known: &[&str]) -> Result<()> {
     let mut names = uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
     if names.any(|name| !name.is_empty() && !known.contains(&name)) {
         return Err(wrong(format!("use only {}", known.join(", "))));
     }
-    Query::try_from_uri(uri).map(|Query(query)| query).map_err(|error| wrong(error.body_text()))
+    Ok(())
+}
+
+pub(super) fn parse<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    Query::try_from_uri(uri)
+        .map(|Query(query)| query)
+        .map_err(|error| wrong(error.source().map_or_else(|| error.body_text(), ToString::to_string)))
+}
+
+fn wrong(cause: String) -> Problem {
+    Problem::bad_request(format!("the query is wrong: {cause}"))
 }
 
 /// The parameter `name`: a time ago, a time, or a date or time in UTC.

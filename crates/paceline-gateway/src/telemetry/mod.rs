@@ -108,10 +108,7 @@ impl Telemetry {
             self.sampler.call_once(|| {
                 runtime.spawn(sampler::run(Arc::downgrade(self), Arc::clone(&self.recorder)));
                 runtime.spawn(sampler::save_usage(Arc::downgrade(self), Arc::clone(&self.recorder)));
-                if self.engine.has_accounts_without_names() {
-                    let telemetry = Arc::clone(self);
-                    runtime.spawn_blocking(move || telemetry.recall_names());
-                }
+                runtime.spawn(sampler::recall_names(Arc::downgrade(self)));
             });
         }
     }
@@ -136,17 +133,20 @@ impl Telemetry {
         let name = |account| self.engine.account_name(account);
         let (engine, mut keys) = (self.engine.status(), self.recorder.keys.records(name));
         keys.sort_by_key(|account| Reverse(account.refused));
+        let failing_accounts = self.recorder.failures.accounts(name);
         let Memory { history, series, counts, .. } = &*self.memory.lock();
         let total = Counts::read(&self.recorder.counters);
         let unsampled = total.since(counts);
-        let deferred = series.sum(health::DEFERRALS_SHOWN_FOR, &unsampled).deferred;
+        let lately = series.sum(health::LATELY, &unsampled);
+        let deferred = lately.deferred;
         ProviderStatus {
             health: health::assess(&Signs {
                 engine: &engine,
                 recent: series.sum(health::RECENT, &unsampled),
-                deferred,
+                lately,
                 has_served: total.accepted > 0,
-                streaks: self.recorder.failures.read(),
+                streaks: self.recorder.failures.streaks(),
+                failing_accounts: &failing_accounts,
                 silence: self.recorder.silence.read(),
                 jobs,
                 max_wait: self.engine.setup().rules.retry.max_wait,
@@ -169,6 +169,7 @@ impl Telemetry {
             }),
             refusals: self.recorder.refusals.list(name),
             refused_accounts: keys.into_iter().take(MAX_REFUSED_ACCOUNTS).collect(),
+            failing_accounts,
             samples: with_samples.then(|| series.samples()),
             engine,
         }

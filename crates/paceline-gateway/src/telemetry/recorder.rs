@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::Duration;
 
 use paceline_core::ledger::{Event, Notice};
-use paceline_core::model::Lane;
+use paceline_core::model::{AccountId, Lane};
 use paceline_core::retry::AttemptResult;
 use paceline_engine::{Attempted, Observer, Used};
 use tokio::sync::Notify;
@@ -47,6 +47,11 @@ impl Recorder {
         }
     }
 
+    fn note_failure(&self, account: AccountId, failure: Failure) {
+        self.counters.faults.fetch_add(1, Relaxed);
+        self.failures.failed(account, failure);
+    }
+
     pub(super) fn take_active(&self) -> bool {
         self.is_active.swap(false, AcqRel)
     }
@@ -72,12 +77,9 @@ impl Observer for Recorder {
         }
         match Failure::of(attempt.ending) {
             _ if attempt.is_local => {}
-            Some(failure) => {
-                self.counters.faults.fetch_add(1, Relaxed);
-                self.failures.failed(failure);
-            }
+            Some(failure) => self.note_failure(attempt.account, failure),
             None if result == AttemptResult::Refused => self.failures.refused(),
-            None => self.failures.served(),
+            None => self.failures.served(attempt.account),
         }
         spans::attempt(&self.provider, attempt, result);
         self.mark_active();
@@ -86,6 +88,11 @@ impl Observer for Recorder {
     fn used(&self, used: Used) {
         if let Some(saving) = used.saving {
             self.counters.count_saving(saving);
+        }
+        if used.was_cut_short {
+            self.note_failure(used.labels.account, Failure::CutShort);
+        } else if used.cost.is_some() {
+            self.failures.ended_whole();
         }
         if used.is_deferred {
             self.counters.deferred.fetch_add(1, Relaxed);

@@ -66,3 +66,12 @@ async fn save(telemetry: Arc<Telemetry>) {
     // It fails only when the runtime is ending, and the drain has saved by then.
     let _ = tokio::task::spawn_blocking(move || telemetry.save()).await;
 }
+
+/// For accounts that were counted before this start. In a fleet, those come with the others' ledger.
+pub(super) async fn recall_names(telemetry: Weak<Telemetry>) -> Option<()> {
+    while telemetry.upgrade()?.engine.fleet().is_some_and(|fleet| !fleet.joined) {
+        sleep(Duration::from_secs(1)).await;
+    }
+    let telemetry = telemetry.upgrade().filter(|it| it.engine.has_accounts_without_names())?;
+    tokio::task::spawn_blocking(move || telemetry.recall_names()).await.ok()
+}

@@ -66,7 +66,7 @@ impl Counts {
     }
 }
 
-/// Means over the last 3 to 60 seconds: long enough for ten calls at the limit.
+/// Means over the last 10 to 60 seconds: long enough for ten calls at the limit. Just after a start, over less.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub(crate) struct Traffic {
     /// The requests a second that the limits in force allow. Null unless one such number holds for all calls.
@@ -139,10 +139,11 @@ impl Series {
     }
 
     fn mean(&self, end: Instant, limit_per_s: Option<f64>) -> Traffic {
-        let window_s = limit_per_s.map_or(0.0, |limit| 10.0 / limit).clamp(3.0, 60.0);
+        let window_s = limit_per_s.map_or(0.0, |limit| 10.0 / limit).clamp(10.0, 60.0);
+        let age_s = self.0.front().map_or(0.0, |(at, _, sample)| (end - *at).as_secs_f64() + sample.span_s);
         let within = || self.0.iter().rev().take_while(|(at, ..)| (end - *at).as_secs_f64() < window_s);
         let sum = |of: fn(&Counts) -> f64| within().fold(0.0, |sum, (_, counts, _)| sum + of(counts));
-        let seconds = within().map(|(.., sample)| sample.span_s).sum::<f64>().max(window_s);
+        let seconds = within().map(|(.., sample)| sample.span_s).sum::<f64>().max(age_s.clamp(3.0, window_s));
         let mut lanes = BTreeMap::<_, (u64, f64)>::new();
         for (lane, (turns, waited_s)) in within().flat_map(|(_, counts, _)| &counts.waits) {
             let sum = lanes.entry(lane).or_default();

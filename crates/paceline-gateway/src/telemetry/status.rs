@@ -6,6 +6,7 @@ use paceline_engine::Status;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::failures::FailingAccount;
 use super::findings::{Finding, KeyRecord};
 use super::health::{Health, JobsLeft};
 use super::refusals::Refusal;
@@ -30,6 +31,8 @@ pub(crate) struct ProviderStatus {
     pub(super) refusals: Vec<Refusal>,
     /// Up to 20 accounts with the most refusals in the last 30 to 60 minutes.
     pub(super) refused_accounts: Vec<KeyRecord>,
+    /// Up to 256 accounts whose last three attempts or more were turned away, for their key or their credit.
+    pub(super) failing_accounts: Vec<FailingAccount>,
     /// The last five minutes, the oldest first, if they were asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) samples: Option<Vec<Sample>>,

@@ -58,7 +58,11 @@ pub(super) fn render(status: &Value) -> String {
             ("queue", vec![queue(provider)]),
             ("mean wait", Vec::from_iter(waits(&provider["traffic"]))),
             ("waiting", each(&provider["waiting_for"]).map(bottleneck).collect()),
-            ("held", holds(&provider["holds"])),
+            ("holds", holds(&provider["holds"])),
+            (
+                "failing",
+                each(&provider["failing_accounts"]).filter_map(failing_account).take(MAX_METERS).collect(),
+            ),
             ("limits", meters(provider)),
             ("learned", each(&provider["scopes"]).flat_map(lessons).take(2 * MAX_METERS).collect()),
             ("keys", each(&provider["keys"]).filter_map(resting).collect()),
@@ -158,6 +162,12 @@ fn holds(holds: &Value) -> Vec<String> {
     let more = holds["count"].as_u64().and_then(|count| count.checked_sub(MAX_METERS as u64 + 1));
     let more = more.map(|more| format!("and {} more; find one with --provider and --account", more + 1));
     each(&holds["list"]).take(MAX_METERS).map(line).chain(more).collect()
+}
+
+fn failing_account(it: &Value) -> Option<String> {
+    (it["account"] != "default").then(|| {
+        format!("{}, {} times in a row: {}", text(&it["account"]), it["failures"], text(&it["cause"]))
+    })
 }
 
 fn refused_accounts(provider: &Value) -> Option<String> {

@@ -79,11 +79,20 @@ async function changeEach(action, jobs, then) {
  */
 async function changeAll(action, filter, then) {
   /** @type {import("./api.js").JobPage | undefined} */
-  const page = await api("GET", ["jobs"], { ...filter, limit: 1, count: true }).catch((error) => tell("warn", sentence(describe(error))));
+  const page = await api("GET", ["jobs"], { ...filter, limit: 1, count: true }).catch((error) =>
+    tell("warn", sentence(describe(error))),
+  );
   if (!page) return;
   const { matching } = page;
   if (matching.jobs === 0) return tell("plain", "No job matches any more.");
-  const choice = await askAbout(action, matching, `all ${count(matching.jobs, "job")} that match`);
+  // Only a job in review still has its caller's credentials.
+  const lost = action === "retry" && filter.state !== "review" ? matching.with_credentials : 0;
+  if (lost === matching.jobs) return tell("warn", "None can be retried: their caller's credentials were erased when they ended.");
+  const subject =
+    lost > 0
+      ? `${count(matching.jobs - lost, "job")}, without the ${number(lost)} whose credentials were erased`
+      : `all ${count(matching.jobs, "job")} that match`;
+  const choice = await askAbout(action, { ...matching, jobs: matching.jobs - lost }, subject);
   if (!choice) return;
   const tally = { changed: 0, reason: "", failure: "" };
   let before = null;
@@ -92,7 +101,7 @@ async function changeAll(action, filter, then) {
       tell("plain", `${number(tally.changed)} of ${number(matching.jobs)} so far. Keep this page open.`);
       const part = await api("POST", ["jobs", action], { ...filter, ...choice, unchanged_since: matching.as_of, before });
       tally.changed += part.changed;
-      tally.reason ||= part.reason ?? "";
+      tally.reason ||= part.reason ? `Of the first: ${part.reason}` : "";
       before = part.next;
     } while (before !== null);
   } catch (error) {
@@ -110,18 +119,27 @@ async function changeAll(action, filter, then) {
  */
 async function askAbout(action, { jobs, in_doubt, with_credentials }, subject) {
   /** @param {number} amount */
-  const some = (amount) => (jobs === 1 ? "It" : amount === jobs ? "They" : `${number(amount)} of them`);
+  const some = (amount) => (jobs === 1 ? "It" : amount >= jobs ? "They" : `${number(amount)} of them`);
   const title = `${ACTIONS[action].label} ${subject}?`;
-  const erasure = with_credentials > 0 &&
+  const erasure =
+    with_credentials > 0 &&
     `This cannot be undone. ${some(with_credentials)} will lose the caller's credentials, and can never be retried.`;
   const doubt = in_doubt > 0 && `${some(in_doubt)} may already have happened at the provider`;
   if (action === "retry") {
     const warnings = [doubt && `This cannot be undone. ${doubt}, and would then happen twice.`];
-    return (await ask(title, { warnings, text: `${some(jobs)} will be sent again.` }, [`Send ${jobs === 1 ? "it" : number(jobs)} again`])) && {};
+    return (
+      (await ask(title, { warnings, text: `${some(jobs)} will be sent again.` }, [
+        `Send ${jobs === 1 ? "it" : number(jobs)} again`,
+      ])) && {}
+    );
   }
   if (action === "cancel") {
     const warnings = [erasure, doubt && `${doubt}. Cancelling does not undo that.`];
-    return (await ask(title, { warnings, text: "Nothing more will be sent." }, [`Cancel ${jobs === 1 ? "the job" : count(jobs, "job")}`])) && {};
+    return (
+      (await ask(title, { warnings, text: "Nothing more will be sent." }, [
+        `Cancel ${jobs === 1 ? "the job" : count(jobs, "job")}`,
+      ])) && {}
+    );
   }
   const [no, yes] = ["It did not happen", "It happened"];
   const warnings = [erasure || `“${yes}” cannot be undone: a job that is done is never sent again.`];

@@ -19,12 +19,13 @@ import { tokenHeaders } from "./token.js";
  *   limits: Limit[], quotas: Quota[], lessons: {what: string, evidence: string}[]}} Scope
  * @typedef {{account: string, kind: "paused" | "spent", what: string, ends_in_s: number}} Hold
  * @typedef {{ago_s: number, status: number, account: string, caller: string | null, explanation: string}} Refusal
- * @typedef {Health & Figures & {paused: boolean, fleet: {members: number} | null, queue: Record<string, number>,
+ * @typedef {Health & Figures & {paused: boolean, fleet: {members: number, mode: string} | null, queue: Record<string, number>,
  *   in_flight: number, waiting_for: {what: string, calls: number}[], saved: Record<string, number>,
  *   keys: {key: string, resting_s: number | null, problem: string | null}[],
  *   holds: {accounts: number, count: number, list: Hold[]}, scope_count: number, scopes: Scope[],
  *   findings: {code: string, summary: string, advice: string}[], refusals: Refusal[],
- *   refused_accounts: {account: string, refused: number}[]}} Provider
+ *   refused_accounts: {account: string, refused: number}[],
+ *   failing_accounts: {account: string, failures: number, cause: string}[]}} Provider
  *
  * @typedef {{number: number, sent_at: string, result: string | null, status: number | null,
  *   took_ms: number | null}} Attempt

@@ -22,6 +22,8 @@ document.addEventListener(
   { capture: true },
 );
 
+addEventListener("hashchange", () => dialog.close(""));
+
 /**
  * Gives the chosen label, or "" if the dialog was dismissed. The harmless choice has the focus.
  * @param {string} title

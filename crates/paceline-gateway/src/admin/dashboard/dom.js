@@ -4,8 +4,8 @@
 /** @typedef {Leaf | Leaf[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | ((event: Event) => unknown)>} Attributes */
 
-/** These are set as properties. Of them, the handlers are all functions. */
-const PROPERTIES = ["onclick", "onchange", "onpointermove", "onpointerleave", "checked"];
+/** These are set as properties, and not as attributes. */
+const PROPERTIES = ["onclick", "onchange", "oninput", "onpointermove", "onpointerleave", "checked"];
 
 /**
  * @param {string} tag A name, and then classes after dots, as in `p.muted`.
@@ -78,8 +78,26 @@ function update(old, wanted) {
   }
   for (const name of PROPERTIES) if (name in wanted) Reflect.set(old, name, Reflect.get(wanted, name));
   show(old, [...wanted.childNodes]);
-  if (hasNewValue) Reflect.set(old, "value", value);
+  if (hasNewValue && Reflect.get(old, "value").trim() !== value) Reflect.set(old, "value", value);
   return old;
+}
+
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let typing;
+
+/**
+ * A text field that takes effect once its typist has paused.
+ * @param {Attributes} attributes
+ * @param {(text: string) => void} apply
+ */
+export function searchField(attributes, apply) {
+  /** @param {Event} event */
+  const oninput = ({ target }) => {
+    const input = /** @type {HTMLInputElement} */ (target);
+    clearTimeout(typing);
+    typing = setTimeout(() => input.isConnected && apply(input.value.trim()), 400);
+  };
+  return el("input", { type: "search", autocomplete: "off", oninput, ...attributes });
 }
 
 /**

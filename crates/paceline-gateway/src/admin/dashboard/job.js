@@ -65,9 +65,10 @@ export function jobPage({ query: { id = "", caller } }) {
   const job = current.get([id, caller], 900, () => api("GET", ["jobs", id], { caller }));
   if (!job) return [current.notice()];
   const none = "No answer of the provider's is kept.";
-  const [request, response] = messages.get(job.version, Infinity, () =>
-    Promise.all([fetchPart(job, "request", MAX_BODY_BYTES), job.status ? fetchPart(job, "response", MAX_BODY_BYTES) : none]),
-  ) ?? [];
+  const [request, response] =
+    messages.get(job.version, Infinity, () =>
+      Promise.all([fetchPart(job, "request", MAX_BODY_BYTES), job.status ? fetchPart(job, "response", MAX_BODY_BYTES) : none]),
+    ) ?? [];
 
   /** @param {string} time */
   const when = (time) => `${clock(time)} (${ago(secondsSince(time))})`;
@@ -85,8 +86,12 @@ export function jobPage({ query: { id = "", caller } }) {
     el("header.heading", {}, el("h1", {}, job.id), jobPill(job), el("div.actions", {}, buttonsFor([job]))),
     current.notice(),
     messages.notice(),
-    el("div.columns", {},
-      el("section.card", { "aria-label": "Job" },
+    el(
+      "div.columns",
+      {},
+      el(
+        "section.card",
+        { "aria-label": "Job" },
         job.reason && el("p.why", {}, withCode(sentence(job.reason))),
         pairs("dl.facts", facts),
         job.warning && el("p.muted", {}, withCode(sentence(job.warning))),
@@ -101,15 +106,40 @@ export function jobPage({ query: { id = "", caller } }) {
 /** @param {Job} job */
 function attempts(job) {
   const rows = job.history.map((attempt) => {
-    const cells = [String(attempt.number), clock(attempt.sent_at), result(job, attempt), attempt.took_ms === null ? "" : duration(attempt.took_ms / 1000)];
-    return el("tr", {}, cells.map((text) => el("td", {}, text)));
+    const cells = [
+      String(attempt.number),
+      clock(attempt.sent_at),
+      result(job, attempt),
+      attempt.took_ms === null ? "" : duration(attempt.took_ms / 1000),
+    ];
+    return el(
+      "tr",
+      {},
+      cells.map((text) => el("td", {}, text)),
+    );
   });
   const unlisted = job.attempts - rows.length;
-  return el("section.card", { "aria-label": "Attempts" },
+  return el(
+    "section.card",
+    { "aria-label": "Attempts" },
     el("header", {}, el("h2", {}, job.attempts > 0 ? count(job.attempts, "attempt") : "Not sent yet")),
     rows.length > 0 &&
-      el("table.attempts", {}, el("thead", {}, el("tr", {}, ["#", "Sent", "Result", "Took"].map((text) => el("th", {}, text)))), el("tbody", {}, rows)),
-    unlisted > 0 && el("p.muted", {}, `${number(unlisted)} not listed. The first 5 and the last 15 since the job was stored are kept.`),
+      el(
+        "table.attempts",
+        {},
+        el(
+          "thead",
+          {},
+          el(
+            "tr",
+            {},
+            ["#", "Sent", "Result", "Took"].map((text) => el("th", {}, text)),
+          ),
+        ),
+        el("tbody", {}, rows),
+      ),
+    unlisted > 0 &&
+      el("p.muted", {}, `${number(unlisted)} not listed. The first 5 and the last 15 since the job was stored are kept.`),
   );
 }
 
@@ -119,14 +149,15 @@ function attempts(job) {
  * @param {string} firstLine
  */
 function message(title, message, firstLine) {
-  const content = typeof message === "string"
-    ? [el("p.muted", {}, withCode(message))]
-    : [
-        el("p.line", {}, firstLine),
-        message.body && el("pre", { tabindex: 0 }, message.body),
-        message.body_note && el("p.muted", {}, `The body has ${count(message.body_bytes, "byte")}. ${message.body_note}`),
-        pairs("dl.facts.line", message.headers),
-      ];
+  const content =
+    typeof message === "string"
+      ? [el("p.muted", {}, withCode(message))]
+      : [
+          el("p.line", {}, firstLine),
+          message.body && el("pre", { tabindex: 0 }, message.body),
+          message.body_note && el("p.muted", {}, `The body has ${count(message.body_bytes, "byte")}. ${message.body_note}`),
+          pairs("dl.facts.line", message.headers),
+        ];
   return el("section.card", { "aria-label": title, "data-key": title }, el("header", {}, el("h2", {}, title)), content);
 }
 
@@ -135,5 +166,9 @@ function message(title, message, firstLine) {
  * @param {Record<string, import("./dom.js").Child>} all
  */
 function pairs(tag, all) {
-  return el(tag, {}, Object.entries(all).flatMap(([name, value]) => (value ? [el("dt", {}, name), el("dd", {}, value)] : [])));
+  return el(
+    tag,
+    {},
+    Object.entries(all).flatMap(([name, value]) => (value ? [el("dt", {}, name), el("dd", {}, value)] : [])),
+  );
 }

@@ -5,7 +5,7 @@ import { api } from "./api.js";
 import { button, el } from "./dom.js";
 import { ago, clock, count, number, secondsSince, sentence, withCode } from "./format.js";
 import { TONES, fetchPart, jobPill, linkTo, result } from "./job.js";
-import { Fetched, applyField, chips, field, link, linkWith, redraw } from "./page.js";
+import { Fetched, chips, field, link, linkWith, redraw, setFilter } from "./page.js";
 
 /** @typedef {import("./api.js").Job} Job */
 /** @typedef {import("./api.js").JobPage} JobPage */
@@ -41,14 +41,19 @@ function reload() {
 /** @type {import("./page.js").Page} */
 export function jobsPage({ query }, { providers, jobs: counts }) {
   const filter = Object.fromEntries(FILTERS.map((name) => [name, query[name]]));
+  for (const name of ["since", "until"]) filter[name] &&= inUtc(filter[name]);
   // The `before` of each page past the first.
   const pages = query.pages?.split(",") ?? [];
-  const page = listed.get([filter, pages, loads], Infinity, () => api("GET", ["jobs"], { ...filter, limit: ROWS, before: pages.at(-1) }));
+  const page = listed.get([filter, pages, loads], Infinity, () =>
+    api("GET", ["jobs"], { ...filter, limit: ROWS, before: pages.at(-1) }),
+  );
   const names = [...new Set([...providers, ...(counts ?? [])].map((it) => it.provider))].sort();
 
   /** @param {string | undefined} state */
   const inState = (state) =>
-    (counts ?? []).filter((it) => it.state === (state ?? it.state) && it.provider === (query.provider ?? it.provider)).reduce((sum, it) => sum + it.jobs, 0);
+    (counts ?? [])
+      .filter((it) => it.state === (state ?? it.state) && it.provider === (query.provider ?? it.provider))
+      .reduce((sum, it) => sum + it.jobs, 0);
   const hasDetails = FILTERS.some((name) => query[name] && name !== "state" && name !== "provider");
   // Counting may read every job, so it comes after the rows, and only where the overview cannot say.
   const total = hasDetails
@@ -57,15 +62,29 @@ export function jobsPage({ query }, { providers, jobs: counts }) {
 
   const states = [undefined, ...Object.keys(TONES)];
   return [
-    el("header.heading", {},
+    el(
+      "header.heading",
+      {},
       el("h1", {}, "Jobs"),
-      chips("State", states.map((state) => {
-        const text = `${state ?? "all"}${hasDetails ? "" : ` ${number(inState(state))}`}`;
-        return [text, linkWith({ state, pages: null }), state === query.state];
-      })),
+      chips(
+        "State",
+        states.map((state) => {
+          const text = `${state ?? "all"}${hasDetails ? "" : ` ${number(inState(state))}`}`;
+          return [text, linkWith({ state, pages: null }), state === query.state];
+        }),
+      ),
     ),
     el("section.card", { "aria-label": "Jobs" }, filters(query, names), ...list(filter, pages, page, total)),
   ];
+}
+
+/**
+ * Rows show this device's time, so a time that is typed without a zone is in that too.
+ * @param {string} text
+ */
+function inUtc(text) {
+  const [, date, time = "00:00"] = text.match(/^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d)?))?$/) ?? [];
+  return (date && new Date(`${date}T${time}`).toJSON()) || text;
 }
 
 /**
@@ -78,21 +97,31 @@ function filters(query, providers) {
   /** @type {(name: string, values: string[]) => Element} */
   const select = (name, values) => {
     const chosen = query[name] ?? "";
-    const options = [...new Set(["", ...values, chosen])].map((value) => el("option", { value, selected: value === chosen }, value || "any"));
-    return el("select", { name, value: chosen, onchange: applyField }, options);
+    const options = [...new Set(["", ...values, chosen])].map((value) =>
+      el("option", { value, selected: value === chosen }, value || "any"),
+    );
+    /** @param {Event} event */
+    const onchange = ({ target }) => setFilter(name, /** @type {HTMLSelectElement} */ (target).value);
+    return el("select", { name, value: chosen, onchange }, options);
   };
   const used = FILTERS.slice(2).filter((name) => query[name]).length;
-  return el("div.filters", { role: "search" },
+  return el(
+    "div.filters",
+    { role: "search" },
     labelled("Id", field("search", { placeholder: "any part of it" })),
-    el("details", { open: used > 0 || matchMedia("(width >= 52rem)").matches },
+    el(
+      "details",
+      { open: used > 0 || matchMedia("(width >= 52rem)").matches },
       el("summary", {}, used > 0 ? `Filters (${used})` : "Filters"),
-      el("div.fields", {},
+      el(
+        "div.fields",
+        {},
         labelled("Provider", select("provider", providers)),
         labelled("Caller", field("caller", {})),
         labelled("Method", select("method", ["GET", "POST", "PUT", "PATCH", "DELETE"])),
         labelled("Route", field("route", { placeholder: "POST /orders" })),
-        labelled("Stored since", field("since", { placeholder: "2h, or a UTC time" })),
-        labelled("Stored until", field("until", { placeholder: "30min, or a date" })),
+        labelled("Stored since", field("since", { placeholder: "2h, or 2027-01-31" })),
+        labelled("Stored until", field("until", { placeholder: "2027-01-31 09:30" })),
       ),
     ),
   );
@@ -109,7 +138,9 @@ function list(filter, pages, page, total) {
   const versions = first.map((job) => job.version).join();
   const latest = versions ? refreshed.get(versions, 900, () => api("GET", ["jobs"], { versions }))?.jobs : undefined;
   const jobs = first.map((job) => latest?.find((it) => it.id === job.id && it.caller === job.caller) ?? job);
-  const previews = requests.get(versions, Infinity, () => Promise.all(first.map((job) => fetchPart(job, "request", 160).catch(() => ""))));
+  const previews = requests.get(versions, Infinity, () =>
+    Promise.all(first.map((job) => fetchPart(job, "request", 160).catch(() => ""))),
+  );
   const chosen = jobs.filter((job) => ticked === "all" || ticked.has(job.version));
 
   /** @param {string[]} pages */
@@ -124,29 +155,60 @@ function list(filter, pages, page, total) {
   firstTotal ??= total;
   const mayTickAll = filter.state !== undefined && (total ?? 0) > 0;
   const isAll = ticked === "all";
-  const summary = isAll ? "All that match" : chosen.length > 0 ? `${chosen.length} selected` : total === undefined ? "" : count(total, "job");
+  const summary = isAll
+    ? "All that match"
+    : chosen.length > 0
+      ? `${chosen.length} selected`
+      : total === undefined
+        ? ""
+        : count(total, "job");
   return [
-    el("div.toolbar", {},
-      el("label.tick", {},
-        el("input", { type: "checkbox", checked: jobs.length > 0 && chosen.length === jobs.length, "aria-label": "Select this page", onchange: () => tick(chosen.length === jobs.length ? [] : jobs) }),
+    el(
+      "div.toolbar",
+      {},
+      el(
+        "label.tick",
+        {},
+        el("input", {
+          type: "checkbox",
+          checked: jobs.length > 0 && chosen.length === jobs.length,
+          "aria-label": "Select this page",
+          onchange: () => tick(chosen.length === jobs.length ? [] : jobs),
+        }),
         el("span.total", {}, summary),
       ),
       mayTickAll && button(`Select all ${number(total ?? 0)}`, !isAll && (() => tick("all")), { "data-key": "all" }),
       el("div.actions", {}, isAll ? buttonsForAll(filter, reload) : buttonsFor(chosen, () => tick([]))),
-      el("div.paging", {},
+      el(
+        "div.paging",
+        {},
         button("Refresh", reload, { class: total !== firstTotal && "primary" }),
         button("Newer", pages.length > 0 && go(pages.slice(0, -1))),
         button("Older", typeof page?.next === "number" && go([...pages, String(page.next)])),
       ),
     ),
     listed.notice(),
-    page && jobs.length === 0 &&
-      el("p.muted", {}, "No job matches. ", filter.state && el("a", { href: link(["jobs"], { ...filter, state: null }) }, "Look in all states.")),
-    el("ul.jobs", {}, jobs.map((job, index) => {
-      const isTicked = chosen.includes(job);
-      const toggle = () => tick(jobs.filter((it) => (it === job ? !isTicked : chosen.includes(it))));
-      return row(job, previews?.[index], el("input", { type: "checkbox", checked: isTicked, "aria-label": `Select ${job.id}`, onchange: toggle }));
-    })),
+    page &&
+      jobs.length === 0 &&
+      el(
+        "p.muted",
+        {},
+        "No job matches. ",
+        filter.state && el("a", { href: link(["jobs"], { ...filter, state: null }) }, "Look in all states."),
+      ),
+    el(
+      "ul.jobs",
+      {},
+      jobs.map((job, index) => {
+        const isTicked = chosen.includes(job);
+        const toggle = () => tick(jobs.filter((it) => (it === job ? !isTicked : chosen.includes(it))));
+        return row(
+          job,
+          previews?.[index],
+          el("input", { type: "checkbox", checked: isTicked, "aria-label": `Select ${job.id}`, onchange: toggle }),
+        );
+      }),
+    ),
   ];
 }
 
@@ -160,14 +222,24 @@ function row(job, request, checkbox) {
   const shown = typeof request === "object" ? request : undefined;
   const order = shown?.headers["paceline-order"] ?? shown?.headers["paceline-replace"];
   const last = job.history.at(-1);
-  const attempt = last ? `${result(job, last)} at ${clock(last.sent_at)}, attempt ${last.number}` : job.attempts > 0 ? count(job.attempts, "attempt") : "not sent yet";
-  const origin = [job.provider, job.caller && `from ${job.caller}`, ago(secondsSince(job.created_at))].filter(Boolean).join(" · ");
+  const attempt = last
+    ? `${result(job, last)} at ${clock(last.sent_at)}, attempt ${last.number}`
+    : job.attempts > 0
+      ? count(job.attempts, "attempt")
+      : "not sent yet";
+  const origin = [job.provider, job.caller && `from ${job.caller}`, ago(secondsSince(job.created_at))]
+    .filter(Boolean)
+    .join(" · ");
   const reason = job.reason ? sentence(job.reason) : job.not_before ? `Not before ${clock(job.not_before)}.` : "";
-  return el("li", { "data-key": JSON.stringify([job.caller, job.id]) },
+  return el(
+    "li",
+    { "data-key": JSON.stringify([job.caller, job.id]) },
     el("label.tick", {}, checkbox),
     el("div.job", {}, el("a.name", { href: linkTo(job), title: job.id }, job.id), el("span.muted", {}, origin)),
     el("div.state", {}, jobPill(job)),
-    el("div.call", {},
+    el(
+      "div.call",
+      {},
       el("span.line", {}, shown ? `${job.method} ${shown.path}` : (job.route ?? job.method)),
       el("span.line.muted", {}, order && `order ${order} · `, shown?.body),
     ),

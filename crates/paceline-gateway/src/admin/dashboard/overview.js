@@ -14,7 +14,7 @@ export function title({ providers, jobs }) {
   const [worst, ...others] = providers.filter((it) => it.needs_attention);
   if (!worst) return jobs ? "" : "Job store down";
   const what = ["pacing", "healthy"].includes(worst.state) ? `: ${worst.notes[0]}` : ` ${worst.state}`;
-  return `${worst.provider}${what}${others.length > 0 ? ` +${others.length}` : ""}`;
+  return `${worst.provider}${what}${others.length > 0 ? `, and ${others.length} more` : ""}`;
 }
 
 /** @type {import("./page.js").Page} */
@@ -32,13 +32,33 @@ export function overviewPage(_, { providers, jobs }) {
     : "No provider needs attention";
   const headings = ["Provider", "State", "", "Accepted", "Waiting", "Oldest wait", "Jobs waiting"];
   return [
-    el("header.heading", {}, el("h1", {}, headline),
-      el("p.muted", {}, states.filter((it) => it.providers).map((it) => `${it.providers} ${it.state}`).join(" · ")),
+    el(
+      "header.heading",
+      {},
+      el("h1", {}, headline),
+      el(
+        "p.muted",
+        {},
+        states
+          .filter((it) => it.providers)
+          .map((it) => `${it.providers} ${it.state}`)
+          .join(" · "),
+      ),
     ),
     !jobs && el("p.notice.bad", {}, "The job store cannot be read, so jobs are not shown. The gateway's log says why."),
     providers.length > 0 &&
-      el("table.providers.card", {},
-        el("thead", {}, el("tr", {}, headings.map((text, index) => el(index > 2 ? "th.figure" : "th", {}, text)))),
+      el(
+        "table.providers.card",
+        {},
+        el(
+          "thead",
+          {},
+          el(
+            "tr",
+            {},
+            headings.map((text, index) => el(index > 2 ? "th.figure" : "th", {}, text)),
+          ),
+        ),
         el("tbody", {}, rows),
       ),
   ];

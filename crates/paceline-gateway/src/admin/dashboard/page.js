@@ -1,7 +1,7 @@
 // What all pages have in common: their address, and how they are drawn again.
 
 import { describe, queryOf } from "./api.js";
-import { el } from "./dom.js";
+import { el, searchField } from "./dom.js";
 import { sentence } from "./format.js";
 
 /**
@@ -12,7 +12,13 @@ import { sentence } from "./format.js";
 /** It is kept after the `#`, so that every view can be linked to. */
 export function address() {
   const { pathname, searchParams } = new URL(`page:${location.hash.slice(1)}`);
-  const segments = new URLSearchParams(pathname.split("/").filter(Boolean).map((part) => `s=${part}`).join("&"));
+  const segments = new URLSearchParams(
+    pathname
+      .split("/")
+      .filter(Boolean)
+      .map((part) => `s=${part}`)
+      .join("&"),
+  );
   return { path: segments.getAll("s"), query: Object.fromEntries(searchParams) };
 }
 
@@ -84,7 +90,10 @@ export class Fetched {
   async #fetch(freshMs, fetch) {
     const [mine, start] = [++this.#began, performance.now()];
     this.#dueAt = Infinity;
-    const result = await fetch().then((value) => ({ value, error: "" }), (error) => ({ error: describe(error) }));
+    const result = await fetch().then(
+      (value) => ({ value, error: "" }),
+      (error) => ({ error: describe(error) }),
+    );
     if (mine !== this.#began) return;
     Object.assign(this, result);
     // A question that is slow to answer is asked less often.
@@ -105,16 +114,19 @@ export function chips(label, choices) {
 }
 
 /**
- * A field whose value is a parameter of the address. It takes effect on Enter, or when it is left.
+ * A field whose value is a parameter of the address.
  * @param {string} name
  * @param {import("./dom.js").Attributes} attributes
  */
 export function field(name, attributes) {
-  return el("input", { name, type: "search", value: address().query[name] ?? "", onchange: applyField, ...attributes });
+  return searchField({ name, value: address().query[name] ?? "", ...attributes }, (text) => setFilter(name, text));
 }
 
-/** @param {Event} event */
-export function applyField({ target }) {
-  const { name, value } = /** @type {HTMLInputElement} */ (target);
-  location.hash = linkWith({ [name]: value.trim() || null, pages: null });
+/**
+ * It adds no step to the browser's history, which typing would fill.
+ * @param {string} name
+ * @param {string} value
+ */
+export function setFilter(name, value) {
+  location.replace(linkWith({ [name]: value || null, pages: null }));
 }

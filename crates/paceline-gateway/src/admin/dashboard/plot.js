@@ -21,11 +21,19 @@ let pointer = NaN;
 export function plots(history, limit) {
   const { step_s } = history;
   /** @type {Series[]} */
-  const calls = [["accepted", "accepted", "good"], ["saved", "saved", "busy"], ["refused", "refused", "warn"], ["failed", "failed", "bad"], ["deferred", "deferred", "other"]];
+  const calls = [
+    ["accepted", "accepted", "good"],
+    ["saved", "saved", "busy"],
+    ["refused", "refused", "warn"],
+    ["failed", "failed", "bad"],
+    ["deferred", "deferred", "other"],
+  ];
   // A limit that was just learned or written says nothing of the hours before.
   const isByTheSecond = step_s < 60;
   const [title, scale] = isByTheSecond ? ["Calls a second", 1 / step_s] : [`Calls in each ${duration(step_s)}`, 1];
-  return el("div.plots", {},
+  return el(
+    "div.plots",
+    {},
     plot(history, { title, series: calls, scale, adds: true, limit: isByTheSecond ? limit : null, write: number }),
     plot(history, { title: "Calls waiting", series: [["most", "queue", "plain"]], write: number }),
     plot(history, { title: "Longest wait", series: [["longest", "longest_wait_s", "plain"]], write: duration }),
@@ -69,15 +77,31 @@ function plot({ start, step_s, steps }, { title, series, scale = 1, adds = false
   /** @param {Event} event */
   const onpointermove = (event) => {
     const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
-    pointer = event.type === "pointermove" ? Math.max(0, /** @type {PointerEvent} */ (event).clientX - box.left) / box.width : NaN;
+    pointer =
+      event.type === "pointermove" ? Math.max(0, /** @type {PointerEvent} */ (event).clientX - box.left) / box.width : NaN;
     redraw();
   };
   const picture = { viewBox: `0 0 ${steps.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "img" };
-  return el("figure", { "data-key": series[0]?.[1] ?? "", "data-empty": peak === 0 },
+  return el(
+    "figure",
+    { "data-key": series[0]?.[1] ?? "", "data-empty": peak === 0 },
     el("figcaption", {}, el("h3", {}, title), chosen && el("span.muted", {}, `${time(index)} to ${time(index + 1)}`)),
-    el("div.plot", {},
-      el("div.scale", { "aria-hidden": "true" }, [top, top / 2, 0].map((tick) => el("span", {}, tick ? write(tick) : "0"))),
-      el("svg", { ...picture, "aria-label": `${title} since ${time(0)}: at most ${write(peak)}`, onpointermove, onpointerleave: onpointermove },
+    el(
+      "div.plot",
+      {},
+      el(
+        "div.scale",
+        { "aria-hidden": "true" },
+        [top, top / 2, 0].map((tick) => el("span", {}, tick ? write(tick) : "0")),
+      ),
+      el(
+        "svg",
+        {
+          ...picture,
+          "aria-label": `${title} since ${time(0)}: at most ${write(peak)}`,
+          onpointermove,
+          onpointerleave: onpointermove,
+        },
         el("path.grid", { d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${steps.length}`).join("") }),
         chosen && el("path.chosen", { d: `M${index} 0h1V${HEIGHT}h-1z` }),
         bars,
@@ -85,7 +109,11 @@ function plot({ start, step_s, steps }, { title, series, scale = 1, adds = false
         el("path.unfinished", { d: `M${steps.length - 1} 0h1V${HEIGHT}h-1z` }),
         limit !== null && el("path.rule", { d: `M0 ${HEIGHT * (1 - limit / top)}H${steps.length}` }),
       ),
-      el("div.time", { "aria-hidden": "true" }, [time(0), time(steps.length / 2), "now"].map((text) => el("span", {}, text))),
+      el(
+        "div.time",
+        { "aria-hidden": "true" },
+        [time(0), time(steps.length / 2), "now"].map((text) => el("span", {}, text)),
+      ),
     ),
     el("ul.legend", {}, legend, limit !== null && el("li.limit", {}, "limit ", el("b", {}, rate(limit)))),
   );

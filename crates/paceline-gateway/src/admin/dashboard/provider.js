@@ -41,22 +41,36 @@ export function providerPage({ path: [, name = ""], query }) {
   return [
     el("header.heading", {}, el("h1", {}, name), statePill(provider), el("div.actions", {}, controls(name, provider))),
     status.notice(),
-    el("section.card", { "aria-label": "Now" },
+    el(
+      "section.card",
+      { "aria-label": "Now" },
       cause(provider),
       notes(provider),
       figures(name, provider),
       findings.length > 0 && el("ul.findings", { "aria-label": "Findings" }, findings),
     ),
-    el("section.card", { "aria-label": "History" },
-      el("header", {},
+    el(
+      "section.card",
+      { "aria-label": "History" },
+      el(
+        "header",
+        {},
         el("h2", {}, "History"),
-        chips("Range", ranges.map(([value, text]) => [text, linkWith({ range: value }), value === range])),
+        chips(
+          "Range",
+          ranges.map(([value, text]) => [text, linkWith({ range: value }), value === range]),
+        ),
       ),
       history.notice(),
       steps && plots(steps, provider.traffic.limit_per_s),
     ),
     usageCard(query, { provider: name, since: range === "5min" ? "1h" : range }),
-    el("div.columns", {}, accounts(name, provider, (account) => act(() => reset(name, account))), refusals(provider)),
+    el(
+      "div.columns",
+      {},
+      accounts(name, provider, (account) => act(() => reset(name, account))),
+      refusals(provider),
+    ),
   ];
 }
 
@@ -81,17 +95,27 @@ function figures(name, { traffic, queue, waiting_for, in_flight, oldest_wait_s: 
   const [waiting, lanes] = split(queue);
   const [savings, how] = split(saved);
   return [
-    el("dl.figures", {},
+    el(
+      "dl.figures",
+      {},
       figure("Accepted", rate(traffic.accepted_per_s), errors.map(([kind, it]) => `${rate(it)} ${kind}`).join(", ")),
       figure("Waiting", waiting, [lanes, `${number(in_flight)} in flight`].filter(Boolean).join("; ")),
       figure("Oldest wait", oldest === null ? "–" : duration(oldest), waits.length > 0 && `mean: ${waits.join(", ")}`),
       figure("Deferred", number(deferred), "in 5 minutes"),
       figure("Saved", savings, how && `${how}, since the start`),
-      figure("Jobs waiting", toJobs("waiting", number(jobs.waiting)), jobs.in_review > 0 && toJobs("review", `${number(jobs.in_review)} in review`)),
+      figure(
+        "Jobs waiting",
+        toJobs("waiting", number(jobs.waiting)),
+        jobs.in_review > 0 && toJobs("review", `${number(jobs.in_review)} in review`),
+      ),
     ),
     waiting_for.length > 1 && el("p.muted", {}, waiting_for.map(({ calls, what }) => `${number(calls)} for ${what}`).join(" · ")),
     (fleet?.members ?? 0) > 1 &&
-      el("p.muted", {}, `This is one of ${fleet?.members} gateways. They share limits and pauses; traffic and usage are this one's alone.`),
+      el(
+        "p.muted",
+        {},
+        `This is one of ${fleet?.members} gateways. They share limits and pauses; traffic and usage are this one's alone.`,
+      ),
   ];
 }
 
@@ -100,15 +124,24 @@ function figures(name, { traffic, queue, waiting_for, in_flight, oldest_wait_s: 
  * @param {Provider} provider
  */
 function controls(name, { paused, fleet }) {
-  const everywhere = fleet ? " It holds for every gateway." : "";
+  const reach =
+    fleet?.mode === "shared"
+      ? " It holds for every gateway."
+      : " This gateway is cut off from Redis, so the others do not hear of it yet.";
+  const everywhere = fleet ? reach : "";
   const pause = async () => {
     const text = `Nothing more is sent until you resume, even after a restart. Jobs wait. Held calls are deferred with 429 once their wait is up.${everywhere}`;
     if (!(await ask(`Pause ${name}?`, { text }, ["Pause it"]))) return;
     await api("POST", ["providers", name, "pause"]);
-    tell("good", `${name} is paused.`);
+    tell("good", `${name} is paused.${everywhere}`);
   };
   const resume = async () => {
-    if (!(await ask(`Resume ${name}?`, { text: `Calls and jobs that wait go again, within the limits.${everywhere}` }, ["Resume it"]))) return;
+    if (
+      !(await ask(`Resume ${name}?`, { text: `Calls and jobs that wait go again, within the limits.${everywhere}` }, [
+        "Resume it",
+      ]))
+    )
+      return;
     await api("POST", ["providers", name, "resume"]);
     tell("good", `${name} is resumed.`);
   };
@@ -123,8 +156,11 @@ function controls(name, { paused, fleet }) {
  * @param {string} [account]
  */
 async function reset(name, account) {
-  const warnings = ["This cannot be undone. Calls go before the time that the provider asked for, and some providers then block for longer."];
-  const text = "It lifts the pauses, and drops what Paceline has learned. What is counted against your own limits and budgets stays.";
+  const warnings = [
+    "This cannot be undone. Calls go before the time that the provider asked for, and some providers then block for longer.",
+  ];
+  const text =
+    "It lifts the pauses, and drops what Paceline has learned. What is counted against your own limits and budgets stays.";
   if (!(await ask(`Reset ${account ? `the account ${account} of ` : ""}${name}?`, { warnings, text }, ["Reset it"]))) return;
   const { pauses_lifted, lessons_dropped, paused } = await api("POST", ["providers", name, "reset"], { account });
   const rest = paused ? " An operator's pause stays until you resume." : "";

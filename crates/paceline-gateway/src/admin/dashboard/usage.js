@@ -20,9 +20,14 @@ const usage = new Fetched();
 export function usagePage({ query }) {
   const since = query.since ?? "24h";
   return [
-    el("header.heading", {},
+    el(
+      "header.heading",
+      {},
       el("h1", {}, "Usage"),
-      chips("Range", Object.entries(SINCE).map(([value, text]) => [text, linkWith({ since: value }), value === since])),
+      chips(
+        "Range",
+        Object.entries(SINCE).map(([value, text]) => [text, linkWith({ since: value }), value === since]),
+      ),
     ),
     usageCard(query, { since }),
   ];
@@ -39,10 +44,17 @@ export function usageCard(query, scope) {
   const report = usage.get(wanted, 5000, () => api("GET", ["usage"], wanted));
   /** @param {string} label */
   const toggled = (label) => linkWith({ by: labels.filter((it) => by.includes(it) !== (it === label)).join() });
-  return el("section.card", { "aria-label": "Usage" },
-    el("header", {},
+  return el(
+    "section.card",
+    { "aria-label": "Usage" },
+    el(
+      "header",
+      {},
       el("h2", {}, "Usage by"),
-      chips("Add up by", labels.map((label) => [label, toggled(label), by.includes(label)])),
+      chips(
+        "Add up by",
+        labels.map((label) => [label, toggled(label), by.includes(label)]),
+      ),
       field("search", { placeholder: "Find a name", "aria-label": "Find in usage" }),
     ),
     usage.notice(),
@@ -56,7 +68,10 @@ export function usageCard(query, scope) {
  */
 function table({ since, covers, columns, rows, row_count }, sort) {
   const isLabel = (/** @type {string} */ column) => LABELS.includes(column);
+  const place = (/** @type {string} */ column) => (isLabel(column) ? 0 : ["calls", "tokens"].includes(column) ? 1 : 2);
   const shown = columns.filter((column) => isLabel(column) || column === "calls" || rows.some((row) => row[column]));
+  // What was spent comes first, since a phone has room for few columns.
+  shown.sort((a, b) => place(a) - place(b));
   const headings = shown.map((column) => {
     const text = column.replace("waited_s", "waited").replaceAll("_", " ");
     if (isLabel(column)) return el("th", {}, text);
@@ -70,10 +85,24 @@ function table({ since, covers, columns, rows, row_count }, sort) {
   const part = rows.length < row_count ? ` These are the top ${rows.length} of ${number(row_count)} rows.` : "";
   return [
     rows.length > 0 &&
-      el("div.scrolls", { tabindex: 0 },
-        el("table.usage", {},
+      el(
+        "div.scrolls",
+        { tabindex: 0 },
+        el(
+          "table.usage",
+          {},
           el("thead", {}, el("tr", {}, headings)),
-          el("tbody", {}, rows.map((row) => el("tr", {}, shown.map((column) => cell(column, row[column]))))),
+          el(
+            "tbody",
+            {},
+            rows.map((row) =>
+              el(
+                "tr",
+                {},
+                shown.map((column) => cell(column, row[column])),
+              ),
+            ),
+          ),
         ),
       ),
     el("p.muted", {}, `${rows.length > 0 ? "Since" : "Nothing since"} ${clock(since, false)}, for ${covers}.${part}`),

@@ -2,15 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
+use http::Uri;
 use paceline_jobs::store::Action;
 use paceline_jobs::{Job, Tally, Version};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::parameters::{Named, Parameters, Selection, Whose};
+use super::parameters::{DETAILS, Named, Parameters, Selection, Whose, check};
 use super::{OneJob, Refusal};
-use crate::admin::{Gateway, Routes};
+use crate::admin::{Gateway, Routes, query};
 use crate::ingress::Shared;
 use crate::ingress::api::jobs::act;
 use crate::problem::{Problem, Result};
@@ -59,27 +60,27 @@ impl From<Finding> for Action {
 ///
 /// For a job in `review`, `stopped` or `cancelled`. It gets fresh attempts, and keeps its idempotency key.
 #[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = String, Path), Whose, Seen), responses(OneJob, Refusal))]
-async fn retry_job(State(shared): Gateway, seen: Parameters<Seen>, Named(job): Named) -> Result<Json<Job>> {
-    change_one(&shared, job, Action::Retry, seen.0).await
+async fn retry_job(State(shared): Gateway, uri: Uri, Named(job): Named) -> Result<Json<Job>> {
+    change_one(&shared, job, Action::Retry, &uri).await
 }
 
 /// End a job's review without sending it
 #[utoipa::path(post, path = "/v1/jobs/{id}/resolve", params(("id" = String, Path), Whose, Seen, Finding), responses(OneJob, Refusal))]
 async fn resolve_job(
     State(shared): Gateway,
-    seen: Parameters<Seen>,
+    uri: Uri,
     finding: Parameters<Finding>,
     Named(job): Named,
 ) -> Result<Json<Job>> {
-    change_one(&shared, job, finding.0.into(), seen.0).await
+    change_one(&shared, job, finding.0.into(), &uri).await
 }
 
 /// Cancel a job
 ///
 /// For a job in `waiting` or `review`.
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = String, Path), Whose, Seen), responses(OneJob, Refusal))]
-async fn cancel_job(State(shared): Gateway, seen: Parameters<Seen>, Named(job): Named) -> Result<Json<Job>> {
-    change_one(&shared, job, Action::Cancel, seen.0).await
+async fn cancel_job(State(shared): Gateway, uri: Uri, Named(job): Named) -> Result<Json<Job>> {
+    change_one(&shared, job, Action::Cancel, &uri).await
 }
 
 /// Send the jobs that match again
@@ -88,8 +89,8 @@ async fn cancel_job(State(shared): Gateway, seen: Parameters<Seen>, Named(job): 
 #[utoipa::path(post, path = "/v1/jobs/retry", params(Selection), responses(
     (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
 ))]
-async fn retry_jobs(State(shared): Gateway, selection: Parameters<Selection>) -> Result<Json<Tally>> {
-    change_all(&shared, selection.0, Action::Retry).await
+async fn retry_jobs(State(shared): Gateway, uri: Uri) -> Result<Json<Tally>> {
+    change_all(&shared, &uri, Action::Retry).await
 }
 
 /// End the review of the jobs that match
@@ -98,12 +99,8 @@ async fn retry_jobs(State(shared): Gateway, selection: Parameters<Selection>) ->
 #[utoipa::path(post, path = "/v1/jobs/resolve", params(Selection, Finding), responses(
     (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
 ))]
-async fn resolve_jobs(
-    State(shared): Gateway,
-    selection: Parameters<Selection>,
-    finding: Parameters<Finding>,
-) -> Result<Json<Tally>> {
-    change_all(&shared, selection.0, finding.0.into()).await
+async fn resolve_jobs(State(shared): Gateway, uri: Uri, finding: Parameters<Finding>) -> Result<Json<Tally>> {
+    change_all(&shared, &uri, finding.0.into()).await
 }
 
 /// Cancel the jobs that match
@@ -112,22 +109,21 @@ async fn resolve_jobs(
 #[utoipa::path(post, path = "/v1/jobs/cancel", params(Selection), responses(
     (status = OK, description = "How many jobs were changed.", body = Tally), Refusal,
 ))]
-async fn cancel_jobs(State(shared): Gateway, selection: Parameters<Selection>) -> Result<Json<Tally>> {
-    change_all(&shared, selection.0, Action::Cancel).await
+async fn cancel_jobs(State(shared): Gateway, uri: Uri) -> Result<Json<Tally>> {
+    change_all(&shared, &uri, Action::Cancel).await
 }
 
-async fn change_one(shared: &Shared, job: Job, action: Action, seen: Seen) -> Result<Json<Job>> {
+async fn change_one(shared: &Shared, job: Job, action: Action, uri: &Uri) -> Result<Json<Job>> {
+    check(uri, &["version"])?;
+    let seen: Seen = query::parse(uri)?;
     let job = act(shared.jobs.get()?, job, action, seen.version).await?;
     tracing::info!(provider = job.provider, job = job.id, state = %job.state, "a job was changed by an operator");
     Ok(Json(job))
 }
 
-async fn change_all(shared: &Shared, selection: Selection, action: Action) -> Result<Json<Tally>> {
-    if selection.version.is_some() {
-        return Err(Problem::bad_request(
-            "a version is for one job, named in the path; for many, give `unchanged_since`",
-        ));
-    }
+async fn change_all(shared: &Shared, uri: &Uri, action: Action) -> Result<Json<Tally>> {
+    check(uri, &DETAILS)?;
+    let selection: Selection = query::parse(uri)?;
     // Jobs in review may have had their effect, so none is swept up by a filter that does not name them.
     let unnamed = || Problem::bad_request("say which jobs are meant with `state`, as in ?state=review");
     let state = selection.state.ok_or_else(unnamed)?;

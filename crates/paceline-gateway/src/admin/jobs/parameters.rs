@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
+use http::Uri;
 use http::request::Parts;
 use jiff::Timestamp;
 use paceline_jobs::store::{Details, Filter};
@@ -17,24 +18,14 @@ use crate::ingress::Shared;
 use crate::ingress::api::jobs::no_such_job;
 use crate::problem::{Code, Problem, Result};
 
-const KNOWN: [&str; 16] = [
-    "state",
-    "provider",
-    "caller",
-    "method",
-    "route",
-    "search",
-    "since",
-    "until",
-    "unchanged_since",
-    "before",
-    "limit",
-    "count",
-    "versions",
-    "version",
-    "as",
-    "max_body_bytes",
-];
+/// Every route takes these, and passes over those that it has no use for.
+const BASIC: [&str; 6] = ["state", "provider", "caller", "before", "limit", "as"];
+pub(super) const DETAILS: [&str; 6] = ["method", "route", "search", "since", "until", "unchanged_since"];
+
+/// A guard that was passed over in silence would widen an action, so any name but the route's `own` is refused.
+pub(super) fn check(uri: &Uri, own: &[&str]) -> Result<()> {
+    query::check_names(uri, &[&BASIC, own].concat())
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -57,27 +48,12 @@ pub(super) struct Selection {
     unchanged_since: Option<Timestamp>,
     /// The `next` of an earlier answer, to go on from there.
     before: Option<i64>,
-    /// These name single jobs. Passed over in silence, they would widen an action to all that match.
-    #[param(ignore)]
-    #[serde(alias = "versions")]
-    pub version: Option<String>,
 }
 
 impl Selection {
     pub async fn into_filter(self, shared: &Shared) -> Result<Filter> {
-        let Self {
-            state,
-            provider,
-            caller,
-            method,
-            route,
-            search,
-            since,
-            until,
-            unchanged_since,
-            before,
-            ..
-        } = self;
+        let Self { state, provider, caller, method, route, search, since, until, unchanged_since, before } =
+            self;
         if let Some(name) = &provider {
             check_provider(shared, name).await?;
         }
@@ -119,7 +95,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self> {
-        query::read(&head.uri, &KNOWN).map(Self)
+        query::parse(&head.uri).map(Self)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use http::Uri;
 use jiff::Timestamp;
 use paceline_jobs::Job;
 use paceline_jobs::store::{Count, Matching};
@@ -9,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::parameters::{Named, Parameters, Selection, Whose};
+use super::parameters::{DETAILS, Named, Parameters, Selection, Whose, check};
 use super::{OneJob, Refusal};
-use crate::admin::{Gateway, ProblemBody, Routes};
+use crate::admin::{Gateway, ProblemBody, Routes, query};
 use crate::pipeline::{ShownAnswer, ShownRequest};
 use crate::problem::{Code, Problem, Result};
 
@@ -70,7 +71,9 @@ async fn list_jobs(
     State(shared): Gateway,
     Parameters(selection): Parameters<Selection>,
     Parameters(paging): Parameters<Paging>,
+    uri: Uri,
 ) -> Result<Json<JobPage>> {
+    check(&uri, &[&DETAILS[..], &["count", "versions"]].concat())?;
     let (store, filter) = (shared.jobs.get()?, selection.into_filter(&shared).await?);
     let mut matching = None;
     if paging.count == Some(true) {
@@ -93,8 +96,8 @@ async fn list_jobs(
 
 /// Show a job
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path), Whose), responses(OneJob, Refusal))]
-async fn show_job(Named(job): Named) -> Json<Job> {
-    Json(job)
+async fn show_job(uri: Uri, Named(job): Named) -> Result<Json<Job>> {
+    check(&uri, &[]).map(|()| Json(job))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -104,10 +107,9 @@ struct HowMuch {
     max_body_bytes: Option<usize>,
 }
 
-impl HowMuch {
-    fn bytes(&self) -> usize {
-        self.max_body_bytes.unwrap_or(LARGEST_BODY).min(LARGEST_BODY)
-    }
+fn max_body_bytes(uri: &Uri) -> Result<usize> {
+    let HowMuch { max_body_bytes } = query::read(uri, &["caller", "max_body_bytes"])?;
+    Ok(max_body_bytes.unwrap_or(LARGEST_BODY).min(LARGEST_BODY))
 }
 
 /// What a job sends, with credentials masked
@@ -116,15 +118,12 @@ impl HowMuch {
     (status = CONFLICT, description = "It is no longer kept.", body = ProblemBody, content_type = "application/problem+json"),
     Refusal,
 ))]
-async fn job_request(
-    State(shared): Gateway,
-    Parameters(most): Parameters<HowMuch>,
-    Named(job): Named,
-) -> Result<Json<ShownRequest>> {
+async fn job_request(State(shared): Gateway, uri: Uri, Named(job): Named) -> Result<Json<ShownRequest>> {
+    let most = max_body_bytes(&uri)?;
     let detail = "the job's request is gone: it gave way to newer jobs at `jobs.max_bytes`, or an earlier release erased it";
     let kept =
         shared.jobs.get()?.request(&job).await?.ok_or_else(|| Problem::new(Code::NoRequest, detail))?;
-    elsewhere(move || ShownRequest::new(&job.method, &kept, most.bytes())).await
+    elsewhere(move || ShownRequest::new(&job.method, &kept, most)).await
 }
 
 /// The provider's last answer to a job, with credentials masked
@@ -133,11 +132,8 @@ async fn job_request(
     (status = CONFLICT, description = "None is kept.", body = ProblemBody, content_type = "application/problem+json"),
     Refusal,
 ))]
-async fn job_response(
-    State(shared): Gateway,
-    Parameters(most): Parameters<HowMuch>,
-    Named(job): Named,
-) -> Result<Json<ShownAnswer>> {
+async fn job_response(State(shared): Gateway, uri: Uri, Named(job): Named) -> Result<Json<ShownAnswer>> {
+    let most = max_body_bytes(&uri)?;
     let none = || {
         Problem::new(
             Code::NoResponse,
@@ -145,7 +141,13 @@ async fn job_response(
         )
     };
     let answer = shared.jobs.get()?.answer(&job).await?.ok_or_else(none)?;
-    elsewhere(move || ShownAnswer::new(&answer, most.bytes())).await
+    let keys = shared
+        .registry()
+        .provider(&job.provider)
+        .map(|it| it.engine.setup().key_values())
+        .unwrap_or_default();
+    let request = shared.jobs.get()?.request(&job).await?;
+    elsewhere(move || ShownAnswer::new(&answer, &keys, request.as_ref(), most)).await
 }
 
 /// Masking reads the whole of a body, which would hold up the calls on this thread.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use itertools::Itertools;
 use paceline_engine::decode_whole;
 use paceline_jobs::{Answer, KeptRequest};
@@ -72,15 +72,29 @@ impl ShownRequest {
             path: path.split('/').map(|it| if is_token(it) { shortened(it) } else { it.into() }).join("/")
                 + &query.unwrap_or_default(),
             headers,
-            body: ShownBody::new(&request.headers, Some(&request.body), max_body_bytes),
+            body: ShownBody::new(&request.headers, Some(&request.body), &[], max_body_bytes),
         }
     }
 }
 
 impl ShownAnswer {
-    pub fn new(answer: &Answer, max_body_bytes: usize) -> Self {
-        let body = ShownBody::new(&answer.headers, answer.body.as_deref(), max_body_bytes);
+    /// A provider may repeat what it was sent: the gateway's `keys`, or the credentials of the job's `request`.
+    pub fn new(
+        answer: &Answer,
+        keys: &[HeaderValue],
+        request: Option<&KeptRequest>,
+        max_body_bytes: usize,
+    ) -> Self {
+        let erased = request.iter().flat_map(|KeptRequest { lasting, whole }| {
+            let fields = whole.iter().flat_map(|whole| &whole.headers);
+            fields.filter(|(name, _)| !lasting.headers.contains_key(*name)).map(|(_, value)| value)
+        });
+        // Without its scheme. A shorter one would also be found in ordinary words.
+        let secrets = keys.iter().chain(erased).filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        let secrets = secrets.filter(|secret| secret.len() >= 8).collect_vec();
+        let body = ShownBody::new(&answer.headers, answer.body.as_deref(), &secrets, max_body_bytes);
         let mut headers = headers(&answer.headers, |_| false);
+        headers.values_mut().for_each(|value| *value = without(&secrets, std::mem::take(value)));
         headers.retain(|name, _| !name.starts_with("paceline-"));
         Self { status: answer.status.as_u16(), headers, body }
     }
@@ -101,19 +115,24 @@ fn headers(all: &HeaderMap, is_erased: impl Fn(&HeaderName) -> bool) -> BTreeMap
             return (name.to_string(), MASK.to_owned());
         }
         let mut values =
-            all.get_all(name).iter().map(|value| in_urls(&String::from_utf8_lossy(value.as_bytes())));
+            all.get_all(name).iter().map(|value| in_text(&String::from_utf8_lossy(value.as_bytes())));
         (name.to_string(), values.join(", "))
     };
     all.keys().filter(|name| !is_hop_by_hop(name)).map(field).collect()
 }
 
-/// For text that may hold a URL with a key in its query, as a link does.
-fn in_urls(text: &str) -> String {
-    let word = |word: &str| match word.split_once('?') {
+fn without(secrets: &[&str], text: String) -> String {
+    secrets.iter().fold(text, |text, secret| text.replace(secret, MASK))
+}
+
+/// For text that may hold a URL with a key in its query, as a link does, or quote a bearer token.
+fn in_text(text: &str) -> String {
+    let word = |(before, word): (&str, &str)| match word.split_once('?') {
+        _ if before.ends_with("Bearer") && !word.contains("=\"") => MASK.to_owned(),
         Some((start, query)) if query.contains('=') => format!("{start}?{}", pairs(query, is_secret_name)),
         _ => word.to_owned(),
     };
-    text.split(' ').map(word).join(" ")
+    std::iter::once("").chain(text.split(' ')).tuple_windows().map(word).join(" ")
 }
 
 fn pairs(all: &str, is_secret: impl Fn(&str) -> bool) -> String {
@@ -123,10 +142,10 @@ fn pairs(all: &str, is_secret: impl Fn(&str) -> bool) -> String {
 }
 
 impl ShownBody {
-    fn new(headers: &HeaderMap, stored: Option<&[u8]>, max_bytes: usize) -> Self {
+    fn new(headers: &HeaderMap, stored: Option<&[u8]>, secrets: &[&str], max_bytes: usize) -> Self {
         let text = stored.ok_or("It was not kept.").and_then(|stored| {
             let bytes = decode_whole(headers, stored, MAX_UNPACKED_BYTES).ok_or("It cannot be unpacked.")?;
-            masked(String::from_utf8(bytes).map_err(|_| "It is not text.")?)
+            masked(without(secrets, String::from_utf8(bytes).map_err(|_| "It is not text.")?))
         });
         let (body, body_note) = match text {
             Ok(text) if text.len() > max_bytes => (
@@ -175,8 +194,8 @@ fn mask_json(value: &mut Value) -> bool {
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| has_changed |= mask_json(item)),
-        Value::String(text) if text.contains('?') => {
-            let masked = in_urls(text);
+        Value::String(text) => {
+            let masked = in_text(text);
             has_changed = std::mem::replace(text, masked) != *text;
         }
         _ => {}
@@ -227,6 +246,7 @@ mod tests {
             ("a=1&password=s3&user%5Bapi_key%5D=s3", Some("a=1&password=***&user%5Bapi_key%5D=***")),
             ("<a b=\"1\"><eBayAuthToken>s3</eBayAuthToken></a>", None),
             ("<sku>9</sku>", Some("<sku>9</sku>")),
+            (r#"{"echo": "got Bearer s3 twice"}"#, Some(r#"{"echo":"got Bearer *** twice"}"#)),
         ];
         for (body, expected) in cases {
             assert_eq!(masked(body.into()).ok().as_deref(), expected);
@@ -234,12 +254,29 @@ mod tests {
     }
 
     #[test]
+    fn a_key_that_the_provider_repeats_is_masked() {
+        let Request { headers, body, .. } =
+            request("", &[("x-seen", "held-key-1")], "bad keys: held-key-1, own-key-22");
+        let answer = Answer { status: http::StatusCode::UNAUTHORIZED, headers, body: Some(body) };
+        let sent = KeptRequest {
+            lasting: request("", &[], ""),
+            whole: Some(request("", &[("x-shop", "own-key-22")], "")),
+        };
+        let shown =
+            json!(ShownAnswer::new(&answer, &["Token held-key-1".parse().unwrap()], Some(&sent), 100));
+        assert_eq!(
+            (&shown["body"], &shown["headers"]["x-seen"]),
+            (&json!("bad keys: ***, ***"), &json!(MASK))
+        );
+    }
+
+    #[test]
     fn a_long_body_is_cut_between_letters_and_says_so() {
-        let shown = ShownBody::new(&HeaderMap::new(), Some("ééé".as_bytes()), 3);
+        let shown = ShownBody::new(&HeaderMap::new(), Some("ééé".as_bytes()), &[], 3);
         assert_eq!(
             (shown.body.as_deref(), shown.body_bytes, shown.body_note.is_some()),
             (Some("é"), 6, true)
         );
-        assert_eq!(ShownBody::new(&HeaderMap::new(), Some(b"\xff"), 3).body, None);
+        assert_eq!(ShownBody::new(&HeaderMap::new(), Some(b"\xff"), &[], 3).body, None);
     }
 }

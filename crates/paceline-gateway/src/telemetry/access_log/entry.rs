@@ -8,6 +8,7 @@ use std::time::Instant;
 use http::{HeaderMap, HeaderValue, Method};
 use jiff::Timestamp;
 use paceline_core::model::AccountId;
+use paceline_core::rules::shown_tenant;
 use paceline_engine::{Call, Used, Witness};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -48,6 +49,7 @@ struct Line {
     job: Option<String>,
     outcome: Option<String>,
     status: Option<u16>,
+    cut_short: bool,
     attempts: u64,
     waited_ms: u64,
     waited_for: Option<String>,
@@ -88,7 +90,7 @@ impl Entry {
         self.edit(|line| {
             line.provider = Some(telemetry.engine.name.clone());
             line.caller = caller.map(str::to_owned);
-            line.tenant = tenant.map(short);
+            line.tenant = tenant.map(shown_tenant);
         });
     }
 
@@ -138,6 +140,7 @@ impl Witness for Entry {
             line.account = Some(telemetry.engine.account_name(used.labels.account));
         }
         line.model = used.labels.model.as_deref().map(str::to_owned).or(line.model.take());
+        line.cut_short |= used.was_cut_short;
         line.saved = used.saving.map(Into::into).or(line.saved);
         for (unit, amount) in used.cost.iter().flat_map(|cost| cost.iter()).filter(|(_, amount)| *amount > 0)
         {

@@ -1,7 +1,8 @@
 //! Configured limits that the provider does not bear out, and refusals that may pause too much.
 
+use itertools::Itertools;
 use paceline_core::ledger::{LimitStatus, ScopeStatus};
-use paceline_core::model::{PerSecond, Rate, Roughly, Shape, Unit};
+use paceline_core::model::{AccountId, PerSecond, Rate, Roughly, Shape, Unit};
 
 use super::{Code, Finding, place};
 
@@ -59,9 +60,18 @@ fn learned(scope: &ScopeStatus, limit: &LimitStatus) -> Option<(f64, String)> {
 
 pub(super) fn wide_pause(refused: &RefusedRoute, scopes: &[ScopeStatus]) -> Option<Finding> {
     let route = &refused.route;
-    let is_long = |scope: &ScopeStatus| scope.whole_account && scope.paused_s.is_some_and(|left| left > 60.0);
-    let summary = if refused.wait_s > 60.0 && scopes.iter().any(is_long) {
-        format!("A refusal of {route} has paused its whole account for {} more.", Roughly(refused.wait_s))
+    let is_long =
+        |scope: &&ScopeStatus| scope.whole_account && scope.paused_s.is_some_and(|left| left > 60.0);
+    let paused = scopes.iter().filter(is_long).collect_vec();
+    let summary = if refused.wait_s > 60.0 && !paused.is_empty() {
+        let name = match paused[..] {
+            [only] if only.account_id > AccountId::POOL => format!(", {},", only.account),
+            _ => String::new(),
+        };
+        format!(
+            "A refusal of {route} has paused its whole account{name} for {} more.",
+            Roughly(refused.wait_s)
+        )
     } else {
         format!(
             "The last {} refusals were all of {route}, and each paused its whole account.",

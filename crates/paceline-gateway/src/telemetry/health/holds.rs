@@ -3,7 +3,7 @@
 use paceline_core::ledger::{Hold, HoldKind, HoldReach};
 use paceline_core::model::AccountId;
 
-use super::{Signs, State, Verdict};
+use super::{REFUSALS_IN_A_ROW, Signs, State, Verdict};
 
 /// A long limit that frees a place this soon, while calls go, is only their pace.
 const SOON_S: f64 = 10.0;
@@ -22,15 +22,20 @@ pub(super) fn held(signs: &Signs<'_>) -> Option<Verdict> {
         HoldReach::Account if holds_all_accounts => true,
         _ if holds_all_accounts || hold.account_id == AccountId::EVERYONE => kept_back >= accepted,
         // Calls that wait may well be waiting for other accounts' pace.
-        _ => signs.recent.deferred > accepted || (kept_back > 0 && accepted == 0),
+        _ if accepted > 0 => signs.recent.deferred > accepted,
+        _ => kept_back > 0 || signs.lately.deferred > signs.lately.accepted,
     };
     let hold = holds.list.iter().find(decides)?;
     let state = if hold.kind == HoldKind::Spent { State::Spent } else { State::Paused };
     if holds_all_accounts && holds.held_accounts > 1 && hold.reach >= HoldReach::Account {
-        let cause = format!("All {} accounts are held. {}", holds.held_accounts, sentence(hold));
+        let cause = format!("All {} accounts are paused or spent. {}", holds.held_accounts, sentence(hold));
         return Some(Verdict(state, cause, holds.first_free_s));
     }
-    Some(Verdict(state, sentence(hold), Some(hold.ends_in_s)))
+    let mut cause = sentence(hold);
+    if state == State::Paused && signs.streaks.refusals >= REFUSALS_IN_A_ROW {
+        cause += &format!(" It has refused the last {} attempts.", signs.streaks.refusals);
+    }
+    Some(Verdict(state, cause, Some(hold.ends_in_s)))
 }
 
 fn sentence(Hold { account, account_id, kind, what, reach, .. }: &Hold) -> String {

@@ -13,17 +13,14 @@ use paceline_engine::Status;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::failures::Streaks;
+use super::failures::{FAILURES_IN_A_ROW, FailingAccount, REMEMBERED_FOR, Streaks};
 use super::series::Counts;
 use super::silence::Silence;
 
-/// The time over which `Signs::recent` and `Signs::deferred` are counted.
+/// The times over which `Signs::recent` and `Signs::lately` are counted.
 pub(super) const RECENT: Duration = Duration::from_secs(15);
-pub(super) const DEFERRALS_SHOWN_FOR: Duration = Duration::from_secs(300);
+pub(super) const LATELY: Duration = Duration::from_secs(300);
 
-/// What the last calls met says nothing of the present after this long.
-const REMEMBERED_FOR: Duration = Duration::from_secs(900);
-const FAILURES_IN_A_ROW: u32 = 3;
 const REFUSALS_IN_A_ROW: u32 = 10;
 /// Where some calls are served, it is failing if this many of the recent ones fail, and this share.
 const MIN_FAILURES: u64 = 5;
@@ -74,10 +71,11 @@ pub(crate) struct JobsLeft {
 pub(super) struct Signs<'a> {
     pub engine: &'a Status,
     pub recent: Counts,
-    pub deferred: u64,
+    pub lately: Counts,
     /// The provider has accepted a call since the gateway started.
     pub has_served: bool,
     pub streaks: Streaks,
+    pub failing_accounts: &'a [FailingAccount],
     pub silence: Silence,
     pub jobs: JobsLeft,
     pub max_wait: Duration,
@@ -198,7 +196,7 @@ fn healthy(signs: &Signs<'_>) -> Verdict {
             "Nothing waits, but no recent call was accepted."
         }
         () if accepted > 0 && signs.engine.holds.count > 0 => {
-            "Calls go at once, but for those that are held."
+            "Calls go at once, unless they are paused or their allowance is spent."
         }
         () if accepted + saved + signs.engine.in_flight > 0 => "Calls go at once.",
         () if signs.jobs.waiting > 0 => "No calls just now. Jobs wait for later.",
@@ -210,7 +208,7 @@ fn healthy(signs: &Signs<'_>) -> Verdict {
 /// For evidence that is no longer fresh.
 fn last_seen(age: Duration) -> String {
     let is_old = (Duration::from_secs(60)..Duration::MAX).contains(&age);
-    if is_old { format!(" The last call was {} ago.", Roughly(age.as_secs_f64())) } else { String::new() }
+    if is_old { format!(" The last attempt was {} ago.", Roughly(age.as_secs_f64())) } else { String::new() }
 }
 
 /// Such as `1 call waits`, or `2 calls wait`.

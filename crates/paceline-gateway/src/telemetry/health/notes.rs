@@ -4,25 +4,33 @@ use paceline_core::fleet::Mode;
 use paceline_core::ledger::{HoldKind, HoldReach};
 use paceline_core::model::Roughly;
 
-use super::{DEFERRALS_SHOWN_FOR, Signs, State, count};
+use super::{LATELY, Signs, State, count};
 
 pub(super) fn notes(signs: &Signs<'_>, state: State) -> Vec<String> {
-    let Signs { engine, deferred, jobs, .. } = signs;
+    let (Signs { engine, jobs, .. }, deferred) = (signs, signs.lately.deferred);
     let mut notes = Vec::new();
     if engine.down.is_some() && !matches!(state, State::Down | State::Failing) {
         notes.push("down".to_owned());
     }
-    if *deferred > 0 {
-        let time = Roughly(DEFERRALS_SHOWN_FOR.as_secs_f64());
-        notes.push(format!("{} deferred in {time}", count(*deferred, "call", "calls")));
+    if deferred > 0 {
+        let time = Roughly(LATELY.as_secs_f64());
+        notes.push(format!("{} deferred in {time}", count(deferred, "call", "calls")));
     }
     notes.extend(holds(signs, state));
+    match signs.failing_accounts {
+        _ if engine.holds.accounts <= 1 => {}
+        [] => {}
+        [only] => notes.push(format!("1 of {} accounts failing: {}", engine.holds.accounts, only.account)),
+        several => notes.push(format!("{} of {} accounts failing", several.len(), engine.holds.accounts)),
+    }
     let resting = engine.keys.iter().filter(|key| key.resting_s.is_some()).count();
     if resting > 0 {
         notes.push(format!("{resting} of {} not working", count(engine.keys.len() as u64, "key", "keys")));
     }
     if let Some(fleet) = engine.fleet.as_ref().filter(|it| it.share < 1.0 && it.mode != Mode::Holding) {
-        notes.push(format!("fleet apart: {:.0}% of each limit", 100.0 * fleet.share));
+        let cause =
+            if fleet.mode == Mode::Fallback { "cut off from Redis" } else { "some gateways are cut off" };
+        notes.push(format!("{cause}: {:.0}% of each limit is used", 100.0 * fleet.share));
     }
     for (jobs, what) in [(jobs.in_review, "in review"), (jobs.stopped, "stopped")] {
         notes.extend((jobs > 0).then(|| format!("{} {what}", count(jobs, "job", "jobs"))));
@@ -49,7 +57,9 @@ fn holds(signs: &Signs<'_>, state: State) -> Vec<String> {
             (1.., _) if holds.accounts > 1 => {
                 Some(format!("{accounts} of {} accounts {word}", holds.accounts))
             }
-            _ => of_kind().next().map(|hold| format!("{word}: {}", hold.what)),
+            _ => {
+                of_kind().next().map(|hold| format!("{word} for {}: {}", Roughly(hold.ends_in_s), hold.what))
+            }
         });
     }
     notes

@@ -16,9 +16,18 @@ fn idle() -> Status {
 }
 
 fn assessed(engine: &Status, change: impl FnOnce(&mut Signs<'_>)) -> Health {
-    let (recent, deferred, streaks, silence, jobs) = Default::default();
-    let mut signs =
-        Signs { engine, recent, deferred, has_served: true, streaks, silence, jobs, max_wait: 60 * SECOND };
+    let (recent, lately, streaks, silence, jobs) = Default::default();
+    let mut signs = Signs {
+        engine,
+        recent,
+        lately,
+        has_served: true,
+        streaks,
+        failing_accounts: &[],
+        silence,
+        jobs,
+        max_wait: 60 * SECOND,
+    };
     change(&mut signs);
     assess(&signs)
 }
@@ -59,7 +68,7 @@ fn a_failure_or_two_is_no_trouble_and_old_ones_are_forgotten() {
     );
     assert_eq!(
         after(3, 300).cause,
-        "The last 3 attempts failed: it answers 500. The last call was 5 min ago."
+        "The last 3 attempts failed: it answers 500. The last attempt was 5 min ago."
     );
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use paceline_core::model::{AccountId, Unit};
+use paceline_core::rules::shown_tenant;
 use paceline_engine::{Engine, Labels, Used};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -109,7 +110,7 @@ impl Tally {
             };
             let key = Key {
                 caller: text(labels.caller),
-                tenant: text(labels.tenant),
+                tenant: labels.tenant.as_deref().map(shown_tenant),
                 account: Some(account),
                 lane: Some(lane.to_owned()),
                 model: text(labels.model),
