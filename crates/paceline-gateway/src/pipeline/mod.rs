@@ -122,6 +122,12 @@ fn classify(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {
         request.provider.telemetry.recorder.counters.count_outcome(error.report.outcome);
     }
     let mut state = state?;
+    describe(&mut state, &request, facts);
+    Ok(Box::new(Call { state, request }))
+}
+
+/// Gives operators the name of the call's account, and the access log the call's route.
+fn describe(state: &mut paceline_engine::Call, request: &Request, facts: rules::Request<'_>) {
     let (engine, rules, account) = (&state.engine, &state.setup.rules, state.classified.claim.account);
     let facts = rules::Request { path: rules.below_base(facts.path), ..facts };
     let may_have_name = request.options.account.is_some()
@@ -134,10 +140,9 @@ fn classify(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {
         engine.name_account(&name);
     }
     if let Some(entry) = &request.entry {
-        entry.classified(&state, rules.route_name(facts.method, facts.path));
+        entry.classified(state, rules.route_name(facts.method, facts.path));
         state.witness = Some(Arc::clone(entry) as _);
     }
-    Ok(Box::new(Call { state, request }))
 }
 
 async fn classify_elsewhere(request: Box<Request>) -> Result<Box<Call>, Box<CallError>> {

@@ -55,7 +55,7 @@ export function clock(time, withSeconds = true) {
   const date = new Date(time);
   const day = date.toLocaleDateString("en", { month: "short", day: "numeric" });
   const hour = date.toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
-  return date.toDateString() === new Date(now()).toDateString() ? hour : `${day} ${hour}`;
+  return date.toDateString() === new Date(now()).toDateString() ? hour : `${day}, ${hour}`.replaceAll(" ", "\u00a0");
 }
 
 /** @param {number} perSecond */

@@ -89,7 +89,7 @@ export function statePill({ state }) {
 
 /** @param {import("./api.js").Health} health */
 export function cause({ cause, ends_in_s: left }) {
-  const time = left !== null && left > 90 ? `, at ${clock(now() + 1000 * left, false)}` : "";
+  const time = left !== null && left > 90 ? ` (${clock(now() + 1000 * left, false)})` : "";
   return el("p.why", {}, withCode(cause), left !== null && el("b", {}, ` Ends in ${duration(Math.ceil(left))}${time}.`));
 }
 

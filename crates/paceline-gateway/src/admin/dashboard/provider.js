@@ -91,7 +91,9 @@ function figures(name, { traffic, queue, waiting_for, in_flight, oldest_wait_s: 
   /** @type {(state: string, text: string) => Element} */
   const toJobs = (state, text) => el("a", { href: link(["jobs"], { state, provider: name }) }, text);
   const errors = Object.entries({ refused: traffic.refused_per_s, failed: traffic.failed_per_s }).filter(([, it]) => it > 0);
-  const waits = Object.entries(traffic.lane_wait_s).map(([lane, wait]) => `${lane} ${duration(wait)}`);
+  const waits = Object.entries(traffic.lane_wait_s)
+    .filter(([, wait]) => wait > 0)
+    .map(([lane, wait]) => `${lane} ${duration(wait)}`);
   const [waiting, lanes] = split(queue);
   const [savings, how] = split(saved);
   return [

@@ -55,7 +55,7 @@ pub(crate) struct Health {
     pub ends_in_s: Option<f64>,
     /// What else needs attention, each in a few words.
     pub notes: Vec<String>,
-    /// Its state is worse than `pacing`, or it has notes.
+    /// Its state is worse than `pacing`, or it has a note of anything but stopped jobs.
     pub needs_attention: bool,
 }
 
@@ -88,8 +88,12 @@ pub(super) fn assess(signs: &Signs<'_>) -> Health {
     let rules = [paused_by_operator, without_redis, down, failing, silent, holds::held, refusing, pacing];
     let Verdict(state, cause, ends_in_s) =
         rules.iter().find_map(|rule| rule(signs)).unwrap_or_else(|| healthy(signs));
-    let notes = notes::notes(signs, state);
+    let mut notes = notes::notes(signs, state);
     let needs_attention = !matches!(state, State::Pacing | State::Healthy) || !notes.is_empty();
+    // They stay for days after an incident is settled, and nothing need be done about them.
+    if signs.jobs.stopped > 0 {
+        notes.push(format!("{} stopped", count(signs.jobs.stopped, "job", "jobs")));
+    }
     Health { state, cause, ends_in_s, notes, needs_attention }
 }
 
@@ -212,6 +216,6 @@ fn last_seen(age: Duration) -> String {
 }
 
 /// Such as `1 call waits`, or `2 calls wait`.
-pub(super) fn count(number: u64, singular: &str, plural: &str) -> String {
+fn count(number: u64, singular: &str, plural: &str) -> String {
     format!("{number} {}", if number == 1 { singular } else { plural })
 }

@@ -32,8 +32,8 @@ pub(super) fn notes(signs: &Signs<'_>, state: State) -> Vec<String> {
             if fleet.mode == Mode::Fallback { "cut off from Redis" } else { "some gateways are cut off" };
         notes.push(format!("{cause}: {:.0}% of each limit is used", 100.0 * fleet.share));
     }
-    for (jobs, what) in [(jobs.in_review, "in review"), (jobs.stopped, "stopped")] {
-        notes.extend((jobs > 0).then(|| format!("{} {what}", count(jobs, "job", "jobs"))));
+    if jobs.in_review > 0 {
+        notes.push(format!("{} in review", count(jobs.in_review, "job", "jobs")));
     }
     notes
 }

@@ -119,3 +119,10 @@ fn a_routes_quota_is_the_state_only_while_little_else_goes() {
     let health = assessed(&status, |signs| signs.recent.accepted = 50);
     assert_eq!((health.state, health.notes.len()), (State::Healthy, 1));
 }
+
+#[test]
+fn a_settled_review_needs_no_more_attention() {
+    assert!(assessed(&idle(), |signs| signs.jobs.in_review = 1).needs_attention);
+    let settled = assessed(&idle(), |signs| signs.jobs.stopped = 1);
+    assert_eq!((settled.needs_attention, &settled.notes[..]), (false, &["1 job stopped".to_owned()][..]));
+}
