@@ -25,7 +25,7 @@ pub fn new_ledger(rules: &Rules) -> (Ledger, Time) {
 pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: &Reading) {
     let request = Request::line(&http::Method::POST, "/orders/7");
     let Ok(mut call) = rules.classify(request, &CallOptions::default()) else { return };
-    let saved = ledger.status(10, now).into_iter().map(|scope| scope.account_id);
+    let saved = ledger.status(|_| true, 10, now).into_iter().map(|scope| scope.account_id);
     let accounts: Vec<_> = saved.chain([call.claim.account]).collect();
     for gap_ms in [0, 20, 1_500, 90_000, 100_000_000] {
         now += Duration::from_millis(gap_ms).into();
@@ -37,7 +37,7 @@ pub fn make_calls((mut ledger, mut now): (Ledger, Time), rules: &Rules, answer: 
             ledger.finish(grant, None, now);
         }
     }
-    ledger.status(10, now);
+    ledger.status(|_| true, 10, now);
     let whole = ledger.whole();
     let saved = [whole.head.encode(), ledger.snapshot(&whole.scopes).encode()].concat();
     Ledger::restore(&saved, rules.limit_set.clone(), NOW).unwrap();
