@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use derive_more::Display;
+use paceline_core::breaker::Fault;
 use paceline_core::model::AccountId;
 use paceline_core::retry::Ending;
 use paceline_core::signal::{Cause, Reach};
@@ -23,14 +24,7 @@ const MAX_ACCOUNTS: usize = 256;
 /// An ending that no call could have avoided. A 404 or a 422 is about its own call, and is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 pub(super) enum Failure {
-    #[display("no connection can be made")]
-    NoConnection,
-    #[display("calls get no answer")]
-    NoAnswer,
-    #[display("its answers break off")]
-    CutShort,
-    #[display("it answers {_0}")]
-    Status(u16),
+    Fault(Fault),
     #[display("it answers {_0}, so check the key and its rights")]
     Denied(u16),
     #[display("it answers {_0}, and the account is out of credit")]
@@ -39,18 +33,15 @@ pub(super) enum Failure {
 
 impl Failure {
     pub fn of(ending: Ending<'_>) -> Option<Self> {
-        let reading = match ending {
-            Ending::NotSent => return Some(Self::NoConnection),
-            Ending::Unknown => return Some(Self::NoAnswer),
-            Ending::Answered(reading) => reading,
-        };
+        let Ending::Answered(reading) = ending else { return Fault::of(ending).map(Self::Fault) };
         match (reading.throttle, reading.status) {
             (Some(it), status) if it.cause == Cause::Incurable && it.reach != Reach::Call => {
                 Some(Self::NoCredit(status))
             }
             (Some(_), _) => None,
             (None, status @ (401..=403 | 407)) => Some(Self::Denied(status)),
-            (None, status @ 500..) => Some(Self::Status(status)),
+            // Also 501 and 505, which the breaker passes over.
+            (None, status @ 500..) => Some(Self::Fault(Fault::Status(status))),
             (None, _) => None,
         }
     }
@@ -121,8 +112,11 @@ impl FailureWatch {
     pub fn failed(&self, account: AccountId, failure: Failure) {
         let now = Instant::now();
         self.change(|watch| {
-            let streak =
-                if failure == Failure::CutShort { &mut watch.cut_short } else { &mut watch.failures };
+            let streak = if failure == Failure::Fault(Fault::CutShort) {
+                &mut watch.cut_short
+            } else {
+                &mut watch.failures
+            };
             *streak = streak.saturating_add(1);
             watch.last_failure = Some((failure, now));
             let has_room = watch.accounts.len() < MAX_ACCOUNTS || watch.accounts.contains_key(&account);

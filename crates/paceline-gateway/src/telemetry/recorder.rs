@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::time::Duration;
 
+use paceline_core::breaker::Fault;
 use paceline_core::ledger::{Event, Notice};
 use paceline_core::model::{AccountId, Lane};
 use paceline_core::retry::AttemptResult;
@@ -90,7 +91,7 @@ impl Observer for Recorder {
             self.counters.count_saving(saving);
         }
         if used.was_cut_short {
-            self.note_failure(used.labels.account, Failure::CutShort);
+            self.note_failure(used.labels.account, Failure::Fault(Fault::CutShort));
         } else if used.cost.is_some() {
             self.failures.ended_whole();
         }

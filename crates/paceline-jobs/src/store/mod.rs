@@ -6,6 +6,10 @@ mod mailbox;
 mod postgres;
 mod sqlite;
 
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
 pub use self::filter::{Count, Details, Filter, Matching};
 pub use self::postgres::{Postgres, PostgresSettings};
 pub use self::sqlite::Sqlite;
@@ -13,9 +17,6 @@ use crate::history::History;
 use crate::job::{Answer, Ending, Flow, Job, KeptRequest, NewJob, Progress, Request};
 use crate::state::State;
 use crate::version::Version;
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 /// How many requests of jobs that are done may be erased to make room for one new job.
 const MAX_SPARE_REQUESTS: i64 = 1000;

@@ -1,5 +1,6 @@
 //! Which state follows from which signs. The gateway's own tests bring the signs about.
 
+use paceline_core::breaker::Fault;
 use paceline_core::config::Settings;
 use paceline_core::ledger::{Hold, HoldKind, HoldReach};
 use paceline_core::model::AccountId;
@@ -56,7 +57,7 @@ fn a_failure_or_two_is_no_trouble_and_old_ones_are_forgotten() {
     let after = |failures, age| {
         let streaks = Streaks {
             failures,
-            last_failure: Some(Failure::Status(500)),
+            last_failure: Some(Failure::Fault(Fault::Status(500))),
             failure_age: age * SECOND,
             ..Streaks::default()
         };
@@ -76,7 +77,7 @@ fn a_failure_or_two_is_no_trouble_and_old_ones_are_forgotten() {
 fn a_share_of_failures_counts_though_calls_are_served_between_them() {
     let with = |faults| {
         assessed(&idle(), |signs| {
-            signs.streaks.last_failure = Some(Failure::NoAnswer);
+            signs.streaks.last_failure = Some(Failure::Fault(Fault::NoAnswer));
             (signs.recent.accepted, signs.recent.failed, signs.recent.faults) = (60, 40, faults);
         })
     };
