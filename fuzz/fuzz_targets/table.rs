@@ -1,4 +1,4 @@
-//! The input is a CSV or JSON Lines file for `paceline send`.
+//! The input is a file for `paceline send`: text or a workbook.
 
 #![no_main]
 #![allow(dead_code)]
@@ -8,22 +8,29 @@ use serde::de::IgnoredAny;
 
 #[path = "../../crates/paceline-cli/src/commands/send"]
 mod send {
+    pub mod row;
+    pub mod scratch;
     pub mod table;
 }
 
-use send::table::Table;
+use send::scratch::Scratch;
+use send::table::{Options, Table};
 
-fuzz_target!(|text: &str| {
+fuzz_target!(|bytes: &[u8]| {
+    let scratch = Scratch { folder: std::env::temp_dir() };
     for (columns, delimiter) in [(&["id", "a.b"][..], None), (&["."], None), (&["id"], Some(b';'))] {
         let names = columns.iter().map(ToString::to_string).collect();
-        let Ok(table) = Table::new(text.into(), names, delimiter) else { continue };
+        let options = Options { delimiter, keep_columns: true, ..Options::default() };
+        let Ok(table) = Table::open(bytes, names, &options, &scratch) else { continue };
         let mut last_number = 0;
-        for row in table.rows().flatten() {
+        let _ = table.read(&mut |row| {
+            let Ok(row) = row else { return Ok(()) };
             assert!(row.number > last_number && row.cells.len() == columns.len());
             last_number = row.number;
             for cell in row.cells {
                 serde_json::from_str::<IgnoredAny>(&cell.json()).unwrap();
             }
-        }
+            Ok(())
+        });
     }
 });

@@ -9,12 +9,12 @@ use serde::de::IgnoredAny;
 #[path = "../../crates/paceline-cli/src/commands/send"]
 mod send {
     pub mod escape;
-    pub mod table;
+    pub mod row;
     pub mod template;
 }
 
 use send::escape::{Decimal, Place};
-use send::table::Cell;
+use send::row::Cell;
 use send::template::{Language, Secrets, Template};
 
 fuzz_target!(|input: &str| {

@@ -47,7 +47,7 @@ enum Command {
     Demo(commands::demo::Args),
     /// Run a configuration against a described provider and workload, in virtual time
     Simulate(commands::simulate::Args),
-    /// Send one request for each row of a CSV or JSON Lines file
+    /// Send one request for each row of a workbook, or of a CSV or JSON file
     #[command(mut_args = commands::send::fit_flags)]
     Send(Box<commands::send::Args>),
     /// Run an API that really enforces rate limits, for tests

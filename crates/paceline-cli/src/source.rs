@@ -176,6 +176,31 @@ impl Source {
         source
     }
 
+    /// For `send` with flags: `PACELINE_KEY` is the provider's key. The error says why one is set and not used.
+    pub fn take_key(&mut self) -> Result<bool, &'static str> {
+        let key = variables::secret("PACELINE_KEY");
+        if key.is_none() || self.config.is_some() || !self.single.names_provider() {
+            return Ok(false);
+        }
+        let variable = |name| variables::one::<String>(name).ok().flatten();
+        let mut named = self.clone();
+        named.single.upstream = variable("PACELINE_UPSTREAM");
+        named.single.preset = variable("PACELINE_PRESET");
+        if named.single.names_provider() && named.origin() != self.origin() {
+            return Err(
+                "PACELINE_KEY is not sent, since PACELINE_UPSTREAM or PACELINE_PRESET names another host",
+            );
+        }
+        self.single.key = key.map(Key::from);
+        Ok(true)
+    }
+
+    /// Of the provider that the flags name.
+    fn origin(&self) -> Option<(bool, String)> {
+        let upstream = self.single_config(Given::default()).ok()?.providers.pop()?.upstream;
+        Some((upstream.tls, upstream.host().into()))
+    }
+
     pub fn data_folder(&self, configured: Option<PathBuf>) -> DataFolder {
         let chosen = self.data.clone().or(configured).or_else(|| variables::path("PACELINE_DATA"));
         let usual = || {

@@ -39,5 +39,13 @@ pub fn write_csv(out: &mut impl Write, fields: impl Iterator<Item = String>) -> 
 /// A spreadsheet runs a cell that starts like a formula, and takes one after an apostrophe for text.
 fn inert(field: String) -> String {
     let starts_formula = field.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if starts_formula || field.starts_with(['\t', '\r']) { format!("'{field}") } else { field }
+    let is_negative_number = field.strip_prefix('-').is_some_and(|rest| {
+        rest.split(['.', ','])
+            .all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    });
+    if starts_formula && !is_negative_number || field.starts_with(['\t', '\r']) {
+        format!("'{field}")
+    } else {
+        field
+    }
 }

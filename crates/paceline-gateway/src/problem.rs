@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, VIA, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use paceline_core::retry::Outcome;
+use paceline_core::retry::{Outcome, Progress, Reason};
 use paceline_engine::{CallError, ErrorKind, Failure, Report, transport};
 use serde_json::{Value, json};
 
@@ -274,7 +274,10 @@ pub(crate) fn stamp(headers: &mut HeaderMap, report: Option<&Report>) {
     if let Some(report) = report.filter(|report| report.absorbed > 0) {
         headers.insert(REFUSALS, report.absorbed.into());
     }
-    let progress = report.filter(|report| report.is_stored).map(|report| report.progress.to_string());
+    let progress = report.filter(|report| report.is_stored).map(|report| match report.reason {
+        Some(Reason::Incurable) => format!("{}, {}", report.progress, Progress::INCURABLE),
+        _ => report.progress.to_string(),
+    });
     headers.extend(progress.and_then(|text| Some((PROGRESS, text.try_into().ok()?))));
     if report.is_some_and(|report| report.discourages_retry() || report.is_far_off) {
         for name in SHOULD_RETRY {

@@ -99,3 +99,34 @@ async fn rows_leave_the_bulk_lanes_reserve() {
     sending.end().await;
     assert_eq!(provider.arrivals().len(), 18);
 }
+
+#[tokio::test]
+async fn the_key_in_the_environment_is_sent_unless_it_is_another_providers_or_a_header_gives_one() {
+    let provider = Provider::echo().await;
+    let (upstream, url) = (provider.url(), format!("{}/{{{{id}}}}", provider.url()));
+    let cases = [
+        ("", "Idempotency-Key: {{id}}", Some("Bearer s3cret-key")),
+        (&upstream, "Accept: */*", Some("Bearer s3cret-key")),
+        ("http://127.0.0.1:9", "Accept: */*", None),
+        ("", "Authorization: Basic own", Some("Basic own")),
+        ("", "X-Api-Key: own", None),
+    ];
+    for (named, header, expected) in cases {
+        let folder = rows(1);
+        let mut command = folder.paceline();
+        command.env("PACELINE_KEY", "s3cret-key").env("PACELINE_UPSTREAM", named);
+        let output = Sending::start_with(command, &["--url", &url, "-H", header]).end().await;
+        let sent = provider.arrivals().pop().unwrap().headers.remove("authorization");
+        assert_eq!(sent.as_ref().map(|value| value.to_str().unwrap()), expected, "{output:?}");
+        assert_eq!(output.stderr.contains("PACELINE_KEY is not sent"), named.ends_with(":9"), "{output:?}");
+        assert!(output.status == Some(0) && !output.stderr.contains("s3cret"), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn it_says_when_parallel_is_what_binds() {
+    let provider = Provider::start(Stub::builder().latency(ms(200))).await;
+    let url = format!("{}/{{{{id}}}}", provider.url());
+    let output = send(&rows(24), &["--url", &url, "--parallel", "2", "--limit", "1000/s"]).await;
+    assert_eq!(output.stderr.matches("--parallel 2 is what holds").count(), 1, "{output:?}");
+}

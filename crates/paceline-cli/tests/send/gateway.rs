@@ -84,3 +84,12 @@ async fn a_gateway_that_refuses_or_is_gone_stops_the_run_and_fails_no_row() {
     assert_eq!(send(&folder, &through(&gateway.url(""), &token)).await.status, Some(0));
     assert_eq!(provider.effects(), 3);
 }
+
+#[tokio::test]
+async fn a_row_in_review_is_handed_over_again_on_request() {
+    let (provider, folder) = (Provider::scripted([Reply::hang_up()]).await, rows(1));
+    let gateway = Gateway::start(&provider.config("")).await;
+    assert_eq!(column(&send(&folder, &through(&gateway.url(""), &[])).await, "outcome"), ["review"]);
+    let output = send(&folder, &through(&gateway.url(""), &["--retry-review"])).await;
+    assert_eq!((output.status, provider.arrivals().len()), (Some(0), 2));
+}

@@ -3,14 +3,18 @@
 #![allow(clippy::unwrap_used)]
 
 mod alone;
+mod early_stop;
+mod files;
 mod gateway;
+mod results;
 mod resume;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;
 mod workflows;
 
 use std::fs::File;
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -25,7 +29,11 @@ struct Sending {
 
 impl Sending {
     fn start(folder: &Folder, args: &[&str]) -> Self {
-        let (output, mut command) = (Folder::new(), folder.paceline());
+        Self::start_with(folder.paceline(), args)
+    }
+
+    fn start_with(mut command: Command, args: &[&str]) -> Self {
+        let output = Folder::new();
         let file = |name| File::create(output.path(name)).unwrap();
         command.args(["send", "rows.csv"]).args(args).env("TOKEN", "s3cret-token");
         Self { child: command.stdout(file("out")).stderr(file("err")).spawn().unwrap(), output }
@@ -37,9 +45,13 @@ impl Sending {
     }
 
     async fn end(mut self) -> Output {
-        until("send to end", async || self.child.try_wait().unwrap().is_some()).await;
-        let status = self.child.wait().unwrap().code();
+        let status = self.wait().await;
         Output { status, stdout: self.output.read("out"), stderr: self.output.read("err") }
+    }
+
+    async fn wait(&mut self) -> Option<i32> {
+        until("send to end", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap().code()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use paceline_stub::{Reply, Stub};
 
 use crate::support::{Provider, ms, until};
@@ -111,4 +112,42 @@ async fn a_new_run_says_that_the_last_one_left_rows_to_review() {
     }
     assert_eq!(provider.arrivals().len(), 4);
     assert_eq!(send(&folder, &args).await.stderr, "");
+}
+
+#[tokio::test]
+async fn a_run_goes_on_when_its_flags_are_replaced_by_a_configuration() {
+    let provider = Provider::echo().await;
+    let whole = format!("{}/v1/items/{{{{id}}}}", provider.url());
+    let upstream = format!("{}/v1", provider.url());
+    let starts = [&["--url", &whole][..], &["--upstream", &upstream, "--url", "/items/{{id}}"]];
+    let moves = [&["--url", "/shop/items/{{id}}"][..], &["--url", &whole, "--config", "paceline.toml"]];
+    for (run, (start, moved)) in (0..).zip(starts.into_iter().cartesian_product(moves)) {
+        let folder = rows(4);
+        let sending = Sending::start(&folder, &[start, &["-X", "POST", "--limit", "2/hour"]].concat());
+        provider.wait_for_arrivals(run * 4 + 2).await;
+        sending.interrupt().await;
+        sending.end().await;
+
+        folder.write("paceline.toml", format!("[providers.shop]\nupstream = '{upstream}'"));
+        let output = send(&folder, &[moved, &["-X", "POST", "--json"]].concat()).await;
+        assert_eq!(column(&output, "outcome"), ["success"; 4], "{output:?}");
+        assert_eq!(provider.arrivals().len(), run * 4 + 4, "{start:?} {moved:?}");
+    }
+}
+
+#[tokio::test]
+async fn rows_in_review_are_sent_again_only_on_request() {
+    let (provider, folder) = (Provider::scripted([Reply::status(200), Reply::hang_up()]).await, rows(3));
+    let retry = ["--url", "/api/items/{{id}}", "-X", "POST", "--json", "--retry-review"];
+    folder
+        .write("paceline.toml", provider.config("routes = [{ match = 'POST /items/*', idempotent = true }]"));
+    let output = send(&folder, &retry).await;
+    assert!(output.status == Some(2) && output.stderr.contains("no earlier run"), "{output:?}");
+
+    let output = send(&folder, &["--url", &url(&provider), "-X", "POST", "--parallel", "1"]).await;
+    assert!(output.stderr.contains("1 to review") && output.stderr.contains("--retry-review"), "{output:?}");
+    for _ in 0..2 {
+        assert_eq!(column(&send(&folder, &retry).await, "outcome"), ["success"; 3]);
+        assert_eq!(provider.targets(), ["/items/1", "/items/2", "/items/3", "/items/2"]);
+    }
 }

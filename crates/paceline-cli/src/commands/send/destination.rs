@@ -1,18 +1,24 @@
 //! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
 
+use std::time::Duration;
+
 use itertools::Itertools;
+use paceline_core::model::Unit;
 use paceline_gateway::config::{Config, DataFolder, Provider};
 
+use super::identity::Target;
+use super::recipe::Recipe;
 use crate::client::BaseUrl;
 use crate::source::Source;
 
 pub struct Destination {
     pub mode: Mode,
-    /// The URL's template, as a caller of the gateway would write it.
-    pub path: String,
-    /// What comes before a path in the request's URL, and how much of the path that replaces.
-    base: (String, usize),
+    pub target: Target,
+    /// The upstream, or the gateway's URL.
+    base: String,
     pub data: DataFolder,
+    /// What becomes of `PACELINE_KEY`, if it is set and may be meant for the rows.
+    pub key_notice: Option<String>,
 }
 
 pub enum Mode {
@@ -22,22 +28,28 @@ pub enum Mode {
 }
 
 impl Destination {
-    pub fn of(url: &str, gateway: Option<&BaseUrl>, source: &Source) -> Result<Self, String> {
-        let (origin, mut path) = split(url.trim())?;
+    pub fn of(recipe: &Recipe, gateway: Option<&BaseUrl>, source: &Source) -> Result<Self, String> {
+        let (origin, path) = split(recipe.url.trim())?;
         if let Some(gateway) = gateway {
             if origin.is_some() {
                 return Err(
                     "with --gateway, --url is the path that you would call on it, such as /shop/items".into(),
                 );
             }
-            let (mode, base) = (Mode::Gateway(gateway.clone()), (gateway.to_string(), 0));
-            return Ok(Self { mode, path, base, data: source.data_folder(None) });
+            return Ok(Self {
+                mode: Mode::Gateway(gateway.clone()),
+                // Without the port, since a gateway may come back on another.
+                target: Target::at(gateway.host(), &path),
+                base: gateway.to_string(),
+                data: source.data_folder(None),
+                key_notice: None,
+            });
         }
 
-        let (mut config, data) = match origin {
-            Some(origin) => source.for_url(origin, &path).load()?,
-            None => source.load()?,
-        };
+        let mut source = origin.map_or_else(|| source.clone(), |origin| source.for_url(origin, &path));
+        // The gateway's keys replace a caller's, and whoever wrote a header means that one.
+        let has_key = if recipe.gives_a_key() { Ok(false) } else { source.take_key() };
+        let (mut config, data) = source.load()?;
         let mut names = config.providers.iter().map(|it| format!("/{}/ or {}", it.name, it.upstream));
         let unknown = format!("--url belongs to no provider; start it with {}", names.join(", "));
         let prefix_of = |it: &Provider| if config.at_root { String::new() } else { format!("/{}", it.name) };
@@ -49,30 +61,39 @@ impl Destination {
         };
         let matching = config.providers.iter().filter_map(|provider| Some((provider, below(provider)?)));
         let (provider, rest) = matching.min_by_key(|(_, rest)| rest.len()).ok_or(unknown)?;
-        let (provider, prefix) = (provider.clone(), prefix_of(provider));
-        path =
-            format!("{prefix}{}{rest}", if prefix.is_empty() && !rest.starts_with('/') { "/" } else { "" });
+        let target = Target::below(&provider.upstream, &prefix_of(provider), &rest);
+        let base = provider.upstream.to_string();
+        let key_notice = match has_key {
+            Ok(true) => Some(format!("the key for {} is PACELINE_KEY", provider.upstream.host())),
+            Ok(false) => None,
+            Err(cause) => Some(cause.into()),
+        };
 
-        let base = (provider.upstream.to_string(), prefix.len());
-        config.providers = vec![provider];
+        config.providers = vec![provider.clone()];
         config.admin_token = None;
         config.tls = None;
         config.callers.clear();
         config.webhooks.clear();
-        Ok(Self { mode: Mode::Alone(Box::new(config)), path, base, data })
-    }
-
-    /// Tells a sandbox from production in a run's record. A gateway may come back on another port.
-    pub fn place(&self) -> &str {
-        match &self.mode {
-            Mode::Gateway(gateway) => gateway.host(),
-            Mode::Alone(_) => &self.base.0,
-        }
+        Ok(Self { mode: Mode::Alone(Box::new(config)), target, base, data, key_notice })
     }
 
     /// For showing.
     pub fn url(&self, path: &str) -> String {
-        format!("{}{}", self.base.0, &path[self.base.1..])
+        format!("{}{}", self.base, self.target.rest(path))
+    }
+
+    /// What the provider's own limits on requests allow, where they are known here.
+    pub fn least_time(&self, rows: usize) -> Duration {
+        let Mode::Alone(config) = &self.mode else { return Duration::ZERO };
+        let times = config.providers.iter().flat_map(|provider| {
+            let rules = &provider.rules;
+            let each = rows.div_ceil(rules.accounts.len().max(1)) as u64;
+            let groups = rules.scope_keys.iter().filter_map(|key| rules.limit_set.groups.get(&key.group));
+            let limits = groups.flat_map(|group| &group.limits);
+            let limits = limits.filter(|limit| limit.unit() == Unit::REQUESTS && !limit.provisional);
+            limits.map(move |limit| limit.rate.time_for(each.saturating_sub(limit.capacity())))
+        });
+        times.max().unwrap_or_default().into()
     }
 }
 

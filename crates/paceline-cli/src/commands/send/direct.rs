@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
-use paceline_core::retry::Outcome;
+use paceline_core::retry::{Outcome, Reason};
 use paceline_engine::{CallError, Report};
 use paceline_gateway::Embedded;
 
@@ -34,10 +34,12 @@ pub async fn step_after(
     let (report, reason, answer) = match sent {
         Ok((response, report)) => {
             let reason = report.reason().filter(|_| report.outcome != Outcome::Success);
-            (report, reason, Some(Answer::read(response).await))
+            let is_incurable = report.reason == Some(Reason::Incurable);
+            (report, reason, Some(Answer { is_incurable, ..Answer::read(response).await }))
         }
         Err(error) => (error.report, Some(error.message), None),
     };
+    row.waited += report.waited;
     let state = match report.outcome {
         Outcome::Success => State::Success,
         Outcome::Review => State::Review,

@@ -4,7 +4,7 @@ use paceline_core::config::URL_COMPONENT;
 use percent_encoding::utf8_percent_encode;
 use serde::de::IgnoredAny;
 
-use super::table::Cell;
+use super::row::Cell;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -18,7 +18,7 @@ pub enum Place {
     PlainText,
 }
 
-/// The decimal mark of a CSV file's numbers.
+/// The decimal mark of numbers that a file has as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Decimal {
     Point,
@@ -28,30 +28,33 @@ pub enum Decimal {
     Unsure,
 }
 
-/// An error gives the cause and the remedy, and never the value.
+/// An error goes on from the value, and gives the cause and the remedy.
 pub fn escape(cell: &Cell, place: Place, decimal: Decimal) -> Result<String, &'static str> {
     let text = cell.text();
     let encoded = || utf8_percent_encode(&text, URL_COMPONENT).to_string();
     match place {
         // `DELETE /items/` is not the same call as `DELETE /items/17`.
         Place::PathSegment if text.trim().is_empty() => {
-            Err("it is empty, which would change the URL's path; fill it in, or remove the row")
+            Err("is empty, which would change the URL's path; fill it in, or remove the row")
         }
         // Servers resolve these even when they are percent-encoded.
         Place::PathSegment if text == "." || text.split(['/', '\\']).any(|part| part.trim() == "..") => {
-            Err("`.` or `..` would change the URL's path; mend it, or remove the row")
+            Err("would change the URL's path, as `.` and `..` do; mend it, or remove the row")
         }
         Place::PathSegment | Place::Query => Ok(encoded()),
         Place::Header if text.contains(|c: char| c.is_control() && c != '\t') => {
-            Err("a header cannot hold a line break or a control character; remove it")
+            Err("holds a line break or a control character, which a header cannot; remove it")
         }
         Place::Header | Place::PlainText => Ok(text),
         Place::JsonString => {
             let quoted = Cell::Text(text).json();
             Ok(quoted[1..quoted.len() - 1].to_owned())
         }
-        Place::JsonValue if matches!(cell, Cell::Json(_)) => Ok(cell.json()),
-        Place::JsonValue => json_value(text.trim(), decimal),
+        Place::JsonValue => match cell {
+            Cell::Json(json) => Ok(json.clone()),
+            Cell::ZeroPadded(digits) => Ok(format!("{:0>1}", digits.trim_start_matches('0'))),
+            Cell::Text(text) => json_value(text.trim(), decimal),
+        },
         Place::Xml => {
             let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")];
             Ok(entities.iter().fold(text, |text, (special, entity)| text.replace(special, entity)))
@@ -61,7 +64,7 @@ pub fn escape(cell: &Cell, place: Place, decimal: Decimal) -> Result<String, &'s
 
 /// Text is never turned into a string here, so that a column has one type in every row.
 fn json_value(text: &str, decimal: Decimal) -> Result<String, &'static str> {
-    const NOT_A_VALUE: &str = "it is not a plain number, true or false; write it as 1200.5 is, give \
+    const NOT_A_VALUE: &str = "is not a plain number, true or false; write it as 1200.5 is, give \
                                --decimal comma for 1200,5, or for text put quotes around the placeholder";
     if let Some(word) = ["true", "false", "null"].into_iter().find(|word| text.eq_ignore_ascii_case(word)) {
         return Ok(word.into());
@@ -71,13 +74,13 @@ fn json_value(text: &str, decimal: Decimal) -> Result<String, &'static str> {
         _ if text.starts_with(['{', '[', '"']) => text.to_owned(),
         Decimal::Unsure if is_grouped_by_points(text) => {
             return Err(
-                "its point may be a decimal mark or may group thousands; give --decimal point or comma",
+                "has a point that may be a decimal mark or may group thousands; give --decimal point or comma",
             );
         }
         Decimal::Comma => {
             let (whole, fraction) = text.split_at(text.find(',').unwrap_or(text.len()));
             if whole.contains('.') && !is_grouped_by_points(whole) {
-                return Err("it has a decimal point, against --decimal comma; write it with a comma");
+                return Err("has a decimal point, against --decimal comma; write it with a comma");
             }
             whole.replace('.', "") + &fraction.replace(',', ".")
         }

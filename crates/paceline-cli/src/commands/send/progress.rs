@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jiff::ZonedDateTime;
 use tokio::time::Instant;
 
-use super::record::State;
+use super::record::{State, count};
 use super::tally::Tally;
 
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
@@ -18,6 +18,8 @@ const LONG_WAIT: Duration = Duration::from_secs(10);
 pub struct Progress {
     /// `None` for a quiet run.
     bar: Option<ProgressBar>,
+    /// How many rows an earlier start of the run has ended.
+    earlier: usize,
     inner: RefCell<Inner>,
 }
 
@@ -31,22 +33,17 @@ struct Inner {
 }
 
 impl Progress {
-    pub fn new(rows: usize, quiet: bool) -> Self {
+    pub fn new(tally: Tally, quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is fixed");
-        let (tally, now) = (Tally { rows, ..Tally::default() }, Instant::now());
+        let now = Instant::now();
         let inner = Inner { tally, began: now, over: Duration::ZERO, waiting_until: now, last_line: now };
-        Self { bar: (!quiet).then(|| ProgressBar::new(rows as u64).with_style(style)), inner: inner.into() }
-    }
-
-    pub fn settled_earlier(&self, state: State) {
-        self.inner.borrow_mut().tally.earlier += 1;
-        self.ended(state);
+        let bar = (!quiet).then(|| ProgressBar::new(tally.rows as u64).with_style(style));
+        Self { bar, earlier: tally.ended(), inner: inner.into() }
     }
 
     pub fn begin(&self, over: Duration) {
-        let earlier = self.tally().earlier;
-        if earlier > 0 {
-            self.say(&format!("resuming: {earlier} rows have ended already, and are not sent again"));
+        if self.earlier > 0 {
+            self.say(&format!("resuming: {} rows have ended already, and are not sent again", self.earlier));
         }
         let mut inner = self.inner.borrow_mut();
         inner.began = Instant::now();
@@ -55,12 +52,7 @@ impl Progress {
     }
 
     pub fn ended(&self, state: State) {
-        let tally = &mut self.inner.borrow_mut().tally;
-        match state {
-            State::Success => tally.success += 1,
-            State::Review => tally.review += 1,
-            _ => tally.stop += 1,
-        }
+        count(&mut self.inner.borrow_mut().tally, state);
     }
 
     pub fn deferred(&self, wait: Duration) {
@@ -76,7 +68,7 @@ impl Progress {
     /// At the pace so far, and no sooner than `--over` and the known waits allow.
     pub fn time_left(&self) -> Option<Duration> {
         let Inner { tally, began, over, waiting_until, .. } = *self.inner.borrow();
-        let ended_now = tally.rows - tally.left() - tally.earlier;
+        let ended_now = tally.ended() - self.earlier;
         let by_pace = began.elapsed().mul_f64(tally.left() as f64 / ended_now.max(1) as f64);
         let at_least = waiting_until.max(began + over).saturating_duration_since(Instant::now());
         (ended_now > 0 || !over.is_zero()).then(|| by_pace.max(at_least))
@@ -90,7 +82,7 @@ impl Progress {
         line.extend((wait > LONG_WAIT).then(|| format!("; rows wait until {}", clock_time(wait))));
         line.extend(self.time_left().map(|left| format!("; ends about {}", clock_time(left))));
         if !bar.is_hidden() {
-            bar.set_position((tally.rows - tally.left()) as u64);
+            bar.set_position(tally.ended() as u64);
             bar.set_message(line);
         } else if self.inner.borrow().last_line.elapsed() >= BETWEEN_LINES {
             self.inner.borrow_mut().last_line = Instant::now();

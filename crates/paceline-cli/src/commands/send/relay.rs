@@ -112,12 +112,14 @@ impl Relay {
         let headers = response.headers().clone();
         // A gateway of the first release keeps no row's progress, and makes all its attempts itself.
         let attempts = before.attempts.saturating_add(number(&headers, "paceline-attempts"));
-        let told = headers.get(PROGRESS).and_then(|value| value.to_str().ok()?.parse().ok());
-        row.advance(told.unwrap_or(Progress { attempts, ..before }));
-        let step =
-            step_after(&headers, Answer::read(response).await, row, row.entry.attempts > before.attempts);
-        let queued =
-            !matches!(step, Step::Ended { .. }) || number(&headers, "paceline-waited-ms") > QUEUED_MS;
+        let told = headers.get(PROGRESS).and_then(|value| value.to_str().ok());
+        row.advance(told.and_then(|text| text.parse().ok()).unwrap_or(Progress { attempts, ..before }));
+        let waited_ms = number(&headers, "paceline-waited-ms");
+        row.waited += Duration::from_millis(waited_ms.into());
+        let is_incurable = told.is_some_and(|text| text.contains(Progress::INCURABLE));
+        let answer = Answer { is_incurable, ..Answer::read(response).await };
+        let step = step_after(&headers, answer, row, row.entry.attempts > before.attempts);
+        let queued = !matches!(step, Step::Ended { .. }) || waited_ms > QUEUED_MS;
         Ok((step, queued))
     }
 
@@ -133,7 +135,9 @@ impl Relay {
 
 impl RowSender for Relay {
     async fn send(&self, mut request: Request<Bytes>, row: &mut PendingRow) -> Result<Step, String> {
+        let began = Instant::now();
         let Ok(place) = self.places.acquire().await else { return Ok(Step::Later(Duration::ZERO)) };
+        row.waited += began.elapsed();
         if let Some(token) = &self.token {
             request.headers_mut().entry("paceline-token").or_insert_with(|| token.clone());
         }

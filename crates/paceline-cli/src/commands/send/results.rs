@@ -3,113 +3,153 @@
 //! Results are read back from the record on a thread of their own, so neither a slow row nor a slow
 //! reader makes answers pile up in memory or holds up the requests in flight.
 
+mod columns;
+mod extract;
+mod xlsx;
+
 use std::io::{self, BufWriter, Write};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::thread::JoinHandle;
 
-use crate::table::write_csv;
-use itertools::Itertools;
-use serde::de::IgnoredAny;
-use serde_json::json;
-
+use self::columns::Columns;
+pub use self::extract::Extract;
+use self::xlsx::Xlsx;
 use super::batch::Batch;
-use super::record::{Entry, Record};
-use super::table::{Cell, Row};
+use super::record::{Entry, Record, State};
+use super::row::{Cell, Row};
+use crate::table::write_csv;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    Csv,
-    JsonLines,
+const UNWRITABLE: &str = "the results cannot be written";
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Layout {
+    /// Make a column from a JSON answer, such as label=/choices/0/message/content; may be given more than once
+    #[arg(long, value_name = "NAME=POINTER")]
+    pub extract: Vec<Extract>,
+    /// Write JSON Lines and not CSV
+    #[arg(long)]
+    pub json: bool,
+    /// Write a workbook and not CSV, so that a spreadsheet changes no value
+    #[arg(long, conflicts_with = "json")]
+    pub xlsx: bool,
+}
+
+impl Layout {
+    /// Finds what would otherwise show only once the rows have been sent.
+    pub fn check(&self, batch: &Batch) -> Result<(), String> {
+        Columns::new(batch, &self.extract)?;
+        if self.xlsx && batch.row_count > xlsx::MAX_ROWS {
+            return Err(format!("a workbook holds {} results at most; leave out --xlsx", xlsx::MAX_ROWS));
+        }
+        Ok(())
+    }
 }
 
 pub struct Results {
-    ended: Vec<bool>,
-    /// The first row that has not ended.
-    next: usize,
-    /// The rows to write, in rising order.
-    go_on: mpsc::Sender<usize>,
-    writer: JoinHandle<Result<(), String>>,
+    /// Says that more rows have ended, and once it is dropped, that no more will.
+    wake: SyncSender<()>,
+    writer: JoinHandle<Result<Shortfalls, String>>,
+}
+
+/// What the results lack.
+#[derive(Default)]
+pub struct Shortfalls {
+    /// The name of each extract that answers of rows that succeeded did not have, and how many.
+    pub not_found: Vec<(String, usize)>,
+    /// How many cells were too long for a workbook.
+    pub cut_cells: usize,
 }
 
 impl Results {
     pub fn start(
         batch: Arc<Batch>,
         record: Arc<Record>,
-        format: Format,
+        layout: Layout,
         out: impl Write + Send + 'static,
     ) -> Result<Self, String> {
-        let (ended, (go_on, due)) = (vec![false; batch.identities.len()], mpsc::channel());
-        let write_all = move || {
-            let (mut out, columns) = (BufWriter::new(out), &batch.table.columns);
-            if format == Format::Csv {
-                let fixed = ["row", "outcome", "status", "attempts", "reason", "body"].map(String::from);
-                let inputs = columns.iter().map(|column| format!("input.{column}"));
-                write_csv(&mut out, fixed.into_iter().chain(inputs)).map_err(unwritable)?;
-            }
-            let mut rows = batch.table.rows().enumerate();
-            for (index, row) in due.iter().map_while(|index| rows.find(|(at, _)| *at == index)) {
-                let (row, entry) = (row?, record.read(index)?.unwrap_or_default());
-                let written = match format {
-                    Format::Csv => write_csv(&mut out, fields(&row, entry)),
-                    Format::JsonLines => write_json(&mut out, &row, columns, entry),
-                };
-                written.map_err(unwritable)?;
-            }
-            Ok(())
-        };
-        let writer = std::thread::Builder::new().spawn(write_all).map_err(unwritable)?;
-        Ok(Self { ended, next: 0, go_on, writer })
+        let (wake, woken) = mpsc::sync_channel(1);
+        let write = move || write_all(&batch, &record, &layout, &woken, BufWriter::new(out));
+        let writer = std::thread::Builder::new().spawn(write).map_err(unwritable)?;
+        Ok(Self { wake, writer })
     }
 
-    /// Fails if the writer has; [`Results::finish`] then says why.
-    pub fn ended(&mut self, index: usize) -> Result<(), String> {
-        self.ended[index] = true;
-        while self.ended.get(self.next) == Some(&true) {
-            self.go_on.send(self.next).map_err(|_| "the results cannot be written")?;
-            self.next += 1;
+    /// For when a row has ended. Fails if the writer has; [`Results::finish`] then says why.
+    pub fn catch_up(&self) -> Result<(), String> {
+        match self.wake.try_send(()) {
+            Ok(()) | Err(TrySendError::Full(())) => Ok(()),
+            Err(TrySendError::Disconnected(())) => Err(UNWRITABLE.into()),
         }
-        Ok(())
     }
 
     /// Waits until every row that has ended is written, also those behind one that has not.
-    pub async fn finish(self) -> Result<(), String> {
-        let Self { ended, next, go_on, writer } = self;
-        // It fails only if the writer has, which says why below.
-        let _ = (next..ended.len()).filter(|index| ended[*index]).try_for_each(|index| go_on.send(index));
-        drop(go_on);
+    pub async fn finish(self) -> Result<Shortfalls, String> {
+        let Self { wake, writer } = self;
+        drop(wake);
         let joined = tokio::task::spawn_blocking(move || writer.join().ok()).await;
-        joined.ok().flatten().unwrap_or_else(|| Err("the results cannot be written".into()))
+        joined.ok().flatten().unwrap_or_else(|| Err(UNWRITABLE.into()))
     }
+}
+
+fn write_all(
+    batch: &Batch,
+    record: &Record,
+    layout: &Layout,
+    woken: &Receiver<()>,
+    mut out: impl Write + Send,
+) -> Result<Shortfalls, String> {
+    let columns = Columns::new(batch, &layout.extract)?;
+    let mut workbook = layout.xlsx.then(|| Xlsx::new(&columns.header, &batch.scratch)).transpose()?;
+    if !layout.json && !layout.xlsx {
+        write_csv(&mut out, columns.header.iter().cloned()).map_err(unwritable)?;
+    }
+    let mut not_found: Vec<_> = layout.extract.iter().map(|extract| (extract.name.clone(), 0)).collect();
+    for_each_ended(batch, record, woken, |row, entry| {
+        let found: Vec<_> =
+            layout.extract.iter().map(|extract| extract.find(entry.body.as_deref()?)).collect();
+        for ((_, count), cell) in not_found.iter_mut().zip(&found) {
+            *count += usize::from(cell.is_none() && entry.state == State::Success);
+        }
+        let written = match &mut workbook {
+            Some(workbook) => return workbook.add(&columns.cells(row, entry, found)),
+            None if layout.json => {
+                writeln!(out, "{}", columns.json(row, entry, found)).and_then(|()| out.flush())
+            }
+            None => write_csv(&mut out, columns.cells(row, entry, found).iter().map(Cell::text)),
+        };
+        written.map_err(unwritable)
+    })?;
+    let cut_cells = workbook.map_or(Ok(0), |workbook| workbook.save(&mut out))?;
+    out.flush().map_err(unwritable)?;
+    not_found.retain(|(_, count)| *count > 0);
+    Ok(Shortfalls { not_found, cut_cells })
+}
+
+/// Waits for each row in turn. Once the run is over, those that have not ended are left out.
+fn for_each_ended(
+    batch: &Batch,
+    record: &Record,
+    woken: &Receiver<()>,
+    mut write: impl FnMut(Row, Entry) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut is_over = false;
+    for (index, row) in batch.rows().enumerate() {
+        let mut has_ended = record.has_ended(index)?;
+        while !has_ended && !is_over {
+            is_over = woken.recv().is_err();
+            has_ended = record.has_ended(index)?;
+        }
+        if has_ended {
+            write(row?, record.read(index)?.unwrap_or_default())?;
+        } else if index >= record.rows_begun() {
+            break;
+        }
+    }
+    // To leave sooner would look like a failure to the runner.
+    while woken.recv().is_ok() {}
+    Ok(())
 }
 
 fn unwritable(error: io::Error) -> String {
     format!("cannot write the results: {error}")
-}
-
-fn fields(row: &Row, entry: Entry) -> impl Iterator<Item = String> {
-    let fixed = [
-        row.number.to_string(),
-        json!(entry.state).as_str().unwrap_or_default().into(),
-        entry.status.map(|status| status.to_string()).unwrap_or_default(),
-        entry.attempts.to_string(),
-        entry.reason.unwrap_or_default(),
-        entry.body.unwrap_or_default(),
-    ];
-    fixed.into_iter().chain(row.cells.iter().map(Cell::text))
-}
-
-/// Written by hand, so that JSON from the file and from the provider keeps every digit.
-fn write_json(out: &mut impl Write, row: &Row, columns: &[String], entry: Entry) -> io::Result<()> {
-    let body = match entry.body {
-        // In valid JSON a line break is only ever white space.
-        Some(body) if serde_json::from_str::<IgnoredAny>(&body).is_ok() => body.replace(['\r', '\n'], ""),
-        text => json!(text).to_string(),
-    };
-    let mut inputs =
-        columns.iter().zip(&row.cells).map(|(name, cell)| format!("{}:{}", json!(name), cell.json()));
-    let (number, input, attempts) = (row.number, inputs.join(","), entry.attempts);
-    let (outcome, status, reason) = (json!(entry.state), json!(entry.status), json!(entry.reason));
-    write!(out, r#"{{"row":{number},"outcome":{outcome},"status":{status},"attempts":{attempts},"#)?;
-    writeln!(out, r#""reason":{reason},"input":{{{input}}},"body":{body}}}"#)?;
-    out.flush()
 }

@@ -1,6 +1,6 @@
 //! Takes the rows of a batch through a sender, a few at a time, and records how each ends.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,30 +11,39 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::advice::Advice;
 use super::batch::Batch;
+use super::early_stop::EarlyStop;
 use super::progress::Progress;
 use super::record::{Entry, Record, State};
 use super::results::Results;
-use super::sender::{PendingRow, RowSender, Step, now_ms};
-use super::table::Row;
+use super::row::Row;
+use super::sender::{Answer, PendingRow, RowSender, Step, now_ms};
 
 /// Keeps a row that is told to come back at once from spinning.
 const MIN_WAIT: Duration = Duration::from_millis(10);
 /// A row that has failed may go on failing for hours, so this many wait without their places.
 const MAX_SET_ASIDE: usize = 1024;
-/// A wrong URL fails as an outage does, so whoever watches is told after this many failures in a row.
-const FAILURES_TO_TELL: u32 = 5;
-const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); Ctrl-C stops, and the same command resumes";
+const STILL_IN_DOUBT: &str = "an attempt before --retry-review may have had its effect";
+
+#[derive(Clone, Copy, Default)]
+pub struct Plan {
+    /// The most rows under way at once, those that wait included.
+    pub parallel: usize,
+    /// The span that the starts of the rows are spread over.
+    pub over: Duration,
+    /// What `over` and the known limits make the run take.
+    pub least_time: Duration,
+    pub retries_review: bool,
+    pub keeps_going: bool,
+}
 
 pub struct Runner<'a, C> {
     pub batch: &'a Batch,
     pub record: &'a Arc<Record>,
     pub sender: &'a C,
     pub progress: &'a Progress,
-    /// The most rows under way at once, those that wait included.
-    pub parallel: usize,
-    /// The span that the starts of the rows are spread over.
-    pub over: Duration,
+    pub plan: Plan,
     /// Once cancelled, no more is sent, and the run ends when the requests in flight have.
     pub stopping: &'a CancellationToken,
 }
@@ -45,34 +54,33 @@ struct Shared {
     places: Semaphore,
     /// Rows that have failed take at most half of the places, so that they cannot keep out the untried.
     second_chances: Semaphore,
-    failures_in_a_row: Cell<u32>,
-    has_told_of_failure: Cell<bool>,
+    advice: RefCell<Advice>,
+}
+
+/// A row that has ended, as it was recorded.
+struct Ended {
+    entry: Entry,
+    is_incurable: bool,
+    /// It went to review for what an earlier start of the run had done.
+    is_old_news: bool,
 }
 
 impl<C: RowSender> Runner<'_, C> {
     /// An error also lets the requests in flight end, so that it puts none of them in doubt.
-    pub async fn run(&self, results: &mut Results) -> Result<(), String> {
-        let mut to_send = Vec::new();
-        for index in 0..self.batch.identities.len() {
-            let settled = self.record.index().settled(index);
-            to_send.push(settled.is_none());
-            if let Some(state) = settled {
-                self.progress.settled_earlier(state);
-                results.ended(index)?;
-            }
-        }
-        let (began, count) = (Instant::now(), to_send.iter().filter(|is_due| **is_due).count());
-        let rows = self.batch.table.rows().enumerate().filter(|(index, _)| to_send[*index]);
-        let start_of = |turn: usize| began + self.over.mul_f64(turn as f64 / count as f64);
-        let mut rows = rows.enumerate().map(|(turn, row)| (start_of(turn), row)).peekable();
+    pub async fn run(&self, results: &Results) -> Result<(), String> {
+        let Plan { parallel, over, least_time, keeps_going, .. } = self.plan;
+        let (began, count) = (Instant::now(), self.record.past.ended.left());
+        let start_of = |turn: usize| began + over.mul_f64(turn as f64 / count.max(1) as f64);
+        let mut rows = self.rows_to_send().enumerate().map(|(turn, row)| (start_of(turn), row)).peekable();
         let shared = Shared {
             began,
-            places: Semaphore::new(self.parallel),
-            second_chances: Semaphore::new(self.parallel / 2),
-            failures_in_a_row: Cell::new(0),
-            has_told_of_failure: Cell::new(false),
+            places: Semaphore::new(parallel),
+            second_chances: Semaphore::new(parallel / 2),
+            advice: Advice::new(parallel, count, least_time).into(),
         };
-        self.progress.begin(self.over);
+        let mut early_stop =
+            EarlyStop::new(self.batch.templates.has_account_per_row(), self.record.past.last_success);
+        self.progress.begin(over);
 
         let (mut under_way, mut trouble) = (FuturesUnordered::new(), None);
         let (mut stop, mut has_stopped) = (pin!(self.stopping.cancelled()), false);
@@ -81,9 +89,10 @@ impl<C: RowSender> Runner<'_, C> {
         loop {
             let has_more = !self.stopping.is_cancelled() && rows.peek().is_some();
             if !has_more && under_way.is_empty() {
-                return trouble.map_or(Ok(()), Err);
+                // The rows in flight may have been the last, and then the run has finished after all.
+                return trouble.filter(|_| self.progress.tally().left() > 0).map_or(Ok(()), Err);
             }
-            let has_room = under_way.len() < self.parallel + MAX_SET_ASIDE;
+            let has_room = under_way.len() < parallel + MAX_SET_ASIDE;
             tokio::select! {
                 biased;
                 () = &mut stop, if !has_stopped => {
@@ -92,12 +101,18 @@ impl<C: RowSender> Runner<'_, C> {
                 }
                 _ = redraw.tick() => self.progress.draw(),
                 Ok(place) = shared.places.acquire(), if has_more && has_room => {
-                    if let Some((start, (index, row))) = rows.next() {
-                        under_way.push(self.row(index, row, start, (&shared, place)));
+                    if let Some((start, row)) = rows.next() {
+                        under_way.push(self.row(row, start, (&shared, place)));
                     }
                 }
                 Some(ended) = under_way.next() => {
-                    if let Err(cause) = ended.and_then(|index| index.map_or(Ok(()), |it| results.ended(it))) {
+                    let cause = match ended {
+                        Ok(Some(ended)) if !keeps_going && !ended.is_old_news => {
+                            early_stop.ended(&ended.entry, ended.is_incurable)
+                        }
+                        other => other.err(),
+                    };
+                    if let Some(cause) = cause.or(results.catch_up().err()) {
                         trouble.get_or_insert(cause);
                         self.stopping.cancel();
                     }
@@ -106,32 +121,42 @@ impl<C: RowSender> Runner<'_, C> {
         }
     }
 
-    /// Gives back `index` if the row has ended, and `None` if the run stopped first.
+    /// Each with its index.
+    fn rows_to_send(&self) -> impl Iterator<Item = Result<(usize, Row), String>> {
+        let due = |(index, row): (usize, Result<Row, String>)| match self.record.has_ended(index)? {
+            true => Ok(None),
+            false => Ok(Some((index, row?))),
+        };
+        self.batch.rows().enumerate().map(due).filter_map(Result::transpose)
+    }
+
+    /// Gives `None` if the run stopped before the row ended.
     async fn row(
         &self,
-        index: usize,
-        row: Result<Row, String>,
+        row: Result<(usize, Row), String>,
         start: Instant,
         (shared, place): (&Shared, SemaphorePermit<'_>),
-    ) -> Result<Option<usize>, String> {
-        let request = self.batch.request(&row?)?;
-        let fresh = Entry { index, request: self.batch.identities[index].request, ..Entry::default() };
-        let entry = self.record.read(index)?.filter(|entry| entry.state != State::Stop).unwrap_or(fresh);
+    ) -> Result<Option<Ended>, String> {
+        let (index, row) = row?;
+        let request = self.batch.templates.request(&row)?;
         let mut row =
-            PendingRow::new(Arc::clone(self.record), Entry { state: State::Waiting, ..entry }, shared.began);
+            PendingRow::new(Arc::clone(self.record), self.entry_to_send(index, &row)?, shared.began);
         let (mut place, mut _second_chance) = (Some(place), None);
+        let mut has_tried = false;
 
         let asked_for = row.entry.not_before_ms.take().map_or(0, |time| time.saturating_sub(now_ms()));
         let mut wait = Duration::from_millis(asked_for.try_into().unwrap_or(0));
         self.stopping.run_until_cancelled(sleep_until(start)).await;
-        let (state, reason, answer) = loop {
+        let began = Instant::now();
+        loop {
             if !wait.is_zero() {
                 self.progress.deferred(wait);
                 // One place keeps the rows in order, so that one is never given up.
-                if self.parallel > 1 && row.entry.attempts > 0 {
+                if self.plan.parallel > 1 && row.entry.attempts > 0 {
                     (place, _second_chance) = (None, None);
                 }
                 self.stopping.run_until_cancelled(sleep(wait)).await;
+                row.waited += wait;
                 if place.is_none() {
                     _second_chance = shared.second_chances.acquire().await.ok();
                     place = shared.places.acquire().await.ok();
@@ -140,20 +165,28 @@ impl<C: RowSender> Runner<'_, C> {
             if self.stopping.is_cancelled() {
                 return Ok(None);
             }
-            let attempts = row.entry.attempts;
-            match self.sender.send(request.clone(), &mut row).await? {
+            let (attempts, was_in_doubt) = (row.entry.attempts, row.entry.doubt.is_some());
+            let step = self.sender.send(request.clone(), &mut row).await?;
+            has_tried |= row.entry.attempts > attempts;
+            match step {
+                // A repeat that is safe has gone as any other. This one is not, and the user has asked for it.
+                Step::Ended { state: State::Review, .. }
+                    if self.plan.retries_review && !has_tried && (was_in_doubt || attempts > 0) =>
+                {
+                    row.set_doubt_aside();
+                    wait = Duration::ZERO;
+                    continue;
+                }
                 Step::Ended { state, reason, answer } => {
-                    shared.failures_in_a_row.set(0);
-                    break (state, reason, answer);
+                    self.say(shared.advice.borrow_mut().ended(began, row.waited));
+                    let is_incurable = answer.as_ref().is_some_and(|answer| answer.is_incurable);
+                    let entry = self.end(row.entry, state, reason, answer)?;
+                    return Ok(Some(Ended { entry, is_incurable, is_old_news: was_in_doubt && !has_tried }));
                 }
                 Step::Later(later) => wait = later.max(MIN_WAIT),
                 Step::Again(later, reason) => {
                     wait = later.max(MIN_WAIT);
-                    shared.failures_in_a_row.update(|count| count.saturating_add(1));
-                    let failures = shared.failures_in_a_row.get().max(row.entry.attempts);
-                    if failures >= FAILURES_TO_TELL && !shared.has_told_of_failure.replace(true) {
-                        self.progress.say(&format!("rows keep failing: {reason}\n{KEEPS_TRYING}"));
-                    }
+                    self.say(shared.advice.borrow_mut().failed(row.entry.attempts, &reason));
                 }
             }
             // A wait for a turn is the limiter's to remember. One that an answer asked for is the row's.
@@ -162,14 +195,52 @@ impl<C: RowSender> Runner<'_, C> {
                 (row.entry.attempts > attempts).then(|| now_ms().saturating_add_unsigned(wait_ms));
             row.write()?;
             row.entry.not_before_ms = None;
-        };
+        }
+    }
 
-        let (status, body, cut) =
-            answer.map_or((None, None, None), |it| (Some(it.status), Some(it.body), it.cut));
-        let reason = reason.into_iter().chain(cut).reduce(|first, second| format!("{first}; {second}"));
-        self.record.write(&Entry { state, status, reason, body, ..row.entry })?;
-        self.progress.ended(state);
-        Ok(Some(index))
+    /// A row keeps its recorded identity, since its idempotency key follows from that.
+    fn entry_to_send(&self, index: usize, row: &Row) -> Result<Entry, String> {
+        let Some(entry) = self.record.read(index)? else {
+            return Ok(Entry { index, request: self.batch.identity(row)?, ..Entry::default() });
+        };
+        let anew = Entry { index, request: entry.request, ..Entry::default() };
+        Ok(match entry.state {
+            State::Stop => anew,
+            State::Review => {
+                Entry { attempts: entry.attempts, doubt: entry.doubt, was_in_review: true, ..anew }
+            }
+            _ => Entry { state: State::Waiting, ..entry },
+        })
+    }
+
+    fn end(
+        &self,
+        mut entry: Entry,
+        state: State,
+        reason: Option<String>,
+        answer: Option<Answer>,
+    ) -> Result<Entry, String> {
+        let mut reasons = Vec::from_iter(reason);
+        entry.state = state;
+        if state == State::Stop && entry.was_in_review {
+            entry.state = State::Review;
+            reasons.push(STILL_IN_DOUBT.into());
+        }
+        if let Some(answer) = answer {
+            entry.status = Some(answer.status);
+            entry.body = Some(answer.body);
+            reasons.extend(answer.cut);
+        }
+        entry.reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+        self.record.write(&entry)?;
+        self.progress.ended(entry.state);
+        Ok(entry)
+    }
+
+    fn say(&self, advice: Option<String>) {
+        if let Some(advice) = advice {
+            self.progress.say(&advice);
+        }
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Answer {
     pub body: String,
     /// Why the body is not whole.
     pub cut: Option<String>,
+    /// A refusal that waiting cannot cure, as for want of credit.
+    pub is_incurable: bool,
 }
 
 impl Answer {
@@ -69,7 +71,7 @@ impl Answer {
                 cut = Some("only the first 8 MiB of the answer's body are kept".into());
             }
         }
-        Self { status, body: String::from_utf8_lossy(&body).into_owned(), cut }
+        Self { status, body: String::from_utf8_lossy(&body).into_owned(), cut, is_incurable: false }
     }
 }
 
@@ -82,6 +84,8 @@ pub struct PendingRow {
     keyed: Arc<AtomicBool>,
     /// Why the record could not be written, which ends the run.
     pub record_failure: Arc<OnceLock<String>>,
+    /// For its turn, and between its attempts.
+    pub waited: Duration,
     /// When its run began, and when it first failed in that run. A resumed run has its patience anew.
     ready_since: Instant,
     trying_since: Option<Instant>,
@@ -90,7 +94,14 @@ pub struct PendingRow {
 impl PendingRow {
     pub fn new(record: Arc<Record>, entry: Entry, ready_since: Instant) -> Self {
         let (keyed, record_failure) = Default::default();
-        Self { record, entry, keyed, record_failure, ready_since, trying_since: None }
+        Self { record, entry, keyed, record_failure, waited: Duration::ZERO, ready_since, trying_since: None }
+    }
+
+    /// Makes it go as a row that was never sent, under the same idempotency key.
+    pub fn set_doubt_aside(&mut self) {
+        self.entry.attempts = 0;
+        self.entry.doubt = None;
+        self.entry.was_in_review = true;
     }
 
     /// How the row ends if it cannot be sent any more.

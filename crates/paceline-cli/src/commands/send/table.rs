@@ -1,117 +1,137 @@
-//! The input file, as rows that hold just the columns that the templates name.
+//! Reads the input file once, row by row: delimited text, JSON Lines, a JSON array or a workbook.
 
 mod delimited;
-mod json_lines;
+mod grid;
+mod json;
+mod kept;
+mod quotes;
+mod text;
+mod workbook;
 
-use std::io::Read;
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, Read};
 
-use serde::de::IgnoredAny;
+use encoding_rs::Encoding;
 
-use self::delimited::Layout;
+use self::delimited::Delimited;
+use self::kept::Kept;
+use self::quotes::Quotes;
+use self::workbook::Sheet;
+use super::row::Row;
+use super::scratch::Scratch;
 
-/// The file is held in memory, so that what is sent is what was checked.
-const MAX_BYTES: u64 = 1 << 30;
+/// How the file is to be read.
+#[derive(clap::Args, Clone, Default)]
+pub struct Options {
+    /// The sheet of a workbook [default: the one that has the templates' columns]
+    #[arg(long, value_name = "NAME")]
+    pub sheet: Option<String>,
+    /// Of text with no byte-order mark, such as windows-1252 for Excel's plain CSV [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+    /// What separates the columns: one character, or tab [default: found from the header]
+    #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
+    pub delimiter: Option<u8>,
+    /// What a quote at the start of a cell means [default: as in CSV, but a row in doubt is refused]
+    #[arg(long, value_name = "MEANING")]
+    pub quotes: Option<Quotes>,
+    /// Put all of the file's columns in the results
+    #[arg(long)]
+    pub keep_columns: bool,
+}
 
-/// The name that stands for a whole row, as a JSON object.
-pub const WHOLE_ROW: &str = ".";
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("write a name such as windows-1252, windows-1251, shift_jis, gbk or utf-16le")
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("write one character, such as ';', or the word tab"),
+    }
+}
+
+/// Takes each row, or what is wrong with it. Its own error ends the reading.
+pub type Sink<'a> = &'a mut dyn FnMut(Result<Row, String>) -> Result<(), String>;
 
 pub struct Table {
-    text: String,
-    pub columns: Vec<String>,
-    /// `None` for JSON Lines.
-    layout: Option<Layout>,
+    source: Source,
+    columns: Vec<String>,
+    keeps_columns: bool,
 }
 
-pub struct Row {
-    /// As a spreadsheet numbers it, or its line in JSON Lines.
-    pub number: usize,
-    /// One for each of the table's `columns`.
-    pub cells: Vec<Cell>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cell {
-    /// From CSV, which has no types.
-    Text(String),
-    /// A JSON value as it was written, so that no digit of a long number is lost.
-    Json(String),
+enum Source {
+    Delimited(Delimited),
+    JsonLines(File),
+    JsonArray(File),
+    Sheet(Box<Sheet>),
 }
 
 impl Table {
-    /// `-` is standard input.
-    pub fn read(path: &Path) -> Result<String, String> {
-        let mut bytes = Vec::new();
-        let source: std::io::Result<Box<dyn Read>> = if path == Path::new("-") {
-            Ok(Box::new(std::io::stdin()))
+    /// `columns` are those that the templates name. The kind of file is told by its content, so that a pipe
+    /// or a wrong extension makes no difference.
+    pub fn open(
+        mut input: impl Read,
+        columns: Vec<String>,
+        options: &Options,
+        scratch: &Scratch,
+    ) -> Result<Self, String> {
+        let mut magic = Vec::new();
+        input.by_ref().take(4).read_to_end(&mut magic).map_err(unreadable)?;
+        let input = magic.chain(input);
+        let source = if workbook::begins_with(&magic) {
+            Source::Sheet(Box::new(Sheet::find(input, &columns, options.sheet.as_deref(), scratch)?))
         } else {
-            std::fs::File::open(path).map(|file| Box::new(file) as _)
+            Source::of_text(text::decode(input, options.encoding, scratch)?, &columns, options)?
         };
-        source
-            .and_then(|source| source.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("cannot read it: {error}"))?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err("it is over 1 GiB; split it".into());
-        }
-        String::from_utf8(bytes).map_err(|error| {
-            let readable = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = 1 + readable.iter().filter(|byte| **byte == b'\n').count();
-            format!("line {line} is not UTF-8 text; in a spreadsheet, save the file as \"CSV UTF-8\"")
-        })
+        Ok(Self { source, columns, keeps_columns: options.keep_columns })
     }
 
-    pub fn new(mut text: String, columns: Vec<String>, delimiter: Option<u8>) -> Result<Self, String> {
-        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-        let start = text.trim_start();
-        if start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{')) {
-            return Err("it is one JSON array; write an object on each line, as `jq -c '.[]'` does".into());
-        }
-        // An empty file has no rows in either form, and needs no header.
-        let is_json_lines = delimiter.is_none() && starts_with_objects(start) || start.is_empty();
-        let layout = (!is_json_lines).then(|| Layout::find(&text, &columns, delimiter)).transpose()?;
-        Ok(Self { text, columns, layout })
-    }
-
-    /// Empty rows are left out. An error names its row.
-    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row, String>> + '_> {
-        match &self.layout {
-            Some(layout) => Box::new(layout.rows(&self.text)),
-            None => Box::new(json_lines::rows(&self.text, &self.columns)),
+    /// Whether `1.234` may be a whole number. Spreadsheets separate with semicolons where the comma is the
+    /// decimal mark, and a workbook has such text only where it was not taken for a number.
+    pub fn may_have_decimal_comma(&self) -> bool {
+        match &self.source {
+            Source::Delimited(text) => text.delimiter() == b';',
+            Source::Sheet(_) => true,
+            Source::JsonLines(_) | Source::JsonArray(_) => false,
         }
     }
 
-    /// Spreadsheets separate with semicolons where the comma is the decimal mark.
-    pub fn hints_at_decimal_comma(&self) -> bool {
-        self.layout.as_ref().is_some_and(|layout| layout.delimiter == b';')
+    /// Empty rows are left out. Gives the names of the kept columns, if they are kept.
+    pub fn read(self, sink: Sink<'_>) -> Result<Option<Vec<String>>, String> {
+        let mut kept = Kept::new(self.keeps_columns);
+        match self.source {
+            Source::Delimited(text) => text.read(&mut kept, sink)?,
+            Source::JsonLines(text) => json::read_lines(&text, &self.columns, &mut kept, sink)?,
+            Source::JsonArray(text) => json::read_array(&text, &self.columns, &mut kept, sink)?,
+            Source::Sheet(sheet) => sheet.read(&mut kept, sink)?,
+        }
+        Ok(kept.into_names())
     }
 }
 
-/// A stray line above the objects is then reported as one, and not taken for a CSV header.
-fn starts_with_objects(text: &str) -> bool {
-    let is_object = |line: &str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
-    text.starts_with('{') || text.lines().take(3).any(is_object)
-}
-
-impl Cell {
-    /// A string without its quotes, nothing for `null`, and any other value as JSON.
-    pub fn text(&self) -> String {
-        match self {
-            Self::Json(json) if json == "null" => String::new(),
-            Self::Json(json) if json.starts_with('"') => serde_json::from_str(json).unwrap_or_default(),
-            Self::Json(text) | Self::Text(text) => text.clone(),
+impl Source {
+    fn of_text(text: File, columns: &[String], options: &Options) -> Result<Self, String> {
+        let start = text::start(&text).map_err(unreadable)?;
+        let content = start.trim_start_matches(text::is_blank);
+        if content.is_empty() {
+            return Err("it is empty; check the export that made it".into());
         }
-    }
-
-    pub fn json(&self) -> String {
-        match self {
-            Self::Json(json) => json.clone(),
-            Self::Text(text) => serde_json::Value::from(text.as_str()).to_string(),
+        if options.sheet.is_some() {
+            return Err("it is text and not a workbook; leave out --sheet".into());
+        }
+        match options.delimiter {
+            None if json::starts_array(content) => Ok(Self::JsonArray(text)),
+            None if json::starts_lines(content) => Ok(Self::JsonLines(text)),
+            _ => Delimited::find(text, &start, columns, options).map(Self::Delimited),
         }
     }
 }
 
-pub fn cell_error(row: usize, column: &str, cause: &str) -> String {
-    format!("row {row}, column `{column}`: {cause}")
+pub fn unreadable(error: io::Error) -> String {
+    format!("cannot read it: {error}")
 }
 
 #[cfg(test)]

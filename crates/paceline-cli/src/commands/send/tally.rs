@@ -6,13 +6,18 @@ pub struct Tally {
     pub success: usize,
     pub stop: usize,
     pub review: usize,
-    /// Those of the above that an earlier start of the run ended.
-    pub earlier: usize,
 }
 
 impl Tally {
+    pub fn of(rows: usize) -> Self {
+        Self { rows, ..Self::default() }
+    }
+
+    pub fn ended(&self) -> usize {
+        self.success + self.stop + self.review
+    }
     pub fn left(&self) -> usize {
-        self.rows - self.success - self.stop - self.review
+        self.rows - self.ended()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Text with `{{column}}` placeholders, each of which knows the place that it stands in.
 
 use super::escape::{Decimal, Place, escape};
-use super::table::Cell;
+use super::row::Cell;
 
 /// What a template is written in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +73,11 @@ impl Template {
         self.0.iter().map(text).collect()
     }
 
-    pub fn names_a_column(&self) -> bool {
+    pub fn has_column(&self, column: usize) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Column(index, _) if *index == column))
+    }
+
+    pub fn has_columns(&self) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Column(..)))
     }
 }
@@ -84,7 +88,7 @@ impl Part {
             let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
             let value = value.ok_or_else(|| format!("the environment variable {name} is empty; set it"))?;
             let escaped = escape(&Cell::Text(value.trim().into()), place, Decimal::Point)
-                .map_err(|cause| format!("the environment variable {name}: {cause}"))?;
+                .map_err(|cause| format!("the environment variable {name} {cause}"))?;
             return Ok(Self::Variable { name: name.into(), escaped });
         }
         if name.is_empty() {

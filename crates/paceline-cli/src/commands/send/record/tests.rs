@@ -2,18 +2,30 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::super::batch::{Batch, Recipe};
+use super::super::identity::Target;
+use super::super::recipe::Recipe;
 use super::*;
+use paceline_core::model::AccountId;
 
 const VERSION_1: &str = include_str!("../../../../tests/send/record-v1.jsonl");
+/// Its rows went to `/shop/orders`, of a provider whose upstream has a base path.
+const VERSION_1_CONFIGURED: &str = include_str!("../../../../tests/send/record-v1-configured.jsonl");
 const ROWS: &str = "id\n1\n2\n3\n4\n";
 
-fn open(content: &str, rows: &str, start: Start) -> Result<(Record, tempfile::TempDir), String> {
+fn batch(rows: &str, prefix: &str) -> Batch {
     let recipe = Recipe { body: Some("id={{id}}".into()), ..Recipe::default() };
-    let batch = Batch::new(rows.into(), &recipe, "/orders", "https://api.example.com")?;
+    Batch::of(rows, &recipe, Target::below(&"https://api.example.com".parse().unwrap(), prefix, "/orders"))
+        .unwrap()
+}
+
+fn open(content: &str, rows: &str, start: Start) -> Result<(Record, tempfile::TempDir), String> {
+    open_for(content, &batch(rows, ""), start)
+}
+
+fn open_for(content: &str, batch: &Batch, start: Start) -> Result<(Record, tempfile::TempDir), String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("run"), content).unwrap();
-    Record::open(&folder.path().join("run"), start, &batch.identities).map(|record| (record, folder))
+    Record::open(&folder.path().join("run"), start, batch).map(|record| (record, folder))
 }
 
 fn states(record: &Record) -> Vec<Option<State>> {
@@ -22,14 +34,28 @@ fn states(record: &Record) -> Vec<Option<State>> {
 
 #[test]
 fn a_record_of_version_1_gives_its_states_and_its_keys() {
-    let (record, _folder) = open(VERSION_1, ROWS, Start::ResumeOrNew).unwrap();
-    assert_eq!(states(&record), [Some(State::Success), Some(State::Stop), Some(State::Sending), None]);
-    let sending = record.read(2).unwrap().unwrap();
-    assert_eq!(
-        sending.doubt,
-        Some(Doubt { since_ms: 1_772_366_402_000, account: AccountId::DEFAULT, keyed: true })
-    );
-    assert_eq!(record.key(&sending), "6ac76208-0b56-41db-9b08-65e6e0d52a94");
+    for prefix in ["", "/shop"] {
+        let (record, _folder) = open_for(VERSION_1, &batch(ROWS, prefix), Start::ResumeOrNew).unwrap();
+        assert_eq!(states(&record), [Some(State::Success), Some(State::Stop), Some(State::Sending), None]);
+        let sending = record.read(2).unwrap().unwrap();
+        assert_eq!(
+            sending.doubt,
+            Some(Doubt { since_ms: 1_772_366_402_000, account: AccountId::DEFAULT, keyed: true })
+        );
+        assert_eq!(record.key(&sending), "6ac76208-0b56-41db-9b08-65e6e0d52a94");
+    }
+}
+
+#[test]
+fn a_record_that_has_the_providers_name_in_its_hashes_is_resumed_at_that_upstream_alone() {
+    let open_at = |upstream: &str| {
+        let recipe = Recipe { body: Some("id={{id}}".into()), ..Recipe::default() };
+        let target = Target::below(&upstream.parse().unwrap(), "/shop", "/orders");
+        open_for(VERSION_1_CONFIGURED, &Batch::of(ROWS, &recipe, target).unwrap(), Start::ResumeOrNew)
+    };
+    let (record, _folder) = open_at("http://127.0.0.1:8499/v1").unwrap();
+    assert_eq!(states(&record), [Some(State::Success), Some(State::Success), Some(State::Waiting), None]);
+    assert!(open_at("http://127.0.0.1:8499/v2").err().unwrap().contains("a different request"));
 }
 
 #[test]
@@ -57,6 +83,13 @@ fn only_rows_that_have_had_no_effect_may_change() {
 }
 
 #[test]
+fn a_row_in_doubt_may_be_mended_only_to_be_sent_again_on_request() {
+    let (record, _folder) = open(VERSION_1, "id\n1\n2\nmended\n", Start::RetryReview).unwrap();
+    assert_eq!(states(&record), [Some(State::Success), Some(State::Stop), None, None]);
+    assert!(open(VERSION_1, "id\n9\n2\n3\n", Start::RetryReview).err().unwrap().contains("sent row 2"));
+}
+
+#[test]
 fn a_damaged_or_newer_record_is_refused_until_it_is_forgotten() {
     let newer = VERSION_1.replace("\"version\":1", "\"version\":2");
     for (content, expected) in
@@ -71,10 +104,10 @@ fn a_damaged_or_newer_record_is_refused_until_it_is_forgotten() {
 fn a_record_is_its_owners_alone_and_open_in_one_place_at_a_time() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("runs/a.jsonl");
-    let _held = Record::open(&path, Start::Resume, &[]).unwrap();
+    let _held = Record::open(&path, Start::Resume, &batch(ROWS, "")).unwrap();
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&path), mode(path.parent().unwrap())), (0o600, 0o700));
-    assert!(Record::open(&path, Start::New, &[]).err().unwrap().contains("another process"));
+    assert!(Record::open(&path, Start::New, &batch(ROWS, "")).err().unwrap().contains("another process"));
 }
 
 #[test]

@@ -16,10 +16,12 @@ use paceline_stub::{Arrival, Limit, Reply, ReplyBody, Stub};
 use serde_json::Value;
 use tower_service::Service;
 
-use super::super::batch::Recipe;
 use super::super::direct;
+use super::super::identity::Target;
+use super::super::recipe::Recipe;
 use super::super::record::Start;
-use super::super::results::Format;
+use super::super::results::Layout;
+use super::super::tally::Tally;
 use super::*;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -78,33 +80,34 @@ struct Job {
     folder: tempfile::TempDir,
     batch: Arc<Batch>,
     stub: Stub,
-    over: Duration,
+    plan: Plan,
 }
 
 impl Job {
     fn new(rows: usize, stub: paceline_stub::Builder) -> Self {
         let text = (0..rows).fold("id\n".to_owned(), |text, id| text + &format!("{id}\n"));
         let recipe = Recipe { body: Some(r#"{"id":{{id}}}"#.into()), ..Recipe::default() };
-        let batch = Arc::new(Batch::new(text, &recipe, "/items/{{id}}", "").unwrap());
-        Self { folder: tempfile::tempdir().unwrap(), batch, stub: stub.build(), over: Duration::ZERO }
+        let batch = Arc::new(Batch::of(&text, &recipe, Target::at("", "/items/{{id}}")).unwrap());
+        let plan = Plan { parallel: 32, ..Plan::default() };
+        Self { folder: tempfile::tempdir().unwrap(), batch, stub: stub.build(), plan }
     }
 
     async fn run(&self, settings: &str) -> Vec<Value> {
-        self.run_with(settings, &Progress::new(self.batch.identities.len(), true)).await
+        self.run_with(settings, &Progress::new(Tally::of(self.batch.row_count), true)).await
     }
 
     async fn run_with(&self, settings: &str, progress: &Progress) -> Vec<Value> {
         let (batch, out) = (&self.batch, self.folder.path().join("out"));
         let record = Arc::new(self.open_record());
         let file = std::fs::File::create(&out).unwrap();
-        let mut results =
-            Results::start(Arc::clone(batch), Arc::clone(&record), Format::JsonLines, file).unwrap();
+        let layout = Layout { json: true, ..Layout::default() };
+        let results = Results::start(Arc::clone(batch), Arc::clone(&record), layout, file).unwrap();
         let rules = Settings::parse(settings).unwrap().into_rules(settings, &|_| Err(String::new())).unwrap();
         let engine = Engine::start(Setup::new(rules, None, None).unwrap(), Default::default()).unwrap();
         let sender = &(engine, self.stub.clone());
-        let (stopping, over) = (&CancellationToken::new(), self.over);
-        let runner = Runner { batch, record: &record, sender, progress, parallel: 32, over, stopping };
-        runner.run(&mut results).await.unwrap();
+        let stopping = &CancellationToken::new();
+        let runner = Runner { batch, record: &record, sender, progress, plan: self.plan, stopping };
+        runner.run(&results).await.unwrap();
         results.finish().await.unwrap();
         std::fs::read_to_string(out)
             .unwrap()
@@ -115,7 +118,8 @@ impl Job {
 
     /// A crashed run's writer holds the lock until its thread has seen the crash.
     fn open_record(&self) -> Record {
-        let open = || Record::open(&self.folder.path().join("run"), Start::Resume, &self.batch.identities);
+        let start = if self.plan.retries_review { Start::RetryReview } else { Start::Resume };
+        let open = || Record::open(&self.folder.path().join("run"), start, &self.batch);
         let tries = (0..6000).map(|_| open().inspect_err(|_| std::thread::sleep(Duration::from_millis(10))));
         tries.flatten().next().unwrap()
     }
@@ -143,7 +147,7 @@ fn count(results: &[Value], outcome: &str) -> usize {
 async fn a_thousand_rows_at_sixty_a_minute_finish_in_seventeen_minutes_with_no_refusal() {
     for limit in [Limit::sliding(60, MINUTE), Limit::fixed(60, MINUTE)] {
         let job = Job::new(1000, Stub::builder().limit(limit).latency(Duration::from_millis(200)));
-        let (began, progress) = (Instant::now(), Progress::new(1000, true));
+        let (began, progress) = (Instant::now(), Progress::new(Tally::of(1000), true));
         let forecast = async {
             sleep(2 * MINUTE).await;
             2 * MINUTE + progress.time_left().unwrap()
@@ -180,7 +184,8 @@ async fn a_long_retry_after_is_waited_out_in_full_and_across_a_crash() {
 
 #[tokio::test(start_paused = true)]
 async fn over_spreads_the_rows_evenly() {
-    let job = Job { over: 60 * MINUTE, ..Job::new(120, Stub::builder()) };
+    let mut job = Job::new(120, Stub::builder());
+    job.plan.over = 60 * MINUTE;
     job.run("").await;
     let seconds: Vec<u64> = job.stub.arrivals().iter().map(|it| it.at.as_secs_f64().round() as u64).collect();
     assert_eq!(seconds, (0..120).map(|row| row * 30).collect::<Vec<_>>());
@@ -216,6 +221,29 @@ async fn a_key_that_was_configured_after_the_crash_does_not_make_a_repeat_safe()
     job.crash_at(1, "").await;
     let results = job.run("idempotency = { header = 'Idempotency-Key' }").await;
     assert_eq!((count(&results, "review"), job.stub.arrivals().len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_is_retried_from_review_goes_once_and_leaves_it_only_by_success() {
+    let replies = [Reply::never(), Reply::hang_up(), Reply::status(422), Reply::status(201)];
+    let mut job = Job::new(1, Stub::builder().script(replies));
+    job.crash_at(1, "").await;
+    job.plan.retries_review = true;
+    for (arrivals, outcome) in [(2, "review"), (3, "review"), (4, "success"), (4, "success")] {
+        let results = job.run("").await;
+        assert_eq!((job.stub.arrivals().len(), count(&results, outcome)), (arrivals, 1), "{results:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_is_retried_from_review_keeps_its_idempotency_key() {
+    let settings = "idempotency = { header = 'Idempotency-Key' }\nretry = { attempts = 1 }";
+    let mut job = Job::new(1, Stub::builder().script([Reply::hang_up()]));
+    assert_eq!(count(&job.run(settings).await, "review"), 1);
+    job.plan.retries_review = true;
+    assert_eq!(count(&job.run(settings).await, "success"), 1);
+    let keys: Vec<_> = job.stub.arrivals().iter().map(|it| it.headers["idempotency-key"].clone()).collect();
+    assert_eq!(keys, [keys[0].clone(), keys[0].clone()]);
 }
 
 #[tokio::test(start_paused = true)]

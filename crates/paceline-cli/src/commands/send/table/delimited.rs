@@ -1,178 +1,176 @@
-//! CSV as spreadsheets save it.
+//! CSV and its kin, as spreadsheets and scripts write them.
 //!
-//! The templates name their columns, so little is guessed: the header is the first row that has
-//! those names, and the delimiter is the one that sets them apart.
+//! The csv crate takes any quote at the start of a cell for the start of a quoted cell, and never says that it
+//! ended badly. Many exports quote nothing, so that would drop quotes and swallow rows in silence.
 
-use std::cmp::Reverse;
+use std::fs::File;
+use std::io::{self, BufRead};
 
-use itertools::Itertools;
-use serde_json::Value;
-
-use super::{Cell, Row, WHOLE_ROW, cell_error};
+use super::super::row::Cell;
+use super::super::scratch::read_from;
+use super::grid::{Flaw, HEADER_WITHIN, Harm, Header, Record};
+use super::kept::Kept;
+use super::quotes::{self, Judge, Quotes};
+use super::text::add_line;
+use super::{Options, Sink};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-/// Titles and notes above the header may take this many rows.
-const HEADER_WITHIN: usize = 50;
-const TOTALS: [&str; 9] =
-    ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale", "total général"];
 
-pub(super) struct Layout {
-    pub delimiter: u8,
-    header: Record,
-    /// Where each wanted column is. `None` stands for the whole row.
-    positions: Vec<Option<usize>>,
-    /// The header has spaces after its delimiters, so those in the rows are layout too.
-    padded: bool,
+pub struct Delimited {
+    text: File,
+    dialect: Dialect,
+    header: Header,
+    header_has_quotes: bool,
+    /// Where the line below the header starts.
+    offset: u64,
 }
 
-struct Record {
-    number: usize,
-    fields: Vec<String>,
-    /// The field in which a quote opens and does not close.
-    open_quote: Option<usize>,
+#[derive(Clone, Copy)]
+struct Dialect {
+    delimiter: u8,
+    quotes: Option<Quotes>,
+    /// Spaces follow the delimiters, as layout.
+    is_padded: bool,
 }
 
-impl Layout {
-    pub fn find(text: &str, columns: &[String], delimiter: Option<u8>) -> Result<Self, String> {
-        let named: Vec<&str> = columns.iter().map(String::as_str).filter(|it| *it != WHOLE_ROW).collect();
-        let delimiters = DELIMITERS.into_iter().filter(|_| delimiter.is_none()).chain(delimiter);
-        let candidates =
-            delimiters.flat_map(|it| records(text, it).take(HEADER_WITHIN).map(move |row| (it, row)));
-        let best = candidates.min_by_key(|(_, row)| {
-            let found = named.iter().filter(|name| !row.positions_of(name).is_empty()).count();
-            let width = row.names().count();
-            // A row of one cell may be a title, so it is the header only if no wider row will do.
-            (Reverse(found), width < 2, row.number, Reverse(width))
-        });
-        let (delimiter, mut header) = best.ok_or("it has no header; name the columns in the first row")?;
-        let padded = header.fields.len() > 1 && header.fields[1..].iter().all(|name| name.starts_with(' '));
-        header.fields.iter_mut().for_each(|name| *name = name.trim().to_owned());
+/// A row as it was split.
+#[derive(Default)]
+struct Split {
+    record: Record,
+    raw: Vec<u8>,
+    /// The cells that were in quotes.
+    quoted: Vec<usize>,
+}
 
-        let position =
-            |column: &String| (column != WHOLE_ROW).then(|| header.position_of(column)).transpose();
-        let positions: Vec<_> = columns.iter().map(position).collect::<Result<_, _>>()?;
-        if positions.contains(&None) {
-            header.names().try_for_each(|name| header.position_of(name).map(drop))?;
+impl Delimited {
+    /// The delimiter is the one that sets the wanted names apart. `start` is the beginning of `text`.
+    pub fn find(text: File, start: &str, columns: &[String], options: &Options) -> Result<Self, String> {
+        let delimiters = options.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given]);
+        let mut candidates = Vec::new();
+        for delimiter in delimiters {
+            let dialect = Dialect { delimiter, quotes: options.quotes, is_padded: delimiter != b' ' };
+            let mut offset = 0;
+            let rows = dialect.split(start.as_bytes(), 0).map_while(Result::ok).map(|row| {
+                offset += row.raw.len() as u64;
+                (dialect, row, offset)
+            });
+            candidates.extend(rows.filter(|(_, row, _)| !row.record.is_empty()).take(HEADER_WITHIN));
         }
-        Ok(Self { delimiter, header, positions, padded })
+        let best = candidates.into_iter().min_by_key(|(_, row, _)| row.record.rank_as_header(columns));
+        let (mut dialect, row, offset) = best.ok_or("it has no header; name the columns in the first row")?;
+        let later_names = &row.record.cells[1..];
+        dialect.is_padded &=
+            !later_names.is_empty() && later_names.iter().all(|name| name.as_written().starts_with(' '));
+
+        let mut header = Header::new(&row.record, columns)?;
+        let delimiter = char::from(dialect.delimiter);
+        header.overflow_remedy =
+            Some(format!("put quotes around a value that holds {delimiter:?}, or give --delimiter"));
+        Ok(Self { text, dialect, header, header_has_quotes: !row.quoted.is_empty(), offset })
     }
 
-    pub fn rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Row, String>> + 'a {
-        let below_header = records(text, self.delimiter).skip_while(|row| row.number <= self.header.number);
-        let mut rest = below_header.peekable();
-        std::iter::from_fn(move || {
-            let record = rest.next()?;
-            if rest.peek().is_none() && record.is_total() {
-                let remedy = "remove it, or move it up if it is to be sent";
-                return Some(Err(format!("row {} looks like a total; {remedy}", record.number)));
+    pub fn delimiter(&self) -> u8 {
+        self.dialect.delimiter
+    }
+
+    pub fn read(self, kept: &mut Kept, sink: Sink<'_>) -> Result<(), String> {
+        let Self { text, dialect, header, header_has_quotes, offset } = &self;
+        let judge =
+            Judge { header, delimiter: dialect.delimiter.into(), header_has_quotes: *header_has_quotes };
+        let records = dialect.split(read_from(text, *offset), header.number).map(|row| {
+            let Split { mut record, raw, quoted } = row?;
+            if dialect.is_padded {
+                record.cells.iter_mut().for_each(|cell| *cell = Cell::Text(cell.as_written().trim().into()));
             }
-            Some(self.row(record))
+            if dialect.quotes.is_none() && !quoted.is_empty() {
+                judge.examine(&mut record, &String::from_utf8_lossy(&raw), &quoted);
+            }
+            Ok(record)
+        });
+        header.read(records, kept, sink)
+    }
+}
+
+impl Dialect {
+    /// Numbers the rows as a spreadsheet would, from `number` + 1: empty ones count, and lines in a cell do not.
+    fn split(
+        self,
+        mut source: impl BufRead,
+        mut number: usize,
+    ) -> impl Iterator<Item = Result<Split, String>> {
+        std::iter::from_fn(move || {
+            number += 1;
+            self.next_row(&mut source, number).map_err(|error| format!("row {number}: {error}")).transpose()
         })
     }
 
-    fn row(&self, mut record: Record) -> Result<Row, String> {
-        if self.padded {
-            record.fields.iter_mut().for_each(|field| *field = field.trim().to_owned());
+    fn next_row(self, source: &mut impl BufRead, number: usize) -> io::Result<Option<Split>> {
+        let mut row = Split { record: Record { number, ..Record::default() }, ..Split::default() };
+        if !add_line(source, &mut row.raw)? {
+            return Ok(None);
         }
-        let (number, names) = (record.number, &self.header.fields);
-        let flaw = |position: usize, cause: &str| match names.get(position).filter(|name| !name.is_empty()) {
-            Some(name) => cell_error(number, name, cause),
-            None => format!("row {number}, column {}: {cause}", position + 1),
-        };
-        if let Some(position) = record.open_quote {
-            let cause = "a quote opens and never closes; close it, and double any quote within";
-            return Err(flaw(position, cause));
-        }
-        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        if let Some(extra) = record.fields.iter().skip(width).position(|field| !field.trim().is_empty()) {
-            let (header, delimiter) = (self.header.number, char::from(self.delimiter));
-            let cause = format!(
-                "the header in row {header} has no such column; put quotes around a value that holds \
-                 {delimiter:?}, or give --delimiter"
-            );
-            return Err(flaw(width + extra, &cause));
-        }
-        if record.fields.len() >= width
-            && names.iter().zip(&record.fields).all(|(name, it)| name == it.trim())
-        {
-            return Err(format!("row {number} repeats the header; remove it"));
-        }
-
-        let text = |position: usize| {
-            let missing = || flaw(position, "the row ends before it; fill it in, or remove the row");
-            record.fields.get(position).cloned().ok_or_else(missing)
-        };
-        let whole = || {
-            let named = names.iter().enumerate().filter(|(_, name)| !name.is_empty());
-            let fields =
-                named.map(|(at, name)| Ok(format!("{}:{}", Value::from(&**name), Value::from(text(at)?))));
-            Ok(Cell::Json(format!("{{{}}}", fields.collect::<Result<Vec<_>, String>>()?.join(","))))
-        };
-        let cells =
-            self.positions.iter().map(|position| position.map_or_else(whole, |at| text(at).map(Cell::Text)));
-        Ok(Row { number, cells: cells.collect::<Result<_, _>>()? })
-    }
-}
-
-impl Record {
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.fields.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
-    }
-
-    /// A word for a sum, with nothing but figures beside it.
-    fn is_total(&self) -> bool {
-        let mut cells = self.names();
-        let label = cells.next().unwrap_or_default().trim_end_matches(':').to_lowercase();
-        let mut figures = cells.peekable();
-        TOTALS.contains(&&*label)
-            && figures.peek().is_some()
-            && figures.all(|it| it.contains(char::is_numeric))
-    }
-
-    /// Letter case counts only where it tells two columns apart.
-    fn positions_of(&self, column: &str) -> Vec<usize> {
-        let matching = |is_same: &dyn Fn(&str) -> bool| -> Vec<usize> {
-            (0..self.fields.len()).filter(|at| is_same(self.fields[*at].trim())).collect()
-        };
-        let exact = matching(&|name| name == column);
-        if exact.is_empty() { matching(&|name| name.to_lowercase() == column.to_lowercase()) } else { exact }
-    }
-
-    fn position_of(&self, column: &str) -> Result<usize, String> {
-        match self.positions_of(column)[..] {
-            [position] => Ok(position),
-            [] => {
-                let names: String = self.names().join(", ").chars().take(500).collect();
-                let remedy = "use those names in the templates";
-                Err(format!("no column is named `{column}`; row {} has {names:?}: {remedy}", self.number))
+        let mut start = 0;
+        loop {
+            let end = self.add_cell(source, &mut row, start)?;
+            if row.raw.get(end) != Some(&self.delimiter) {
+                return Ok(Some(row));
             }
-            _ => Err(format!("row {} names two columns `{column}`; rename one", self.number)),
+            start = end + 1;
         }
+    }
+
+    /// Gives the end of the cell that begins at `start`.
+    fn add_cell(self, source: &mut impl BufRead, row: &mut Split, start: usize) -> io::Result<usize> {
+        let position = row.record.cells.len();
+        let spaces = row.raw[start..].iter().take_while(|byte| self.is_padded && **byte == b' ').count();
+        let open = start + spaces;
+        let plain_end = self.end_of_cell(&row.raw, start);
+        let plain = String::from_utf8_lossy(&row.raw[start..plain_end]).into_owned();
+        if self.quotes == Some(Quotes::Literal) || row.raw.get(open) != Some(&b'"') {
+            row.record.cells.push(Cell::Text(plain));
+            return Ok(plain_end);
+        }
+        let Some(close) = closing_quote(source, &mut row.raw, open + 1)? else {
+            row.record.cells.push(Cell::Text(plain));
+            row.record.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::NEVER_CLOSED });
+            return Ok(row.raw.len());
+        };
+        let end = self.end_of_cell(&row.raw, close + 1);
+        let text = |from: usize, to: usize| String::from_utf8_lossy(&row.raw[from..to]);
+        let after = text(close + 1, end);
+        if after.trim().is_empty() {
+            let within = text(open + 1, close).replace("\"\"", "\"");
+            row.record.cells.push(Cell::Text(format!("{}{within}{after}", text(start, open))));
+            row.quoted.push(position);
+            return Ok(end);
+        }
+        // Text goes on after the quote, so the cell was not quoted, as in `"Pro" stand`. That is certain only
+        // if both readings end it in one place, and no further quote may be its real end.
+        if end != plain_end || after.trim_end().ends_with('"') {
+            row.record.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::CLOSED_TOO_SOON });
+        }
+        row.record.cells.push(Cell::Text(plain));
+        Ok(end)
+    }
+
+    fn end_of_cell(self, raw: &[u8], from: usize) -> usize {
+        let is_end = |byte: &u8| [self.delimiter, b'\r', b'\n'].contains(byte);
+        raw[from..].iter().position(is_end).map_or(raw.len(), |at| from + at)
     }
 }
 
-/// The rows that are not empty, numbered as a spreadsheet would: empty ones count.
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Record> + '_ {
-    let mut builder = csv::ReaderBuilder::new();
-    let mut reader =
-        builder.delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let (mut record, mut number) = (csv::StringRecord::new(), 0);
-    let all = std::iter::from_fn(move || {
-        let start = reader.position().byte() as usize;
-        // Reading valid text from memory, with rows of any length, cannot fail.
-        reader.read_record(&mut record).ok().filter(|more| *more)?;
-        let mut raw = text.get(start..reader.position().byte() as usize)?;
-        if text[..start].ends_with('\r') {
-            raw = raw.strip_prefix('\n').unwrap_or(raw);
+/// The first quote from `at` on that is not doubled. Lines are added to `raw` until there is one.
+fn closing_quote(source: &mut impl BufRead, raw: &mut Vec<u8>, mut at: usize) -> io::Result<Option<usize>> {
+    loop {
+        match raw[at..] {
+            [b'"', b'"', ..] => at += 2,
+            [b'"', ..] => return Ok(Some(at)),
+            [_, ..] => at += 1,
+            [] => {
+                if !add_line(source, raw)? {
+                    return Ok(None);
+                }
+            }
         }
-        let empty_lines = &raw[..raw.len() - raw.trim_start_matches(['\r', '\n']).len()];
-        number += 1 + empty_lines.replace("\r\n", "\n").len();
-        // The reader lets such a quote swallow the rows below it without a word.
-        let open_quote = match raw.matches('"').count() % 2 {
-            1 => record.iter().position(|field| field.contains(['\r', '\n'])),
-            _ => None,
-        };
-        Some(Record { number, fields: record.iter().map(str::to_owned).collect(), open_quote })
-    });
-    all.filter(|record| record.names().next().is_some())
+    }
 }

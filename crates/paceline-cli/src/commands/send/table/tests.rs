@@ -1,13 +1,26 @@
 #![allow(clippy::unwrap_used)]
 
+use itertools::Itertools;
+
+use super::super::row::Cell;
 use super::*;
 
+/// The rows, and the names of the kept columns.
+pub fn rows(bytes: &[u8], columns: &[&str], options: &Options) -> Result<(Vec<Row>, Vec<String>), String> {
+    let scratch = Scratch { folder: std::env::temp_dir() };
+    let table = Table::open(bytes, columns.iter().map(ToString::to_string).collect(), options, &scratch)?;
+    let mut rows = Vec::new();
+    let kept = table.read(&mut |row| row.map(|row| rows.push(row)))?;
+    Ok((rows, kept.unwrap_or_default()))
+}
+
+pub fn read_with(bytes: &[u8], columns: &[&str], options: &Options) -> Result<Vec<String>, String> {
+    let show = |row: Row| format!("{}:{}", row.number, row.cells.iter().map(Cell::text).join("/"));
+    Ok(rows(bytes, columns, options)?.0.into_iter().map(show).collect())
+}
+
 fn read(text: &str, columns: &[&str]) -> Result<Vec<String>, String> {
-    let table = Table::new(text.into(), columns.iter().map(ToString::to_string).collect(), None)?;
-    let show = |row: Row| {
-        format!("{}:{}", row.number, row.cells.iter().map(Cell::text).collect::<Vec<_>>().join("/"))
-    };
-    table.rows().map(|row| row.map(show)).collect()
+    read_with(text.as_bytes(), columns, &Options::default())
 }
 
 #[test]
@@ -25,6 +38,11 @@ fn files_are_read_as_spreadsheets_save_them_with_the_row_numbers_that_those_show
         ("id, name\n1, Ann\n2, Bo\n", ["2:1/Ann", "3:2/Bo"]),
         (",id,name,note\n0,1,\"A\nnn\",x\n1,2,5\" nail\n", ["2:1/A\nnn", "3:2/5\" nail"]),
         ("\u{feff}{\"id\":1,\"name\":\"Ann\"}\r\n\r\n {\"name\":null,\"id\":\"2\"}", ["1:1/Ann", "3:2/"]),
+        ("id, name\n1, \"Ann, A\"\n2, Bo\n", ["2:1/Ann, A", "3:2/Bo"]),
+        (
+            "[\n {\"ID\": 1,\n \"name\": \"Ann\"},\n {\"id\": 2, \"name\": [1,\n2]}\n]\n",
+            ["1:1/Ann", "2:2/[1,2]"],
+        ),
     ];
     for (text, expected) in cases {
         assert_eq!(read(text, &["id", "name"]).unwrap(), expected, "{text:?}");
@@ -44,15 +62,23 @@ fn a_bad_file_is_refused_with_its_row_and_column() {
         ("id,title\n1,x\n", "no column is named `name`; row 1 has \"id, title\""),
         ("id,name,name\n1,a,b\n", "row 1 names two columns `name`"),
         ("id,name\n1,a\n\n2\n", "row 4, column `name`: the row ends before it"),
-        ("id,name\n1,Smith, Ann\n", "row 2, column 3: the header in row 1 has no such column"),
-        ("id,name\n1,\"Ann\n2,Bo\n", "row 2, column `name`: a quote opens and never closes"),
+        (
+            "id,name\n1,Smith, Ann\n",
+            "row 2, column 3: \" Ann\" is beyond the last column of the header in row 1",
+        ),
+        ("id,name\n1,\"Ann\n2,Bo\n", "row 2, column `name`: \"\\\"Ann\" opens a quote that never closes"),
+        ("id,name,\"note\n1,Ann,x\n", "the header in row 1, column 3, opens a quote"),
         ("id,name\n1,a\nid,name\n2,b\n", "row 3 repeats the header"),
         ("{\"id\":1,\"name\":2}\n{\"id\":2}\n", "row 2, column `name`: the row has no such field"),
         ("{\"id\":1,\"name\":2}\n{\"id\":2,\n", "row 2, character 8: not a JSON object"),
-        ("{\"id\":1,\"name\":\"\\ud800\"}", "row 1, column `name`: the text holds half"),
+        ("{\"id\":1,\"name\":\"\\ud800\"}", "row 1, column `name`: \"\\\"\\\\ud800\\\"\" holds half"),
         ("id,name,n\n1,a,2\nTotal:,,2\n,,\n", "row 3 looks like a total"),
         ("// exported\n{\"id\":1,\"name\":2}\n", "row 1, character 1: not a JSON object"),
-        ("[\n {\"id\": 1}\n]", "one JSON array"),
+        ("[{\"id\":1,\"name\":2}, 3]", "row 2, character 1: not a JSON object"),
+        ("[{\"id\":1,\"name\":2}, {\"id\"", "the JSON array breaks off after row 1"),
+        ("[{\"id\":1,\"name\":2}]\n[{\"id\":3,\"name\":4}]", "trailing characters"),
+        ("", "it is empty"),
+        ("\u{feff}\r\n", "it is empty"),
     ];
     for (text, expected) in cases {
         let error = read(text, &["id", "name"]).unwrap_err();
@@ -71,8 +97,143 @@ fn json_keeps_every_digit_and_gives_nested_fields_and_whole_rows() {
 }
 
 #[test]
-fn an_empty_file_has_no_rows() {
-    for text in ["", "\r\n", "id\n"] {
+fn a_header_alone_or_an_empty_array_has_no_rows() {
+    for text in ["[ ]", "id\n"] {
         assert_eq!(read(text, &["id"]), Ok(Vec::new()));
+    }
+}
+
+#[test]
+fn a_byte_order_mark_or_the_flag_says_the_encoding() {
+    let text = format!("id\tname\r\n{}", "1\tCafé 😀\r\n".repeat(20_000));
+    let western = Options { encoding: encoding("windows-1252").ok(), ..Options::default() };
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(to_bytes).collect();
+        for options in [&Options::default(), &western] {
+            let rows = read_with(&bytes, &["name"], options).unwrap();
+            assert!(rows.len() == 20_000 && rows.iter().all(|row| row.ends_with(":Café 😀")));
+        }
+    }
+    let bytes = b"id,name\n1,Ann\n2,Caf\xe9 \x80\n";
+    let error = read_with(bytes, &["name"], &Options::default()).unwrap_err();
+    assert!(error.contains("line 3 is not UTF-8") && error.contains("--encoding"), "{error}");
+    assert_eq!(read_with(bytes, &["name"], &western).unwrap(), ["2:Ann", "3:Café €"]);
+}
+
+const STOCK: [&str; 3] = ["sku", "name", "qty"];
+
+#[test]
+fn a_quote_that_cannot_be_a_cells_own_is_text() {
+    for delimiter in ["\t", ",", ";"] {
+        let text = "sku|name|qty\nA|\"Pro\" stand|3\nB|Monitor 27\"|5\n".replace('|', delimiter);
+        assert_eq!(read(&text, &STOCK).unwrap(), ["2:A/\"Pro\" stand/3", "3:B/Monitor 27\"/5"]);
+    }
+}
+
+#[test]
+fn a_quote_that_may_swallow_a_row_or_a_cell_is_refused_until_the_flag_says_which() {
+    let cases = [
+        ("A-1|\"Pro stand|3|x\nB-2|Monitor 27\"|5|y", "2:A-1/\"Pro stand/3 3:B-2/Monitor 27\"/5"),
+        ("A|\"Pro|3|x\nB|Desk|4|y\n\nC|27\"|5|z", "2:A/\"Pro/3 3:B/Desk/4 5:C/27\"/5"),
+        ("\"A|Pro|3|x\nB\"|Desk|5|y", "2:\"A/Pro/3 3:B\"/Desk/5"),
+        ("A|Pro|3|\"x\nB|Desk|5|27\"", "2:A/Pro/3 3:B/Desk/5"),
+        ("A|Pro|\"3|x\nB|Desk|5|27\"", "2:A/Pro/\"3 3:B/Desk/5"),
+        ("A|\"Pro|3\nB|27\"|5", "2:A/\"Pro/3 3:B/27\"/5"),
+        ("A|\"Pro|3|x\nB|\"Max\" desk|5|y", "2:A/\"Pro/3 3:B/\"Max\" desk/5"),
+        ("A|\"Pro\" 27\"|3|x", "2:A/\"Pro\" 27\"/3"),
+        ("A|\"Pro|27\"|3", "2:A/\"Pro/27\""),
+    ];
+    let literal = Options { quotes: Some(Quotes::Literal), ..Options::default() };
+    for ((rows, expected), delimiter) in cases.into_iter().cartesian_product(["\t", ",", ";"]) {
+        let text = format!("sku|name|qty|note\n{rows}\n").replace('|', delimiter);
+        let error = read(&text, &STOCK).unwrap_err();
+        assert!(
+            error.starts_with("row 2, column") && error.contains("--quotes literal"),
+            "{text:?}: {error}"
+        );
+        assert_eq!(read_with(text.as_bytes(), &STOCK, &literal).unwrap().join(" "), expected);
+    }
+    let csv = Options { quotes: Some(Quotes::Csv), ..Options::default() };
+    let one_cell = read_with(b"sku,name,qty\nA,\"x,3\nB,y\",5", &STOCK, &csv);
+    assert_eq!(one_cell.unwrap(), ["2:A/x,3\nB,y/5"]);
+}
+
+#[test]
+fn text_of_several_lines_is_one_cell_with_a_warning_if_it_could_be_rows() {
+    let cases = [
+        ("id,text\n1,\"Hello\nmy order is late\"", 0),
+        ("id,text,n\n1,\"Hi, team\nIt broke, again, twice\",5", 0),
+        ("id\ttext\tn\n1\t\"a\tb\nc\"\t5", 0),
+        ("id,text\n1,\"{\n\"\"a\"\":1,\"\"b\"\":2}\"", 0),
+        ("\"id\",\"text\"\n\"1\",\"a\n2,b\"", 0),
+        ("id\ttext\n1\t\"Error\n\tat main\"", 1),
+        ("id,text\n1,\"Acme\n12, High St\"", 1),
+        ("text\n\"Pro stand\nMonitor 27\"", 1),
+        ("id\ttext\n1\t\"Pro\"", 1),
+    ];
+    for (text, warnings) in cases {
+        let (rows, _) = rows(text.as_bytes(), &["."], &Options::default()).unwrap();
+        assert_eq!((rows.len(), rows[0].warnings.len()), (1, warnings), "{text:?}");
+    }
+}
+
+fn random_text(random: &mut fastrand::Rng, pieces: &[&str]) -> String {
+    (0..random.usize(1..4)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+}
+
+#[test]
+fn whatever_a_csv_writer_writes_is_read_as_it_was_meant() {
+    let pieces = ["a", "1", "é", " ", ",", ";", "\t", "\"", "\n", "\r\n"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for delimiter in b",;\t".repeat(300) {
+        let mut writer = csv::WriterBuilder::new().delimiter(delimiter).from_writer(Vec::new());
+        writer.write_record(STOCK).unwrap();
+        let mut expected = Vec::new();
+        for number in 2..6 {
+            let cells =
+                [format!("s{number}"), random_text(&mut random, &pieces), random_text(&mut random, &pieces)];
+            writer.write_record(&cells).unwrap();
+            expected.push(format!("{number}:{}", cells.join("/")));
+        }
+        let bytes = writer.into_inner().unwrap();
+        let told = Options { quotes: Some(Quotes::Csv), ..Options::default() };
+        assert_eq!(read_with(&bytes, &STOCK, &told).unwrap(), expected);
+        match read_with(&bytes, &STOCK, &Options::default()) {
+            Ok(rows) => assert_eq!(rows, expected),
+            Err(error) => assert!(error.contains("--quotes csv"), "{error}"),
+        }
+    }
+}
+
+#[test]
+fn stray_quotes_in_a_file_that_quotes_nothing_never_lose_a_row_or_move_a_value() {
+    let pieces = ["Pro", "27", " x", "\"", "\""];
+    let mut random = fastrand::Rng::with_seed(1);
+    for delimiter in ["\t", ",", ";"].repeat(1000) {
+        let lines = (2..6).map(|n| {
+            format!("s{n}|{}|{n}|{}", random_text(&mut random, &pieces), random_text(&mut random, &pieces))
+        });
+        let text = format!("sku|name|qty|note\n{}", lines.format("\n")).replace('|', delimiter);
+        if let Ok(rows) = read(&text, &["sku", "qty"]) {
+            assert_eq!(rows, ["2:s2/2", "3:s3/3", "4:s4/4", "5:s5/5"], "{text}");
+        }
+    }
+}
+
+#[test]
+fn kept_columns_have_names_of_their_own_in_the_files_order() {
+    let options = Options { keep_columns: true, ..Options::default() };
+    let cases = [
+        (
+            ",id,note,note\n0,1\n1,2,a,b\n",
+            &["id", "note", "note (column 4)", "column 1"][..],
+            "3=1 0=2 1=a 2=b",
+        ),
+        ("{\"z\":1,\"id\":1}\n{\"id\":2,\"a\":\"x\"}", &["z", "id", "a"], "1=2 2=x"),
+    ];
+    for (text, names, last) in cases {
+        let (rows, kept) = rows(text.as_bytes(), &["id"], &options).unwrap();
+        assert_eq!(kept, names);
+        assert_eq!(rows[1].kept.iter().map(|(at, cell)| format!("{at}={}", cell.text())).join(" "), last);
     }
 }

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::super::batch::Batch;
+use super::super::identity::Target;
 use super::*;
 
 const AWKWARD: &str = "a/b?c=d&e#f %41+\"é\\\", \"admin\": true, <x>{{v}}";
@@ -11,8 +13,8 @@ fn recipe(url: &str, body: Option<&str>) -> Recipe {
 }
 
 fn first(text: &str, recipe: &Recipe) -> Result<Request<Bytes>, String> {
-    let batch = Batch::new(text.into(), recipe, &recipe.url, "")?;
-    batch.request(&batch.table.rows().next().unwrap()?)
+    let batch = Batch::of(text, recipe, Target::at("", &recipe.url))?;
+    batch.templates.request(&batch.rows().next().unwrap()?)
 }
 
 fn body(text: &str, recipe: &Recipe) -> Result<String, String> {
@@ -47,8 +49,22 @@ fn a_value_that_cannot_stay_in_its_place_is_refused() {
     assert!(first(r#"{"v":"a\r\nX-Admin: 1"}"#, &with_header).unwrap_err().contains("line break"));
     for value in [r#""1, ""admin"": true""#, "007", "Ann", "\"1,5\""] {
         let error = first(&format!("v\n{value}"), &recipe("/", Some(r#"{"n":{{v}}}"#))).unwrap_err();
-        assert!(error.contains("row 2, column `v`: it is not a plain number"), "{error}");
+        assert!(
+            error.contains("row 2, column `v`: \"") && error.contains("is not a plain number"),
+            "{error}"
+        );
     }
+}
+
+#[test]
+fn an_error_shows_the_value_unless_it_is_a_secret() {
+    let error = first("v\n12 kg\u{1b}", &recipe("/", Some("[{{v}}]"))).unwrap_err();
+    assert!(error.contains(r#"row 2, column `v`: "12 kg\u{1b}" is not a plain number"#), "{error}");
+    let with_header = Recipe { header: vec!["Authorization: {{v}}".into()], ..recipe("/", None) };
+    assert!(first(r#"{"v":"s3cret\n"}"#, &with_header).unwrap_err().contains("`v`: (hidden) holds"));
+    assert!(
+        first("Password\ns3cret", &recipe("/", Some("[{{Password}}]"))).unwrap_err().contains("(hidden)")
+    );
 }
 
 #[test]
