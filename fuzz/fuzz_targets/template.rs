@@ -9,11 +9,13 @@ use serde::de::IgnoredAny;
 #[path = "../../crates/paceline-cli/src/commands/send"]
 mod send {
     pub mod escape;
+    pub mod number;
     pub mod row;
     pub mod template;
 }
 
-use send::escape::{Decimal, Place};
+use send::escape::Place;
+use send::number::Decimal;
 use send::row::Cell;
 use send::template::{Language, Secrets, Template};
 
@@ -30,7 +32,7 @@ fuzz_target!(|input: &str| {
         let [plain, given] = filled.map(|text| text.replace(|c| !marks.contains(c), ""));
         assert_eq!(plain, given, "a value changed the structure around it");
     }
-    for decimal in [Decimal::Point, Decimal::Comma, Decimal::Unsure] {
+    for decimal in [Decimal::Point, Decimal::Comma, Decimal::LikelyPoint, Decimal::Unsure] {
         let Some(filled) = fill(text, Language::Json, ["null", value], decimal) else { continue };
         let [plain, given] = filled.map(|text| serde_json::from_str::<IgnoredAny>(&text).is_ok());
         assert!(given || !plain, "a value broke the JSON around it");

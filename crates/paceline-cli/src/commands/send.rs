@@ -12,6 +12,7 @@ mod dry_run;
 mod early_stop;
 mod escape;
 mod identity;
+mod number;
 mod progress;
 mod recipe;
 mod record;

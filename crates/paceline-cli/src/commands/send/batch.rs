@@ -6,8 +6,8 @@
 use std::fs::File;
 use std::io::{BufRead, BufWriter, Read, Write};
 
-use super::escape::Decimal;
 use super::identity::Target;
+use super::number::Decimal;
 use super::recipe::{Recipe, Templates};
 use super::row::Row;
 use super::scratch::{Scratch, read_from};

@@ -6,7 +6,8 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Method, Request};
 use serde::de::IgnoredAny;
 
-use super::escape::{Decimal, Place};
+use super::escape::Place;
+use super::number::Decimal;
 use super::row::{HIDDEN, Row, about_cell, shown};
 use super::template::{Language, Secrets, Template};
 
@@ -24,7 +25,7 @@ pub struct Recipe {
     /// JSON, XML or a form, with placeholders; @FILE reads it from a file
     #[arg(long, value_name = "TEMPLATE")]
     pub body: Option<String>,
-    /// The decimal mark of text that is sent as a JSON number [default: point]
+    /// The decimal mark of text that is sent as a JSON number , for those such as 1,500 that could have either
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<Decimal>,
 }
@@ -88,7 +89,7 @@ impl Templates {
             );
         }
 
-        let decimal = recipe.decimal.unwrap_or(Decimal::Point);
+        let decimal = recipe.decimal.unwrap_or(Decimal::LikelyPoint);
         Ok(Self { method: recipe.method(), columns, decimal, path, headers, body })
     }
 

@@ -1,6 +1,7 @@
 //! Text with `{{column}}` placeholders, each of which knows the place that it stands in.
 
-use super::escape::{Decimal, Place, escape};
+use super::escape::{Place, escape};
+use super::number::Decimal;
 use super::row::Cell;
 
 /// What a template is written in.

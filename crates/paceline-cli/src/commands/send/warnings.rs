@@ -1,6 +1,7 @@
 //! Values that are sent as they are, but look as if a spreadsheet or a slip had changed them.
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::value::RawValue;
 
 use super::row::{Cell, HIDDEN, WHOLE_ROW, Warning, about_cell, shown};
@@ -68,7 +69,7 @@ impl Warnings {
             return;
         }
         let text = cell.text();
-        if let Some(cause) = suspicion(&text) {
+        if let Some(cause) = suspicion(column, &text) {
             let value = if is_secret { HIDDEN.into() } else { shown(column, &text) };
             self.add(row, Warning { column: column.into(), value, cause });
         }
@@ -84,7 +85,7 @@ impl Warnings {
     }
 }
 
-fn suspicion(text: &str) -> Option<&'static str> {
+fn suspicion(column: &str, text: &str) -> Option<&'static str> {
     let value = text.trim();
     let cause = if value.is_empty() {
         "is empty"
@@ -96,6 +97,10 @@ fn suspicion(text: &str) -> Option<&'static str> {
         "ends in zeros after 15 digits, which is all that a spreadsheet keeps; export the column as text"
     } else if is_day_and_month(value) {
         "looks like a code that a spreadsheet has taken for a date; export the column as text"
+    } else if is_local_date(value) {
+        "is a date as a spreadsheet shows it, and is sent so; most APIs want the form 2026-01-31"
+    } else if is_day_count(column, value) {
+        "looks like a spreadsheet's count of days and not a date; format the column as dates"
     } else if value.starts_with("=\"") && value.ends_with('"') {
         "is a formula that keeps a spreadsheet from changing the value; remove the = and the quotes"
     } else if is_garbled(value) {
@@ -133,6 +138,28 @@ fn is_day_and_month(value: &str) -> bool {
     value.split_once('-').is_some_and(|(first, second)| is_pair(first, second) || is_pair(second, first))
 }
 
+/// Such as `1/31/2026`, `31.01.2026 08:00`, `2026/01/31` or `31 Jan 2026`.
+fn is_local_date(value: &str) -> bool {
+    let is_day = |part: &str| part.len() <= 2 && part.parse().is_ok_and(|day: u8| (1..=31).contains(&day));
+    let is_month = |part: &str| is_day(part) || MONTHS.contains(&part);
+    let is_year =
+        |part: &str| part.len() == 4 && part.parse().is_ok_and(|year: u16| (1900..2200).contains(&year));
+    let has_slash = value.contains('/');
+    let Some((first, second, third)) = value.split(['/', '.', '-', ' ']).next_tuple() else { return false };
+    let year_last = is_day(first)
+        && is_month(second)
+        && (is_year(third) || has_slash && third.len() == 2 && is_digits(third));
+    value.len() <= "12/31/2026 12:00:00 PM".len()
+        && (year_last || has_slash && is_year(first) && is_day(second) && is_day(third))
+}
+
+/// A date that has lost its format is the days since 1900. Only the column's name tells it from a quantity.
+fn is_day_count(column: &str, value: &str) -> bool {
+    let is_recent = value.parse().is_ok_and(|days: f64| (25_000.0..60_000.0).contains(&days));
+    is_recent
+        && ["date", "dated", "created", "_at", "datum"].iter().any(|end| column.to_lowercase().ends_with(end))
+}
+
 /// UTF-8 that was read as Windows-1252 has `Ã©` for `é` and `â€™` for `’`.
 fn is_garbled(value: &str) -> bool {
     let mut after_lead = value.split('Ã').skip(1);
@@ -158,6 +185,11 @@ mod tests {
             ("#N/A", "error"),
             ("########", "error"),
             ("1-Mar", "date"),
+            ("1/31/26", "2026-01-31"),
+            ("31.01.2026 08:00", "2026-01-31"),
+            ("2026/01/31", "2026-01-31"),
+            ("31 Jan 2026", "2026-01-31"),
+            ("46085", "count of days"),
             ("=\"007\"", "formula"),
             ("CafÃ©", "encoding"),
             (" ", "empty"),
@@ -165,12 +197,21 @@ mod tests {
             ("A\u{200b}1", "cannot be seen"),
         ];
         for (value, expected) in mangled {
-            assert!(suspicion(value).is_some_and(|cause| cause.contains(expected)), "{value:?}");
+            assert!(suspicion("Ship date", value).is_some_and(|cause| cause.contains(expected)), "{value:?}");
         }
-        for value in
-            ["4006381333931", "1.5E+3", "#42", "SÃO PAULO", "a\n\tb", "2026-03-01", "1234567890123456"]
-        {
-            assert_eq!(suspicion(value), None, "{value:?}");
+        for value in [
+            "4006381333931",
+            "1.5E+3",
+            "#42",
+            "46085",
+            "1.2.10",
+            "10.1.2.3",
+            "SÃO PAULO",
+            "a\n\tb",
+            "2026-03-01",
+            "1234567890123456",
+        ] {
+            assert_eq!(suspicion("qty", value), None, "{value:?}");
         }
     }
 

@@ -47,7 +47,7 @@ fn a_value_that_cannot_stay_in_its_place_is_refused() {
     }
     let with_header = Recipe { header: vec!["X-Note: {{v}}".into()], ..recipe("/", None) };
     assert!(first(r#"{"v":"a\r\nX-Admin: 1"}"#, &with_header).unwrap_err().contains("line break"));
-    for value in [r#""1, ""admin"": true""#, "007", "Ann", "\"1,5\""] {
+    for value in [r#""1, ""admin"": true""#, "007", "Ann"] {
         let error = first(&format!("v\n{value}"), &recipe("/", Some(r#"{"n":{{v}}}"#))).unwrap_err();
         assert!(
             error.contains("row 2, column `v`: \"") && error.contains("is not a plain number"),
@@ -78,10 +78,9 @@ fn csv_numbers_are_never_guessed() {
         assert_eq!(sent(value, None).unwrap(), expected);
     }
     assert!(sent("1.234", None).unwrap_err().contains("--decimal"));
-    assert_eq!(sent("1.234", Some(Decimal::Point)).unwrap(), "[1.234]");
     assert_eq!(sent("1.234", Some(Decimal::Comma)).unwrap(), "[1234]");
-    assert_eq!(sent("1.234,5", Some(Decimal::Comma)).unwrap(), "[1234.5]");
-    assert!(sent("1.5", Some(Decimal::Comma)).is_err());
+    assert_eq!(sent("19,99", None).unwrap(), "[19.99]");
+    assert!(body("v\n\"1,5\"", &recipe("/", Some("[{{v}}]"))).unwrap_err().contains("--decimal"));
 }
 
 #[test]

@@ -103,7 +103,13 @@ impl<R: BufRead> Read for Counted<'_, R> {
 
 fn row(number: usize, json: &str, columns: &[String], kept: &mut Kept) -> Result<Row, String> {
     let object: Object<'_> = serde_json::from_str(json).map_err(|error| {
-        let remedy = "write one whole object on each line, or one array of objects";
+        // Only a word is shown, since the rest of the line may hold a secret.
+        let from_there = json.get(error.column().saturating_sub(1)..).unwrap_or_default();
+        let remedy = match ["NaN", "Infinity"].into_iter().find(|word| from_there.starts_with(word)) {
+            Some(word) => &format!("JSON has no {word}, so write null"),
+            None if json.replace(' ', "").ends_with(",}") || json.ends_with("},") => "remove the last comma",
+            None => "write one whole object on each line, or one array of objects",
+        };
         format!("row {number}, character {}: not a JSON object; {remedy}", error.column().max(1))
     })?;
     let cell = |column: &String| {

@@ -77,6 +77,8 @@ fn a_bad_file_is_refused_with_its_row_and_column() {
         ("[{\"id\":1,\"name\":2}, 3]", "row 2, character 1: not a JSON object"),
         ("[{\"id\":1,\"name\":2}, {\"id\"", "the JSON array breaks off after row 1"),
         ("[{\"id\":1,\"name\":2}]\n[{\"id\":3,\"name\":4}]", "trailing characters"),
+        ("{\"id\":NaN}", "row 1, character 7: not a JSON object; JSON has no NaN"),
+        ("{\"id\":1},\n", "remove the last comma"),
         ("", "it is empty"),
         ("\u{feff}\r\n", "it is empty"),
     ];
