@@ -19,9 +19,11 @@ mod record;
 mod relay;
 mod results;
 mod row;
+mod run_id;
 mod runner;
 mod scratch;
 mod sender;
+mod summary;
 mod table;
 mod tally;
 mod template;
@@ -39,16 +41,15 @@ use tokio_util::sync::CancellationToken;
 
 use self::batch::{Batch, Input};
 use self::destination::{Destination, Mode};
-use self::identity::{latest_id, new_id, record_path};
 use self::progress::{Progress, clock_time};
 use self::recipe::Recipe;
-use self::record::{Past, Record, Start, Summary};
+use self::record::{Past, Record, Summary};
 use self::relay::Relay;
-use self::results::{Layout, Results, Shortfalls};
+use self::results::{Findings, Layout, Results};
+use self::run_id::Chosen;
 use self::runner::{Plan, Runner};
 use self::scratch::Scratch;
 use self::sender::RowSender;
-use self::tally::Tally;
 use crate::client::BaseUrl;
 use crate::log::Logging;
 use crate::source::Source;
@@ -79,15 +80,8 @@ pub struct Args {
     /// Start at a random moment within this long, such as 5m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     jitter: Option<Duration>,
-    /// Names the run. Under one name, a row that has succeeded is never sent again
-    #[arg(long, value_name = "NAME", value_parser = run_id)]
-    run_id: Option<String>,
-    /// Forget what the run has sent, and send every row
-    #[arg(long)]
-    fresh: bool,
-    /// Resume the run, and send its rows in review again, though they may have had their effect
-    #[arg(long, conflicts_with = "fresh")]
-    retry_review: bool,
+    #[command(flatten)]
+    run: run_id::Flags,
     /// Send every row, even if all fail for one cause
     #[arg(long)]
     keep_going: bool,
@@ -112,12 +106,6 @@ pub fn fit_flags(flag: clap::Arg) -> clap::Arg {
     }
 }
 
-fn run_id(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:+".contains(&byte));
-    let fits = (1..=128).contains(&text.len()) && is_plain;
-    fits.then(|| text.into()).ok_or("write up to 128 letters, digits and the signs - _ . : +")
-}
-
 pub async fn run(mut args: Args) -> Result<(), Failure> {
     if args.source.observe {
         return Err(Failure::Usage("`send` always paces its rows; to send none, use --dry-run".into()));
@@ -130,13 +118,12 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     let destination =
         Destination::of(&args.recipe, args.gateway.as_ref(), &args.source).map_err(Failure::Usage)?;
     let batch = args.batch(&destination).map_err(Failure::Usage)?;
-    let (id, start) = args.run(&destination).map_err(Failure::Usage)?;
-    let path = record_path(&destination.data.path, &id);
+    let chosen = Chosen::new(&args.run, &args.file, &args.recipe, &destination).map_err(Failure::Usage)?;
     if args.dry_run {
-        let past = Past::peek(&path, start, &batch).map_err(Failure::Usage)?;
+        let past = Past::peek(&chosen.path, chosen.start, &batch).map_err(Failure::Usage)?;
         dry_run::show(&batch, &destination, &past, args.layout.json)?;
         // Last, so that the requests do not push it out of sight.
-        let progress = args.announce(&batch, &destination, &past.summary, &id);
+        let progress = args.announce(&batch, &destination, &past.summary, &chosen);
         let rows = past.summary.ended.left();
         let time = args.plan(&destination, rows).least_time;
         let time = if time.is_zero() { String::new() } else { format!(", in at least {}", Seconds(time)) };
@@ -144,12 +131,13 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
         return Ok(());
     }
 
-    let record = Record::open(&path, start, &batch).map_err(Failure::Usage)?;
+    let record = Record::open(&chosen.path, chosen.start, &batch).map_err(Failure::Usage)?;
+    chosen.link_alias();
     let run = Run {
         args: &args,
-        id: &id,
+        id: &chosen.id,
         plan: args.plan(&destination, record.past.ended.left()),
-        progress: args.announce(&batch, &destination, &record.past, &id),
+        progress: args.announce(&batch, &destination, &record.past, &chosen),
         batch: Arc::new(batch),
         record: Arc::new(record),
     };
@@ -164,8 +152,10 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
         }
     };
     run.progress.close();
-    let summary = conclusion(run.progress.tally(), ended, &id)?;
-    run.progress.say(&summary);
+    let tally = run.progress.tally();
+    let findings =
+        ended.map_err(|cause| format!("{cause}\n{tally}; run the same command again to resume"))?;
+    run.progress.say(&summary::conclusion(tally, &findings, &chosen.id, args.run.run_id.is_some())?);
     Ok(())
 }
 
@@ -188,40 +178,19 @@ impl Args {
         Ok(batch)
     }
 
-    /// The run's id, and what to do with the record that it may have.
-    fn run(&self, destination: &Destination) -> Result<(String, Start), String> {
-        let data = &destination.data.path;
-        let start = match &self.run_id {
-            _ if self.fresh => Start::New,
-            _ if self.retry_review => Start::RetryReview,
-            Some(_) => Start::Resume,
-            None => Start::ResumeOrNew,
-        };
-        let latest =
-            || latest_id(data, &self.file, &self.recipe, &destination.target).filter(|_| !self.fresh);
-        let id = self.run_id.clone().or_else(latest).unwrap_or_else(|| new_id(&self.file, &self.recipe));
-        // A mistyped id or a file that has moved would otherwise send every row a second time.
-        if self.retry_review && !record_path(data, &id).exists() {
-            return Err(
-                "--retry-review finds no earlier run; give that run's file and URL, or its --run-id".into()
-            );
-        }
-        Ok((id, start))
-    }
-
     fn plan(&self, destination: &Destination, rows: usize) -> Plan {
         let over = self.over.unwrap_or_default();
         Plan {
             parallel: self.parallel.into(),
             over,
             least_time: destination.least_time(rows).max(over),
-            retries_review: self.retry_review,
+            retries_review: self.run.retry_review,
             keeps_going: self.keep_going,
         }
     }
 
     /// Says what is worth knowing before the first row goes.
-    fn announce(&self, batch: &Batch, destination: &Destination, past: &Summary, id: &str) -> Progress {
+    fn announce(&self, batch: &Batch, destination: &Destination, past: &Summary, run: &Chosen) -> Progress {
         let progress = Progress::new(past.ended, self.quiet);
         if let Some(notice) = &destination.key_notice {
             progress.say(notice);
@@ -229,20 +198,11 @@ impl Args {
         for warning in &batch.warnings {
             progress.say(&format!("warning: {warning}"));
         }
-        warn_of_repeat(past, id);
+        if let Some(warning) = summary::repeat_warning(past, run) {
+            // A quiet run says this too. With standard error closed, the run is still worth making.
+            let _ = writeln!(io::stderr(), "{warning}");
+        }
         progress
-    }
-}
-
-/// Whoever runs a file again after failures may well expect only those to be sent. A quiet run says it too.
-fn warn_of_repeat(past: &Summary, id: &str) {
-    if let Some(last) = past.replaced.filter(|last| last.stop + last.review > 0) {
-        // With standard error closed, the run is still worth making.
-        let _ = writeln!(
-            io::stderr(),
-            "in the last run of this file, {last}\n\
-             this is a new run, which sends every row again; --run-id {id} would repeat only the rows that failed"
-        );
     }
 }
 
@@ -257,7 +217,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// The first signal lets the requests in flight end, and the second does not wait for them.
-    async fn through(&self, sender: &impl RowSender) -> Result<(), String> {
+    async fn through(&self, sender: &impl RowSender) -> Result<Findings, String> {
         let (mut signalled, stopping) = (terminal::stop_signals()?, CancellationToken::new());
         let mut signalled_twice = async || {
             loop {
@@ -277,14 +237,17 @@ impl Run<'_> {
             ran = self.send_all(sender, &stopping, &results) => ran,
             () = signalled_twice() => Err("stopped with requests in flight".into()),
         };
-        tokio::select! {
-            written = results.finish() => self.warn_of(written?),
+        let findings = tokio::select! {
+            written = results.finish() => written?,
             () = signalled_twice() => return Err("stopped before all results were written".into()),
+        };
+        for warning in summary::warnings(&findings, self.id) {
+            progress.say(&format!("warning: {warning}"));
         }
         ran?;
         match progress.tally().left() {
             // Only now, so that results which could not be written can still be had without new work.
-            0 => record.finish().await,
+            0 => record.finish().await.map(|()| findings),
             _ => record.flush().await.and(Err("interrupted".into())),
         }
     }
@@ -302,34 +265,4 @@ impl Run<'_> {
         }
         Runner { batch, record, sender, progress, plan: *plan, stopping }.run(results).await
     }
-
-    /// The answers are on record, so the results can be had again without paying for them twice.
-    fn warn_of(&self, Shortfalls { not_found, cut_cells }: Shortfalls) {
-        let again = format!("with --run-id {}, no row that succeeded is sent again", self.id);
-        for (name, count) in not_found {
-            self.progress.say(&format!(
-                "warning: `{name}` was not found in {count} of the answers; to try another pointer {again}"
-            ));
-        }
-        if cut_cells > 0 {
-            self.progress.say(&format!(
-                "warning: {cut_cells} cells were cut to a workbook's 32,767 characters; --json gives them whole, \
-                 and {again}"
-            ));
-        }
-    }
-}
-
-fn conclusion(tally: Tally, ended: Result<(), String>, id: &str) -> Result<String, String> {
-    if let Err(cause) = ended {
-        return Err(format!("{cause}\n{tally}; run the same command again to resume"));
-    }
-    if tally.stop + tally.review == 0 {
-        return Ok(tally.to_string());
-    }
-    let again = format!("run it again with --run-id {id}; without it, every row is sent again");
-    let doubt = "\nrows in review may or may not have had their effect; check them at the provider, and to \
-                 send them again give --retry-review";
-    let doubt = if tally.review > 0 { doubt } else { "" };
-    Err(format!("{tally}\nto send only the rows that failed, {again}{doubt}"))
 }

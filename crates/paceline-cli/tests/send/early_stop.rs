@@ -12,8 +12,8 @@ use crate::{column, rows, send};
 #[tokio::test]
 async fn a_bad_key_or_no_credit_stops_the_run_and_the_same_command_resumes_it() {
     let no_credit = Reply::status(429).body(r#"{"error":{"code":"insufficient_quota"}}"#);
-    for (refusal, is_relayed) in [(Reply::status(401), false), (no_credit.clone(), false), (no_credit, true)]
-    {
+    let low_balance = Reply::status(400).body(r#"{"error":{"message":"Your credit balance is too low"}}"#);
+    for (refusal, is_relayed) in [(Reply::status(401), false), (no_credit, false), (low_balance, true)] {
         let is_mended = Arc::new(AtomicBool::new(false));
         let mended = Arc::clone(&is_mended);
         let provider = Provider::start(Stub::builder().respond(move |call| {
@@ -42,6 +42,16 @@ async fn a_bad_key_or_no_credit_stops_the_run_and_the_same_command_resumes_it() 
 }
 
 #[tokio::test]
+async fn credit_that_runs_out_in_the_last_rows_leaves_a_run_to_resume() {
+    let provider =
+        Provider::scripted((1..=30).map(|row| Reply::status(if row <= 20 { 201 } else { 402 }))).await;
+    let (folder, url) = (rows(30), format!("{}/items/{{{{id}}}}", provider.url()));
+    let args = ["--url", &url, "-X", "POST", "--parallel", "1"];
+    assert!(send(&folder, &args).await.stderr.contains("stopped early"));
+    assert_eq!((send(&folder, &args).await.status, provider.arrivals().len()), (Some(0), 40));
+}
+
+#[tokio::test]
 async fn failures_that_are_expected_are_all_sent_with_keep_going() {
     let provider = Provider::start(Stub::builder().respond(|_| Reply::status(404))).await;
     let url = format!("{}/items/{{{{id}}}}", provider.url());
@@ -50,4 +60,5 @@ async fn failures_that_are_expected_are_all_sent_with_keep_going() {
     assert!(output.stderr.contains("answered 404") && output.stderr.contains("--keep-going"), "{output:?}");
     let output = send(&folder, &["--url", &url, "--keep-going", "--json"]).await;
     assert_eq!(column(&output, "status"), [404; 300]);
+    assert!(output.stderr.contains("answered 404 to 300 of them"), "{output:?}");
 }

@@ -72,3 +72,28 @@ async fn a_wrong_pointer_is_mended_without_sending_a_row_again() {
     let output = send(&folder, &["--url", &url, "--extract", LABEL, "--run-id", id, "--json"]).await;
     assert_eq!((&column(&output, "label")[0], provider.arrivals().len()), (&json!("=cmd|x"), 2));
 }
+
+#[tokio::test]
+async fn dates_and_numbers_from_a_workbook_go_back_as_such() {
+    let (provider, folder) = (Provider::echo().await, Folder::new());
+    folder.write("rows.csv", include_bytes!("stock.xls"));
+    let url = format!("{}/{{{{qty}}}}", provider.url());
+    let mut sending = Sending::start(&folder, &["--url", &url, "--keep-columns", "--xlsx"]);
+    assert_eq!(sending.wait().await, Some(0));
+    assert!(sending.output.read("err").contains("without any leading zeros that its format shows"));
+    let mut workbook: Xlsx<_> = calamine::open_workbook(sending.output.path("out")).unwrap();
+    let sheet = workbook.worksheet_range_at(0).unwrap().unwrap();
+    assert_eq!(sheet[1][2], Data::Float(1234.5));
+    assert!(matches!(sheet[1][4], Data::DateTime(day) if day.as_f64() == 46_085.0), "{:?}", sheet[1][4]);
+}
+
+#[tokio::test]
+async fn redirects_succeed_with_a_warning() {
+    let provider = Provider::scripted([Reply::status(302).header("location", "/login")]).await;
+    let output =
+        send(&crate::rows(2), &["--url", &format!("{}/{{{{id}}}}", provider.url()), "-X", "POST"]).await;
+    assert!(
+        output.status == Some(0) && output.stderr.contains("1 of the answers were redirects"),
+        "{output:?}"
+    );
+}

@@ -151,3 +151,25 @@ async fn rows_in_review_are_sent_again_only_on_request() {
         assert_eq!(provider.targets(), ["/items/1", "/items/2", "/items/3", "/items/2"]);
     }
 }
+
+#[tokio::test]
+async fn a_run_is_found_from_another_data_folder_and_from_flags_and_a_new_id_is_warned_of() {
+    let provider = Provider::echo().await;
+    let (whole, path) = (url(&provider), "/api/items/{{id}}");
+    for (run, (first, data, second)) in (0..).zip([(&*whole, "data = 'own'\n", path), (path, "", &whole)]) {
+        let folder = rows(4);
+        folder.write("paceline.toml", data.to_owned() + &provider.config(""));
+        let sending = Sending::start(&folder, &["--url", first, "-X", "POST", "--over", "1h"]);
+        provider.wait_for_arrivals(run * 4 + 1).await;
+        sending.interrupt().await;
+        sending.end().await;
+
+        let named = send(&folder, &["--url", second, "-X", "POST", "--run-id", "new", "--dry-run"]).await;
+        assert!(
+            named.stderr.contains("was interrupted") && named.stderr.contains("--run-id run-"),
+            "{named:?}"
+        );
+        assert_eq!(send(&folder, &["--url", second, "-X", "POST"]).await.status, Some(0));
+        assert_eq!(provider.arrivals().len(), run * 4 + 4);
+    }
+}

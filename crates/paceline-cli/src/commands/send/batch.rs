@@ -13,7 +13,7 @@ use super::row::Row;
 use super::scratch::{Scratch, read_from};
 use super::table::{Options, Table};
 use super::template::Secrets;
-use super::warnings::Warnings;
+use super::warnings::{Column, Warnings};
 
 pub const MAX_ROWS: usize = 10_000_000;
 const MAX_FLAWS_SHOWN: usize = 10;
@@ -54,7 +54,7 @@ impl Batch {
         }
 
         let rows = scratch.file()?;
-        let mut check = Check::new(&templates);
+        let mut check = Check::new(&templates, table.may_lose_zeros());
         let mut out = BufWriter::new(&rows);
         let kept = table.read(&mut |row| match check.passes(row)? {
             Some(row) => write_row(&mut out, &row).map_err(|error| scratch.trouble(error)),
@@ -91,7 +91,7 @@ fn write_row(out: &mut impl Write, row: &Row) -> std::io::Result<()> {
 
 struct Check<'a> {
     templates: &'a Templates,
-    secret_columns: Vec<bool>,
+    columns: Vec<Column<'a>>,
     rows: usize,
     flawed: usize,
     flaws: Vec<String>,
@@ -99,11 +99,15 @@ struct Check<'a> {
 }
 
 impl<'a> Check<'a> {
-    fn new(templates: &'a Templates) -> Self {
-        let secret_columns = (0..templates.columns.len()).map(|column| templates.is_secret(column)).collect();
+    fn new(templates: &'a Templates, may_lose_zeros: bool) -> Self {
+        let columns = templates.columns.iter().enumerate().map(|(at, name)| Column {
+            name,
+            is_secret: templates.is_secret(at),
+            may_lose_zeros: may_lose_zeros && templates.is_text(at),
+        });
         Self {
             templates,
-            secret_columns,
+            columns: columns.collect(),
             rows: 0,
             flawed: 0,
             flaws: Vec::new(),
@@ -130,8 +134,8 @@ impl<'a> Check<'a> {
         for warning in std::mem::take(&mut row.warnings) {
             self.warnings.add(row.number, warning);
         }
-        for (at, cell) in row.cells.iter().enumerate() {
-            self.warnings.inspect(row.number, &self.templates.columns[at], cell, self.secret_columns[at]);
+        for (column, cell) in self.columns.iter().zip(&row.cells) {
+            self.warnings.inspect(row.number, *column, cell);
         }
         Ok(Some(row))
     }

@@ -1,5 +1,6 @@
 //! Where the rows go: from `--url` and the other flags to a gateway, or to one provider's rules.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -17,6 +18,8 @@ pub struct Destination {
     /// The upstream, or the gateway's URL.
     base: String,
     pub data: DataFolder,
+    /// The data folder, had no configuration named one.
+    pub data_of_flags: PathBuf,
     /// What becomes of `PACELINE_KEY`, if it is set and may be meant for the rows.
     pub key_notice: Option<String>,
 }
@@ -30,6 +33,7 @@ pub enum Mode {
 impl Destination {
     pub fn of(recipe: &Recipe, gateway: Option<&BaseUrl>, source: &Source) -> Result<Self, String> {
         let (origin, path) = split(recipe.url.trim())?;
+        let data_of_flags = source.data_folder(None).path;
         if let Some(gateway) = gateway {
             if origin.is_some() {
                 return Err(
@@ -42,6 +46,7 @@ impl Destination {
                 target: Target::at(gateway.host(), &path),
                 base: gateway.to_string(),
                 data: source.data_folder(None),
+                data_of_flags,
                 key_notice: None,
             });
         }
@@ -74,7 +79,7 @@ impl Destination {
         config.tls = None;
         config.callers.clear();
         config.webhooks.clear();
-        Ok(Self { mode: Mode::Alone(Box::new(config)), target, base, data, key_notice })
+        Ok(Self { mode: Mode::Alone(Box::new(config)), target, base, data, data_of_flags, key_notice })
     }
 
     /// For showing.

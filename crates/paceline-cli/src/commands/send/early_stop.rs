@@ -47,7 +47,10 @@ impl EarlyStop {
             _ if self.has_account_per_row => (FOR_ANY_CAUSE, None),
             Some(401 | 407) => (FOR_THE_ACCOUNT, Some("check the key")),
             Some(402) => (FOR_THE_ACCOUNT, Some("check the account's credit")),
-            _ if is_incurable => (FOR_THE_ACCOUNT, Some("check the account's credit and quota")),
+            // A 413 is about the row's size.
+            Some(status) if is_incurable && status != 413 => {
+                (FOR_THE_ACCOUNT, Some("check the account's credit and quota"))
+            }
             // With a key that works, a 403 is about the item.
             Some(403) if !self.has_succeeded => (FOR_THE_ACCOUNT, Some("check the key and its permissions")),
             _ => (FOR_ANY_CAUSE, None),

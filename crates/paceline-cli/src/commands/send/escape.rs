@@ -42,9 +42,8 @@ pub fn escape(cell: &Cell, place: Place, decimal: Decimal) -> Result<String, &'s
             Ok(quoted[1..quoted.len() - 1].to_owned())
         }
         Place::JsonValue => match cell {
-            Cell::Json(json) => Ok(json.clone()),
-            Cell::ZeroPadded(digits) => Ok(format!("{:0>1}", digits.trim_start_matches('0'))),
-            Cell::Text(text) => json_value(text.trim(), decimal),
+            Cell::Json(json) | Cell::Code { number: json, .. } => Ok(json.clone()),
+            Cell::Text(text) | Cell::Time(text) => json_value(text.trim(), decimal),
         },
         Place::Xml => {
             let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&apos;")];

@@ -1,14 +1,12 @@
-//! How a later run knows a request again, and finds the record of the run that made it.
+//! How a later run knows a request again.
 //!
 //! One request can be written in several ways: as a whole URL, as a path below `--upstream`, or as a path that
 //! starts with a provider's name. All are the same request, so a run may move from flags to a configuration.
 
-use std::path::{Path, PathBuf};
-
 use paceline_core::config::Upstream;
 use sha2::{Digest, Sha256};
 
-use super::recipe::{Filled, Recipe, Templates};
+use super::recipe::{Filled, Templates};
 
 /// The URL's template, and the ways to write it.
 #[derive(Clone)]
@@ -58,9 +56,10 @@ impl Target {
         })
     }
 
-    /// The other values of `--url` that a run of these requests may have been started with.
-    fn other_urls(&self) -> Vec<String> {
-        let [(origin, base), ..] = &self.spellings[..] else { return Vec::new() };
+    /// The values of `--url` that a run of these requests may have been started with. The whole URL is first.
+    pub fn urls(&self) -> Vec<String> {
+        // A gateway's upstream is not known.
+        let [(origin, base), _, ..] = &self.spellings[..] else { return Vec::new() };
         let rest = self.rest(&self.path);
         let whole = format!("{origin}{}", join(base, rest));
         if self.prefix == 0 { vec![whole] } else { vec![whole, join("", rest), self.path.clone()] }
@@ -70,32 +69,6 @@ impl Target {
 fn join(start: &str, rest: &str) -> String {
     let slash = if start.is_empty() && !rest.starts_with('/') { "/" } else { "" };
     format!("{start}{slash}{rest}")
-}
-
-pub fn record_path(data: &Path, id: &str) -> PathBuf {
-    data.join("runs").join(format!("{id}.jsonl"))
-}
-
-/// The id of the latest run of this file to this URL, however the URL was written.
-pub fn latest_id(data: &Path, file: &Path, recipe: &Recipe, target: &Target) -> Option<String> {
-    let urls = target.other_urls().into_iter().chain([recipe.url.clone()]);
-    let dated = urls.filter_map(|url| {
-        let id = id_of(file, recipe, &url);
-        Some((record_path(data, &id).metadata().ok()?.modified().ok()?, id))
-    });
-    dated.max_by_key(|(modified, _)| *modified).map(|(_, id)| id)
-}
-
-pub fn new_id(file: &Path, recipe: &Recipe) -> String {
-    id_of(file, recipe, &recipe.url)
-}
-
-/// The query is left out, since a key there may have been renewed.
-fn id_of(file: &Path, recipe: &Recipe, url: &str) -> String {
-    let file = std::fs::canonicalize(file).unwrap_or_else(|_| file.into());
-    let url = url.split('?').next().unwrap_or_default();
-    let hash = u128::from_be_bytes(digest([&file.to_string_lossy(), recipe.method().as_str(), url]));
-    format!("run-{:012x}", hash >> 80)
 }
 
 /// Records hold values of this hash, so it is part of their format.

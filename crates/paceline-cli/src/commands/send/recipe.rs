@@ -149,7 +149,16 @@ impl Templates {
     /// Whether the column at this place goes into a header that holds a secret.
     pub fn is_secret(&self, column: usize) -> bool {
         let is_secret = |name: &HeaderName| may_hold_secret(name) && !is_idempotency_key(name);
-        self.headers.iter().any(|(name, template)| template.has_column(column) && is_secret(name))
+        self.headers
+            .iter()
+            .any(|(name, template)| template.places_of(column).next().is_some() && is_secret(name))
+    }
+
+    /// Whether the column at this place is sent as text anywhere, and not only as a bare JSON value.
+    pub fn is_text(&self, column: usize) -> bool {
+        let others = self.headers.iter().map(|(_, template)| template).chain([&self.path]);
+        let all = others.chain(self.body.as_ref().map(|(template, _)| template));
+        all.flat_map(|template| template.places_of(column)).any(|place| place != Place::JsonValue)
     }
 
     /// Then one row's refusal says nothing of the next row's key or credit.

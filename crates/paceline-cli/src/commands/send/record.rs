@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 pub use self::entry::{Doubt, Entry, State};
 use self::entry::{FINISHED, Head, VERSION, line};
 use self::index::{Index, Slot};
-pub use self::past::{Past, Start, Summary, count};
+pub use self::past::{Past, Start, Summary, count, is_unfinished};
 use super::batch::Batch;
 use super::identity::digest;
 

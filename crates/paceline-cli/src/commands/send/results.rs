@@ -7,6 +7,7 @@ mod columns;
 mod extract;
 mod xlsx;
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
@@ -49,16 +50,35 @@ impl Layout {
 pub struct Results {
     /// Says that more rows have ended, and once it is dropped, that no more will.
     wake: SyncSender<()>,
-    writer: JoinHandle<Result<Shortfalls, String>>,
+    writer: JoinHandle<Result<Findings, String>>,
 }
 
-/// What the results lack.
+/// What the results show beyond their outcomes.
 #[derive(Default)]
-pub struct Shortfalls {
-    /// The name of each extract that answers of rows that succeeded did not have, and how many.
+pub struct Findings {
+    /// For each extract, its name, and how many rows succeeded with an answer that did not have it.
     pub not_found: Vec<(String, usize)>,
     /// How many cells were too long for a workbook.
     pub cut_cells: usize,
+    pub redirects: usize,
+    /// How many rows that did not succeed have each status.
+    pub failures: BTreeMap<u16, usize>,
+}
+
+impl Findings {
+    fn add(&mut self, entry: &Entry, found: &[Option<Cell>]) {
+        match (entry.state, entry.status) {
+            // A 303 says where to see the effect, and so that there was one.
+            (State::Success, Some(301 | 302 | 307 | 308)) => self.redirects += 1,
+            (State::Success, _) => {
+                for ((_, count), cell) in self.not_found.iter_mut().zip(found) {
+                    *count += usize::from(cell.is_none());
+                }
+            }
+            (_, Some(status)) => *self.failures.entry(status).or_default() += 1,
+            (_, None) => {}
+        }
+    }
 }
 
 impl Results {
@@ -83,7 +103,7 @@ impl Results {
     }
 
     /// Waits until every row that has ended is written, also those behind one that has not.
-    pub async fn finish(self) -> Result<Shortfalls, String> {
+    pub async fn finish(self) -> Result<Findings, String> {
         let Self { wake, writer } = self;
         drop(wake);
         let joined = tokio::task::spawn_blocking(move || writer.join().ok()).await;
@@ -97,19 +117,18 @@ fn write_all(
     layout: &Layout,
     woken: &Receiver<()>,
     mut out: impl Write + Send,
-) -> Result<Shortfalls, String> {
+) -> Result<Findings, String> {
     let columns = Columns::new(batch, &layout.extract)?;
     let mut workbook = layout.xlsx.then(|| Xlsx::new(&columns.header, &batch.scratch)).transpose()?;
     if !layout.json && !layout.xlsx {
         write_csv(&mut out, columns.header.iter().cloned()).map_err(unwritable)?;
     }
-    let mut not_found: Vec<_> = layout.extract.iter().map(|extract| (extract.name.clone(), 0)).collect();
+    let not_found = layout.extract.iter().map(|extract| (extract.name.clone(), 0)).collect();
+    let mut findings = Findings { not_found, ..Findings::default() };
     for_each_ended(batch, record, woken, |row, entry| {
         let found: Vec<_> =
             layout.extract.iter().map(|extract| extract.find(entry.body.as_deref()?)).collect();
-        for ((_, count), cell) in not_found.iter_mut().zip(&found) {
-            *count += usize::from(cell.is_none() && entry.state == State::Success);
-        }
+        findings.add(&entry, &found);
         let written = match &mut workbook {
             Some(workbook) => return workbook.add(&columns.cells(row, entry, found)),
             None if layout.json => {
@@ -119,10 +138,9 @@ fn write_all(
         };
         written.map_err(unwritable)
     })?;
-    let cut_cells = workbook.map_or(Ok(0), |workbook| workbook.save(&mut out))?;
+    findings.cut_cells = workbook.map_or(Ok(0), |workbook| workbook.save(&mut out))?;
     out.flush().map_err(unwritable)?;
-    not_found.retain(|(_, count)| *count > 0);
-    Ok(Shortfalls { not_found, cut_cells })
+    Ok(findings)
 }
 
 /// Waits for each row in turn. Once the run is over, those that have not ended are left out.

@@ -30,8 +30,10 @@ pub enum Cell {
     Text(String),
     /// A JSON value as it was written, so that no digit of a long number is lost.
     Json(String),
-    /// A whole number that a workbook shows with leading zeros. It is text, unless a number is asked for.
-    ZeroPadded(String),
+    /// A workbook's date or time of day, in ISO 8601. It is text, except in a workbook of results.
+    Time(String),
+    /// A whole number that a workbook shows as a code, such as `00123`. It is that text, unless a number is asked for.
+    Code { text: String, number: String },
 }
 
 pub struct Warning {
@@ -61,7 +63,7 @@ impl Cell {
     }
 
     pub fn as_written(&self) -> &str {
-        let (Self::Text(text) | Self::Json(text) | Self::ZeroPadded(text)) = self;
+        let (Self::Text(text) | Self::Json(text) | Self::Time(text) | Self::Code { text, .. }) = self;
         text
     }
 

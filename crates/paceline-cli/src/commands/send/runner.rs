@@ -89,8 +89,7 @@ impl<C: RowSender> Runner<'_, C> {
         loop {
             let has_more = !self.stopping.is_cancelled() && rows.peek().is_some();
             if !has_more && under_way.is_empty() {
-                // The rows in flight may have been the last, and then the run has finished after all.
-                return trouble.filter(|_| self.progress.tally().left() > 0).map_or(Ok(()), Err);
+                return trouble.map_or(Ok(()), Err);
             }
             let has_room = under_way.len() < parallel + MAX_SET_ASIDE;
             tokio::select! {

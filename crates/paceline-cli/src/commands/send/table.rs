@@ -99,6 +99,11 @@ impl Table {
         }
     }
 
+    /// Whether a number may be shown with leading zeros that it is read without.
+    pub fn may_lose_zeros(&self) -> bool {
+        matches!(&self.source, Source::Sheet(sheet) if !sheet.has_formats())
+    }
+
     /// Empty rows are left out. Gives the names of the kept columns, if they are kept.
     pub fn read(self, sink: Sink<'_>) -> Result<Option<Vec<String>>, String> {
         let mut kept = Kept::new(self.keeps_columns);
@@ -124,6 +129,10 @@ impl Source {
         }
         match options.delimiter {
             None if json::starts_array(content) => Ok(Self::JsonArray(text)),
+            None if json::starts_document(content) => {
+                Err("it is one JSON object and not a list of rows; pick out the list, as `jq .items` does"
+                    .into())
+            }
             None if json::starts_lines(content) => Ok(Self::JsonLines(text)),
             _ => Delimited::find(text, &start, columns, options).map(Self::Delimited),
         }

@@ -74,8 +74,12 @@ impl Template {
         self.0.iter().map(text).collect()
     }
 
-    pub fn has_column(&self, column: usize) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Column(index, _) if *index == column))
+    /// Where the column of this index stands.
+    pub fn places_of(&self, column: usize) -> impl Iterator<Item = Place> {
+        self.0.iter().filter_map(move |part| match part {
+            Part::Column(index, place) if *index == column => Some(*place),
+            _ => None,
+        })
     }
 
     pub fn has_columns(&self) -> bool {

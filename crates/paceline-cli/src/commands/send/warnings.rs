@@ -33,6 +33,15 @@ const MONTHS: [&str; 12] =
 const DIGITS_KEPT: usize = 15;
 const LEAST_EXPONENT: u32 = 11;
 
+const MAY_LACK_ZEROS: &str = "is a number, and is sent without any leading zeros that its format shows; if it has some, save the file as .xlsx";
+
+#[derive(Clone, Copy, Default)]
+pub struct Column<'a> {
+    pub name: &'a str,
+    pub is_secret: bool,
+    pub may_lose_zeros: bool,
+}
+
 /// One for each column and cause, so that a million rows with one flaw make one line.
 #[derive(Default)]
 pub struct Warnings {
@@ -55,12 +64,12 @@ impl Warnings {
     }
 
     /// Looks at a value that is sent.
-    pub fn inspect(&mut self, row: usize, column: &str, cell: &Cell, is_secret: bool) {
-        if column == WHOLE_ROW {
+    pub fn inspect(&mut self, row: usize, column: Column<'_>, cell: &Cell) {
+        if column.name == WHOLE_ROW {
             let members: IndexMap<String, &RawValue> =
                 serde_json::from_str(cell.as_written()).unwrap_or_default();
             for (name, value) in members.iter().filter(|(name, _)| *name != WHOLE_ROW) {
-                self.inspect(row, name, &Cell::of_json(value.get()), is_secret);
+                self.inspect(row, Column { name, ..column }, &Cell::of_json(value.get()));
             }
             return;
         }
@@ -69,9 +78,10 @@ impl Warnings {
             return;
         }
         let text = cell.text();
-        if let Some(cause) = suspicion(column, &text) {
-            let value = if is_secret { HIDDEN.into() } else { shown(column, &text) };
-            self.add(row, Warning { column: column.into(), value, cause });
+        let may_lack_zeros = column.may_lose_zeros && matches!(cell, Cell::Json(json) if is_digits(json));
+        if let Some(cause) = suspicion(column.name, &text).or(may_lack_zeros.then_some(MAY_LACK_ZEROS)) {
+            let value = if column.is_secret { HIDDEN.into() } else { shown(column.name, &text) };
+            self.add(row, Warning { column: column.name.into(), value, cause });
         }
     }
 
@@ -91,6 +101,9 @@ fn suspicion(column: &str, text: &str) -> Option<&'static str> {
         "is empty"
     } else if ERRORS.contains(&value) || value.len() > 4 && value.bytes().all(|byte| byte == b'#') {
         "is a spreadsheet's error and not a value"
+    } else if value.eq_ignore_ascii_case(column) || value.len() > 2 && value.bytes().all(|byte| byte == b'-')
+    {
+        "looks like part of a header, and is sent as a row"
     } else if has_large_exponent(value) {
         "looks like a long number that a spreadsheet has rounded; export the column as text"
     } else if has_lost_digits(value) {
@@ -185,6 +198,8 @@ mod tests {
             ("#N/A", "error"),
             ("########", "error"),
             ("1-Mar", "date"),
+            ("SHIP DATE", "header"),
+            ("----", "header"),
             ("1/31/26", "2026-01-31"),
             ("31.01.2026 08:00", "2026-01-31"),
             ("2026/01/31", "2026-01-31"),
@@ -220,7 +235,7 @@ mod tests {
         let mut warnings = Warnings::default();
         for row in 2..6 {
             let whole = Cell::Json(format!(r##"{{"id":"#N/A","api_key":" k{row}","note":null}}"##));
-            warnings.inspect(row, WHOLE_ROW, &whole, false);
+            warnings.inspect(row, Column { name: WHOLE_ROW, ..Column::default() }, &whole);
         }
         let expected = [
             "row 2, column `id`: \"#N/A\" is a spreadsheet's error and not a value (and 3 more rows)",

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::super::batch::{Batch, MAX_ROWS};
@@ -149,6 +150,16 @@ impl Past {
         }
         Ok(())
     }
+}
+
+/// False also where the record cannot be read.
+pub fn is_unfinished(path: &Path) -> bool {
+    let last_bytes = || -> io::Result<_> {
+        let (file, mut bytes) = (File::open(path)?, [0; FINISHED.len()]);
+        file.read_exact_at(&mut bytes, file.metadata()?.len().saturating_sub(FINISHED.len() as u64))?;
+        Ok(bytes)
+    };
+    last_bytes().is_ok_and(|bytes| bytes != FINISHED)
 }
 
 /// Does nothing for a row that has not ended.

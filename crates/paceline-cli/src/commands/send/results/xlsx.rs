@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use rust_xlsxwriter::{Format, Workbook, XlsxError};
+use rust_xlsxwriter::{ExcelDateTime, Format, Workbook, XlsxError};
 
 use super::super::row::Cell;
 use super::super::scratch::Scratch;
@@ -13,6 +13,8 @@ pub const MAX_ROWS: usize = 1_048_575;
 const MAX_LENGTH: usize = 32_767;
 /// A spreadsheet shows a longer number with an exponent.
 const MAX_DIGITS: usize = 11;
+/// In characters. It fits a date with its time.
+const COLUMN_WIDTH: f64 = 20.0;
 
 pub struct Xlsx {
     workbook: Workbook,
@@ -26,6 +28,9 @@ impl Xlsx {
         workbook.set_tempdir(&scratch.folder).map_err(failed)?;
         let sheet = workbook.add_worksheet_with_constant_memory().map_err(failed)?;
         sheet.set_freeze_panes(1, 0).map_err(failed)?;
+        for (column, _) in (0..=u16::MAX).zip(header) {
+            sheet.set_column_width(column, COLUMN_WIDTH).map_err(failed)?;
+        }
         sheet.set_row_format(0, &Format::new().set_bold()).map_err(failed)?;
         let mut xlsx = Self { workbook, rows: 0, cut_cells: 0 };
         xlsx.add(&header.iter().cloned().map(Cell::Text).collect::<Vec<_>>())?;
@@ -38,6 +43,16 @@ impl Xlsx {
         for (column, cell) in (0..=u16::MAX).zip(cells) {
             if let Some(number) = short_number(cell) {
                 sheet.write_number(self.rows, column, number).map_err(failed)?;
+                continue;
+            }
+            if let Some((time, format)) = time(cell) {
+                sheet.write_datetime_with_format(self.rows, column, time, &format).map_err(failed)?;
+                continue;
+            }
+            if let Cell::Json(json) = cell
+                && let Ok(truth) = json.parse()
+            {
+                sheet.write_boolean(self.rows, column, truth).map_err(failed)?;
                 continue;
             }
             let mut text = cell.text();
@@ -66,6 +81,16 @@ fn short_number(cell: &Cell) -> Option<f64> {
     let number: f64 = json.parse().ok()?;
     let is_exact = number.to_string() == *json || json.len() <= MAX_DIGITS && !json.contains(['e', 'E']);
     (whole_digits <= MAX_DIGITS && is_exact).then_some(number)
+}
+
+fn time(cell: &Cell) -> Option<(ExcelDateTime, Format)> {
+    let Cell::Time(text) = cell else { return None };
+    let format = match (text.contains('-'), text.contains(':')) {
+        (true, true) => "yyyy-mm-dd hh:mm:ss",
+        (true, false) => "yyyy-mm-dd",
+        (false, _) => "hh:mm:ss",
+    };
+    Some((ExcelDateTime::parse_from_str(text).ok()?, Format::new().set_num_format(format)))
 }
 
 fn failed(error: XlsxError) -> String {

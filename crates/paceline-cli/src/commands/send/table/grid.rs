@@ -14,8 +14,23 @@ use super::text::is_blank;
 
 /// Titles and notes above the header may take this many rows.
 pub const HEADER_WITHIN: usize = 50;
-const TOTALS: [&str; 9] =
-    ["total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale", "total général"];
+const TOTALS: [&str; 13] = [
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "zwischensumme",
+    "totaal",
+    "totale",
+    "total général",
+    "sous-total",
+];
+const MAY_BE_TOTAL: &str = "looks like a total, and is sent as a row";
+const MAY_BE_NOTE: &str = "is alone in its row, like a note or a heading, and is sent as a row";
 
 /// A row as the file has it.
 #[derive(Default)]
@@ -85,21 +100,32 @@ impl Record {
             && figures.all(|it| it.contains(char::is_numeric))
     }
 
-    /// Letter case counts only where it tells two columns apart.
+    /// Words, with nothing beside them.
+    fn is_note(&self) -> bool {
+        self.texts().exactly_one().is_ok_and(|text| text.contains(' '))
+    }
+
+    /// Letter case counts only where it tells two columns apart, and a name may be wrapped in its cell.
     fn positions_of(&self, column: &str) -> Vec<usize> {
         let exact: Vec<_> = self.trimmed().positions(|name| name == column).collect();
         if !exact.is_empty() {
             return exact;
         }
-        self.trimmed().positions(|name| name.to_lowercase() == column.to_lowercase()).collect()
+        let plain = |name: &str| name.to_lowercase().split_whitespace().join(" ");
+        let wanted = plain(column);
+        self.trimmed().positions(|name| plain(name) == wanted).collect()
     }
 
     fn position_of(&self, column: &str) -> Result<usize, String> {
         match self.positions_of(column)[..] {
             [position] => Ok(position),
             [] => {
-                let names: String = self.texts().join(", ").chars().take(500).collect();
-                let remedy = "use those names in the templates";
+                let names: String =
+                    self.texts().join(", ").replace(char::is_whitespace, " ").chars().take(500).collect();
+                let remedy = match names.contains('\0') {
+                    true => "name the file's encoding, as in --encoding utf-16le",
+                    false => "use those names in the templates",
+                };
                 Err(format!("no column is named `{column}`; row {} has {names:?}: {remedy}", self.number))
             }
             _ => Err(self.named_twice(column)),
@@ -159,15 +185,27 @@ impl Header {
         // So that the kept columns are in the header's order, even if the first rows are short.
         let named = self.labels.iter().zip(&self.names).filter(|(_, name)| !name.is_empty());
         kept.keep(named.map(|(label, _)| (label, Cell::EMPTY)))?;
-        let mut records = records.filter_ok(|record| !self.is_empty(record)).peekable();
-        while let Some(record) = records.next().transpose()? {
-            if records.peek().is_none() && record.is_total() {
-                let remedy = "remove it, or move it up if it is to be sent";
-                return sink(Err(format!("row {} looks like a total; {remedy}", record.number)));
+        // A total with nothing but notes below it is the table's own. Further up, it may be a product's name.
+        let mut last_total = None;
+        for record in records.filter_ok(|record| !self.is_empty(record)) {
+            let mut record = record?;
+            let position = record.trimmed().position(|text| !text.is_empty()).unwrap_or(0);
+            if record.is_total() {
+                last_total = Some(record.number);
+                record.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_TOTAL });
+            } else if self.width() > 1 && record.is_note() {
+                record.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_NOTE });
+            } else {
+                last_total = None;
             }
             sink(self.check(&record).and_then(|()| self.row(&record, kept)))?;
         }
-        Ok(())
+        match last_total {
+            Some(number) => sink(Err(format!(
+                "row {number} looks like a total; remove it, or move it up if it is to be sent"
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn is_empty(&self, record: &Record) -> bool {

@@ -22,6 +22,11 @@ pub fn starts_array(text: &str) -> bool {
     text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['{', ']']))
 }
 
+/// An object that is spread over many lines, as an API's answer is.
+pub fn starts_document(text: &str) -> bool {
+    text.lines().next().is_some_and(|line| line.starts_with('{') && line.trim_end().ends_with(['{', '[']))
+}
+
 /// A stray line above the objects is then reported as one, and not taken for a CSV header.
 pub fn starts_lines(text: &str) -> bool {
     let is_object = |line: &str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();

@@ -36,6 +36,7 @@ fn files_are_read_as_spreadsheets_save_them_with_the_row_numbers_that_those_show
         ),
         ("id,name\nTotal,1\nTotal,Energies\n", ["2:Total/1", "3:Total/Energies"]),
         ("id, name\n1, Ann\n2, Bo\n", ["2:1/Ann", "3:2/Bo"]),
+        ("id,\"name\n\"\r\n1,Ann\r\n2,Bo\r\n\u{1a}", ["2:1/Ann", "3:2/Bo"]),
         (",id,name,note\n0,1,\"A\nnn\",x\n1,2,5\" nail\n", ["2:1/A\nnn", "3:2/5\" nail"]),
         ("\u{feff}{\"id\":1,\"name\":\"Ann\"}\r\n\r\n {\"name\":null,\"id\":\"2\"}", ["1:1/Ann", "3:2/"]),
         ("id, name\n1, \"Ann, A\"\n2, Bo\n", ["2:1/Ann, A", "3:2/Bo"]),
@@ -79,6 +80,9 @@ fn a_bad_file_is_refused_with_its_row_and_column() {
         ("[{\"id\":1,\"name\":2}]\n[{\"id\":3,\"name\":4}]", "trailing characters"),
         ("{\"id\":NaN}", "row 1, character 7: not a JSON object; JSON has no NaN"),
         ("{\"id\":1},\n", "remove the last comma"),
+        ("id,name,n\n1,a,2\nSumme,,2\n\n* Before tax,,\n", "row 3 looks like a total"),
+        ("{\n \"items\": [{\"id\": 1}]\n}", "one JSON object and not a list of rows"),
+        ("i\0d\0,\0n\0", "--encoding utf-16le"),
         ("", "it is empty"),
         ("\u{feff}\r\n", "it is empty"),
     ];
@@ -96,6 +100,13 @@ fn json_keeps_every_digit_and_gives_nested_fields_and_whole_rows() {
         [format!("1:123456789012345678901234567890/1.10/{line}")]
     );
     assert_eq!(read("Title\nid;name\n1;A\"n\n", &["."]).unwrap(), [r#"3:{"id":"1","name":"A\"n"}"#]);
+}
+
+#[test]
+fn a_wrapped_name_is_found_and_a_subtotal_or_a_note_gets_a_warning() {
+    let text = b"sku,\"Unit\nprice\"\nA,1\nSubtotal,1\nB,2\nPrices exclude VAT,\n";
+    let (rows, _) = rows(text, &["sku", "unit price"], &Options::default()).unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.warnings.len())), [0, 1, 0, 1]);
 }
 
 #[test]

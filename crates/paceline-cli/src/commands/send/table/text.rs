@@ -53,9 +53,9 @@ pub fn start(text: &File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Files that were joined, or saved twice, have byte-order marks within.
+/// Files that were joined, or saved twice, have byte-order marks within. Old programs end a file with Ctrl-Z.
 pub fn is_blank(c: char) -> bool {
-    c.is_whitespace() || c == '\u{feff}'
+    c.is_whitespace() || c == '\u{feff}' || c == '\u{1a}'
 }
 
 /// Adds the next line to `row`, with its ending, which is LF, CRLF or CR. False if there is none.

@@ -60,6 +60,11 @@ impl Sheet {
         Ok(Self { workbook, name, header })
     }
 
+    /// calamine gives the formats of an .xlsx alone.
+    pub fn has_formats(&self) -> bool {
+        matches!(self.workbook, Sheets::Xlsx(_))
+    }
+
     pub fn read(self, kept: &mut Kept, sink: Sink<'_>) -> Result<(), String> {
         let Self { mut workbook, name, header } = self;
         let uncomputed = match &mut workbook {

@@ -69,6 +69,12 @@ fn numbers_stay_whole_and_dates_are_iso_8601() {
         (0.15, "0%", "0.15"),
         (1234.5, "#,##0.00 \"days\"", "1234.5"),
         (123.0, "00000", "\"00123\""),
+        (123_456.0, "00000;@", "\"123456\""),
+        (21_341_234.0, r"00000\-0000", "\"02134-1234\""),
+        (1234.0, "\"SKU-\"00000", "\"SKU-01234\""),
+        (612_345_678.0, "0#\" \"##\" \"##\" \"##\" \"##", "\"06 12 34 56 78\""),
+        (5.0, "0 \"kg\"", "5"),
+        (5.0, "00.00", "5"),
         (46_085.0, "dd/mm/yyyy", "\"2026-03-04\""),
         (46_085.0, "yyyy-mm-dd hh:mm", "\"2026-03-04T00:00:00\""),
         (46_085.572_916_666_664, "m/d/yy", "\"2026-03-04T13:45:00\""),
@@ -127,6 +133,19 @@ fn ods(rows: &str) -> Vec<u8> {
         ("META-INF/manifest.xml", "<manifest/>"),
         ("content.xml", &format!(r#"<a><table:table table:name="S">{header}{rows}</table:table></a>"#)),
     ])
+}
+
+#[test]
+fn times_in_an_ods_are_spelled_as_in_other_workbooks() {
+    let row = |time| {
+        format!(
+            r#"<table:table-row><table:table-cell office:value-type="time" office:time-value="{time}"/></table:table-row>"#
+        )
+    };
+    assert_eq!(
+        read(&ods(&(row("PT13H45M00S") + &row("PT36H30M00S"))), &["v"]).unwrap(),
+        ["2:13:45:00", "3:PT36H30M"]
+    );
 }
 
 #[test]

@@ -29,13 +29,16 @@ pub struct Value {
 pub fn value_of(data: Data, format: &str) -> Value {
     let cell = match data {
         Data::Empty => Cell::EMPTY,
-        Data::String(text) | Data::DateTimeIso(text) | Data::DurationIso(text) => Cell::Text(text),
+        Data::String(text) => Cell::Text(text),
+        Data::DateTimeIso(text) => Cell::Time(text),
+        Data::DurationIso(text) => time_or_duration(text),
         Data::Error(error) => Cell::Text(error.to_string()),
         Data::Bool(truth) => Cell::Json(truth.to_string()),
         Data::Int(whole) => Cell::Json(whole.to_string()),
         Data::Float(float) => return number(float, format),
         Data::DateTime(time) => match iso_8601(time, format) {
-            Some(text) => Cell::Text(text),
+            Some(text) if time.is_duration() => Cell::Text(text),
+            Some(text) => Cell::Time(text),
             None => return Value { cell: Cell::Text(time.as_f64().to_string()), flaw: Some(NO_DATE) },
         },
     };
@@ -51,13 +54,56 @@ fn number(float: f64, format: &str) -> Value {
     // A float is displayed with no exponent, and adding zero takes the sign off -0.
     let text = (if is_whole { float } else { rounded } + 0.0).to_string();
     let flaw = (float.abs() >= EXACT_BELOW && rounded != float).then_some(TOO_LONG);
-    // Postal codes and article numbers get their zeros from a format such as 00000.
-    let is_padded =
-        is_whole && float >= 0.0 && format.len() > text.len() && format.bytes().all(|it| it == b'0');
-    if is_padded {
-        return Value { cell: Cell::ZeroPadded(format!("{}{text}", &format[text.len()..])), flaw };
+    match as_code(&text, format) {
+        Some(code) => Value { cell: Cell::Code { text: code, number: text }, flaw },
+        None => Value { cell: Cell::Json(text), flaw },
     }
-    Value { cell: Cell::Json(text), flaw }
+}
+
+/// Postal codes and article numbers get their zeros from a format such as `00000`, `00000-0000` or
+/// `"SKU-"000`: two places or more, of which the first is always shown. Gives the digits as that shows them.
+fn as_code(digits: &str, format: &str) -> Option<String> {
+    // `None` is a place for a digit.
+    let mut mask: Vec<Option<char>> = Vec::new();
+    let mut first_place = None;
+    let mut chars = format.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            ';' => break,
+            '0' | '#' => {
+                first_place.get_or_insert(c);
+                mask.push(None);
+            }
+            '"' => mask.extend(chars.by_ref().take_while(|c| *c != '"').map(Some)),
+            '\\' => mask.push(Some(chars.next()?)),
+            '-' | ' ' | '(' | ')' | '+' => mask.push(Some(c)),
+            _ => return None,
+        }
+    }
+    let places = mask.iter().filter(|it| it.is_none()).count();
+    if first_place != Some('0') || places < 2 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let padded = "0".repeat(places.saturating_sub(digits.len())) + digits;
+    // The first place takes any digits that have none.
+    let (mut rest, mut count) = (padded.chars(), padded.len() - places + 1);
+    let mut code = String::new();
+    for piece in mask {
+        match piece {
+            Some(literal) => code.push(literal),
+            None => code.extend(rest.by_ref().take(std::mem::replace(&mut count, 1))),
+        }
+    }
+    Some(code)
+}
+
+/// An .ods stores a time of day as the time since midnight.
+fn time_or_duration(text: String) -> Cell {
+    let Ok(duration) = text.parse::<SignedDuration>() else { return Cell::Text(text) };
+    match Time::midnight().checked_add(duration) {
+        Ok(time) => Cell::Time(time.to_string()),
+        Err(_) => Cell::Text(duration.to_string()),
+    }
 }
 
 fn iso_8601(value: ExcelDateTime, format: &str) -> Option<String> {
