@@ -47,6 +47,17 @@ async fn an_empty_file_is_an_error_and_mangled_values_get_warnings_that_show_the
 }
 
 #[tokio::test]
+async fn a_first_run_needs_no_temporary_folder_and_warns_of_a_null_that_becomes_text() {
+    let folder = Folder::new();
+    folder.write("rows.csv", r#"[{"sku":"A","name":null,"n":null}]"#);
+    let mut command = folder.paceline();
+    command.env("TMPDIR", folder.path("missing"));
+    let args = [&DRY_RUN[..], &["--body", r#"["{{name}}",{{n}}]"#]].concat();
+    let output = Sending::start_with(command, &args).end().await;
+    assert_eq!(output.stderr, "warning: row 1, column `name`: \"\" is empty\n1 of 1 rows would be sent\n");
+}
+
+#[tokio::test]
 async fn what_was_checked_is_sent_though_the_file_is_overwritten_meanwhile() {
     let (provider, folder) = (Provider::start(Stub::builder().latency(ms(5))).await, rows(3000));
     let url = format!("{}/{{{{id}}}}", provider.url());

@@ -6,7 +6,8 @@ use tokio::time::Instant;
 
 /// A wrong URL fails as an outage does, so it is told after this many failures in a row.
 const FAILURES_TO_TELL: u32 = 5;
-const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); Ctrl-C stops, and the same command resumes";
+const KEEPS_TRYING: &str = "such rows are tried again until `jobs.keep_trying` (24 hours unless set); \
+                            Ctrl-C stops, and the same command resumes";
 /// Rows must have gone without a wait for this long, and this many of them, before `--parallel` is blamed.
 const UNHELD_FOR: Duration = Duration::from_secs(1);
 const MIN_UNHELD_ROWS: usize = 4;

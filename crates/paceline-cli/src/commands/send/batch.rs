@@ -103,7 +103,8 @@ impl<'a> Check<'a> {
         let columns = templates.columns.iter().enumerate().map(|(at, name)| Column {
             name,
             is_secret: templates.is_secret(at),
-            may_lose_zeros: may_lose_zeros && templates.is_text(at),
+            is_text: templates.is_text(at),
+            may_lose_zeros,
         });
         Self {
             templates,

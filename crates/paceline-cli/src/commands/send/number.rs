@@ -32,6 +32,7 @@ pub fn json_number(text: &str, decimal: Decimal) -> Result<String, &'static str>
         (_, Some(number), None) | (Decimal::Unsure, None, Some(number)) => Ok(number),
         (_, Some(with_point), Some(with_comma)) if with_point == with_comma => Ok(with_point),
         (Decimal::LikelyPoint, Some(number), _) if number == text => Ok(number),
+        (_, None, Some(_)) => Err("has a decimal comma; give --decimal comma if all the file's numbers do"),
         _ => Err(IS_UNCLEAR),
     }
 }

@@ -11,10 +11,13 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// The data folder comes first, since the system's temporary folder may be held in memory.
+    /// The data folder's disk comes first, since the system's temporary folder may be held in memory, or missing.
+    /// A dry run must not make that folder, so the nearest one above it stands in until it is there.
     pub fn new(data: &Path) -> Self {
-        let is_usable = tempfile::tempfile_in(data).is_ok();
-        Self { folder: if is_usable { data.into() } else { std::env::temp_dir() } }
+        let data = std::path::absolute(data).unwrap_or_default();
+        let nearest = data.ancestors().find(|folder| folder.exists());
+        let usable = nearest.filter(|folder| tempfile::tempfile_in(folder).is_ok());
+        Self { folder: usable.map_or_else(std::env::temp_dir, Into::into) }
     }
 
     /// It has no name, so nobody else can read it and no crash leaves it behind.

@@ -61,7 +61,9 @@ pub fn conclusion(tally: Tally, findings: &Findings, id: &str, is_named: bool) -
             format!("to send only the rows that failed, run it again with --run-id {id}; without it, every row is sent again")
         }
         (false, true) => format!("under --run-id {id}, no row is sent again"),
-        (false, false) => format!("to see these results again, give --run-id {id}; without it, every row is sent again"),
+        (false, false) => format!("to see these results again, give --run-id {id}; without it, every row \
+             is sent again"
+        ),
     });
     if tally.review > 0 {
         lines.push(

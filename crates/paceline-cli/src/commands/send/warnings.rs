@@ -33,12 +33,15 @@ const MONTHS: [&str; 12] =
 const DIGITS_KEPT: usize = 15;
 const LEAST_EXPONENT: u32 = 11;
 
-const MAY_LACK_ZEROS: &str = "is a number, and is sent without any leading zeros that its format shows; if it has some, save the file as .xlsx";
+const MAY_LACK_ZEROS: &str = "is a number, and is sent without any leading zeros that its format shows; \
+                              if it has some, save the file as .xlsx";
 
 #[derive(Clone, Copy, Default)]
 pub struct Column<'a> {
     pub name: &'a str,
     pub is_secret: bool,
+    /// It is sent as text, and not only as a bare JSON value.
+    pub is_text: bool,
     pub may_lose_zeros: bool,
 }
 
@@ -73,12 +76,13 @@ impl Warnings {
             }
             return;
         }
-        // Somebody chose to write `null`.
-        if cell.as_written() == "null" {
+        // Somebody chose to write `null`, and that is what is sent.
+        if cell.as_written() == "null" && !column.is_text {
             return;
         }
         let text = cell.text();
-        let may_lack_zeros = column.may_lose_zeros && matches!(cell, Cell::Json(json) if is_digits(json));
+        let may_lack_zeros =
+            column.may_lose_zeros && column.is_text && matches!(cell, Cell::Json(json) if is_digits(json));
         if let Some(cause) = suspicion(column.name, &text).or(may_lack_zeros.then_some(MAY_LACK_ZEROS)) {
             let value = if column.is_secret { HIDDEN.into() } else { shown(column.name, &text) };
             self.add(row, Warning { column: column.name.into(), value, cause });

@@ -75,14 +75,15 @@ impl Delimited {
 
     pub fn read(self, kept: &mut Kept, sink: Sink<'_>) -> Result<(), String> {
         let Self { text, dialect, header, header_has_quotes, offset } = &self;
-        let judge =
-            Judge { header, delimiter: dialect.delimiter.into(), header_has_quotes: *header_has_quotes };
+        let mut judge = Judge::new(header, dialect.delimiter);
+        // Whatever quotes the header also quotes what needs it.
+        let is_in_doubt = dialect.quotes.is_none() && !header_has_quotes;
         let records = dialect.split(read_from(text, *offset), header.number).map(|row| {
             let Split { mut record, raw, quoted } = row?;
             if dialect.is_padded {
                 record.cells.iter_mut().for_each(|cell| *cell = Cell::Text(cell.as_written().trim().into()));
             }
-            if dialect.quotes.is_none() && !quoted.is_empty() {
+            if is_in_doubt && !quoted.is_empty() {
                 judge.examine(&mut record, &String::from_utf8_lossy(&raw), &quoted);
             }
             Ok(record)

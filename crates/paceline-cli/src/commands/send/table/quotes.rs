@@ -31,25 +31,26 @@ const TAKEN_OFF: &str = "was in quotes, which are not sent; give --quotes litera
                          text, or --quotes csv to confirm it";
 
 pub struct Judge<'a> {
-    pub header: &'a Header,
-    pub delimiter: char,
-    pub header_has_quotes: bool,
+    header: &'a Header,
+    delimiter: char,
+    /// An earlier cell of several lines could be nothing else, so the file's writer does make such cells.
+    has_seen_long_cell: bool,
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    pub fn new(header: &'a Header, delimiter: u8) -> Self {
+        Self { header, delimiter: delimiter.into(), has_seen_long_cell: false }
+    }
     /// Adds any flaws of the cells at the positions `quoted`. `raw` is the row as it was written.
-    pub fn examine(&self, record: &mut Record, raw: &str, quoted: &[usize]) {
-        // Whatever quotes the header also quotes what needs it.
-        if self.header_has_quotes {
-            return;
-        }
+    pub fn examine(&mut self, record: &mut Record, raw: &str, quoted: &[usize]) {
         let lines: Vec<&str> = raw.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).collect();
         let plain = |line: Option<&&str>| -> Vec<String> {
             line.into_iter().flat_map(|line| line.split(self.delimiter)).map(Into::into).collect()
         };
         let plain = [plain(lines.first()), plain(lines.last())];
-        let flaws: Vec<Flaw> =
-            quoted.iter().filter_map(|position| self.flaw(record, *position, &plain)).collect();
+        let quoted = quoted.iter().copied().filter(|position| *position < self.header.width());
+        let flaws: Vec<Flaw> = quoted.filter_map(|position| self.flaw(record, position, &plain)).collect();
+        self.has_seen_long_cell |= lines.len() > 1 && flaws.is_empty();
         for flaw in flaws.iter().filter(|flaw| flaw.harm == Harm::Row) {
             // What it swallowed is not for a message, since another column may hold a secret.
             let text = record.cells[flaw.position].as_written();
@@ -72,17 +73,19 @@ impl Judge<'_> {
         // Excel quotes a cell with a comma even between tabs.
         let needs_quotes =
             self.delimiter != '\t' || text.is_empty() || text.contains([',', ';', '\t', '\r', '\n']);
+        let may_be_rows = has_lines && has_delimiter && self.are_rows(text, position, plain);
+        let fits_as_rows =
+            has_lines && are_whole_rows && !has_doubled_quotes && (has_delimiter || width == 1);
 
-        let (harm, cause) =
-            if has_lost_cells || has_lines && has_delimiter && self.are_rows(text, position, plain) {
-                (Harm::Row, MAY_SWALLOW)
-            } else if has_lines && are_whole_rows && !has_doubled_quotes && (has_delimiter || width == 1) {
-                (Harm::Warning, READ_AS_ONE)
-            } else if !needs_quotes && !has_doubled_quotes && self.header.is_sent(position) {
-                (Harm::Warning, TAKEN_OFF)
-            } else {
-                return None;
-            };
+        let (harm, cause) = if has_lost_cells || may_be_rows && !self.has_seen_long_cell {
+            (Harm::Row, MAY_SWALLOW)
+        } else if may_be_rows || fits_as_rows {
+            (Harm::Warning, READ_AS_ONE)
+        } else if !needs_quotes && !has_doubled_quotes && self.header.is_sent(position) {
+            (Harm::Warning, TAKEN_OFF)
+        } else {
+            return None;
+        };
         Some(Flaw { position, harm, cause })
     }
 

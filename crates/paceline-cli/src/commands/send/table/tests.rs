@@ -190,6 +190,13 @@ fn text_of_several_lines_is_one_cell_with_a_warning_if_it_could_be_rows() {
     }
 }
 
+#[test]
+fn a_file_that_surely_has_cells_of_several_lines_is_not_refused_for_one_that_looks_like_rows() {
+    let text = b"id,text\nT-1,\"Hello\nIt broke\"\nT-2,\"Refund\nof 1,200\"\n";
+    let (rows, _) = rows(text, &["id", "text"], &Options::default()).unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.warnings.len())), [0, 1]);
+}
+
 fn random_text(random: &mut fastrand::Rng, pieces: &[&str]) -> String {
     (0..random.usize(1..4)).map(|_| pieces[random.usize(..pieces.len())]).collect()
 }

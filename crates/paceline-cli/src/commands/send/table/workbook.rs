@@ -161,8 +161,11 @@ fn records(
     let mut last_number = 0;
     let mut next_record = move || {
         let mut record = Record::default();
-        let belongs = |cell: &Result<(Position, Value), String>, number: usize| !matches!(cell, Ok(((row, _), _)) if number != 0 && number != *row as usize + 1);
-        while let Some(cell) = cells.next_if(|cell| belongs(cell, record.number)) {
+        // An error is taken at once, whatever its row.
+        while let Some(cell) = cells.next_if(|cell| match cell {
+            Ok(((row, _), _)) => record.cells.is_empty() || *row as usize + 1 == record.number,
+            Err(_) => true,
+        }) {
             let ((row, column), Value { cell, flaw }) = cell?;
             let position = column as usize;
             record.number = row as usize + 1;
