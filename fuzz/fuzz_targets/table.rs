@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 
 #[path = "../../crates/paceline-cli/src/commands/send"]
 mod send {
-    pub mod row;
+    pub mod number;
+pub mod row;
     pub mod scratch;
     pub mod table;
 }

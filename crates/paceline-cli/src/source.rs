@@ -167,10 +167,8 @@ impl Source {
     pub fn for_url(&self, origin: &str, path: &str) -> Self {
         let mut source = self.clone();
         if self.config.is_none() && self.single.upstream.is_none() {
-            let preset =
-                self.single_config(Given::default()).ok().and_then(|mut config| config.providers.pop());
             let base =
-                preset.map(|it| it.upstream.base_path).filter(|base| path.starts_with(&format!("{base}/")));
+                self.upstream().map(|it| it.base_path).filter(|base| path.starts_with(&format!("{base}/")));
             source.single.upstream = Some(format!("{origin}{}", base.unwrap_or_default()));
         }
         source
@@ -186,7 +184,8 @@ impl Source {
         let mut named = self.clone();
         named.single.upstream = variable("PACELINE_UPSTREAM");
         named.single.preset = variable("PACELINE_PRESET");
-        if named.single.names_provider() && named.origin() != self.origin() {
+        let origin = |source: &Self| source.upstream().map(|it| (it.tls, it.host().to_owned()));
+        if named.single.names_provider() && origin(&named) != origin(self) {
             return Err(
                 "PACELINE_KEY is not sent, since PACELINE_UPSTREAM or PACELINE_PRESET names another host",
             );
@@ -196,9 +195,8 @@ impl Source {
     }
 
     /// Of the provider that the flags name.
-    fn origin(&self) -> Option<(bool, String)> {
-        let upstream = self.single_config(Given::default()).ok()?.providers.pop()?.upstream;
-        Some((upstream.tls, upstream.host().into()))
+    fn upstream(&self) -> Option<Upstream> {
+        Some(self.single_config(Given::default()).ok()?.providers.pop()?.upstream)
     }
 
     pub fn data_folder(&self, configured: Option<PathBuf>) -> DataFolder {

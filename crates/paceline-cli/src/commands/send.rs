@@ -25,7 +25,6 @@ mod scratch;
 mod sender;
 mod summary;
 mod table;
-mod tally;
 mod template;
 mod warnings;
 
@@ -43,7 +42,7 @@ use self::batch::{Batch, Input};
 use self::destination::{Destination, Mode};
 use self::progress::{Progress, clock_time};
 use self::recipe::Recipe;
-use self::record::{Past, Record, Summary};
+use self::record::{Earlier, Past, Record};
 use self::relay::Relay;
 use self::results::{Findings, Layout, Results};
 use self::run_id::Chosen;
@@ -123,8 +122,8 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
         let past = Past::peek(&chosen.path, chosen.start, &batch).map_err(Failure::Usage)?;
         dry_run::show(&batch, &destination, &past, args.layout.json)?;
         // Last, so that the requests do not push it out of sight.
-        let progress = args.announce(&batch, &destination, &past.summary, &chosen);
-        let rows = past.summary.ended.left();
+        let progress = args.announce(&batch, &destination, &past.earlier, &chosen);
+        let rows = past.earlier.ended.left();
         let time = args.plan(&destination, rows).least_time;
         let time = if time.is_zero() { String::new() } else { format!(", in at least {}", Seconds(time)) };
         progress.say(&format!("{rows} of {} rows would be sent{time}", batch.row_count));
@@ -190,7 +189,7 @@ impl Args {
     }
 
     /// Says what is worth knowing before the first row goes.
-    fn announce(&self, batch: &Batch, destination: &Destination, past: &Summary, run: &Chosen) -> Progress {
+    fn announce(&self, batch: &Batch, destination: &Destination, past: &Earlier, run: &Chosen) -> Progress {
         let progress = Progress::new(past.ended, self.quiet);
         if let Some(notice) = &destination.key_notice {
             progress.say(notice);

@@ -51,13 +51,16 @@ fn read(text: &str, mark: char, grouper: char) -> Option<String> {
 
 /// Such as `1.234` or `-12.345.678`.
 fn is_grouped(whole: &str, grouper: char) -> bool {
-    let is_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
     let mut groups = whole.strip_prefix('-').unwrap_or(whole).split(grouper);
     let first = groups.next().unwrap_or_default();
     (1..=3).contains(&first.len())
         && is_digits(first)
         && !first.starts_with('0')
         && groups.all(|group| group.len() == 3 && is_digits(group))
+}
+
+pub fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 #[cfg(test)]

@@ -8,8 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jiff::ZonedDateTime;
 use tokio::time::Instant;
 
-use super::record::{State, count};
-use super::tally::Tally;
+use super::record::{State, Tally};
 
 const BETWEEN_LINES: Duration = Duration::from_secs(30);
 /// A wait longer than this is worth a word, since the run may seem to hang.
@@ -52,7 +51,7 @@ impl Progress {
     }
 
     pub fn ended(&self, state: State) {
-        count(&mut self.inner.borrow_mut().tally, state);
+        self.inner.borrow_mut().tally.add(state);
     }
 
     pub fn deferred(&self, wait: Duration) {

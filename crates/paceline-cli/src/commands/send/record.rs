@@ -6,6 +6,7 @@
 mod entry;
 mod index;
 mod past;
+mod tally;
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -18,13 +19,14 @@ use parking_lot::Mutex;
 pub use self::entry::{Doubt, Entry, State};
 use self::entry::{FINISHED, Head, VERSION, line};
 use self::index::{Index, Slot};
-pub use self::past::{Past, Start, Summary, count, is_unfinished};
+pub use self::past::{Earlier, Past, Start, is_unfinished};
+pub use self::tally::Tally;
 use super::batch::Batch;
 use super::identity::digest;
 
 pub struct Record {
     /// What earlier starts of the run have done.
-    pub past: Summary,
+    pub past: Earlier,
     path: PathBuf,
     file: Arc<File>,
     salt: String,
@@ -55,12 +57,12 @@ impl Record {
             }
             TryLockError::Error(error) => failed(error),
         })?;
-        let Past { index, end, salt, summary } = Past::load(path, &file, start, batch)?;
+        let Past { index, end, salt, earlier } = Past::load(path, &file, start, batch)?;
         file.set_len(end).map_err(failed)?;
 
         let is_new = salt.is_none();
         let record = Self {
-            past: summary,
+            past: earlier,
             path: path.into(),
             file: Arc::new(file),
             salt: salt.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),

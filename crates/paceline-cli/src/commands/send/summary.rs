@@ -1,12 +1,11 @@
 //! What a run says at its start and at its end.
 
-use super::record::Summary;
+use super::record::{Earlier, Tally};
 use super::results::Findings;
 use super::run_id::Chosen;
-use super::tally::Tally;
 
 /// Whoever runs a file again may well expect only the rest to be sent.
-pub fn repeat_warning(past: &Summary, run: &Chosen) -> Option<String> {
+pub fn repeat_warning(past: &Earlier, run: &Chosen) -> Option<String> {
     const AGAIN: &str = "this is a new run, which sends every row again";
     if let Some(other) = &run.passed_over {
         return Some(format!(

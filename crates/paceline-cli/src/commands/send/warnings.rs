@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 
+use super::number::is_digits;
 use super::row::{Cell, HIDDEN, WHOLE_ROW, Warning, about_cell, shown};
 
 const MAX_SHOWN: usize = 20;
@@ -130,10 +131,6 @@ fn suspicion(column: &str, text: &str) -> Option<&'static str> {
         return None;
     };
     Some(cause)
-}
-
-fn is_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// Such as `4.00638E+12`, or with a decimal comma.

@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::super::batch::{Batch, MAX_ROWS};
-use super::super::tally::Tally;
 use super::entry::{Entry, FINISHED, Head, State, VERSION};
 use super::index::{Index, Slot};
+use super::tally::Tally;
 use super::trouble;
 
 const FORGET_IT: &str = "give --fresh to forget it and send every row";
@@ -30,11 +30,11 @@ pub struct Past {
     pub end: u64,
     /// `None` for a new run.
     pub salt: Option<String>,
-    pub summary: Summary,
+    pub earlier: Earlier,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Summary {
+pub struct Earlier {
     /// The rows that are not sent again. Those that stopped had no effect, so they are.
     pub ended: Tally,
     /// The index of the last row that has succeeded.
@@ -61,7 +61,7 @@ impl Past {
         if is_finished && start == Start::ResumeOrNew {
             let replaced = past.tally(file).map_err(|error| trouble(path, &error))?;
             past = Self::none(batch)?;
-            past.summary.replaced = Some(replaced);
+            past.earlier.replaced = Some(replaced);
         } else {
             past.compare(path, file, start, batch)?;
         }
@@ -69,8 +69,8 @@ impl Past {
     }
 
     fn none(batch: &Batch) -> Result<Self, String> {
-        let summary = Summary { ended: Tally::of(batch.row_count), ..Summary::default() };
-        Ok(Self { index: Index::new(batch.scratch.file()?), end: 0, salt: None, summary })
+        let earlier = Earlier { ended: Tally::of(batch.row_count), ..Earlier::default() };
+        Ok(Self { index: Index::new(batch.scratch.file()?), end: 0, salt: None, earlier })
     }
 
     /// Says whether the run has finished. A last line without its end was cut by a crash, and is left out.
@@ -111,7 +111,7 @@ impl Past {
         let mut tally = Tally::of(self.index.len);
         for row in 0..self.index.len {
             if let Some(slot) = self.index.get(row)? {
-                count(&mut tally, slot.entry_in(file)?.state);
+                tally.add(slot.entry_in(file)?.state);
             }
         }
         Ok(tally)
@@ -142,9 +142,9 @@ impl Past {
                 self.index.set(at, None).map_err(failed)?;
             } else if matches!(entry.state, State::Success | State::Review) && !is_open {
                 self.index.set(at, Some(Slot { has_ended: true, ..slot })).map_err(failed)?;
-                count(&mut self.summary.ended, entry.state);
+                self.earlier.ended.add(entry.state);
                 if entry.state == State::Success {
-                    self.summary.last_success = Some(at);
+                    self.earlier.last_success = Some(at);
                 }
             }
         }
@@ -160,14 +160,4 @@ pub fn is_unfinished(path: &Path) -> bool {
         Ok(bytes)
     };
     last_bytes().is_ok_and(|bytes| bytes != FINISHED)
-}
-
-/// Does nothing for a row that has not ended.
-pub fn count(tally: &mut Tally, state: State) {
-    match state {
-        State::Success => tally.success += 1,
-        State::Stop => tally.stop += 1,
-        State::Review => tally.review += 1,
-        State::Waiting | State::Sending => {}
-    }
 }

@@ -20,8 +20,8 @@ use super::super::direct;
 use super::super::identity::Target;
 use super::super::recipe::Recipe;
 use super::super::record::Start;
+use super::super::record::Tally;
 use super::super::results::Layout;
-use super::super::tally::Tally;
 use super::*;
 
 const MINUTE: Duration = Duration::from_secs(60);

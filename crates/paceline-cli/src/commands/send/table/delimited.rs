@@ -8,7 +8,7 @@ use std::io::{self, BufRead};
 
 use super::super::row::Cell;
 use super::super::scratch::read_from;
-use super::grid::{Flaw, HEADER_WITHIN, Harm, Header, Record};
+use super::grid::{Flaw, HEADER_WITHIN, Harm, Header, RawRow};
 use super::kept::Kept;
 use super::quotes::{self, Judge, Quotes};
 use super::text::add_line;
@@ -36,7 +36,7 @@ struct Dialect {
 /// A row as it was split.
 #[derive(Default)]
 struct Split {
-    record: Record,
+    raw_row: RawRow,
     raw: Vec<u8>,
     /// The cells that were in quotes.
     quoted: Vec<usize>,
@@ -54,15 +54,15 @@ impl Delimited {
                 offset += row.raw.len() as u64;
                 (dialect, row, offset)
             });
-            candidates.extend(rows.filter(|(_, row, _)| !row.record.is_empty()).take(HEADER_WITHIN));
+            candidates.extend(rows.filter(|(_, row, _)| !row.raw_row.is_empty()).take(HEADER_WITHIN));
         }
-        let best = candidates.into_iter().min_by_key(|(_, row, _)| row.record.rank_as_header(columns));
+        let best = candidates.into_iter().min_by_key(|(_, row, _)| row.raw_row.rank_as_header(columns));
         let (mut dialect, row, offset) = best.ok_or("it has no header; name the columns in the first row")?;
-        let later_names = &row.record.cells[1..];
+        let later_names = &row.raw_row.cells[1..];
         dialect.is_padded &=
             !later_names.is_empty() && later_names.iter().all(|name| name.as_written().starts_with(' '));
 
-        let mut header = Header::new(&row.record, columns)?;
+        let mut header = Header::new(&row.raw_row, columns)?;
         let delimiter = char::from(dialect.delimiter);
         header.overflow_remedy =
             Some(format!("put quotes around a value that holds {delimiter:?}, or give --delimiter"));
@@ -78,17 +78,17 @@ impl Delimited {
         let mut judge = Judge::new(header, dialect.delimiter);
         // Whatever quotes the header also quotes what needs it.
         let is_in_doubt = dialect.quotes.is_none() && !header_has_quotes;
-        let records = dialect.split(read_from(text, *offset), header.number).map(|row| {
-            let Split { mut record, raw, quoted } = row?;
+        let raw_rows = dialect.split(read_from(text, *offset), header.number).map(|row| {
+            let Split { mut raw_row, raw, quoted } = row?;
             if dialect.is_padded {
-                record.cells.iter_mut().for_each(|cell| *cell = Cell::Text(cell.as_written().trim().into()));
+                raw_row.cells.iter_mut().for_each(|cell| *cell = Cell::Text(cell.as_written().trim().into()));
             }
             if is_in_doubt && !quoted.is_empty() {
-                judge.examine(&mut record, &String::from_utf8_lossy(&raw), &quoted);
+                judge.examine(&mut raw_row, &String::from_utf8_lossy(&raw), &quoted);
             }
-            Ok(record)
+            Ok(raw_row)
         });
-        header.read(records, kept, sink)
+        header.read(raw_rows, kept, sink)
     }
 }
 
@@ -106,7 +106,7 @@ impl Dialect {
     }
 
     fn next_row(self, source: &mut impl BufRead, number: usize) -> io::Result<Option<Split>> {
-        let mut row = Split { record: Record { number, ..Record::default() }, ..Split::default() };
+        let mut row = Split { raw_row: RawRow { number, ..RawRow::default() }, ..Split::default() };
         if !add_line(source, &mut row.raw)? {
             return Ok(None);
         }
@@ -122,18 +122,18 @@ impl Dialect {
 
     /// Gives the end of the cell that begins at `start`.
     fn add_cell(self, source: &mut impl BufRead, row: &mut Split, start: usize) -> io::Result<usize> {
-        let position = row.record.cells.len();
+        let position = row.raw_row.cells.len();
         let spaces = row.raw[start..].iter().take_while(|byte| self.is_padded && **byte == b' ').count();
         let open = start + spaces;
         let plain_end = self.end_of_cell(&row.raw, start);
         let plain = String::from_utf8_lossy(&row.raw[start..plain_end]).into_owned();
         if self.quotes == Some(Quotes::Literal) || row.raw.get(open) != Some(&b'"') {
-            row.record.cells.push(Cell::Text(plain));
+            row.raw_row.cells.push(Cell::Text(plain));
             return Ok(plain_end);
         }
         let Some(close) = closing_quote(source, &mut row.raw, open + 1)? else {
-            row.record.cells.push(Cell::Text(plain));
-            row.record.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::NEVER_CLOSED });
+            row.raw_row.cells.push(Cell::Text(plain));
+            row.raw_row.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::NEVER_CLOSED });
             return Ok(row.raw.len());
         };
         let end = self.end_of_cell(&row.raw, close + 1);
@@ -141,16 +141,16 @@ impl Dialect {
         let after = text(close + 1, end);
         if after.trim().is_empty() {
             let within = text(open + 1, close).replace("\"\"", "\"");
-            row.record.cells.push(Cell::Text(format!("{}{within}{after}", text(start, open))));
+            row.raw_row.cells.push(Cell::Text(format!("{}{within}{after}", text(start, open))));
             row.quoted.push(position);
             return Ok(end);
         }
         // Text goes on after the quote, so the cell was not quoted, as in `"Pro" stand`. That is certain only
         // if both readings end it in one place, and no further quote may be its real end.
         if end != plain_end || after.trim_end().ends_with('"') {
-            row.record.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::CLOSED_TOO_SOON });
+            row.raw_row.flaws.push(Flaw { position, harm: Harm::Row, cause: quotes::CLOSED_TOO_SOON });
         }
-        row.record.cells.push(Cell::Text(plain));
+        row.raw_row.cells.push(Cell::Text(plain));
         Ok(end)
     }
 

@@ -34,7 +34,7 @@ const MAY_BE_NOTE: &str = "is alone in its row, like a note or a heading, and is
 
 /// A row as the file has it.
 #[derive(Default)]
-pub struct Record {
+pub struct RawRow {
     pub number: usize,
     pub cells: Vec<Cell>,
     pub flaws: Vec<Flaw>,
@@ -69,7 +69,7 @@ pub struct Header {
     pub overflow_remedy: Option<String>,
 }
 
-impl Record {
+impl RawRow {
     pub fn is_empty(&self) -> bool {
         self.texts().next().is_none() && self.flaws.iter().all(|flaw| flaw.harm == Harm::Warning)
     }
@@ -138,19 +138,19 @@ impl Record {
 }
 
 impl Header {
-    pub fn new(record: &Record, columns: &[String]) -> Result<Self, String> {
-        if let Some(Flaw { position, cause, .. }) = record.flaws.iter().find(|flaw| flaw.harm == Harm::Row) {
-            return Err(format!("the header in row {}, {}, {cause}", record.number, unnamed(*position)));
+    pub fn new(raw_row: &RawRow, columns: &[String]) -> Result<Self, String> {
+        if let Some(Flaw { position, cause, .. }) = raw_row.flaws.iter().find(|flaw| flaw.harm == Harm::Row) {
+            return Err(format!("the header in row {}, {}, {cause}", raw_row.number, unnamed(*position)));
         }
         let position =
-            |column: &String| (column != WHOLE_ROW).then(|| record.position_of(column)).transpose();
+            |column: &String| (column != WHOLE_ROW).then(|| raw_row.position_of(column)).transpose();
         let positions: Vec<_> = columns.iter().map(position).collect::<Result<_, _>>()?;
         if positions.contains(&None)
-            && let Some(name) = record.texts().duplicates().next()
+            && let Some(name) = raw_row.texts().duplicates().next()
         {
-            return Err(record.named_twice(name));
+            return Err(raw_row.named_twice(name));
         }
-        let mut names: Vec<String> = record.trimmed().map(Into::into).collect();
+        let mut names: Vec<String> = raw_row.trimmed().map(Into::into).collect();
         while names.pop_if(|name| name.is_empty()).is_some() {}
         let mut seen = HashSet::new();
         let labels = names.iter().enumerate().map(|(at, name)| match name.as_str() {
@@ -159,7 +159,7 @@ impl Header {
             name => format!("{name} ({})", unnamed(at)),
         });
         let labels = labels.collect();
-        Ok(Self { number: record.number, names, labels, positions, overflow_remedy: None })
+        Ok(Self { number: raw_row.number, names, labels, positions, overflow_remedy: None })
     }
 
     pub fn width(&self) -> usize {
@@ -175,10 +175,10 @@ impl Header {
         self.positions.contains(&None)
     }
 
-    /// `records` are those below the header.
+    /// `raw_rows` are those below the header.
     pub fn read(
         &self,
-        records: impl Iterator<Item = Result<Record, String>>,
+        raw_rows: impl Iterator<Item = Result<RawRow, String>>,
         kept: &mut Kept,
         sink: Sink<'_>,
     ) -> Result<(), String> {
@@ -187,18 +187,18 @@ impl Header {
         kept.keep(named.map(|(label, _)| (label, Cell::EMPTY)))?;
         // A total with nothing but notes below it is the table's own. Further up, it may be a product's name.
         let mut last_total = None;
-        for record in records.filter_ok(|record| !self.is_empty(record)) {
-            let mut record = record?;
-            let position = record.trimmed().position(|text| !text.is_empty()).unwrap_or(0);
-            if record.is_total() {
-                last_total = Some(record.number);
-                record.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_TOTAL });
-            } else if self.width() > 1 && record.is_note() {
-                record.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_NOTE });
+        for raw_row in raw_rows.filter_ok(|raw_row| !self.is_empty(raw_row)) {
+            let mut raw_row = raw_row?;
+            let position = raw_row.trimmed().position(|text| !text.is_empty()).unwrap_or(0);
+            if raw_row.is_total() {
+                last_total = Some(raw_row.number);
+                raw_row.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_TOTAL });
+            } else if self.width() > 1 && raw_row.is_note() {
+                raw_row.flaws.push(Flaw { position, harm: Harm::Warning, cause: MAY_BE_NOTE });
             } else {
                 last_total = None;
             }
-            sink(self.check(&record).and_then(|()| self.row(&record, kept)))?;
+            sink(self.check(&raw_row).and_then(|()| self.row(&raw_row, kept)))?;
         }
         match last_total {
             Some(number) => sink(Err(format!(
@@ -208,56 +208,56 @@ impl Header {
         }
     }
 
-    fn is_empty(&self, record: &Record) -> bool {
+    fn is_empty(&self, raw_row: &RawRow) -> bool {
         let is_margin_note = self.overflow_remedy.is_none()
-            && record.trimmed().take(self.width()).all(str::is_empty)
-            && record.flaws.iter().all(|flaw| flaw.position >= self.width());
-        is_margin_note || record.is_empty()
+            && raw_row.trimmed().take(self.width()).all(str::is_empty)
+            && raw_row.flaws.iter().all(|flaw| flaw.position >= self.width());
+        is_margin_note || raw_row.is_empty()
     }
 
-    fn check(&self, record: &Record) -> Result<(), String> {
+    fn check(&self, raw_row: &RawRow) -> Result<(), String> {
         let refuses =
             |flaw: &&Flaw| flaw.harm == Harm::Row || flaw.harm == Harm::Cell && self.is_sent(flaw.position);
-        if let Some(flaw) = record.flaws.iter().find(refuses) {
-            return Err(self.about(record, flaw.position, flaw.cause));
+        if let Some(flaw) = raw_row.flaws.iter().find(refuses) {
+            return Err(self.about(raw_row, flaw.position, flaw.cause));
         }
         if let Some(remedy) = &self.overflow_remedy
-            && let Some(extra) = record.trimmed().skip(self.width()).position(|text| !text.is_empty())
+            && let Some(extra) = raw_row.trimmed().skip(self.width()).position(|text| !text.is_empty())
         {
             let cause = format!("is beyond the last column of the header in row {}; {remedy}", self.number);
-            return Err(self.about(record, self.width() + extra, &cause));
+            return Err(self.about(raw_row, self.width() + extra, &cause));
         }
-        if record.trimmed().take(self.width()).eq(self.names.iter().map(String::as_str)) {
-            return Err(format!("row {} repeats the header; remove it", record.number));
+        if raw_row.trimmed().take(self.width()).eq(self.names.iter().map(String::as_str)) {
+            return Err(format!("row {} repeats the header; remove it", raw_row.number));
         }
-        if let Some(missing) = (record.cells.len()..self.width_needed()).find(|at| self.is_sent(*at)) {
+        if let Some(missing) = (raw_row.cells.len()..self.width_needed()).find(|at| self.is_sent(*at)) {
             let cause = "ends before it; fill it in, or remove the row";
-            return Err(about_cell(record.number, &self.label(missing), "the row", cause));
+            return Err(about_cell(raw_row.number, &self.label(missing), "the row", cause));
         }
         Ok(())
     }
 
-    /// `record` has passed the check, so it has every cell that is sent.
-    fn row(&self, record: &Record, kept: &mut Kept) -> Result<Row, String> {
+    /// `raw_row` has passed the check, so it has every cell that is sent.
+    fn row(&self, raw_row: &RawRow, kept: &mut Kept) -> Result<Row, String> {
         let cell = |position: &Option<usize>| match position {
-            Some(at) => record.cells[*at].clone(),
+            Some(at) => raw_row.cells[*at].clone(),
             None => {
-                let cells = self.names.iter().map(String::as_str).zip(&record.cells);
+                let cells = self.names.iter().map(String::as_str).zip(&raw_row.cells);
                 Cell::Json(json_object(cells.filter(|(name, _)| !name.is_empty())))
             }
         };
-        let filled = record.cells.iter().enumerate().filter(|(_, cell)| !cell.as_written().is_empty());
-        let named = (0..self.width().min(record.cells.len())).filter(|at| !self.names[*at].is_empty());
+        let filled = raw_row.cells.iter().enumerate().filter(|(_, cell)| !cell.as_written().is_empty());
+        let named = (0..self.width().min(raw_row.cells.len())).filter(|at| !self.names[*at].is_empty());
         let to_keep = filled.map(|(at, _)| at).merge(named).dedup();
-        let warnings = record.flaws.iter().filter(|flaw| flaw.harm == Harm::Warning).map(|flaw| {
+        let warnings = raw_row.flaws.iter().filter(|flaw| flaw.harm == Harm::Warning).map(|flaw| {
             let column = self.label(flaw.position);
-            let value = shown(&column, &record.cells[flaw.position].text());
+            let value = shown(&column, &raw_row.cells[flaw.position].text());
             Warning { column, value, cause: flaw.cause }
         });
         Ok(Row {
-            number: record.number,
+            number: raw_row.number,
             cells: self.positions.iter().map(cell).collect(),
-            kept: kept.keep(to_keep.map(|at| (self.label(at), record.cells[at].clone())))?,
+            kept: kept.keep(to_keep.map(|at| (self.label(at), raw_row.cells[at].clone())))?,
             warnings: warnings.collect(),
         })
     }
@@ -271,12 +271,12 @@ impl Header {
         self.labels.get(position).cloned().unwrap_or_else(|| unnamed(position))
     }
 
-    fn about(&self, record: &Record, position: usize, cause: &str) -> String {
+    fn about(&self, raw_row: &RawRow, position: usize, cause: &str) -> String {
         let label = self.label(position);
-        let value = shown(&label, &record.cells[position].text());
+        let value = shown(&label, &raw_row.cells[position].text());
         match self.names.get(position).filter(|name| !name.is_empty()) {
-            Some(_) => about_cell(record.number, &label, &value, cause),
-            None => format!("row {}, {label}: {value} {cause}", record.number),
+            Some(_) => about_cell(raw_row.number, &label, &value, cause),
+            None => format!("row {}, {label}: {value} {cause}", raw_row.number),
         }
     }
 }

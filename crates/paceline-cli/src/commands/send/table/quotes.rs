@@ -9,7 +9,7 @@
 //! text gives good rows too.
 
 use super::super::row::Cell;
-use super::grid::{Flaw, Harm, Header, Record};
+use super::grid::{Flaw, Harm, Header, RawRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Quotes {
@@ -42,32 +42,32 @@ impl<'a> Judge<'a> {
         Self { header, delimiter: delimiter.into(), has_seen_long_cell: false }
     }
     /// Adds any flaws of the cells at the positions `quoted`. `raw` is the row as it was written.
-    pub fn examine(&mut self, record: &mut Record, raw: &str, quoted: &[usize]) {
+    pub fn examine(&mut self, raw_row: &mut RawRow, raw: &str, quoted: &[usize]) {
         let lines: Vec<&str> = raw.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).collect();
         let plain = |line: Option<&&str>| -> Vec<String> {
             line.into_iter().flat_map(|line| line.split(self.delimiter)).map(Into::into).collect()
         };
         let plain = [plain(lines.first()), plain(lines.last())];
         let quoted = quoted.iter().copied().filter(|position| *position < self.header.width());
-        let flaws: Vec<Flaw> = quoted.filter_map(|position| self.flaw(record, position, &plain)).collect();
+        let flaws: Vec<Flaw> = quoted.filter_map(|position| self.flaw(raw_row, position, &plain)).collect();
         self.has_seen_long_cell |= lines.len() > 1 && flaws.is_empty();
         for flaw in flaws.iter().filter(|flaw| flaw.harm == Harm::Row) {
             // What it swallowed is not for a message, since another column may hold a secret.
-            let text = record.cells[flaw.position].as_written();
+            let text = raw_row.cells[flaw.position].as_written();
             let start = text.split([self.delimiter, '\r', '\n']).next().unwrap_or_default();
-            record.cells[flaw.position] = Cell::Text(format!("\"{start}"));
+            raw_row.cells[flaw.position] = Cell::Text(format!("\"{start}"));
         }
-        record.flaws.extend(flaws);
+        raw_row.flaws.extend(flaws);
     }
 
     /// `plain` has the cells of the row's first and last line, with quotes read as text.
-    fn flaw(&self, record: &Record, position: usize, plain: &[Vec<String>; 2]) -> Option<Flaw> {
-        let text = record.cells[position].as_written();
+    fn flaw(&self, raw_row: &RawRow, position: usize, plain: &[Vec<String>; 2]) -> Option<Flaw> {
+        let text = raw_row.cells[position].as_written();
         let width = self.header.width();
         let (has_lines, has_delimiter) = (text.contains(['\r', '\n']), text.contains(self.delimiter));
         let are_whole_rows = plain.iter().all(|cells| cells.len() == width);
         let has_lost_cells =
-            has_delimiter && are_whole_rows && record.cells.len() < width && !self.is_prose(text);
+            has_delimiter && are_whole_rows && raw_row.cells.len() < width && !self.is_prose(text);
         // A writer that doubles quotes within has meant those around.
         let has_doubled_quotes = text.contains('"');
         // Excel quotes a cell with a comma even between tabs.

@@ -16,7 +16,7 @@ use self::values::{NEVER_COMPUTED, Value, value_of};
 use super::super::row::Cell;
 use super::super::scratch::Scratch;
 use super::Sink;
-use super::grid::{Flaw, HEADER_WITHIN, Harm, Header, Record};
+use super::grid::{Flaw, HEADER_WITHIN, Harm, Header, RawRow};
 use super::kept::Kept;
 
 type Source = BufReader<File>;
@@ -77,7 +77,7 @@ impl Sheet {
             }
             (position, value)
         });
-        let below = records(cells, header.width()).filter_ok(|record| record.number > header.number);
+        let below = raw_rows(cells, header.width()).filter_ok(|raw_row| raw_row.number > header.number);
         header.read(below, kept, sink)
     }
 }
@@ -111,11 +111,11 @@ fn header_of(
     name: &str,
     columns: &[String],
 ) -> Result<(Header, bool), String> {
-    let filled = records(cells(workbook, name)?, 0).filter_ok(|record| !record.is_empty());
+    let filled = raw_rows(cells(workbook, name)?, 0).filter_ok(|raw_row| !raw_row.is_empty());
     let first: Vec<_> = filled.take(HEADER_WITHIN + 1).try_collect()?;
-    let best = first.iter().take(HEADER_WITHIN).min_by_key(|record| record.rank_as_header(columns));
+    let best = first.iter().take(HEADER_WITHIN).min_by_key(|raw_row| raw_row.rank_as_header(columns));
     let header = Header::new(best.ok_or("it is empty")?, columns)?;
-    let has_rows = first.iter().any(|record| record.number > header.number);
+    let has_rows = first.iter().any(|raw_row| raw_row.number > header.number);
     Ok((header, has_rows))
 }
 
@@ -150,44 +150,44 @@ fn uncomputed_formulas(xlsx: &mut Xlsx<Source>, name: &str) -> HashSet<Position>
 }
 
 /// Each has at least `width` cells, since a workbook does not store empty ones.
-fn records(
+fn raw_rows(
     cells: impl Iterator<Item = Result<(Position, Value), String>>,
     width: usize,
-) -> impl Iterator<Item = Result<Record, String>> {
+) -> impl Iterator<Item = Result<RawRow, String>> {
     let mut cells =
         cells.filter_ok(|(_, value)| value.cell != Cell::EMPTY || value.flaw.is_some()).peekable();
     // A text is stored once however many cells have it, so the cells may come to far more than the file.
     let mut bytes = 0;
     let mut last_number = 0;
-    let mut next_record = move || {
-        let mut record = Record::default();
+    let mut next_row = move || {
+        let mut raw_row = RawRow::default();
         // An error is taken at once, whatever its row.
         while let Some(cell) = cells.next_if(|cell| match cell {
-            Ok(((row, _), _)) => record.cells.is_empty() || *row as usize + 1 == record.number,
+            Ok(((row, _), _)) => raw_row.cells.is_empty() || *row as usize + 1 == raw_row.number,
             Err(_) => true,
         }) {
             let ((row, column), Value { cell, flaw }) = cell?;
             let position = column as usize;
-            record.number = row as usize + 1;
-            let added = (position + 1).max(width).saturating_sub(record.cells.len());
+            raw_row.number = row as usize + 1;
+            let added = (position + 1).max(width).saturating_sub(raw_row.cells.len());
             bytes += added as u64 * BYTES_PER_CELL + cell.as_written().len() as u64;
             if bytes > MAX_UNPACKED_BYTES {
                 return Err(too_large());
             }
-            record.cells.resize(record.cells.len() + added, Cell::EMPTY);
-            record.cells[position] = cell;
-            record.flaws.extend(flaw.map(|cause| Flaw { position, harm: Harm::Cell, cause }));
+            raw_row.cells.resize(raw_row.cells.len() + added, Cell::EMPTY);
+            raw_row.cells[position] = cell;
+            raw_row.flaws.extend(flaw.map(|cause| Flaw { position, harm: Harm::Cell, cause }));
         }
-        if record.cells.is_empty() {
+        if raw_row.cells.is_empty() {
             return Ok(None);
         }
-        if record.number <= last_number {
-            return Err(damaged(format!("row {} is stored out of order", record.number)));
+        if raw_row.number <= last_number {
+            return Err(damaged(format!("row {} is stored out of order", raw_row.number)));
         }
-        last_number = record.number;
-        Ok(Some(record))
+        last_number = raw_row.number;
+        Ok(Some(raw_row))
     };
-    std::iter::from_fn(move || next_record().transpose())
+    std::iter::from_fn(move || next_row().transpose())
 }
 
 #[cfg(test)]

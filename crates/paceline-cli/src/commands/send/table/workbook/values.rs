@@ -4,6 +4,7 @@ use calamine::{Data, ExcelDateTime};
 use jiff::SignedDuration;
 use jiff::civil::{Date, Time};
 
+use super::super::super::number::is_digits;
 use super::super::super::row::Cell;
 
 pub const NEVER_COMPUTED: &str =
@@ -81,7 +82,7 @@ fn as_code(digits: &str, format: &str) -> Option<String> {
         }
     }
     let places = mask.iter().filter(|it| it.is_none()).count();
-    if first_place != Some('0') || places < 2 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+    if first_place != Some('0') || places < 2 || !is_digits(digits) {
         return None;
     }
     let padded = "0".repeat(places.saturating_sub(digits.len())) + digits;

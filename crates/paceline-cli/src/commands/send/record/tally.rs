@@ -1,5 +1,7 @@
 //! How many rows have ended in each way.
 
+use super::entry::State;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub rows: usize,
@@ -11,6 +13,16 @@ pub struct Tally {
 impl Tally {
     pub fn of(rows: usize) -> Self {
         Self { rows, ..Self::default() }
+    }
+
+    /// Does nothing for a row that has not ended.
+    pub fn add(&mut self, state: State) {
+        match state {
+            State::Success => self.success += 1,
+            State::Stop => self.stop += 1,
+            State::Review => self.review += 1,
+            State::Waiting | State::Sending => {}
+        }
     }
 
     pub fn ended(&self) -> usize {
