@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 #[path = "../../crates/paceline-cli/src/commands/send"]
 mod send {
     pub mod number;
-pub mod row;
+    pub mod row;
     pub mod scratch;
     pub mod table;
 }

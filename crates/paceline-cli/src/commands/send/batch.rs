@@ -9,7 +9,7 @@ use std::io::{BufRead, BufWriter, Read, Write};
 use super::identity::Target;
 use super::number::Decimal;
 use super::recipe::{Recipe, Templates};
-use super::row::Row;
+use super::row::{HIDDEN, Row};
 use super::scratch::{Scratch, read_from};
 use super::table::{Options, Table};
 use super::template::Secrets;
@@ -132,7 +132,12 @@ impl<'a> Check<'a> {
                 return Ok(None);
             }
         };
-        for warning in std::mem::take(&mut row.warnings) {
+        for mut warning in std::mem::take(&mut row.warnings) {
+            // A reader knows the column's name, and not where the templates put it.
+            let is_same = |column: &Column<'_>| column.name.to_lowercase() == warning.column.to_lowercase();
+            if self.columns.iter().any(|column| column.is_secret && is_same(column)) {
+                warning.value = HIDDEN.into();
+            }
             self.warnings.add(row.number, warning);
         }
         for (column, cell) in self.columns.iter().zip(&row.cells) {

@@ -68,6 +68,13 @@ fn an_error_shows_the_value_unless_it_is_a_secret() {
 }
 
 #[test]
+fn a_readers_warning_hides_a_value_that_goes_into_a_header_for_a_key() {
+    let recipe = Recipe { header: vec!["Authorization: {{login}}".into()], ..recipe("/{{id}}", None) };
+    let batch = Batch::of("id\tLogin\n1\t\"s3cret\"\n", &recipe, Target::at("", &recipe.url)).unwrap();
+    assert!(batch.warnings[0].contains("`Login`: (hidden) was in quotes"), "{:?}", batch.warnings);
+}
+
+#[test]
 fn csv_numbers_are_never_guessed() {
     let sent = |value: &str, decimal| {
         body(&format!("v;w\n{value};x"), &Recipe { decimal, ..recipe("/", Some("[{{v}}]")) })
